@@ -1,0 +1,61 @@
+"""Says what each failure of a torchrun job cost, and who caused it."""
+
+# Every worker imports this package as it starts, so all else is loaded on first use.
+from ft_profiling.version import __version__
+from ft_profiling.worker.annotations import phase, step
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ft_profiling.default import (
+        disable,
+        enable,
+        get_profiler,
+        is_enabled,
+        log_profiling_summary,
+        record_profiling_event,
+    )
+    from ft_profiling.elastic.install import install, instrument
+    from ft_profiling.events import ProfilingEvent
+    from ft_profiling.loading import load
+    from ft_profiling.profiler import FaultToleranceProfiler
+    from ft_profiling.report import Report
+
+__all__ = [
+    "FaultToleranceProfiler",
+    "ProfilingEvent",
+    "Report",
+    "__version__",
+    "disable",
+    "enable",
+    "get_profiler",
+    "install",
+    "instrument",
+    "is_enabled",
+    "load",
+    "log_profiling_summary",
+    "phase",
+    "record_profiling_event",
+    "step",
+]
+
+_HOMES = {
+    "FaultToleranceProfiler": "profiler",
+    "ProfilingEvent": "events",
+    "Report": "report",
+    "install": "elastic.install",
+    "instrument": "elastic.install",
+    "load": "loading",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'ft_profiling' has no attribute {name!r}")
+        home = __import__(f"ft_profiling.{_HOMES.get(name, 'default')}", fromlist=[name])
+        globals()[name] = getattr(home, name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""From histories to a report. No I/O and no torch."""

@@ -1,0 +1,29 @@
+"""What the rules of advice look at."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ft_profiling.analysis.cycles import Gap
+from ft_profiling.analysis.goodput import Ledger
+from ft_profiling.report import Cause, Cycle, Report
+
+WORTH_SAYING_S = 1.0
+
+Finding = tuple[float | None, str] | None
+
+
+@dataclass(frozen=True)
+class Case:
+    report: Report
+    gaps: Sequence[Gap]  # by cycle index
+    ledger: Ledger
+    settings: Mapping[str, Any]
+
+    @property
+    def restarts(self) -> list[Cycle]:
+        return [cycle for cycle in self.report.cycles if cycle.kind == "restart"]
+
+    @property
+    def failures(self) -> list[tuple[Cycle, Cause]]:
+        return [(c, c.cause) for c in self.report.cycles if c.cause and c.cause.is_failure]

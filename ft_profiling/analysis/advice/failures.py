@@ -1,0 +1,121 @@
+"""Advice on failing less often."""
+
+import re
+from collections import defaultdict
+
+from ft_profiling.analysis.advice.case import Case, Finding
+from ft_profiling.analysis.progress import lead_attempt
+from ft_profiling.analysis.signatures import recognise
+from ft_profiling.report import Cause, Cycle
+
+_OF_WORKERS = ("exception", "signal", "exit", "hang")
+_NOT_THE_NODES_FAULT = ("user_code", "numerical", "storage", "out_of_memory")
+_STALE_KEYS = "connectFullMesh"
+
+
+def repeated_failure(case: Case) -> Finding:
+    failures = case.failures
+    if len(failures) < 2 or case.report.job.outcome == "succeeded":
+        return None
+    last_cycle, last = failures[-1]
+    if last.type not in _OF_WORKERS or _on_stale_keys(case, last_cycle, last):
+        return None
+    step = _last_step(case, last_cycle)
+    repeats = [last_cycle]
+    for cycle, cause in reversed(failures[:-1]):
+        same_place = _last_step(case, cycle) == step
+        if not (same_place and (step is not None or _error(cause) == _error(last))):
+            break
+        repeats.append(cycle)
+    how = "with the same error" if step is None else f"after step {step}"
+    if len(repeats) < 2:
+        if len(failures) < 3 or any(cause.message != last.message for _, cause in failures):
+            return None
+        repeats, how, step = [cycle for cycle, _ in reversed(failures)], "with the same error", None
+    if step is None and last.message is None and (last.type != "exit" or len(repeats) < 3):
+        return None
+    if _last_step(case, case.report.cycles[-1], after=True, beyond=step):
+        return None
+    first = repeats[-1]
+    spent = case.report.job.started_at + case.report.job.wall_s - first.started_at
+    return spent if step is not None or case.report.goodput is None else None, (
+        f"The job failed {len(repeats)} times {how}: restarting will not help. "
+        "Fix the error, and pass --max-restarts 0 until then."
+    )
+
+
+def _error(cause: Cause) -> tuple[object, ...]:
+    return cause.type, cause.exit_code, cause.signal, re.sub(r"\d+", "", cause.message or "")
+
+
+def _last_step(
+    case: Case, cycle: Cycle, after: bool = False, beyond: int | None = None
+) -> int | None:
+    turn = case.gaps[cycle.index].turn
+    lead = lead_attempt(turn.begun if after else turn.ended)
+    step = lead.steps.numbers[-1] if lead and lead.steps else None
+    return None if step is not None and beyond is not None and step <= beyond else step
+
+
+def _on_stale_keys(case: Case, cycle: Cycle, cause: Cause) -> bool:
+    ended = case.gaps[cycle.index].turn.ended
+    return (
+        _STALE_KEYS in f"{cause.message}{cause.traceback}"
+        and any(attempt.ordinal for attempt in ended)
+        and not any(attempt.steps for attempt in ended)
+    )
+
+
+def stale_store_keys(case: Case) -> Finding:
+    cycles = [cycle for cycle, cause in case.failures if _on_stale_keys(case, cycle, cause)]
+    if not cycles:
+        return None
+    if case.settings.get("backend") == "static":
+        cure = "Use --rdzv-backend c10d with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
+    else:
+        cure = "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
+    wasted = [case.report.cycles[c.index - 1] if c.kind == "final" else c for c in cycles]
+    return sum(cycle.total_s for cycle in wasted) if cycles[-1].kind == "restart" else None, (
+        f"{len(cycles)} attempt(s) died on the store keys that an earlier attempt left: "
+        f"a side effect of restarting, not a network fault. {cure}"
+    )
+
+
+def bad_node(case: Case) -> Finding:
+    others = len(case.report.nodes) - 1
+    caused: dict[str, list[Cycle]] = defaultdict(list)
+    for cycle, cause in case.failures:
+        blameless = cause.category in _NOT_THE_NODES_FAULT or _on_stale_keys(case, cycle, cause)
+        if cause.certain and cause.node and not blameless:
+            caused[cause.node].append(cycle)
+    total = sum(map(len, caused.values()))
+    bad = {}
+    for node, cycles in caused.items():
+        usual = (total - len(cycles)) / others if others else len(cycles)
+        broken = sum(c.cause is not None and c.cause.category == "hardware" for c in cycles)
+        if broken or len(cycles) >= max(3, 4 * usual):
+            bad[node] = sum(cycle.lost_s for cycle in cycles) * max(0.0, 1 - usual / len(cycles))
+    if not bad:
+        return None
+    worst = sorted(bad, key=lambda node: (-len(caused[node]), node))[:5]
+    hosts = {node.id: node.host or node.id for node in case.report.nodes}
+    counts = ", ".join(f"{node} caused {len(caused[node])}" for node in worst)
+    return sum(bad[node] for node in worst) or None, (
+        f"Of {len(case.failures)} failure(s), {counts}. Have it checked and leave it out: "
+        f"sbatch --exclude={','.join(dict.fromkeys(hosts[node] for node in worst))}, "
+        "or kubectl cordon."
+    )
+
+
+def no_restarts_allowed(case: Case) -> Finding:
+    last = case.report.cycles[-1]
+    if case.settings.get("max_restarts") != 0 or last.kind != "final" or last.cause is None:
+        return None
+    signature = recognise(last.cause.message, last.cause.traceback)
+    hopeless = signature is not None and not signature.restart_helps
+    if last.cause.type not in _OF_WORKERS or hopeless:
+        return None
+    return None, (
+        "One failure ended the job, because torchrun allows no restarts by default. "
+        "Pass --max-restarts 3, and resume from a checkpoint."
+    )

@@ -1,0 +1,141 @@
+"""Advice on making each restart shorter."""
+
+import math
+from collections import Counter
+
+from ft_profiling.analysis.advice.case import WORTH_SAYING_S, Case, Finding
+from ft_profiling.analysis.cycles import Gap
+
+_PROMPT_EXIT_S = 0.1
+_POLL_S = 0.1
+_SHORTEST_LAST_CALL_S = 2
+_SHORTEST_TIMEOUT_S = 5
+_REMEDIES = {
+    "interpreter": "Put the Python environment on a local disk.",
+    "import_torch": "Put the Python environment on a local disk, with its bytecode compiled.",
+    "process_group": "Look for the rank that calls init_process_group last.",
+    "checkpoint_load": "Load a local copy, with torch.load(mmap=True) or from shards.",
+    "other": "Wrap the set-up in ft_profiling.phase(name) to see what it is; keep "
+    "TORCHINDUCTOR_CACHE_DIR across restarts if the model is compiled.",
+}
+_USUAL_S = {"import_torch": 10.0, "process_group": 10.0, "other": 10.0}
+
+
+def slow_termination(case: Case) -> Finding:
+    stopped = [
+        c for c in case.report.cycles if c.cause and (c.kind == "restart" or c.cause.is_failure)
+    ]
+    slow = [wait for c in stopped if (wait := c.phases_s["termination"] or 0) > WORTH_SAYING_S]
+    if not slow:
+        return None
+    return sum(slow) - _PROMPT_EXIT_S * len(slow), (
+        f"Surviving workers took up to {max(slow):.1f} s to exit. Make their SIGTERM handler exit "
+        "at once, or restore signal.signal(signal.SIGTERM, signal.SIG_DFL). "
+        "--shutdown-timeout does not shorten a restart."
+    )
+
+
+def slow_detection(case: Case) -> Finding:
+    found = [
+        (saves, text)
+        for saves, text in (_polling(case), _lingering(case), _timeouts(case))
+        if saves > WORTH_SAYING_S
+    ]
+    if found:
+        return sum(saves for saves, _ in found), " ".join(text for _, text in found)
+    waits = [c.phases_s["detection"] or 0 for c, cause in case.failures if cause.type != "hang"]
+    if max(waits, default=0) < 5 * WORTH_SAYING_S:
+        return None
+    return None, (
+        f"Some nodes took up to {max(waits):.1f} s to notice a failure. Use --rdzv-backend c10d, "
+        "under which agents tell each other, and lower init_process_group(timeout=...)."
+    )
+
+
+def _polling(case: Case) -> tuple[float, str]:
+    interval = case.settings.get("monitor_interval", _POLL_S)
+    late = [min(_poll_delay(case.gaps[cycle.index]), interval) for cycle, _ in case.failures]
+    saves = sum(max(0.0, delay - _POLL_S / 2) for delay in late) if interval > _POLL_S else 0.0
+    return (
+        saves,
+        f"The agent looks at its workers every {interval:g} s: pass --monitor-interval 0.1.",
+    )
+
+
+def _poll_delay(gap: Gap) -> float:
+    deaths = [f.died_at for a in gap.turn.ended for f in a.failures if f.died_at is not None]
+    noticed = [start for name, start, _ in gap.phases if name == "termination"]
+    return noticed[0] - min(deaths) if deaths and noticed else 0.0
+
+
+def _lingering(case: Case) -> tuple[float, str]:
+    waits = []
+    for cycle, cause in case.failures:
+        if cause.type == "exception":
+            waits.append((cycle.phases_s["detection"] or 0) - _poll_delay(case.gaps[cycle.index]))
+            verdict = case.gaps[cycle.index].verdict
+            if verdict and verdict.failure and verdict.failure.died_at is not None:
+                waits[-1] = min(waits[-1], verdict.failure.died_at - verdict.failure.at)
+    # An interpreter that has imported torch needs about a second to leave in any case.
+    slow = [wait for wait in waits if wait > 3 * WORTH_SAYING_S]
+    return sum(slow), (
+        f"A rank lived on for up to {max(slow, default=0):.1f} s after its exception. Look for "
+        "atexit hooks and non-daemon threads, or print the error and call os._exit(1)."
+    )
+
+
+def _timeouts(case: Case) -> tuple[float, str]:
+    """A stall in a save wants a longer timeout, not a shorter one."""
+    waits = [
+        cycle.phases_s["detection"] or 0
+        for cycle, cause in case.failures
+        if cause.type == "hang" and "checkpoint_save" not in (cause.message or "")
+    ]
+    if not waits:
+        return 0.0, ""
+    pauses = [pause for run in case.ledger.runs for pause, _ in run.progress.step_times()]
+    pauses += [b - a for run in case.ledger.runs for a, b in run.progress.saving.intervals]
+    pauses += [cycle.phases_s["initialization"] or 0 for cycle in case.report.cycles]
+    timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * max(pauses, default=0)))
+    return sum(max(0.0, wait - timeout) for wait in waits), (
+        f"A hang lasted up to {max(waits):.0f} s before it timed out. Pass "
+        f"timeout=timedelta(seconds={timeout}) to init_process_group: at least twice this job's "
+        "longest step, save or initialization."
+    )
+
+
+def last_call_timeout(case: Case) -> Finding:
+    last_call, most = case.settings.get("last_call_timeout"), case.settings.get("max_nodes")
+    if not last_call or not most:
+        return None
+    waits, spread = 0, 0.0
+    for gap in case.gaps:
+        met = [a for a in gap.turn.begun if a.rendezvous_started and a.rendezvous_completed]
+        arrivals = [attempt.rendezvous_started or 0.0 for attempt in met]
+        if met and (met[0].node_count or len(met)) < most:
+            waits += (met[0].rendezvous_completed or 0.0) - min(arrivals) >= last_call
+            spread = max(spread, max(arrivals) - max(min(arrivals), gap.start))
+    shorter = max(_SHORTEST_LAST_CALL_S, math.ceil(2 * spread))
+    if waits * (last_call - shorter) < WORTH_SAYING_S:
+        return None
+    lost_a_node = any(cause.type == "node_lost" for _, cause in case.failures)
+    return waits * (last_call - shorter), (
+        f"{waits} rendezvous waited {last_call:g} s for nodes that never came. "
+        f"Pass --rdzv-conf last_call_timeout={shorter}."
+        + (" Adding keep_alive_interval=1 gives up on a lost node sooner." if lost_a_node else "")
+    )
+
+
+def slow_initialization(case: Case) -> Finding:
+    cycles = [cycle for cycle in case.restarts if cycle.phases_s["initialization"]]
+    means: Counter[str] = Counter()
+    for cycle in cycles:
+        parts = cycle.initialization_s or {"other": cycle.phases_s["initialization"]}
+        means.update({name: (spent or 0) / len(cycles) for name, spent in parts.items()})
+    step = case.ledger.median_step or 0.0
+    for name, spent in means.most_common():
+        if spent - (step if name == "other" else 0) > _USUAL_S.get(name, 2 * WORTH_SAYING_S):
+            remedy = _REMEDIES.get(name, "Cache its result, or save its state in the checkpoint.")
+            where = "unnamed work" if name == "other" else name
+            return None, f"A restart spends {spent:.1f} s on {where} before it trains. {remedy}"
+    return None

@@ -1,0 +1,98 @@
+"""Nodes' clocks, set beside each other by the rendezvous that they left together."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from ft_profiling.history import Attempt, NodeHistory
+
+TRUSTED_WITHIN_S = 2.0
+
+_Ends = dict[str, float]  # when a round's rendezvous ended, by journal
+
+
+def align_clocks(nodes: Sequence[NodeHistory]) -> None:
+    if len({node.source for node in nodes}) < 2:
+        return
+    rounds = _round_ends(nodes)
+    if all(max(ends.values()) - min(ends.values()) <= TRUSTED_WITHIN_S for ends in rounds):
+        return
+    offsets = _estimate_offsets(rounds)
+    for node in nodes:
+        _shift(node, -offsets.get(node.source, 0.0))
+        node.clock_error = TRUSTED_WITHIN_S
+    spread = max(offsets.values()) - min(offsets.values())
+    nodes[0].warn(
+        f"The nodes' clocks differ by up to {spread:.1f} s. They were aligned by the ends of "
+        f"their rendezvous, so times on different nodes are uncertain by {TRUSTED_WITHIN_S:g} s."
+    )
+
+
+def _round_ends(nodes: Sequence[NodeHistory]) -> list[_Ends]:
+    rounds: dict[int, _Ends] = defaultdict(dict)
+    for node in sorted(nodes, key=_first_group_rank):
+        # The static back end waits for all nodes the first time only.
+        static = node.settings.get("backend") == "static"
+        for attempt in node.attempts[:1] if static else node.attempts:
+            number = 0 if static else attempt.round
+            if number is not None and attempt.rendezvous_completed is not None:
+                rounds[number][node.source] = attempt.rendezvous_completed
+    return [rounds[number] for number in sorted(rounds)]
+
+
+def _first_group_rank(node: NodeHistory) -> tuple[int, str]:
+    return (node.attempts[0].group_rank or 0 if node.attempts else 0, node.id)
+
+
+def _estimate_offsets(rounds: list[_Ends]) -> dict[str, float]:
+    rough: dict[str, float] = {}
+    readings: dict[str, list[float]] = defaultdict(list)
+    for ends in rounds:
+        known = [end - rough[source] for source, end in ends.items() if source in rough]
+        true_end = median(known) if known else _majority_time(list(ends.values()))
+        for source, end in ends.items():
+            rough.setdefault(source, end - true_end)
+            readings[source].append(end - true_end)
+    return {source: median(values) for source, values in readings.items()}
+
+
+def _majority_time(ends: list[float]) -> float:
+    """The first node's, unless most of the others disagree with it."""
+    agreeing = sum(abs(end - ends[0]) <= TRUSTED_WITHIN_S for end in ends)
+    return ends[0] if 2 * agreeing >= len(ends) else sorted(ends)[len(ends) // 2]
+
+
+def _shift(node: NodeHistory, by: float) -> None:
+    _move(node, by, "started_at", "last_seen", "ended_at")
+    for span in node.spans:
+        _move(span, by, "start", "end")
+    for attempt in node.attempts:
+        _shift_attempt(attempt, by)
+
+
+def _shift_attempt(attempt: Attempt, by: float) -> None:
+    _move(attempt, by, "rendezvous_started", "rendezvous_completed")
+    _move(attempt, by, "start_started", "start_completed", "finished_at")
+    for stop in attempt.stops:
+        _move(stop, by, "detected", "terminated")
+    for failure in attempt.failures:
+        _move(failure, by, "at", "died_at")
+    for save in attempt.saves:
+        _move(save, by, "start", "end")
+    for stall in attempt.stalls:
+        _move(stall, by, "since", "seen_at")
+        for state in stall.ranks:
+            _move(state, by, "last_step_at")
+    for way in filter(None, (attempt.slowest, *attempt.unfinished)):
+        _move(way, by, "first_step")
+        way.times = array("d", (moment + by for moment in way.times))
+    if attempt.steps:
+        attempt.steps.times = array("d", (moment + by for moment in attempt.steps.times))
+
+
+def _move(fact: Any, by: float, *names: str) -> None:
+    for name in names:
+        if (moment := getattr(fact, name)) is not None:
+            setattr(fact, name, moment + by)

@@ -1,0 +1,120 @@
+"""Everything that could explain why a turn's attempts ended."""
+
+from typing import NamedTuple
+
+from ft_profiling.analysis.signatures import blames_a_peer
+from ft_profiling.analysis.turns import Turn, world_size
+from ft_profiling.history import Attempt, Failure
+
+# A scheduler signals agents and workers at once, and a worker may be the first to show it.
+_SAME_SIGNAL_S = 1.0
+# A node counts as gone when another wrote this long after its last sign of life.
+_SILENT_S = 2.0
+# Others trained on for this long after an agent fell silent, so its workers outlived it.
+_OUTLIVED_S = 5.0
+
+
+class Evidence(NamedTuple):
+    failure: Failure
+    attempt: Attempt
+    secondary: bool  # it blames a peer, or for another reason explains little by itself
+
+
+def gather(turn: Turn) -> list[Evidence]:
+    """In order of time."""
+    found = [
+        Evidence(failure, attempt, blames_a_peer(failure))
+        for attempt in turn.ended
+        if attempt.failures
+        for failure in _own_failures(attempt)
+    ]
+    found += _lost_nodes(turn)
+    found += _admission(turn)
+    return sorted(found, key=_time_and_rank)
+
+
+def _time_and_rank(evidence: Evidence) -> tuple[float, int]:
+    return evidence.failure.at, evidence.failure.rank or 0
+
+
+def _own_failures(attempt: Attempt) -> list[Failure] | tuple[Failure, ...]:
+    for stop in attempt.failures:
+        if stop.type == "interrupted":
+            return [failure for failure in attempt.failures if not _same_signal(failure, stop)]
+    return attempt.failures
+
+
+def _same_signal(failure: Failure, interruption: Failure) -> bool:
+    if failure is interruption or abs(failure.at - interruption.at) > _SAME_SIGNAL_S:
+        return False
+    return (
+        failure.signal == interruption.signal
+        or failure.exit_code in (129, 130, 131, 143)
+        or (failure.message or "").startswith(("KeyboardInterrupt", "SignalException"))
+    )
+
+
+def _lost_nodes(turn: Turn) -> list[Evidence]:
+    silent = [
+        attempt
+        for attempt in turn.ended
+        if attempt.node.ended_at is None
+        and attempt.finished_at is None
+        and not (attempt.following and attempt.following.started)
+    ]
+    if not silent:
+        return []
+    steps = [attempt.last_step for attempt in turn.ended if attempt.last_step is not None]
+    lost = []
+    for attempt in _gone(silent, turn):
+        last_seen = attempt.node.last_seen
+        # The others' steps were not possible without its workers.
+        at = max([last_seen, *steps])
+        failure = Failure("node_lost", at, message="The node fell silent and left no end record.")
+        lost.append(Evidence(failure, attempt, at - last_seen > _OUTLIVED_S))
+    return lost
+
+
+def _gone(silent: list[Attempt], turn: Turn) -> list[Attempt]:
+    """A node that missed the round but still wrote afterwards was slow, not lost."""
+    if turn.restarted:
+        restarted_at = max(attempt.begun_at for attempt in turn.begun)
+        return [attempt for attempt in silent if attempt.node.last_seen < restarted_at]
+    noticed = [attempt.node for attempt in turn.ended if attempt.stops or attempt.failures]
+    return [
+        attempt
+        for attempt in silent
+        if not attempt.node.alive
+        and any(
+            node.until > attempt.node.last_seen + (_SILENT_S if node.ended_at is None else 0)
+            for node in noticed
+        )
+    ]
+
+
+def _admission(turn: Turn) -> list[Evidence]:
+    """Nodes also wait after a failure elsewhere, so it takes a newcomer to prove a join."""
+    if not turn.restarted or not turn.ended:
+        return []
+    known = {attempt.node for attempt in turn.ended}
+    newcomers = [attempt for attempt in turn.begun if attempt.node not in known]
+    before, after = world_size(turn.ended), turn.world_size
+    if not newcomers and not (before and after and after > before):
+        return []
+    asked_at = min(
+        (attempt.rendezvous_started or attempt.begun_at for attempt in newcomers), default=None
+    )
+    decisions = [
+        (stop.detected, attempt)
+        for attempt in turn.ended
+        for stop in attempt.stops[:1]
+        if stop.detected is not None and (stop.nodes_waiting or not attempt.failures)
+    ]
+    if not decisions:
+        return []
+    at, decider = min(decisions, key=lambda decision: decision[0])
+    who = f"Node {newcomers[0].node.id}" if len(newcomers) == 1 else "New nodes"
+    size = f"; the world size went from {before} to {after}" if before and after else ""
+    failure = Failure("membership_change", at, message=f"{who} joined{size}.")
+    came_later = asked_at is not None and asked_at > at + decider.node.clock_error
+    return [Evidence(failure, newcomers[0] if newcomers else decider, came_later)]

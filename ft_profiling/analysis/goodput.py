@@ -1,0 +1,152 @@
+"""Where the job's wall time went, by the definitions in docs/report.md."""
+
+from dataclasses import dataclass, field
+
+from ft_profiling.analysis.cycles import Course, Gap
+from ft_profiling.analysis.intervals import clamp, seconds
+from ft_profiling.analysis.progress import Progress, lead_attempt, median_step
+from ft_profiling.history import Attempt
+from ft_profiling.report import Goodput
+
+_SHARES = ("productive", "redone", "startup", "restart", "rescheduling", "checkpoint")
+
+_Numbers = tuple[int, int]  # the first and the last of a range of steps
+
+
+@dataclass(eq=False)
+class Run:
+    """The lead rank's steps in one attempt, and the cycle that put an end to them."""
+
+    progress: Progress
+    ended_by: Gap | None = None
+    redone: list[_Numbers] = field(default_factory=list)
+    estimated: bool = False
+
+
+@dataclass
+class Ledger:
+    goodput: Goodput | None
+    lost: dict[Gap, float]  # with the steps that each cycle's cause undid
+    runs: list[Run]
+    median_step: float | None
+
+
+def settle(course: Course) -> Ledger:
+    runs = _runs_after(course.gaps)
+    distinct = list(dict.fromkeys(run for run in runs if run))
+    lost = {gap: 0.0 if gap.kind == "startup" else gap.end - gap.start for gap in course.gaps}
+    if not distinct:
+        return Ledger(None, lost, [], None)
+    _mark_redone(distinct)
+    step = median_step(run.progress for run in distinct)
+    shares = dict.fromkeys(_SHARES, 0.0)
+    ends = [*(gap.start for gap in course.gaps[1:]), course.end]
+    for gap, run, end in zip(course.gaps, runs, ends, strict=True):
+        credit = _book_cycle(shares, gap, step if run and gap.ended_by == "step" else None)
+        lost[gap] -= credit if gap.kind != "startup" else 0.0
+        if run:
+            redone = _book_training(shares, run, gap.end, end, credit)
+            lost[run.ended_by or gap] += redone
+    wall = seconds(course.end - course.start)
+    rounded = {name: seconds(value) for name, value in shares.items()}
+    goodput = Goodput(
+        ratio=round(min(1.0, rounded["productive"] / wall), 6) if wall else 0.0,
+        redone_steps=sum(last - first + 1 for run in distinct for first, last in run.redone),
+        estimated=any(run.estimated for run in distinct),
+        seconds={**rounded, "other": seconds(wall - sum(rounded.values()))},
+    )
+    return Ledger(goodput, lost, distinct, step)
+
+
+def _runs_after(gaps: list[Gap]) -> list[Run | None]:
+    """For each cycle, the run that followed it. A run outlasts cycles of other nodes only."""
+    by_lead: dict[Attempt, Run] = {}
+    runs: list[Run | None] = []
+    for gap, following in zip(gaps, [*gaps[1:], None], strict=True):
+        lead = lead_attempt(gap.turn.running)
+        if lead is None or lead.steps is None:
+            runs.append(None)
+            continue
+        if lead not in by_lead:
+            by_lead[lead] = Run(Progress(lead, lead.steps, gap.turn.running))
+        by_lead[lead].ended_by = following
+        runs.append(by_lead[lead])
+    return runs
+
+
+def _cut_short(run: Run) -> bool:
+    gap = run.ended_by
+    if gap is None or gap.cause is None or gap.cause.type == "relaunch":
+        return False
+    return gap.cause.is_failure or gap.kind == "restart"
+
+
+def _mark_redone(runs: list[Run]) -> None:
+    last = runs[-1]
+    repeated: list[_Numbers] = []
+    if _cut_short(last) and last.progress.numbered:
+        last.estimated = True
+        saved = [run.progress.checkpointed for run in runs if run.progress.numbered]
+        known = [number for number in saved if number is not None]
+        # An attempt that resumed at a step proves a checkpoint before it.
+        safe = max([*known[-1:], last.progress.first - 1])
+        repeated = [(safe + 1, max(run.progress.last for run in runs))]
+    resumed_with_numbers = True
+    for run in reversed(runs):
+        progress = run.progress
+        if progress.numbered and resumed_with_numbers:
+            run.redone = _within(repeated, progress.first, progress.last)
+        elif _cut_short(run):
+            first = progress.first if progress.checkpointed is None else progress.checkpointed + 1
+            run.redone, run.estimated = (
+                _within([(first, progress.last)], first, progress.last),
+                True,
+            )
+        if progress.numbered:
+            repeated = _joined([*repeated, (progress.first, progress.last)])
+        resumed_with_numbers = progress.numbered
+
+
+def _within(ranges: list[_Numbers], low: int, high: int) -> list[_Numbers]:
+    clipped = ((max(first, low), min(last, high)) for first, last in ranges)
+    return [(first, last) for first, last in clipped if first <= last]
+
+
+def _joined(ranges: list[_Numbers]) -> list[_Numbers]:
+    joined: list[_Numbers] = []
+    for first, last in sorted(ranges):
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1] = (joined[-1][0], max(last, joined[-1][1]))
+        elif first <= last:
+            joined.append((first, last))
+    return joined
+
+
+def _book_cycle(shares: dict[str, float], gap: Gap, first_step: float | None) -> float:
+    """Returns the time taken off the cycle for its first step."""
+    rescheduling = sum(end - start for name, start, end in gap.phases if name == "rescheduling")
+    own = gap.end - gap.start - rescheduling
+    credit = min(first_step or 0.0, own)
+    shares["rescheduling"] += rescheduling
+    shares["startup" if gap.kind == "startup" else "restart"] += own - credit
+    return credit
+
+
+def _book_training(
+    shares: dict[str, float], run: Run, start: float, end: float, first_step: float
+) -> float:
+    """Returns the part that was redone."""
+    progress = run.progress
+
+    def working(since: float, until: float) -> float:
+        return progress.working(clamp(since, start, end), clamp(until, start, end))
+
+    redone = sum(working(progress.time_of(a - 1), progress.time_of(b)) for a, b in run.redone)
+    if run.redone and run.redone[0][0] == progress.first:
+        redone += first_step
+    shares["productive"] += first_step + working(progress.first_at, progress.last_at) - redone
+    if _cut_short(run):
+        redone += working(progress.last_at, end)
+    shares["redone"] += redone
+    shares["checkpoint"] += progress.saving.within(start, end)
+    return redone

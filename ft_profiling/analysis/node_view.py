@@ -1,0 +1,79 @@
+"""Cycles as one node saw them, for its log lines and its telemetry."""
+
+from dataclasses import dataclass, replace
+
+from ft_profiling.analysis.cycles import Gap, trace_job
+from ft_profiling.analysis.describe import describe
+from ft_profiling.analysis.jobs import Launch
+from ft_profiling.analysis.phases import Phase
+from ft_profiling.events import ProfilingEvent
+from ft_profiling.history import Attempt, NodeHistory
+from ft_profiling.report import Cycle
+
+
+@dataclass(frozen=True)
+class NodeCycle:
+    """Holds no reference to the history, so another thread may keep it."""
+
+    job_id: str
+    launch: str
+    node_id: str
+    group_rank: int | None
+    round: int  # the one it led to, or would have; without rounds, the node's count of attempts
+    cycle: Cycle
+    phases: tuple[Phase, ...]
+    events: tuple[tuple[ProfilingEvent, float], ...]
+
+
+def node_cycles(node: NodeHistory, first: int = 0) -> list[NodeCycle]:
+    """Cycle n leads to attempt n. Starting at `first` keeps the cost flat in a long job."""
+    skipped = max(0, first - 1)
+    recent = replace(node, attempts=node.attempts[skipped:])
+    node_steps = any(attempt.steps for attempt in reversed(node.attempts))
+    gaps = trace_job([Launch([recent])], node_steps).gaps
+    next_causes = [*(gap.cause for gap in gaps[1:]), None]
+    views = []
+    for index, (gap, next_cause) in enumerate(zip(gaps, next_causes, strict=True), skipped):
+        if index >= first:
+            lost = 0.0 if gap.kind == "startup" else gap.end - gap.start
+            views.append(_view(node, gap, describe(gap, index, lost, next_cause, [node])))
+    return views
+
+
+def _view(node: NodeHistory, gap: Gap, cycle: Cycle) -> NodeCycle:
+    ended = gap.turn.ended[0] if gap.turn.ended else None
+    begun = gap.turn.begun[0] if gap.turn.begun else None
+    ranks = [a.group_rank for a in (begun, ended) if a and a.group_rank is not None]
+    return NodeCycle(
+        job_id=node.job_id or node.launch,
+        launch=node.launch,
+        node_id=node.id,
+        group_rank=ranks[0] if ranks else None,
+        round=_round(ended, begun),
+        cycle=cycle,
+        phases=tuple(gap.phases),
+        events=_events(ended, begun),
+    )
+
+
+def _round(ended: Attempt | None, begun: Attempt | None) -> int:
+    if begun and begun.round is not None:
+        return begun.round
+    if ended:
+        return 1 + (ended.ordinal if ended.round is None else ended.round)
+    return 0
+
+
+def _events(
+    ended: Attempt | None, begun: Attempt | None
+) -> tuple[tuple[ProfilingEvent, float], ...]:
+    moments = []
+    for stop in ended.stops if ended else ():
+        moments.append((ProfilingEvent.FAILURE_DETECTED, stop.detected))
+        moments.append((ProfilingEvent.WORKER_TERMINATED, stop.terminated))
+    if begun:
+        moments.append((ProfilingEvent.RENDEZVOUS_STARTED, begun.rendezvous_started))
+        moments.append((ProfilingEvent.RENDEZVOUS_COMPLETED, begun.rendezvous_completed))
+        moments.append((ProfilingEvent.WORKER_START_STARTED, begun.start_started))
+        moments.append((ProfilingEvent.WORKER_START_COMPLETED, begun.start_completed))
+    return tuple((event, at) for event, at in moments if at is not None)

@@ -1,0 +1,124 @@
+"""A cycle's phases, laid along the job's critical path."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ft_profiling.analysis.intervals import Interval, clamp, seconds, union
+from ft_profiling.analysis.turns import Turn
+from ft_profiling.history import Attempt, Initialization
+from ft_profiling.report import PHASES
+
+_STANDARD_PARTS = ("interpreter", "import_torch", "process_group", "checkpoint_load")
+
+
+class Phase(NamedTuple):
+    name: str
+    start: float
+    end: float
+
+
+class Timeline:
+    """Each phase begins no earlier than the one before it ended. `missing` names absent events."""
+
+    def __init__(self, start: float, end: float) -> None:
+        self.phases: list[Phase] = []
+        self.missing: set[str] = set()
+        self._cursor, self._end = start, end
+
+    def add(self, name: str, start: float, end: float) -> None:
+        start = clamp(start, self._cursor, self._end)
+        self._cursor = clamp(end, start, self._end)
+        self.phases.append(Phase(name, start, self._cursor))
+
+    def add_teardown(self, turn: Turn, timed: bool) -> None:
+        """`timed` says that the cycle's start is known to be when the failure happened."""
+        stops = union(self._stops(turn))
+        for start, end in stops:
+            if timed or start > self._cursor:
+                self.add("detection", self._cursor, start)
+            self.add("termination", start, end)
+        noticed = [
+            stop.detected for a in turn.ended for stop in a.stops if stop.detected is not None
+        ]
+        if not stops and noticed and timed:
+            self.add("detection", self._cursor, min(noticed))
+
+    def _stops(self, turn: Turn) -> Iterable[Interval]:
+        # A node that noticed only after the others had restarted was not on their path.
+        cutoff = max(a.begun_at for a in turn.begun) if turn.restarted and turn.begun else self._end
+        for attempt in turn.ended:
+            if not attempt.stops and attempt.following and attempt.following.started:
+                self.missing.add("FAILURE_DETECTED")
+            for stop in attempt.stops:
+                if stop.detected is None:
+                    self.missing.add("FAILURE_DETECTED")
+                elif stop.terminated is None and attempt.following:
+                    self.missing.add("WORKER_TERMINATED")
+                elif stop.detected <= cutoff:
+                    end = attempt.node.until if stop.terminated is None else stop.terminated
+                    yield stop.detected, min(end, cutoff)
+
+    def add_start(self, attempts: Sequence[Attempt]) -> None:
+        started = any(attempt.started for attempt in attempts)
+        self._add_between(
+            "rendezvous",
+            [a.rendezvous_started for a in attempts if a.rendezvous_started is not None],
+            [a.rendezvous_completed for a in attempts if a.rendezvous_completed is not None],
+            went_on=started,
+        )
+        if started:
+            self._add_between(
+                "worker_start",
+                [a.start_started for a in attempts if a.start_started is not None],
+                [a.start_completed for a in attempts if a.start_completed is not None],
+                went_on=any(attempt.steps for attempt in attempts),
+            )
+
+    def _add_between(
+        self, name: str, starts: list[float], ends: list[float], went_on: bool
+    ) -> None:
+        if starts and (ends or not went_on):
+            self.add(name, min(starts), max(ends, default=self._end))
+            return
+        if not starts and (ends or went_on):
+            self.missing.add(f"{name.upper()}_STARTED")
+        if not ends and went_on:
+            self.missing.add(f"{name.upper()}_COMPLETED")
+
+    def add_initialization(self, attempts: Sequence[Attempt]) -> None:
+        starts = [a.start_completed for a in attempts if a.start_completed is not None]
+        if starts:
+            self.add("initialization", max(starts), self._end)
+
+
+def phase_seconds(phases: Iterable[Phase], total: float) -> dict[str, float | None]:
+    sums: dict[str, float] = {}
+    for name, start, end in phases:
+        sums[name] = sums.get(name, 0.0) + end - start
+    sums = {name: seconds(value) for name, value in sums.items()}
+    sums["other"] = seconds(total - sum(sums.values()))
+    return {name: sums.get(name) for name in PHASES}
+
+
+def initialization_seconds(way: Initialization, phase: Phase) -> dict[str, float | None]:
+    """Of nested parts, the innermost gets the time."""
+    parts = [
+        (clamp(start, phase.start, phase.end), clamp(end, phase.start, phase.end), name)
+        for name, start, end in zip(way.names, way.times[::2], way.times[1::2], strict=True)
+    ]
+    parts.sort(key=lambda part: (part[0], -part[1]))
+    edges = sorted({edge for start, end, _ in parts for edge in (start, end)})
+    sums = dict.fromkeys(way.names, 0.0)
+    around: list[tuple[float, float, str]] = []
+    upcoming = parts[::-1]
+    for start, end in pairwise(edges):
+        while upcoming and upcoming[-1][0] <= start:
+            around.append(upcoming.pop())
+        while around and around[-1][1] <= start:
+            around.pop()
+        if around:
+            sums[around[-1][2]] += end - start
+    named = {name: seconds(value) for name, value in sums.items() if name != "other"}
+    other = seconds(seconds(phase.end - phase.start) - sum(named.values()))
+    return {**dict.fromkeys(_STANDARD_PARTS), **named, "other": other}

@@ -1,0 +1,86 @@
+"""The job's steps in one attempt, as a function of time."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+
+from ft_profiling.analysis.intervals import Coverage, Interval
+from ft_profiling.history import Attempt, Steps
+
+
+def lead_attempt(attempts: Iterable[Attempt]) -> Attempt | None:
+    """The attempt that holds the lowest rank that reports steps."""
+    stepping = (
+        ((attempt.steps.rank or 0, attempt.group_rank or 0, attempt.node.id), attempt)
+        for attempt in attempts
+        if attempt.steps
+    )
+    return min(stepping, key=lambda entry: entry[0], default=(None, None))[1]
+
+
+class Progress:
+    def __init__(self, lead: Attempt, steps: Steps, attempts: Sequence[Attempt]) -> None:
+        self.numbered = steps.numbered
+        self._numbers, self._times = [steps.numbers[0]], [steps.times[0]]
+        for number, moment in zip(steps.numbers, steps.times, strict=True):
+            if number > self._numbers[-1]:
+                self._numbers.append(number)
+                self._times.append(max(moment, self._times[-1]))
+        self.first, self.last = self._numbers[0], self._numbers[-1]
+        self.first_at, self.last_at = self._times[0], self._times[-1]
+        saves = [(attempt, save) for attempt in attempts for save in attempt.saves]
+        self.saving = Coverage(
+            (save.start, save.end)
+            if attempt is lead and save.by_lead
+            else self._blocking_part(save.start, save.end)
+            for attempt, save in saves
+        )
+        completed = (save for _, save in saves if save.completed and save.end > self.first_at)
+        last_save = max(completed, key=lambda save: save.end, default=None)
+        self.checkpointed = self.number_at(last_save.end) if last_save else None
+
+    @classmethod
+    def of(cls, attempts: Sequence[Attempt]) -> "Progress | None":
+        lead = lead_attempt(attempts)
+        return cls(lead, lead.steps, attempts) if lead and lead.steps else None
+
+    def _blocking_part(self, start: float, end: float) -> Interval:
+        """Another rank's save held the lead up only after the lead's last step within it."""
+        index = bisect_right(self._times, end) - 1
+        return (max(start, self._times[index]) if index >= 0 else start, end)
+
+    def time_of(self, number: int) -> float:
+        """When a step completed, clamped to the first and the last."""
+        index = bisect_left(self._numbers, number)
+        if index == 0 or index == len(self._numbers):
+            return self.last_at if index else self.first_at
+        left_to_go = (self._numbers[index] - number) / (
+            self._numbers[index] - self._numbers[index - 1]
+        )
+        return self._times[index] - left_to_go * (self._times[index] - self._times[index - 1])
+
+    def number_at(self, moment: float) -> int:
+        """The last step known to have completed by then."""
+        return self._numbers[max(0, bisect_right(self._times, moment) - 1)]
+
+    def working(self, start: float, end: float) -> float:
+        return max(0.0, end - start - self.saving.within(start, end))
+
+    def step_times(self) -> list[tuple[float, int]]:
+        """Each step time with the number of steps that took it."""
+        return [
+            (self.working(self._times[index - 1], self._times[index]) / count, count)
+            for index in range(1, len(self._numbers))
+            for count in [self._numbers[index] - self._numbers[index - 1]]
+        ]
+
+
+def median_step(progresses: Iterable[Progress]) -> float | None:
+    times = sorted(entry for progress in progresses for entry in progress.step_times())
+    total, seen = sum(count for _, count in times), 0
+    for index, (duration, count) in enumerate(times):
+        seen += count
+        if 2 * seen == total:
+            return (duration + times[index + 1][0]) / 2
+        if 2 * seen > total:
+            return duration
+    return None

@@ -1,0 +1,144 @@
+"""A launch's attempts, lined up across nodes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ft_profiling.analysis.signatures import blames_a_peer
+from ft_profiling.history import Attempt, NodeHistory
+
+# Without rounds or steps, a failure this soon after another node's restart is taken as its echo.
+_ECHO_S = 5.0
+
+
+@dataclass(eq=False)
+class Turn:
+    """The attempts that ended together, and those that took their place."""
+
+    ended: list[Attempt] = field(default_factory=list)
+    begun: list[Attempt] = field(default_factory=list)
+    running: list[Attempt] = field(default_factory=list)  # `begun`, and any that went on
+    restarted: bool = True  # if not, `begun` holds rendezvous that led to no workers
+
+    @property
+    def round(self) -> int | None:
+        return next((attempt.round for attempt in self.begun if attempt.round is not None), None)
+
+    @property
+    def world_size(self) -> int | None:
+        return world_size(self.begun)
+
+
+def world_size(attempts: Sequence[Attempt]) -> int | None:
+    return next((attempt.world_size for attempt in attempts if attempt.world_size), None)
+
+
+def line_up(nodes: Sequence[NodeHistory]) -> list[Turn]:
+    """The startup, each restart, and last whatever followed the last worker start."""
+    attempts = [attempt for node in nodes for attempt in node.attempts if attempt.started]
+    if not attempts:
+        first = [node.attempts[0] for node in nodes if node.attempts]
+        turns = [Turn([], first, first)]
+    elif _rounds_are_usable(nodes):
+        turns = _by_round(attempts)
+    else:
+        turns = _by_time(attempts)
+    last = turns[-1].running
+    waiting = [a.following for a in last if a.following and not a.following.started]
+    return [*_after_a_failed_startup(turns, nodes), Turn(last, waiting, [], restarted=False)]
+
+
+def _after_a_failed_startup(turns: list[Turn], nodes: Sequence[NodeHistory]) -> list[Turn]:
+    """A failure before any worker started ends the startup, and what follows is a restart."""
+    unstarted = [node.attempts[0] for node in nodes if node.attempts]
+    begun = set(turns[0].begun)
+    failed = [a for a in unstarted if not a.started and a.following in begun]
+    if not failed:
+        return turns
+    turns[0].ended = failed
+    return [Turn([], failed, failed), *turns]
+
+
+def _rounds_are_usable(nodes: Sequence[NodeHistory]) -> bool:
+    for node in nodes:
+        previous = None
+        for attempt in node.attempts:
+            if attempt.round is None or (previous is not None and attempt.round <= previous):
+                if attempt.started:
+                    return False
+            else:
+                previous = attempt.round
+    return True
+
+
+def _by_round(attempts: list[Attempt]) -> list[Turn]:
+    rounds: dict[int, list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        rounds[attempt.round or 0].append(attempt)
+    members = [rounds[number] for number in sorted(rounds)]
+    return [Turn(old, new, new) for old, new in zip([[], *members], members, strict=False)]
+
+
+def _by_time(attempts: list[Attempt]) -> list[Turn]:
+    """Without round numbers, as under the static back end, each node restarts by itself."""
+    turns = [Turn()]
+    current: dict[NodeHistory, Attempt] = {}
+    in_turn: set[NodeHistory] = set()
+    job_steps = any(attempt.steps for attempt in attempts)
+    resumed = _Resumption()
+    for attempt in _in_time_order(attempts):
+        previous = current.get(attempt.node)
+        if previous and (
+            attempt.node in in_turn or len(turns) == 1 or resumed.before_end_of(previous, job_steps)
+        ):
+            turns[-1].running = _still_running(current, turns[-1])
+            turns.append(Turn())
+            in_turn, resumed = set(), _Resumption()
+        if previous:
+            turns[-1].ended.append(previous)
+        turns[-1].begun.append(attempt)
+        in_turn.add(attempt.node)
+        resumed.add(attempt)
+        current[attempt.node] = attempt
+    turns[-1].running = _still_running(current, turns[-1])
+    return turns
+
+
+def _in_time_order(attempts: list[Attempt]) -> list[Attempt]:
+    """A node's own order holds even if its clock went back."""
+    latest: dict[NodeHistory, float] = {}
+    place = {}
+    for attempt in attempts:
+        began = attempt.begun_at
+        place[attempt] = latest[attempt.node] = max(began, latest.get(attempt.node, began))
+    return sorted(attempts, key=place.__getitem__)
+
+
+def _still_running(current: dict[NodeHistory, Attempt], turn: Turn) -> list[Attempt]:
+    """Moves the attempts of nodes that this turn left behind into its `ended`."""
+    if turn.ended:
+        begun, restarted_at = set(turn.begun), max(attempt.begun_at for attempt in turn.begun)
+        for node, attempt in list(current.items()):
+            if attempt not in begun and node.until < restarted_at and not node.alive:
+                turn.ended.append(current.pop(node))
+    return list(current.values())
+
+
+class _Resumption:
+    """When the nodes that have restarted in a turn were back at work."""
+
+    def __init__(self) -> None:
+        self._started = float("-inf")
+        self._stepped = float("inf")
+
+    def add(self, attempt: Attempt) -> None:
+        self._started = max(self._started, attempt.begun_at)
+        if attempt.first_step is not None:
+            self._stepped = min(self._stepped, attempt.first_step)
+
+    def before_end_of(self, attempt: Attempt, job_steps: bool) -> bool:
+        own = [failure.at for failure in attempt.failures if not blames_a_peer(failure)]
+        if job_steps:
+            noticed = [stop.detected for stop in attempt.stops if stop.detected is not None]
+            return self._stepped < min(own or noticed, default=float("-inf"))
+        return bool(own) and self._started + _ECHO_S < min(own)

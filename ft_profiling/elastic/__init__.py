@@ -1,0 +1,1 @@
+"""Every touch of torchelastic, its private names included."""

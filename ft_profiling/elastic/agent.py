@@ -1,0 +1,118 @@
+"""Hooks on a SimpleElasticAgent."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ft_profiling.elastic import rendezvous
+from ft_profiling.elastic.patching import Patches
+from ft_profiling.elastic.tracker import Tracker
+from ft_profiling.elastic.workers import WorkerHooks
+
+Method = Callable[..., Any]
+
+HOOKED = ("_rendezvous", "_start_workers", "_monitor_workers", "_stop_workers", "_shutdown")
+
+
+def check_fit(agent: Any) -> None:
+    """Raises AttributeError for what we need and the agent lacks."""
+    for name in HOOKED:
+        getattr(agent, name)
+    _ = agent._worker_group.spec.rdzv_handler
+
+
+class AgentHooks:
+    def __init__(self, agent: Any, tracker: Tracker) -> None:
+        self._agent, self._tracker = agent, tracker
+        self._group = agent._worker_group
+        self._workers = WorkerHooks(tracker)
+        self._met_before = False
+        self._error_before_run = sys.exc_info()[1]
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        patches = Patches()
+        try:
+            with self._tracker.guard():
+                for name in HOOKED:
+                    patches.wrap(self._agent, name, getattr(self, name))
+                self._record_settings(self._group.spec)
+            yield
+        finally:
+            patches.undo()
+            self._workers.release()
+
+    def _record_settings(self, spec: Any) -> None:
+        # The script's other arguments may hold secrets.
+        words = [
+            spec.get_entrypoint_name(),
+            *map(str, spec.args[:3] if isinstance(spec.entrypoint, str) else ()),
+        ]
+        script = next((word for word in words if word.endswith(".py")), words[0])
+        self._tracker.record(
+            "settings",
+            entrypoint=os.path.basename(script),
+            max_restarts=spec.max_restarts,
+            monitor_interval=spec.monitor_interval,
+            **rendezvous.settings_from_handler(spec.rdzv_handler),
+        )
+
+    def _rendezvous(self, original: Method, *args: Any, **kwargs: Any) -> Any:
+        """This ends once all nodes have their ranks, which is within milliseconds on each."""
+        self._tracker.rendezvous_started()
+        result = original(*args, **kwargs)
+        with self._tracker.guard():
+            group = self._group
+            self._tracker.rendezvous_completed(
+                round=rendezvous.round_of(group.spec.rdzv_handler),
+                world_size=int(group.workers[0].world_size),
+                group_rank=int(group.group_rank),
+                node_count=int(group.group_world_size),
+            )
+            if not self._met_before:
+                self._met_before = True
+                rendezvous.agree_on_launch(self._tracker, group.spec.rdzv_handler, group.store)
+        return result
+
+    def _start_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
+        self._tracker.record("worker_start_started")
+        with self._workers.starting(self._group):
+            result = original(*args, **kwargs)
+        self._tracker.record("worker_start_completed")
+        with self._tracker.guard():
+            self._workers.started()
+        return result
+
+    def _monitor_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
+        """torch's own agent has stopped the survivors by the time that this returns."""
+        result = original(*args, **kwargs)
+        with self._tracker.guard():
+            if result.state.name in ("FAILED", "UNHEALTHY"):
+                self._workers.failed(result.failures)
+            elif result.state.name == "SUCCEEDED":
+                self._workers.finished()
+        return result
+
+    def _stop_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
+        with self._tracker.guard():
+            self._workers.stopping(nodes_waiting=self._group.state.name == "HEALTHY")
+        result = original(*args, **kwargs)
+        with self._tracker.guard():
+            self._workers.stopped()
+        return result
+
+    def _shutdown(self, original: Method, *args: Any, **kwargs: Any) -> Any:
+        """run() calls this as it unwinds, long before its exception reaches us."""
+        error = sys.exc_info()[1]
+        graceful = type(error).__name__ == "RendezvousGracefulExitError"
+        if error is None or error is self._error_before_run or graceful:
+            return original(*args, **kwargs)
+        self._tracker.agent_raised(error)
+        with self._tracker.guard():
+            self._workers.stopping()
+        result = original(*args, **kwargs)
+        with self._tracker.guard():
+            self._workers.stopped()
+        return result

@@ -1,0 +1,98 @@
+"""The ways in. Whichever meets an agent first profiles it; the others then stand back."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ft_profiling.elastic.patching import guard
+
+Agent = TypeVar("Agent")
+
+_directory: str | None = None
+
+
+def install() -> None:
+    """Profile every torchelastic agent that this process runs from now on."""
+    with guard(_does_not_fit):
+        hook_launcher()
+        _hook_agents()
+
+
+def install_in(directory: str | None) -> None:
+    global _directory
+    _directory = directory
+    install()
+
+
+def instrument(agent: Agent) -> Agent:
+    """Profile this SimpleElasticAgent when it runs. Returns it."""
+    with guard(_does_not_fit):
+        run = agent.run  # type: ignore[attr-defined]
+        agent.run = functools.partial(_profiled_run, agent, run)  # type: ignore[attr-defined]
+    return agent
+
+
+def hook_launcher() -> None:
+    """Imports no more of torch than the registry, so it is safe midway through torch's imports."""
+    from torch.distributed.elastic.rendezvous import registry
+
+    _hook_once(registry, "get_rendezvous_handler", _profiled_handler)
+
+
+def _hook_agents() -> None:
+    from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
+
+    _hook_once(
+        SimpleElasticAgent,
+        "run",
+        lambda run, agent, *args, **kwargs: _profiled_run(
+            agent, functools.partial(run, agent), *args, **kwargs
+        ),
+    )
+
+
+def _hook_once(target: Any, name: str, around: Callable[..., Any]) -> None:
+    original = getattr(target, name)
+    if getattr(original, "_ft_profiling", False):
+        return
+
+    @functools.wraps(original)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    vars(hooked)["_ft_profiling"] = True
+    setattr(target, name, hooked)
+
+
+def _profiled_handler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Reaching the store is part of the rendezvous, and can fail before any agent exists."""
+    profile = None
+    with guard(_does_not_fit):
+        _hook_agents()
+        if sys._getframe(2).f_code.co_name == "launch_agent":
+            from ft_profiling.elastic.launch import begin_launch
+
+            profile = begin_launch(_directory, (*args, *kwargs.values())[0])
+    if profile is None:
+        return create(*args, **kwargs)
+    return profile.create_handler(functools.partial(create, *args, **kwargs))
+
+
+def _profiled_run(agent: Any, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    profile = None
+    with guard(_does_not_fit):
+        from ft_profiling.elastic.launch import profile_for
+
+        profile = profile_for(agent, _directory)
+    if profile is None:
+        return run(*args, **kwargs)
+    return profile.run(agent, functools.partial(run, *args, **kwargs))
+
+
+def _does_not_fit(error: Exception) -> None:
+    from ft_profiling.notices import describe_error, warn_once
+
+    warn_once(
+        f"This job is not profiled: torchelastic is not as expected ({describe_error(error)})."
+    )

@@ -1,0 +1,196 @@
+"""What each node lived through: the facts that readers produce and the analysis consumes.
+
+Times are Unix seconds on the node's own clock. None means not observed. A large job has
+hundreds of thousands of attempts, so what is usually empty is a shared empty tuple.
+"""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True)
+class Stop:
+    """From FAILURE_DETECTED to WORKER_TERMINATED."""
+
+    detected: float | None
+    terminated: float | None = None
+    nodes_waiting: bool = False
+
+
+@dataclass(slots=True)
+class Failure:
+    """Something that went wrong on a node. `type` is one of the report's cause types."""
+
+    type: str
+    at: float
+    timed: bool = True  # false when `at` is only the moment at which it was noticed
+    rank: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+    died_at: float | None = None
+    oom_killed: bool | None = None
+    died_slowly: bool = False  # it was still dying when the agent came to stop it
+
+
+@dataclass(slots=True)
+class Steps:
+    """When the node's lowest stepping rank completed steps. Those in between are interpolated."""
+
+    rank: int | None
+    source: str
+    numbered: bool
+    numbers: array[int]
+    times: array[float]
+
+
+@dataclass(slots=True)
+class Save:
+    start: float
+    end: float
+    by_lead: bool  # by the rank whose steps this node records
+    completed: bool
+
+
+@dataclass(slots=True)
+class Initialization:
+    """One rank's way to its first step. `times` holds a start and an end for each name."""
+
+    rank: int | None
+    first_step: float | None
+    names: tuple[str, ...]
+    times: array[float]
+    expected_to_step: bool = False  # it has none, but had in an earlier attempt
+    settled: bool = True  # no slower rank of this node is still awaited
+
+
+@dataclass(slots=True)
+class RankState:
+    """Where a rank stood during a stall."""
+
+    rank: int
+    last_step_at: float | None = None
+    phase: str | None = None
+    collectives: int | None = None  # how many it has entered in the default process group
+    waiting: bool | None = None  # whether a collective that it entered is unfinished
+    stack: str | None = None
+
+
+@dataclass(slots=True)
+class Stall:
+    since: float
+    seen_at: float
+    reported: bool  # it outlasted FT_PROFILING_HANG_S
+    ranks: list[RankState]
+
+
+@dataclass(slots=True)
+class Span:
+    name: str
+    start: float
+    end: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """One node's rendezvous, the workers that it then started, and their end."""
+
+    node: NodeHistory = field(repr=False)
+    ordinal: int
+    rendezvous_started: float | None = None
+    rendezvous_completed: float | None = None
+    start_started: float | None = None
+    start_completed: float | None = None
+    round: int | None = None
+    world_size: int | None = None
+    node_count: int | None = None
+    group_rank: int | None = None
+    steps: Steps | None = None
+    saves: tuple[Save, ...] | list[Save] = ()
+    slowest: Initialization | None = None
+    unfinished: tuple[Initialization, ...] = ()
+    stalls: tuple[Stall, ...] = ()
+    finished_at: float | None = None
+    stops: tuple[Stop, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    force_killed: tuple[int, ...] = ()
+    following: Attempt | None = field(default=None, repr=False)
+
+    @property
+    def started(self) -> bool:
+        return not (
+            self.start_completed is None and self.start_started is None and self.steps is None
+        )
+
+    @property
+    def first_step(self) -> float | None:
+        """The first step of the slowest rank that reports steps."""
+        if self.slowest is not None:
+            return self.slowest.first_step
+        return self.steps.times[0] if self.steps else None
+
+    @property
+    def last_step(self) -> float | None:
+        return self.steps.times[-1] if self.steps else None
+
+    @property
+    def begun_at(self) -> float:
+        """The moment nearest to the start of its workers."""
+        for moment in (
+            self.start_completed,
+            self.start_started,
+            self.rendezvous_completed,
+            self.rendezvous_started,
+            self.first_step,
+        ):
+            if moment is not None:
+                return moment
+        return self.node.started_at
+
+
+@dataclass(slots=True, eq=False)
+class NodeHistory:
+    """One agent's lifetime, or one participant's in a profiler that records for several."""
+
+    id: str
+    source: str  # the journal's id; histories with one source share a clock
+    started_at: float
+    last_seen: float
+    host: str | None = None
+    job_id: str | None = None  # only as the user gave it
+    own_launch: str = ""
+    agreed_launch: str | None = None
+    slurm_job: str | None = None
+    slurm_restarts: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    ended_at: float | None = None
+    outcome: str | None = None
+    alive: bool = False
+    clock_error: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def launch(self) -> str:
+        return self.agreed_launch or self.own_launch
+
+    @property
+    def until(self) -> float:
+        return self.last_seen if self.ended_at is None else self.ended_at
+
+    def begin_attempt(self) -> Attempt:
+        previous = self.attempts[-1] if self.attempts else None
+        attempt = Attempt(self, previous.ordinal + 1 if previous else 0)
+        if previous:
+            previous.following = attempt
+        self.attempts.append(attempt)
+        return attempt
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings and len(self.warnings) < 100:
+            self.warnings.append(text)

@@ -1,0 +1,135 @@
+"""Records about workers: their failures, steps, saves, initialization and stalls."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable
+from sys import intern
+
+from ft_profiling.history import (
+    Failure,
+    Initialization,
+    NodeHistory,
+    RankState,
+    Save,
+    Stall,
+    Steps,
+)
+from ft_profiling.journal import Record
+from ft_profiling.journal.fields import (
+    flag,
+    moment,
+    moments,
+    optional_moment,
+    required_whole,
+    text,
+    whole,
+)
+from ft_profiling.journal.lifecycle import running_attempt, stepping_attempt
+
+
+def _failure(node: NodeHistory, at: float, record: Record) -> None:
+    get = record.get
+    began = get("at")
+    failure = Failure(
+        intern(record["type"]),
+        at if began is None else min(at, moment(began)),
+        began is not None,
+        whole(get("rank")),
+        whole(get("exit_code")),
+        text(get("signal")),
+        text(get("message")),
+        text(get("traceback")),
+        optional_moment(get("died_at")),
+        flag(get("oom_killed")),
+        bool(get("died_slowly")),
+    )
+    running_attempt(node).failures += (failure,)
+
+
+def _exited(node: NodeHistory, at: float, record: Record) -> None:
+    """A worker that was recorded when it raised has now left."""
+    rank, exit_code = whole(record["rank"]), whole(record.get("exit_code"))
+    for failure in running_attempt(node).failures:
+        if failure.rank == rank:
+            failure.exit_code, failure.died_at = exit_code, at
+
+
+def _force_killed(node: NodeHistory, at: float, record: Record) -> None:
+    running_attempt(node).force_killed = tuple(map(required_whole, record["ranks"]))
+
+
+def _finished(node: NodeHistory, at: float, record: Record) -> None:
+    running_attempt(node).finished_at = at
+
+
+def _steps(node: NodeHistory, at: float, record: Record) -> None:
+    numbers, times = array("q", record["numbers"]), moments(record["times"])
+    if not numbers or len(numbers) != len(times):
+        raise ValueError(record)
+    rank, source = whole(record.get("rank")), intern(record["source"])
+    attempt = stepping_attempt(node)
+    steps = attempt.steps
+    if steps is None or steps.rank != rank or steps.source != source:
+        attempt.steps = Steps(rank, source, bool(record["numbered"]), numbers, times)
+        return
+    new = bisect_right(numbers, steps.numbers[-1])
+    steps.numbered = bool(record["numbered"])
+    steps.numbers += numbers[new:]
+    steps.times += times[new:]
+
+
+def _save(node: NodeHistory, at: float, record: Record) -> None:
+    start = moment(record["start"])
+    save = Save(start, max(start, at), bool(record["by_lead"]), bool(record["completed"]))
+    attempt = running_attempt(node)
+    if isinstance(attempt.saves, list):
+        attempt.saves.append(save)
+    else:
+        attempt.saves = [save]
+
+
+def _initialization(node: NodeHistory, at: float, record: Record) -> None:
+    names, times = tuple(map(intern, record["names"])), moments(record["times"])
+    if len(times) != 2 * len(names):
+        raise ValueError(record)
+    first_step = optional_moment(record.get("first_step"))
+    expected, settled = "expected_to_step" in record, "awaits_others" not in record
+    way = Initialization(whole(record["rank"]), first_step, names, times, expected, settled)
+    attempt = running_attempt(node)
+    if first_step is None:
+        attempt.unfinished += (way,)
+    else:
+        attempt.slowest = way
+
+
+def stall_from(record: Record) -> Stall:
+    stacks = [text(stack) for stack in record["stacks"]]
+    ranks = [
+        RankState(
+            required_whole(state["rank"]),
+            optional_moment(state.get("last_step_at")),
+            text(state.get("phase")),
+            whole(state.get("collectives")),
+            flag(state.get("waiting")),
+            stacks[state["stack"]] if "stack" in state else None,
+        )
+        for state in record["ranks"]
+    ]
+    return Stall(moment(record["since"]), moment(record["t"]), bool(record["reported"]), ranks)
+
+
+def _stall(node: NodeHistory, at: float, record: Record) -> None:
+    stall, attempt = stall_from(record), running_attempt(node)
+    attempt.stalls = (*(seen for seen in attempt.stalls if seen.since != stall.since), stall)
+
+
+FACTS: dict[str, Callable[[NodeHistory, float, Record], None]] = {
+    "failure": _failure,
+    "exited": _exited,
+    "force_killed": _force_killed,
+    "finished": _finished,
+    "steps": _steps,
+    "save": _save,
+    "initialization": _initialization,
+    "stall": _stall,
+}

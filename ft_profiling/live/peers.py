@@ -1,0 +1,61 @@
+"""Other nodes' journals, which only group rank 0 reads: at exit, and on a stall."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ft_profiling.analysis.jobs import JobHistory, group_jobs
+from ft_profiling.history import NodeHistory
+from ft_profiling.journal import SUFFIX
+from ft_profiling.journal.reader import LINE_LIMIT, read_journal
+
+_CLOCKS_DIFFER_S = 600.0
+_POLL_S = 0.1
+
+
+def has_peers(node: NodeHistory) -> bool:
+    """Whether other journals can belong to this node's job."""
+    return bool(node.job_id or node.slurm_job or node.settings.get("max_nodes", 1) > 1)
+
+
+def read_own_job(
+    own: NodeHistory, directory: Path, deadline: float, wait_until: float = 0.0
+) -> JobHistory | None:
+    """None if it cannot be read in time. Peers that still run are given until `wait_until`."""
+    journals: dict[Path, list[NodeHistory]] = {}
+    unread = list(_likely_journals(own, directory))
+    while unread:
+        for path in unread:
+            if time.monotonic() > deadline:
+                return None
+            with contextlib.suppress(OSError, ValueError):
+                journals[path] = read_journal(path)
+        unread = [path for path, nodes in journals.items() if _about_to_end(nodes[0], own)]
+        if not unread or time.monotonic() + _POLL_S > wait_until:
+            break
+        time.sleep(_POLL_S)
+    jobs = group_jobs(node for nodes in journals.values() for node in nodes)
+    return next((job for job in jobs if any(n.source == own.source for n in job.nodes)), None)
+
+
+def _about_to_end(peer: NodeHistory, own: NodeHistory) -> bool:
+    return peer.alive and peer.agreed_launch is not None and peer.launch == own.launch
+
+
+def _likely_journals(own: NodeHistory, directory: Path) -> Iterator[Path]:
+    for path in directory.glob(f"*{SUFFIX}"):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            if path.is_file() and _may_belong(path, own):
+                yield path
+
+
+def _may_belong(path: Path, own: NodeHistory) -> bool:
+    if not own.job_id and not own.slurm_job:
+        return path.stat().st_mtime > own.started_at - _CLOCKS_DIFFER_S
+    with path.open("rb") as file:
+        header = json.loads(file.readline(LINE_LIMIT))
+    if own.job_id:
+        return bool(header.get("job_id") == own.job_id)
+    return bool(header.get("slurm_job") == own.slurm_job)

@@ -1,0 +1,266 @@
+"""The one thread that owns a profiler's state. All other threads only put work on its queue."""
+
+import atexit
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from ft_profiling import notices
+from ft_profiling.analysis.account import Account, account_for
+from ft_profiling.analysis.jobs import JobHistory, Launch
+from ft_profiling.background import Background, wait_for
+from ft_profiling.journal import Record
+from ft_profiling.journal.fold import Fold
+from ft_profiling.live.announcer import Announcer
+from ft_profiling.live.identity import NodeName, new_header
+from ft_profiling.live.shelf import Shelf
+from ft_profiling.live.steplog import StepLog
+from ft_profiling.live.summary import closing_summary
+from ft_profiling.report import Report
+from ft_profiling.reports import text
+from ft_profiling.settings import Settings
+
+Answer = TypeVar("Answer")
+
+TICK_S = 0.5
+QUEUE_LIMIT = 100_000
+EXIT_S = 2.7  # for the summary and all destinations together
+_SUMMARY_S = 2.0
+_ALIVE_S = 60.0
+_BATCH = 512
+_OUTCOMES = ("succeeded", "failed", "interrupted", "unknown")
+
+_open: set["Recorder"] = set()
+
+
+class Recorder:
+    """`submit`, `report`, `log_summary` and `close` are for any thread; the rest for its own."""
+
+    def __init__(self, settings: Settings, clock: Callable[[], float] | None = None) -> None:
+        self.settings = settings
+        self.enabled, self.hooked, self.closed = True, False, False
+        self.replay = clock is not None
+        # One reading of the wall clock places the monotonic one, which a time step cannot move.
+        self._clock = clock or time.monotonic
+        self.epoch = 0.0 if clock else time.time() - time.monotonic()
+        # A replay runs as fast as it can and harms no job, so it loses nothing.
+        self._limit = sys.maxsize if clock else QUEUE_LIMIT
+        self._inbox: SimpleQueue[tuple[Callable[..., None], float, tuple[Any, ...]]] = SimpleQueue()
+        self._dropped = self._dropped_said = 0
+        self._name = NodeName(settings)
+        self.header = new_header(settings, self._name.value, self.now(), self.replay)
+        self.fold = Fold(self.header)
+        self.steps = StepLog()
+        self.tickers: list[Callable[[float], None]] = []  # called every TICK_S with the time
+        self.finishers: list[Callable[[float], None]] = []  # called before the end record
+        self._unstored: list[Record] = []
+        self._warned: set[str] = set()
+        self._log = Background("log", lambda error: None, self._limit)
+        self.shelf = Shelf(settings.directory, self.header, self.say, self._limit // 100)
+        self._announcer = Announcer(settings, self.header, self.say)
+        self._running = True
+        for complaint in settings.complaints:
+            self.say(complaint, logging.WARNING)
+        threading.Thread(target=self._run, name="ft_profiling", daemon=True).start()
+        _open.add(self)
+
+    def now(self) -> float:
+        return round(self._clock() + self.epoch, 6)
+
+    def submit(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Have `work(recorder, now, *arguments)` called on the recorder's thread."""
+        if self._inbox.qsize() < self._limit:
+            self._inbox.put((work, self._clock(), arguments))
+        else:
+            self._dropped += 1
+
+    def report(self) -> Report:
+        report = self._ask(self._report_so_far, wait_s=3600)
+        return report or self.account().report
+
+    def log_summary(self) -> None:
+        self._ask(self._log_summary, EXIT_S)
+
+    def close(self, outcome: object, summary: bool = True) -> None:
+        if not self.closed:
+            self.closed = True
+            deadline = time.monotonic() + EXIT_S
+            wait_s = 3600 if self.replay else EXIT_S + 0.1
+            self._ask(lambda at: self._finish(at, outcome, summary, deadline), wait_s)
+
+    def _ask(self, question: Callable[[float], Answer], wait_s: float) -> Answer | None:
+        """None if the question failed, took too long, or came after the end."""
+        if not self._running:
+            return None
+        answers: SimpleQueue[list[Answer]] = SimpleQueue()
+
+        def answer(_: Recorder, at: float) -> None:
+            found = []
+            try:
+                found.append(question(at))
+            finally:
+                answers.put(found)
+
+        self._inbox.put((answer, self._clock(), ()))
+        deadline = time.monotonic() + wait_s
+        while self._running and time.monotonic() < deadline:
+            found = wait_for(answers, min(deadline, time.monotonic() + 0.1))
+            if found is not None:
+                return found[0] if found else None
+        return None
+
+    def write(self, record: Record) -> None:
+        self.fold.add((record,))
+        self._unstored.append(record)
+
+    def write_steps(self, everything: bool) -> None:
+        for record in self.steps.take(everything):
+            self.write(record)
+
+    def say(self, message: str, level: int = logging.INFO) -> None:
+        self._log.post(lambda: notices.say(message, level))
+
+    def warn(self, message: str) -> None:
+        """Once in the log, and in the report."""
+        if message not in self._warned and len(self._warned) < 100:
+            self._warned.add(message)
+            self.say(message, logging.WARNING)
+            self.write({"t": self.fold.primary.last_seen, "k": "warning", "text": message})
+
+    def account(self, now: float | None = None) -> Account:
+        """This profiler's participants, up to `now` unless they have ended."""
+        primary = self.fold.primary
+        if now is not None and primary.ended_at is None:
+            self.fold.add([*self.steps.pending(), {"t": now, "k": "alive"}])
+        nodes = self.fold.histories()
+        for node in nodes:
+            node.alive = primary.ended_at is None
+        account = account_for(JobHistory(primary.job_id or primary.launch, [Launch(nodes)]))
+        return account.with_warnings([self.shelf.failure] if self.shelf.failure else [])
+
+    def _run(self) -> None:
+        next_tick = time.monotonic() + TICK_S
+        while self._running:
+            try:
+                work, at, arguments = self._inbox.get(timeout=max(0, next_tick - time.monotonic()))
+                self._guarded(work, self, round(at + self.epoch, 6), *arguments)
+            except Empty:
+                pass
+            if self._inbox.empty() or len(self._unstored) >= _BATCH:
+                due = time.monotonic() >= next_tick
+                next_tick = time.monotonic() + TICK_S if due else next_tick
+                self._guarded(self._pass_on, due)
+        self._limit = 0
+
+    def _guarded(self, work: Callable[..., None], *arguments: Any) -> bool:
+        try:
+            work(*arguments)
+        except Exception as error:
+            self.warn(f"Part of the profile is missing: {notices.describe_error(error)}")
+            return False
+        return True
+
+    def _pass_on(self, tick: bool) -> None:
+        if not self._running:
+            return
+        if tick and not self.replay:
+            self._tick(self.now())
+        if tick or self._unstored:
+            self._store()
+            self._announcer.announce(self.fold.histories(), self.account)
+
+    def _tick(self, now: float) -> None:
+        for ticker in list(self.tickers):
+            if not self._guarded(ticker, now):
+                self.tickers.remove(ticker)
+        node = self.fold.primary
+        if node.attempts and node.ended_at is None and now - node.last_seen > _ALIVE_S:
+            self.write({"t": now, "k": "alive"})
+
+    def _store(self) -> None:
+        dropped = self._dropped + self.shelf.dropped
+        if dropped > self._dropped_said and self.shelf.thread.idle:
+            if not self._dropped_said:
+                self.say(
+                    "Records come faster than they are stored; some are dropped.", logging.WARNING
+                )
+            self._dropped_said = dropped
+            self.write({"t": self.fold.primary.last_seen, "k": "dropped", "count": dropped})
+        primary, pending = self.fold.primary, self.steps.pending()
+        latest = max([primary.last_seen, *(record["t"] for record in pending)])
+        records, self._unstored = self._unstored, []
+        at = latest if self.replay else self.now()
+        self.shelf.store(records, at, pending if primary.ended_at is None else None)
+
+    def _flush(self, now: float) -> bool:
+        self._store()
+        return self.shelf.thread.drain(time.monotonic() + 1.0)
+
+    def _report_so_far(self, now: float) -> Report:
+        self._flush(now)
+        return self.account(now).report
+
+    def _log_summary(self, now: float) -> bool:
+        self.say(text.render(self._report_so_far(now)))
+        return self._log.drain(time.monotonic() + 1.0)
+
+    def _finish(self, at: float, outcome: object, summary: bool, deadline: float) -> bool:
+        if self.replay:
+            deadline = time.monotonic() + EXIT_S
+        try:
+            self.end(at, outcome)
+            if summary:
+                self._announcer.announce(self.fold.histories(), self.account)
+                summary_by = deadline - (EXIT_S - _SUMMARY_S)
+                self.say(closing_summary(self.account(), self.shelf, summary_by))
+        finally:
+            self.shelf.thread.finish(deadline + 3600 * self.replay)
+            self._announcer.finish(deadline - 0.1)
+            self._log.finish(deadline)
+            self._name.release()
+            self._running = False
+            _open.discard(self)
+        return True
+
+    def end(self, at: float, outcome: object) -> None:
+        """Write the last record, if it is not written yet."""
+        if self.fold.primary.ended_at is not None:
+            return
+        self.tickers.clear()
+        for finisher in self.finishers:
+            self._guarded(finisher, at)
+        if outcome not in _OUTCOMES:
+            self.warn(f"The outcome {outcome!r} is not succeeded, failed or interrupted.")
+        self.write_steps(everything=True)
+        self.shelf.thread.drain(time.monotonic() + 0.5)
+        self.write({"t": at, "k": "end", "outcome": outcome if outcome in _OUTCOMES else "unknown"})
+        self._store()
+
+    def _leave(self) -> None:
+        """The process exits and nobody closed us."""
+        if self.closed:
+            return
+        self._ask(self._flush, 1.0)
+        if self.fold.primary.attempts and not self.replay:
+            self.close("unknown")
+        self._name.release()
+
+
+@atexit.register
+def _leave_all() -> None:
+    for recorder in list(_open):
+        recorder._leave()
+
+
+def _disown_all() -> None:
+    for recorder in _open:
+        recorder.closed, recorder._running, recorder._limit = True, False, 0
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,32 @@
+"""What we say to the user, on the `ft_profiling` logger."""
+
+import contextlib
+import logging
+import sys
+
+logger = logging.getLogger("ft_profiling")
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+_said: set[str] = set()
+
+
+def say(text: str, level: int = logging.INFO) -> None:
+    """Not for an agent's main thread once workers run: a handler would swallow its signals."""
+    if logger.hasHandlers():
+        logger.log(level, "%s", text)
+    elif logger.isEnabledFor(level) and not logger.disabled and sys.stderr is not None:
+        label = "[ft_profiling] warning: " if level >= logging.WARNING else "[ft_profiling] "
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(f"{label}{text}\n")
+            sys.stderr.flush()
+
+
+def warn_once(text: str) -> None:
+    if text not in _said:
+        _said.add(text)
+        say(text, logging.WARNING)
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

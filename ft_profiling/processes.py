@@ -1,0 +1,75 @@
+"""What Linux says about a process. Elsewhere, every answer is "not known"."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+_STATE, _FLAGS, _START_TICKS = 0, 6, 19
+_EXITING_OR_DUMPING_CORE = 0x4 | 0x8 | 0x200 | 0x400
+
+
+def _stat(pid: int) -> list[str] | None:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split() or None
+    except OSError:
+        return None
+
+
+def _pid_space() -> str | None:
+    """Equal for two processes exactly when a pid means the same to both."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return None
+
+
+def own_age() -> float | None:
+    stat = _stat(os.getpid())
+    if stat is None:
+        return None
+    started = int(stat[_START_TICKS]) / os.sysconf("SC_CLK_TCK")
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - started
+    return age if age >= 0 else None
+
+
+def own_identity() -> dict[str, Any]:
+    stat = _stat(os.getpid())
+    ticks = stat[_START_TICKS] if stat else None
+    return {"pid": os.getpid(), "start_ticks": ticks, "pid_space": _pid_space()}
+
+
+def has_ended(identity: dict[str, Any]) -> bool:
+    """True only with proof, which takes a reader on the same host."""
+    if identity["pid_space"] is None or identity["pid_space"] != _pid_space():
+        return False
+    pid = int(identity["pid"])
+    stat = _stat(pid)
+    return not is_running(pid) or (
+        stat is not None and stat[_START_TICKS] != identity["start_ticks"]
+    )
+
+
+def is_running(pid: int) -> bool:
+    """False for a zombie too."""
+    if stat := _stat(pid):
+        return stat[_STATE] not in "ZX"
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
+
+
+def is_stopped(pid: int) -> bool:
+    stat = _stat(pid)
+    return stat is not None and stat[_STATE] in "Tt"
+
+
+def is_dying(pid: int) -> bool:
+    """A process that holds much memory, or dumps core, takes seconds to become a zombie."""
+    stat = _stat(pid)
+    return stat is not None and bool(int(stat[_FLAGS]) & _EXITING_OR_DUMPING_CORE)

@@ -1,0 +1,107 @@
+"""The profiler that launchers call. It stamps and enqueues; the recorder's thread does the rest."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ft_profiling.events import ProfilingEvent
+from ft_profiling.live import calls
+from ft_profiling.live.recorder import Recorder
+from ft_profiling.report import Report
+from ft_profiling.settings import absolute, identifier, read_settings
+
+
+class FaultToleranceProfiler:
+    """Records a node's restarts. Thread-safe; recording never blocks and never raises.
+
+    `clock` returns Unix seconds and stands in for all clocks, for tests and replays.
+    Arguments left out come from the FT_PROFILING_* settings.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        job_id: str | None = None,
+        node_id: str | None = None,
+        clock: Callable[[], float] | None = None,
+    ) -> None:
+        settings = read_settings()
+        settings = replace(
+            settings,
+            directory=settings.directory if directory is None else absolute(directory),
+            job_id=identifier(job_id) or settings.job_id,
+            node_id=identifier(node_id) or settings.node_id,
+        )
+        self._recorder = Recorder(settings, clock)
+        self._span_ids = itertools.count()
+
+    def record_event(
+        self,
+        event: ProfilingEvent,
+        node_id: object = None,
+        group_rank: int | None = None,
+        *,
+        failed_rank: int | None = None,
+        failed_at: float | None = None,
+        exit_code: int | None = None,
+        signal: int | str | None = None,
+        message: str | None = None,
+        traceback: str | None = None,
+        round: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        """Record that `event` happens now.
+
+        A FAILURE_DETECTED without details means that this node only learned of a failure elsewhere.
+        """
+        recorder = self._recorder
+        if recorder.enabled:
+            details = (
+                failed_rank,
+                failed_at,
+                exit_code,
+                signal,
+                message,
+                traceback,
+                round,
+                world_size,
+            )
+            recorder.submit(calls.event, event, node_id, group_rank, details)
+
+    def record_step(self, step: int) -> None:
+        """Record that `step` has completed, on all this node's ranks."""
+        if self._recorder.enabled:
+            self._recorder.submit(calls.step, step)
+
+    @contextlib.contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        """Time the launcher's own work, to be shown within the cycle."""
+        if not self._recorder.enabled:
+            yield
+            return
+        span_id = next(self._span_ids)
+        self._recorder.submit(calls.span_started, span_id, name)
+        try:
+            yield
+        finally:
+            self._recorder.submit(calls.span_ended, span_id)
+
+    def report(self) -> Report:
+        """This node so far."""
+        return self._recorder.report()
+
+    def close(self, outcome: str = "succeeded") -> None:
+        """End as "succeeded", "failed" or "interrupted", and log the summary. Idempotent."""
+        self._recorder.close(outcome)
+
+    def enable(self) -> None:
+        self._recorder.enabled = True
+
+    def disable(self) -> None:
+        """Record nothing until `enable()`."""
+        self._recorder.enabled = False
+
+    def is_enabled(self) -> bool:
+        return self._recorder.enabled

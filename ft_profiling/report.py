@@ -1,0 +1,160 @@
+"""The report, as types. docs/report.md defines each field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
+
+SCHEMA = "ft_profiling.report/1"
+PHASES = (
+    "detection",
+    "termination",
+    "rescheduling",
+    "rendezvous",
+    "worker_start",
+    "initialization",
+    "other",
+)
+_NOT_FAILURES = ("interrupted", "relaunch", "membership_change")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    id: str
+    outcome: str
+    started_at: float
+    wall_s: float
+    world_size: int | None
+    restarts: int
+    lost_s: float
+    mean_time_between_failures_s: float | None
+    device_hours_lost: float | None
+    failures_by_category: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    id: str
+    host: str | None
+    failures_caused: int
+    state: str
+    step: int | None
+    last_step_at: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    type: str
+    rank: int | None = None
+    node: str | None = None
+    certain: bool = False
+    exit_code: int | None = None
+    signal: str | None = None
+    category: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.type not in _NOT_FAILURES
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitedFor:
+    node: str
+    seconds: float
+
+
+@dataclass
+class Resources:
+    """What a node's cgroup used during a cycle. A limit is None where there is none."""
+
+    node: str
+    cpu_cores: float | None
+    cpu_limit_cores: float | None
+    throttled_s: float | None
+    memory_bytes: int | None
+    memory_limit_bytes: int | None
+    oom_kills: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cycle:
+    index: int
+    kind: str
+    round: int | None
+    world_size: int | None
+    started_at: float
+    total_s: float
+    lost_s: float
+    ended_by: str | None
+    phases_s: dict[str, float | None]
+    initialization_s: dict[str, float | None] | None
+    slowest_rank: int | None
+    spans_s: dict[str, float]
+    waited_for: WaitedFor | None
+    cause: Cause | None
+    victims: list[int]
+    force_killed: list[int]
+    resources: list[Resources] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goodput:
+    ratio: float
+    redone_steps: int
+    estimated: bool
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    id: str
+    saves_s: float | None
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapturedRank:
+    rank: int
+    status: str
+    path: str | None
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capture:
+    id: str
+    kind: str
+    status: str
+    ranks: list[CapturedRank]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What happened to one job, and what it cost."""
+
+    schema: str = SCHEMA
+    job: Job
+    nodes: list[Node]
+    cycles: list[Cycle]
+    goodput: Goodput | None
+    advice: list[Advice] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    captures: list[Capture] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as `ft-profile report --format json` prints it."""
+        as_dict: dict[str, Any] = _plain(self)
+        return as_dict
+
+
+def _plain(value: Any) -> Any:
+    """dataclasses.asdict takes seconds over a large job's resource readings."""
+    if isinstance(value, Resources):
+        return dict(vars(value))
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if is_dataclass(value):
+        return {name: _plain(item) for name, item in vars(value).items()}
+    return dict(value) if isinstance(value, dict) else value

@@ -1,0 +1,1 @@
+"""A report, rendered. One module for each format."""

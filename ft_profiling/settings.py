@@ -1,0 +1,95 @@
+"""Every environment variable that users set, read in one place."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ft_profiling.events import NAME_LIMIT, shorten
+
+DIRECTORY = "FT_PROFILING_DIR"
+DEFAULT_DIRECTORY = "ft-profile"
+EXPORTERS = ("otlp", "onelogger", "elastic")
+_OTLP_ENDPOINTS = tuple(
+    f"OTEL_EXPORTER_OTLP_{part}ENDPOINT" for part in ("", "TRACES_", "METRICS_")
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    directory: Path
+    job_id: str | None
+    node_id: str | None
+    export: tuple[str, ...]
+    probe: bool
+    hang_s: float | None
+    slurm_job: str | None
+    slurm_restarts: int
+    complaints: tuple[str, ...]  # one for each bad value, which was replaced by its default
+
+
+def read_settings(environ: Mapping[str, str] = os.environ) -> Settings:
+    complaints: list[str] = []
+    restarts = environ.get("SLURM_RESTART_COUNT", "")
+    return Settings(
+        directory=absolute(environ.get(DIRECTORY) or DEFAULT_DIRECTORY),
+        job_id=identifier(environ.get("FT_PROFILING_JOB_ID")),
+        node_id=identifier(environ.get("FT_PROFILING_NODE_ID")),
+        export=_export(environ, complaints),
+        probe=_probe(environ, complaints),
+        hang_s=_hang_s(environ, complaints),
+        slurm_job=identifier(environ.get("SLURM_JOB_ID")),
+        slurm_restarts=int(restarts) if restarts.isdecimal() and len(restarts) < 10 else 0,
+        complaints=tuple(complaints),
+    )
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """Fixed now, since the launcher may change its working directory."""
+    try:
+        return Path(os.path.abspath(os.path.expanduser(path)))
+    except OSError:
+        return Path(path)
+
+
+def identifier(value: object) -> str | None:
+    return None if value is None else shorten(str(value), NAME_LIMIT) or None
+
+
+def _export(environ: Mapping[str, str], complaints: list[str]) -> tuple[str, ...]:
+    value = environ.get("FT_PROFILING_EXPORT", "")
+    names = [name.strip().lower() for name in value.split(",") if name.strip()]
+    if names == ["none"]:
+        return ()
+    if names and all(name in EXPORTERS for name in names):
+        return tuple(dict.fromkeys(names))
+    if names:
+        complaints.append(
+            _complaint("FT_PROFILING_EXPORT", value, f"a list of {', '.join(EXPORTERS)}, or none")
+        )
+    return ("elastic", "otlp") if any(map(environ.get, _OTLP_ENDPOINTS)) else ("elastic",)
+
+
+def _probe(environ: Mapping[str, str], complaints: list[str]) -> bool:
+    value = environ.get("FT_PROFILING_PROBE", "").strip()
+    if value not in ("", "0", "1"):
+        complaints.append(_complaint("FT_PROFILING_PROBE", value, "0 or 1"))
+    return value != "0"
+
+
+def _hang_s(environ: Mapping[str, str], complaints: list[str]) -> float | None:
+    value = environ.get("FT_PROFILING_HANG_S", "").strip()
+    if not value:
+        return None
+    try:
+        if 0 < float(value) < math.inf:
+            return float(value)
+    except ValueError:
+        pass
+    complaints.append(_complaint("FT_PROFILING_HANG_S", value, "a positive number of seconds"))
+    return None
+
+
+def _complaint(name: str, value: str, expected: str) -> str:
+    return f"{name}={shorten(value, 80)!r} is not {expected}; using the default."

@@ -1,0 +1,113 @@
+"""An agent's workers through their attempts. Every method runs on the recorder's thread."""
+
+import contextlib
+import os
+import shutil
+import signal
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from ft_profiling.live.recorder import Recorder
+from ft_profiling.watch.deaths import OomWatch, failure_of
+from ft_profiling.watch.member import Member
+from ft_profiling.watch.probed import Probed
+from ft_profiling.watch.sampler import Sampler
+from ft_profiling.watch.stalls import StallWatch
+from ft_profiling.worker import slot
+
+ExitCodes = Mapping[int, int | None]  # by rank; None while a worker runs
+
+
+class Crew:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._sampler = Sampler(recorder)
+        self._stalls = StallWatch(recorder)
+        self._oom = OomWatch()
+        self.members: list[Member] = []  # empty between attempts
+        self.stopping_at: float | None = None
+        self._folder: Path | None = None
+        self._seen: set[str] = set()
+        self._started_at = 0.0
+        self._lingering: list[Member] = []
+        self._dying: list[Member] = []
+        recorder.tickers += [self._tick, self._oom.look]
+        recorder.finishers.append(self.dismiss)
+
+    def started(self, at: float, members: list[Member], folder: Path | None) -> None:
+        self.dismiss(at)
+        self.members, self._folder, self._started_at = members, folder, at
+        self.stopping_at, self._seen = None, set()
+        self._sampler.begin_attempt()
+        self._stalls.begin_attempt(at)
+        for member in members:
+            member.watch_for_death(self._recorder.now)
+
+    def stopping(self, at: float, exit_codes: ExitCodes, dying: Collection[int]) -> None:
+        """Failures are recorded now, in case the agent does not live to see the others leave."""
+        self.stopping_at, self._lingering, self._dying = at, [], []
+        self._sampler.sample(self._refresh(), 0, at)
+        self._recorder.write_steps(everything=True)
+        self._stalls.end_attempt(at)
+        for member in self.members:
+            exit_code = exit_codes.get(member.rank)
+            if failure := failure_of(member, exit_code, at, self._oom):
+                self._recorder.write(failure)
+                self._lingering += [member] if exit_code is None else []
+            elif exit_code is None and member.rank in dying:
+                self._dying.append(member)
+
+    def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
+        began = self.stopping_at or at
+        for member in self._dying:
+            if failure := failure_of(member, exit_codes.get(member.rank), began, self._oom):
+                self._recorder.write({**failure, "died_slowly": True})
+        for member in self._lingering:
+            code = exit_codes.get(member.rank)
+            left = {"t": min(member.died_at or at, at), "k": "exited", "rank": member.rank}
+            self._recorder.write({**left, "exit_code": code if code and code > 0 else None})
+        forced = [
+            member.rank
+            for member in self.members
+            if exit_codes.get(member.rank) == -signal.SIGKILL
+            and (member.died_at or at) - began >= grace_s
+            and member not in self._dying
+        ]
+        if forced:
+            self._recorder.write({"t": at, "k": "force_killed", "ranks": forced})
+        self.dismiss(at)
+
+    def dismiss(self, at: float) -> None:
+        if self.members:
+            self._sampler.end_attempt(self._refresh(), self.stopping_at or at)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self.members, self._folder, self._lingering, self._dying = [], None, [], []
+
+    def _tick(self, now: float) -> None:
+        if self.members and self.stopping_at is None:
+            at_work = sum(member.at_work for member in self.members)
+            self._sampler.sample(self._refresh(), at_work, now)
+            self._stalls.tick(self.members, now)
+
+    def _refresh(self) -> list[Probed]:
+        """Each rank's Python, with its notes read."""
+        if self._folder:
+            with contextlib.suppress(OSError):
+                for name in os.listdir(self._folder):
+                    if name.endswith(slot.SLOT) and name not in self._seen:
+                        self._meet(self._folder / name)
+        pythons = [python for member in self.members if (python := member.python)]
+        for python in pythons:
+            python.read_notes()
+        return pythons
+
+    def _meet(self, path: Path) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            python = Probed(path, self._recorder.epoch, self._started_at)
+            self._seen.add(path.name)
+            for member in self.members:
+                if member.rank == python.rank:
+                    training = [other for other in member.pythons if other.source]
+                    recent = member.pythons[-8:]  # a shell loop may start Pythons without end
+                    member.pythons = list(dict.fromkeys([*training[-1:], *recent, python]))

@@ -1,0 +1,46 @@
+"""One rank of an attempt: the process that the agent started, and the Pythons within it."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ft_profiling import processes
+from ft_profiling.watch.probed import Probed
+from ft_profiling.worker import slot
+
+
+@dataclass(eq=False)
+class Member:
+    rank: int
+    pid: int
+    error_file: str | None = None
+    stderr_file: str | None = None
+    died_at: float | None = None
+    pythons: list[Probed] = field(default_factory=list)
+
+    @property
+    def python(self) -> Probed | None:
+        """A shell script may start several. The one that trains counts, or else the latest."""
+        training = [python for python in self.pythons if python.source]
+        return max(training or self.pythons, key=lambda p: p.cells[slot.ATTACHED_AT], default=None)
+
+    @property
+    def at_work(self) -> bool:
+        python = self.python
+        return self.died_at is None and not (python and (python.leaving_at or python.raised))
+
+    def watch_for_death(self, now: Callable[[], float]) -> None:
+        """The agent polls, and so sees a death up to a whole interval late."""
+        threading.Thread(
+            target=self._wait, args=(now,), name="ft_profiling-exit", daemon=True
+        ).start()
+
+    def _wait(self, now: Callable[[], float]) -> None:
+        try:
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)  # torch does the reaping
+        except (ChildProcessError, AttributeError):
+            while processes.is_running(self.pid):  # a fork server's child is not ours
+                time.sleep(0.02)
+        self.died_at = now()

@@ -1,0 +1,82 @@
+"""Turns what the workers' slots show into records of steps, saves and initialization."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from ft_profiling.journal import Record
+from ft_profiling.live.recorder import Recorder
+from ft_profiling.live.steplog import SaveLog
+from ft_profiling.watch.probed import Probed
+
+# Some ranks never step. This long after the others did, the cycle is taken to have ended.
+_AWAIT_RANKS_S = 60.0
+
+
+class Sampler:
+    """Lasts for the agent's lifetime, since the journal's allowances do."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._saves = {by_lead: SaveLog(by_lead) for by_lead in (True, False)}
+        self._stepped_before: set[int] = set()
+        self.begin_attempt()
+
+    def begin_attempt(self) -> None:
+        self._lead: tuple[Probed, str] | None = None
+        self._next_step = 0
+        self._slowest: tuple[float, bool] | None = None
+
+    def sample(self, pythons: Sequence[Probed], ranks_at_work: int, now: float) -> None:
+        """`pythons` holds at most one for each rank, the lowest rank first."""
+        stepping = [python for python in pythons if python.source]
+        if stepping:
+            awaited = ranks_at_work > sum(python.leaving_at is None for python in stepping)
+            self._record_slowest(stepping, awaited, now)
+            self._record_progress(stepping[0], pythons)
+
+    def end_attempt(self, pythons: Sequence[Probed], now: float) -> None:
+        self.sample(pythons, 0, now)
+        self._recorder.write_steps(everything=True)
+        for log in self._saves.values():
+            for record in log.take(everything=True):
+                self._recorder.write(record)
+        for python in pythons:
+            if python.source:
+                self._stepped_before.add(python.rank)
+            else:
+                expected = {"expected_to_step": True} if python.rank in self._stepped_before else {}
+                self._recorder.write({**_initialization(python, now), **expected})
+
+    def _record_slowest(self, stepping: list[Probed], awaited: bool, now: float) -> None:
+        slowest = max(stepping, key=lambda python: python.first_step_at or 0.0)
+        first_step = slowest.first_step_at or now
+        state = (first_step, awaited and now - first_step < _AWAIT_RANKS_S)
+        if state != self._slowest:
+            self._slowest = state
+            slowest.read_notes()
+            record = {**_initialization(slowest, first_step), "first_step": first_step}
+            self._recorder.write({**record, "awaits_others": True} if state[1] else record)
+
+    def _record_progress(self, lead: Probed, pythons: Sequence[Probed]) -> None:
+        log, source = self._recorder.steps, lead.source or "script"
+        if self._lead != (lead, source):
+            self._lead, self._next_step = (lead, source), 0
+            log.restart(lead.rank, source, leads=lead.rank == 0)
+        saves = sorted((*save, python is lead) for python in pythons for save in python.new_saves())
+        entries, self._next_step = lead.steps_from(self._next_step)
+        steps = deque(entries)
+        for start, end, completed, by_lead in saves:
+            while steps and steps[0][1] <= end:
+                log.add(*steps.popleft())
+            self._saves[by_lead].add(start, end, completed)
+            for record in self._saves[by_lead].take(everything=False):
+                log.keep_latest()  # the step that the checkpoint holds
+                self._recorder.write(record)
+        for number, at in steps:
+            log.add(number, at)
+        self._recorder.write_steps(everything=False)
+
+
+def _initialization(python: Probed, until: float) -> Record:
+    names, times = python.parts(until)
+    return {"t": until, "k": "initialization", "rank": python.rank, "names": names, "times": times}

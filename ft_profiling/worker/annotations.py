@@ -1,0 +1,59 @@
+"""The two calls for training code. Outside a profiled job they do nothing."""
+
+from __future__ import annotations
+
+from ft_profiling.worker import attachment
+from ft_profiling.worker.progress import Progress, complain
+from ft_profiling.worker.slot import BY_SCRIPT
+
+_LARGEST = 2**53
+_complained = False
+
+
+def step(n: int) -> None:
+    """Call after step `n` completes. From the first call on, only these calls count as steps."""
+    progress = attachment.progress
+    if progress is None and (attachment.decided or (progress := attachment.attach()) is None):
+        return
+    if type(n) is not int or not -_LARGEST < n < _LARGEST:
+        n = _usable(n, progress)
+    if progress.source == BY_SCRIPT:
+        progress.step(n)
+    else:
+        progress.first_step(BY_SCRIPT, n)
+
+
+def _usable(n: object, progress: Progress) -> int:
+    """Reading a tensor on a device would make the step wait for that device."""
+    global _complained
+    try:
+        if getattr(n, "is_cpu", True) and abs(number := int(n)) < _LARGEST:  # type: ignore[call-overload]
+            return int(number)
+        raise ValueError("not a number in range, on the CPU")
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        if not _complained:
+            _complained = True
+            complain("step(n) needs an int, so its calls are counted instead", error)
+        return progress.count + 1
+
+
+class phase:
+    """`with phase("load_data"):` names a part of initialization, or of a stall.
+
+    The names "checkpoint_save" and "checkpoint_load" count as those.
+    """
+
+    __slots__ = ("_entered", "_name")
+
+    def __init__(self, name: str) -> None:
+        self._name = str(name)[:100]
+        self._entered: list[Progress | None] = []
+
+    def __enter__(self) -> None:
+        progress = attachment.progress or attachment.attach()
+        self._entered.append(progress if progress and progress.enter(self._name) else None)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        progress = self._entered.pop()
+        if progress is not None and progress is attachment.progress:
+            progress.leave(completed=kind is None)

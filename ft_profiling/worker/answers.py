@@ -1,0 +1,81 @@
+"""What a worker answers when its agent asks. Runs on the listener's thread."""
+
+import contextlib
+import json
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ft_profiling.worker import slot
+from ft_profiling.worker.progress import Progress
+
+Message = dict[str, Any]
+
+_MOST_FRAMES = 200
+
+
+def answer(progress: Progress, line: bytes) -> None:
+    request = json.loads(line)
+    try:
+        answered = QUESTIONS[request["ask"]](progress, request)
+    except Exception as error:
+        answered = {"error": f"{type(error).__name__}: {error}"}
+    if answered is not None:
+        reply(progress, request, answered)
+
+
+def reply(progress: Progress, request: Message, answered: Message) -> None:
+    """A question that returned None calls this later, from any thread."""
+    path = f"{progress.stem}{slot.REPLY}{int(request['id'])}"
+    with contextlib.suppress(OSError):
+        with open(path + ".new", "w") as file:
+            json.dump(answered, file)
+        os.replace(path + ".new", path)
+
+
+def _stacks(progress: Progress, request: Message) -> Message:
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    threads = [
+        {"id": ident, "name": names.get(ident), "stack": _format(frame)}
+        for ident, frame in sys._current_frames().items()
+        if ident != threading.get_ident()
+    ]
+    threads.sort(key=lambda thread: thread["id"] != progress.training_thread)
+    return {"threads": threads, **_collectives()}
+
+
+def _format(frame: FrameType | None) -> str:
+    """Without source lines, which would have to be read from a file system that may hang."""
+    lines: list[str] = []
+    while frame is not None and len(lines) < _MOST_FRAMES:
+        code = frame.f_code
+        lines.append(f'  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}')
+        frame = frame.f_back
+    return "\n".join(reversed(lines))
+
+
+def _collectives() -> Message:
+    """Flight Recorder's counts. Its entries are left out: reading them can query the device."""
+    c10d = sys.modules.get("torch._C._distributed_c10d")
+    groups: dict[str, Any] = {}
+    for name in ("_dump_fr_trace", "_dump_nccl_trace"):
+        if dump := getattr(c10d, name, None):
+            with contextlib.suppress(Exception):
+                groups.update(pickle.loads(dump(False, False, False)).get("pg_status", {}))
+    counts = {
+        str(name): (int(group["last_enqueued_collective"]), int(group["last_completed_collective"]))
+        for name, group in groups.items()
+    }
+    if not counts:
+        return {}
+    return {
+        "collectives": max(0, counts["0"][0]) if "0" in counts else None,
+        "waiting": any(entered > completed for entered, completed in counts.values()),
+    }
+
+
+QUESTIONS: dict[str, Callable[[Progress, Message], Message | None]] = {"stacks": _stacks}

@@ -1,0 +1,56 @@
+"""Puts the probe into a worker whose script knows nothing of us."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+
+from ft_profiling.worker import attachment, exceptions, slot, torch_calls
+from ft_profiling.worker.annotations import phase
+from ft_profiling.worker.imports import ImportWatch
+from ft_profiling.worker.progress import complain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def start_with_interpreter() -> None:
+    if progress := attachment.attach():
+        progress.note({"interpreter": monotonic()})
+        exceptions.watch_for_uncaught()
+        _watch_torch()
+
+
+def _watch_torch() -> None:
+    ImportWatch(torch_calls.patches(), {"torch": lambda: phase("import_torch")}).install()
+
+
+class ProbedFunction:
+    """An entry point that is a function, which may run in a fork with no interpreter's start."""
+
+    def __init__(self, function: Callable[..., Any], probe: bool) -> None:
+        self._function, self._probe = function, probe
+        self.__name__ = getattr(function, "__name__", "entrypoint")
+        self.__qualname__ = getattr(function, "__qualname__", self.__name__)
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            self._start()
+        except Exception as error:
+            complain("this worker is not probed", error)
+        try:
+            return self._function(*args)
+        except Exception as error:
+            exceptions.note(error)
+            raise
+        finally:
+            if attachment.progress:
+                attachment.progress.cells[slot.LEAVING_AT] = monotonic()
+
+    def _start(self) -> None:
+        os.environ[slot.OWNER_VARIABLE] = str(os.getpid())
+        attachment.decided = False
+        if self._probe and attachment.attach():
+            _watch_torch()

@@ -1,0 +1,185 @@
+"""Real torchrun agents on loopback, for tests and benchmarks."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import ft_profiling
+
+WORKERS = Path(__file__).parent / "workers"
+TRAINER = WORKERS / "trainer.py"
+FT_PROFILE = [sys.executable, "-m", "ft_profiling"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+SLACK_S = 0.5  # what a busy machine may add to a time
+PATIENCE_S = 180
+_NOT_INHERITED = ("FT_PROFILING_", "OTEL_", "SLURM_", "ONE_LOGGER_", "TORCHELASTIC_", "PET_")
+
+
+def wait_until(condition, what="the condition", patience_s=PATIENCE_S):
+    deadline = time.monotonic() + patience_s
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    """Below the range that the kernel hands out, where an agent's own sockets could take it."""
+    while True:
+        port = 10_000 + int.from_bytes(os.urandom(2), "big") % 20_000
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+def environment(**extra):
+    kept = {
+        name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)
+    }
+    quiet = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "JAX_PLATFORMS": "cpu"}
+    given = {name: str(value) for name, value in extra.items()}
+    return {**kept, **quiet, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", **given}
+
+
+def ft_profile(*words, env=None, **options):
+    command = [*FT_PROFILE, *map(str, words)]
+    options = {"text": True, "timeout": PATIENCE_S, **options}
+    return subprocess.run(command, capture_output=True, env=environment(**env or {}), **options)
+
+
+class Agent:
+    def __init__(self, command, log, env):
+        self._log = log
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                cwd=log.parent,
+                env=env,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def wait(self):
+        return self.process.wait(PATIENCE_S)
+
+    def wait_for_output(self, text):
+        wait_until(lambda: text in self.output or self.process.poll() is not None, repr(text))
+        assert text in self.output
+
+    def children(self):
+        tasks = Path(f"/proc/{self.process.pid}/task")
+        with contextlib.suppress(OSError):
+            return [
+                int(pid) for path in tasks.glob("*/children") for pid in path.read_text().split()
+            ]
+        return []
+
+    def kill_with_workers(self):
+        """As when a host goes down."""
+        if self.process.poll() is None:
+            self.process.send_signal(signal.SIGSTOP)
+            for pid in self.children():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            self.process.kill()
+            self.process.wait()
+
+
+class Cluster:
+    """One job's folders and agents. Leaving the `with` block kills those that still run."""
+
+    def __init__(self, root):
+        self.root = Path(root)
+        self.profile, self.state = self.root / "profile", self.root / "state"
+        self.state.mkdir(parents=True, exist_ok=True)
+        self.port = free_port()
+        self.agents = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for agent in self.agents:
+            agent.kill_with_workers()
+
+    def spawn(self, *command, **env):
+        log = self.root / f"agent-{len(self.agents)}.log"
+        self.agents.append(Agent(command, log, environment(**env)))
+        return self.agents[-1]
+
+    def trainer(self, *options):
+        return [TRAINER, self.state, *options]
+
+    def alone(self, workers=2, restarts=3):
+        """torchrun's arguments for a job of one node."""
+        rendezvous = [
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:0",
+            "--local-addr=127.0.0.1",
+        ]
+        return [*rendezvous, f"--nproc-per-node={workers}", f"--max-restarts={restarts}"]
+
+    def start(self, *program, workers=2, restarts=3, flags=(), **env):
+        """A job of one node, under `ft-profile run`. Other keywords are environment variables."""
+        return self._profiled(*self.alone(workers, restarts), *flags, *program, **env)
+
+    def run(self, *program, **options):
+        agent = self.start(*program, **options)
+        agent.wait()
+        return agent
+
+    def node(self, name, *program, nnodes="2", workers=1, restarts=3, conf="", flags=(), **env):
+        """One node of a c10d job. The node named A hosts the store."""
+        return self._profiled(
+            "--rdzv-backend=c10d",
+            f"--rdzv-endpoint=127.0.0.1:{self.port}",
+            "--local-addr=127.0.0.1",
+            f"--rdzv-conf=is_host={int(name == 'A')}" + (f",{conf}" if conf else ""),
+            f"--nnodes={nnodes}",
+            f"--nproc-per-node={workers}",
+            f"--max-restarts={restarts}",
+            *flags,
+            *program,
+            FT_PROFILING_NODE_ID=name,
+            **env,
+        )
+
+    def _profiled(self, *words, **env):
+        return self.spawn(*FT_PROFILE, "run", "--profile-dir", self.profile, *words, **env)
+
+    def truth(self, what, **matching):
+        path = self.state / "truth"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        wanted = {"what": what, **matching}.items()
+        return [fact for fact in map(json.loads, lines) if wanted <= fact.items()]
+
+    def wait_for(self, what, count=1, **matching):
+        wait_until(lambda: len(self.truth(what, **matching)) >= count, f"{count} of {what!r}")
+        return self.truth(what, **matching)
+
+    def release(self, name="stop"):
+        """Lets workers that were started with `--until NAME` finish."""
+        (self.state / name).touch()
+
+    def report(self):
+        return ft_profiling.load(self.profile)
+
+    def wait_for_report(self, condition):
+        def satisfying():
+            with contextlib.suppress(ValueError):
+                report = self.report()
+                return report if condition(report) else None
+
+        return wait_until(satisfying, "the report")

@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+from tests.cluster import Cluster, environment
+
+
+@pytest.fixture(autouse=True)
+def _settings_of_our_own(monkeypatch):
+    for name in set(os.environ) - set(environment()):
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as made:
+        yield made
+        for agent in made.agents:
+            print(agent.output)  # pytest shows it if the test failed

@@ -1,0 +1,154 @@
+"""A worker that fails where it is told to, and writes what really happened to STATE/truth.
+
+--fault RANK:STEP:HOW[:DETAIL] fires once, before that step. HOW is raise, exit (os._exit),
+sys_exit, hang, or the name of a signal. Without --ddp it needs only the standard library.
+"""
+
+import argparse
+import atexit
+import contextlib
+import datetime
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+
+def options(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("state", type=Path)
+    parser.add_argument("--fault", action="append", default=[])
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--until", help="train on past --steps until this file is in STATE")
+    parser.add_argument("--step-s", type=float, default=0.05)
+    parser.add_argument("--load-s", type=float, default=0.0)
+    parser.add_argument("--save-every", type=int, default=5)
+    parser.add_argument("--save-s", type=float, default=0.0)
+    parser.add_argument("--sigterm-s", type=float, default=0.0, help="time taken to obey SIGTERM")
+    parser.add_argument("--linger-s", type=float, default=0.0, help="time to leave after a raise")
+    parser.add_argument("--annotate", action="store_true", help="call step() and phase()")
+    parser.add_argument("--ddp", action="store_true")
+    parser.add_argument("--timeout-s", type=float, default=60.0, help="of collectives")
+    parser.add_argument("--victims-exit", action="store_true", help="os._exit(1) on a lost peer")
+    return parser.parse_args(argv)
+
+
+class Trainer:
+    def __init__(self, given):
+        self.given = given
+        self.rank = int(os.environ["RANK"])
+        self.checkpoint = given.state / "checkpoint"
+        self.model = None
+        self.phase, self.step_done = contextlib.nullcontext, lambda number: None
+        if given.annotate:
+            import ft_profiling
+
+            self.phase, self.step_done = ft_profiling.phase, ft_profiling.step
+
+    def tell(self, what, **facts):
+        fact = {"t": time.time(), "what": what, "rank": self.rank, "pid": os.getpid(), **facts}
+        with (self.given.state / "truth").open("a") as truth:
+            truth.write(json.dumps(fact) + "\n")
+
+    def obey_sigterm(self, number, frame):
+        time.sleep(self.given.sigterm_s)
+        self.tell("left")
+        os._exit(128 + number)
+
+    def join_peers(self):
+        import torch
+
+        timeout = datetime.timedelta(seconds=self.given.timeout_s)
+        torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
+        self.model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01)
+        self.batch = torch.ones(2, 8)
+        # Only now: on a busy machine the ranks' imports alone can lie further apart.
+        torch.distributed.barrier()
+        torch.distributed.group.WORLD._get_backend(torch.device("cpu"))._set_default_timeout(
+            timeout
+        )
+
+    def misbehave(self, step):
+        for index, fault in enumerate(self.given.fault):
+            rank, at, how, detail = [*fault.split(":", 3), ""][:4]
+            spent = self.given.state / f"spent-{index}"
+            if (int(rank), int(at)) == (self.rank, step) and not spent.exists():
+                spent.touch()
+                self.tell("fault", how=how, step=step)
+                self.fail(how, detail)
+                return
+
+    def fail(self, how, detail):
+        if how == "raise":
+            atexit.register(time.sleep, self.given.linger_s)
+            raise RuntimeError(detail or "staged failure")
+        if how == "exit":
+            os._exit(int(detail))
+        if how == "sys_exit":
+            sys.exit(int(detail))
+        if how == "hang":
+            return wait_for_data(float(detail or 600))
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        return os.kill(os.getpid(), getattr(signal, how))
+
+    def compute(self):
+        time.sleep(self.given.step_s)
+        if self.model is None:
+            return
+        try:
+            self.model(self.batch).sum().backward()
+        except RuntimeError:
+            if self.given.victims_exit:
+                os._exit(1)
+            raise
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def save(self, step):
+        began = time.time()
+        with self.phase("checkpoint_save"):
+            time.sleep(self.given.save_s)
+            draft = self.checkpoint.with_name(f"draft-{os.getpid()}")
+            draft.write_text(str(step))
+            draft.replace(self.checkpoint)
+        self.tell("saved", step=step, seconds=time.time() - began)
+
+    def goes_on(self, step):
+        until = self.given.until
+        return step < self.given.steps or (until and not (self.given.state / until).exists())
+
+    def run(self):
+        signal.signal(signal.SIGTERM, self.obey_sigterm)
+        self.tell("started")
+        if self.given.ddp:
+            self.join_peers()
+        step = int(self.checkpoint.read_text()) if self.checkpoint.exists() else 0
+        with self.phase("load_data"):
+            time.sleep(self.given.load_s)
+        while self.goes_on(step):
+            step += 1
+            self.misbehave(step)
+            self.compute()
+            self.step_done(step)
+            self.tell("step", step=step)
+            if self.rank == 0 and step % self.given.save_every == 0:
+                self.save(step)
+        self.tell("done")
+        if self.given.ddp:
+            sys.modules["torch.distributed"].barrier()
+            os._exit(0)  # gloo's teardown aborts now and then, which would be one failure more
+
+
+def wait_for_data(seconds):
+    time.sleep(seconds)
+
+
+def main(*argv):
+    Trainer(options(argv or None)).run()
+
+
+if __name__ == "__main__":
+    main()
