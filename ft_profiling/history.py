@@ -10,6 +10,8 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Any
 
+from ft_profiling.report import Resources
+
 
 @dataclass(slots=True)
 class Stop:
@@ -169,6 +171,7 @@ class NodeHistory:
     settings: dict[str, Any] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
+    resources: dict[int, Resources] = field(default_factory=dict)  # by this node's cycle
     ended_at: float | None = None
     outcome: str | None = None
     alive: bool = False
@@ -182,6 +185,17 @@ class NodeHistory:
     @property
     def until(self) -> float:
         return self.last_seen if self.ended_at is None else self.ended_at
+
+    @property
+    def cycles_ended(self) -> int:
+        """Cycle n leads to attempt n, and ends at its first step or at its failure."""
+        if self.ended_at is not None:
+            return len(self.attempts) + 2
+        if not self.attempts:
+            return 0
+        last = self.attempts[-1]
+        stepped = last.slowest.settled if last.slowest else last.steps is not None
+        return len(self.attempts) - (not (stepped or last.stops))
 
     def begin_attempt(self) -> Attempt:
         previous = self.attempts[-1] if self.attempts else None

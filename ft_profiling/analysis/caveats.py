@@ -122,6 +122,8 @@ def _about_steps(course: Course, ledger: Ledger) -> Iterator[str]:
                 "No attempt reached a step that we could see, so cycles end at the worker start "
                 "and leave out initialization. Optimizer steps and ft_profiling.step() count."
             )
+        elif course.outcome != "running" and course.gaps[0].turn.begun:
+            yield "No worker ever started."
     elif ledger.goodput.estimated and all(run.progress.checkpointed is None for run in ledger.runs):
         yield (
             "No checkpoint was seen, so all steps of an attempt that failed are taken as redone. "

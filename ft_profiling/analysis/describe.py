@@ -7,7 +7,7 @@ from ft_profiling.analysis.cycles import Gap
 from ft_profiling.analysis.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.phases import initialization_seconds, phase_seconds
 from ft_profiling.history import Initialization, NodeHistory
-from ft_profiling.report import Cause, Cycle, WaitedFor
+from ft_profiling.report import Cause, Cycle, Resources, WaitedFor
 
 
 def describe(
@@ -34,7 +34,17 @@ def describe(
         cause=gap.cause,
         victims=gap.verdict.victims if gap.verdict else [],
         force_killed=sorted(rank for attempt in gap.turn.ended for rank in attempt.force_killed),
+        resources=_resources(gap),
     )
+
+
+def _resources(gap: Gap) -> list[Resources]:
+    turn = gap.turn
+    if turn.restarted:
+        found = (attempt.node.resources.get(attempt.ordinal) for attempt in turn.begun)
+    else:
+        found = (attempt.node.resources.get(attempt.ordinal + 1) for attempt in turn.ended)
+    return [used for used in found if used is not None]
 
 
 def _slowest(gap: Gap, next_cause: Cause | None) -> Initialization | None:

@@ -109,6 +109,8 @@ def _tell_namesakes_apart(launch: Launch) -> None:
             number += 1
             node.id = f"{name}-{number}"
         taken_until[node.id] = node.until
+        for used in node.resources.values() if number > 1 else ():
+            used.node = node.id
 
 
 def _given_id(launch: Launch) -> str | None:

@@ -25,6 +25,7 @@ from ft_profiling.journal.fields import (
     whole,
 )
 from ft_profiling.journal.lifecycle import running_attempt, stepping_attempt
+from ft_profiling.report import Resources
 
 
 def _failure(node: NodeHistory, at: float, record: Record) -> None:
@@ -102,7 +103,7 @@ def _initialization(node: NodeHistory, at: float, record: Record) -> None:
         attempt.slowest = way
 
 
-def stall_from(record: Record) -> Stall:
+def _stall_from(record: Record) -> Stall:
     stacks = [text(stack) for stack in record["stacks"]]
     ranks = [
         RankState(
@@ -119,8 +120,21 @@ def stall_from(record: Record) -> Stall:
 
 
 def _stall(node: NodeHistory, at: float, record: Record) -> None:
-    stall, attempt = stall_from(record), running_attempt(node)
+    stall, attempt = _stall_from(record), running_attempt(node)
     attempt.stalls = (*(seen for seen in attempt.stalls if seen.since != stall.since), stall)
+
+
+def _resources(node: NodeHistory, at: float, record: Record) -> None:
+    get = record.get
+    node.resources[required_whole(record["cycle"])] = Resources(
+        node.id,
+        optional_moment(get("cpu_cores")),
+        optional_moment(get("cpu_limit_cores")),
+        optional_moment(get("throttled_s")),
+        whole(get("memory_bytes")),
+        whole(get("memory_limit_bytes")),
+        whole(get("oom_kills")),
+    )
 
 
 FACTS: dict[str, Callable[[NodeHistory, float, Record], None]] = {
@@ -132,4 +146,5 @@ FACTS: dict[str, Callable[[NodeHistory, float, Record], None]] = {
     "save": _save,
     "initialization": _initialization,
     "stall": _stall,
+    "resources": _resources,
 }

@@ -58,7 +58,7 @@ class Fold:
         node = self._participants.get(name)
         if node is None:
             if self._participants:
-                node = replace(self.primary, attempts=[], spans=[], warnings=[])
+                node = replace(self.primary, attempts=[], spans=[], resources={}, warnings=[])
             else:
                 node = self.primary
             node.id = intern(name)

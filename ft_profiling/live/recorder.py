@@ -58,6 +58,7 @@ class Recorder:
         self.steps = StepLog()
         self.tickers: list[Callable[[float], None]] = []  # called every TICK_S with the time
         self.finishers: list[Callable[[float], None]] = []  # called before the end record
+        self.measurers: list[Callable[[], None]] = []  # called before cycles are announced
         self._unstored: list[Record] = []
         self._warned: set[str] = set()
         self._log = Background("log", lambda error: None, self._limit)
@@ -171,6 +172,7 @@ class Recorder:
         if tick and not self.replay:
             self._tick(self.now())
         if tick or self._unstored:
+            self._measure()
             self._store()
             self._announcer.announce(self.fold.histories(), self.account)
 
@@ -181,6 +183,9 @@ class Recorder:
         node = self.fold.primary
         if node.attempts and node.ended_at is None and now - node.last_seen > _ALIVE_S:
             self.write({"t": now, "k": "alive"})
+
+    def _measure(self) -> None:
+        self.measurers[:] = [measure for measure in self.measurers if self._guarded(measure)]
 
     def _store(self) -> None:
         dropped = self._dropped + self.shelf.dropped
@@ -238,7 +243,10 @@ class Recorder:
             self.warn(f"The outcome {outcome!r} is not succeeded, failed or interrupted.")
         self.write_steps(everything=True)
         self.shelf.thread.drain(time.monotonic() + 0.5)
-        self.write({"t": at, "k": "end", "outcome": outcome if outcome in _OUTCOMES else "unknown"})
+        record = {"t": at, "k": "end", "outcome": outcome if outcome in _OUTCOMES else "unknown"}
+        self.fold.add([record])
+        self._measure()  # the last cycles are known only now, but the end stays the last line
+        self._unstored.append(record)
         self._store()
 
     def _leave(self) -> None:

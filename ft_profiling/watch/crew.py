@@ -7,9 +7,11 @@ import signal
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from ft_profiling.cgroup import Cgroup
 from ft_profiling.live.recorder import Recorder
-from ft_profiling.watch.deaths import OomWatch, failure_of
+from ft_profiling.watch.deaths import failure_of
 from ft_profiling.watch.member import Member
+from ft_profiling.watch.meter import Meter
 from ft_profiling.watch.probed import Probed
 from ft_profiling.watch.sampler import Sampler
 from ft_profiling.watch.stalls import StallWatch
@@ -23,7 +25,7 @@ class Crew:
         self._recorder = recorder
         self._sampler = Sampler(recorder)
         self._stalls = StallWatch(recorder)
-        self._oom = OomWatch()
+        self._meter = Meter(recorder, Cgroup())
         self.members: list[Member] = []  # empty between attempts
         self.stopping_at: float | None = None
         self._folder: Path | None = None
@@ -31,7 +33,7 @@ class Crew:
         self._started_at = 0.0
         self._lingering: list[Member] = []
         self._dying: list[Member] = []
-        recorder.tickers += [self._tick, self._oom.look]
+        recorder.tickers.append(self._tick)
         recorder.finishers.append(self.dismiss)
 
     def started(self, at: float, members: list[Member], folder: Path | None) -> None:
@@ -51,7 +53,7 @@ class Crew:
         self._stalls.end_attempt(at)
         for member in self.members:
             exit_code = exit_codes.get(member.rank)
-            if failure := failure_of(member, exit_code, at, self._oom):
+            if failure := failure_of(member, exit_code, at, self._meter):
                 self._recorder.write(failure)
                 self._lingering += [member] if exit_code is None else []
             elif exit_code is None and member.rank in dying:
@@ -60,7 +62,7 @@ class Crew:
     def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
         began = self.stopping_at or at
         for member in self._dying:
-            if failure := failure_of(member, exit_codes.get(member.rank), began, self._oom):
+            if failure := failure_of(member, exit_codes.get(member.rank), began, self._meter):
                 self._recorder.write({**failure, "died_slowly": True})
         for member in self._lingering:
             code = exit_codes.get(member.rank)

@@ -3,37 +3,18 @@
 import signal
 
 from ft_profiling.analysis.signatures import CRASH_SIGNALS
-from ft_profiling.cgroup import Cgroup
 from ft_profiling.events import signal_name
 from ft_profiling.journal import Record
 from ft_profiling.live.calls import failure_record
 from ft_profiling.watch.last_words import read_error_file, read_stderr
 from ft_profiling.watch.member import Member
+from ft_profiling.watch.meter import Meter
 from ft_profiling.watch.probed import Raised
 
-_OOM_KILL_RECENT_S = 10.0
 _ERROR_FILE_RECENT_S = 30.0
 
 
-class OomWatch:
-    """An OOM kill hours ago says nothing of this SIGKILL, so the count's last rise is kept."""
-
-    def __init__(self) -> None:
-        self._cgroup = Cgroup()
-        self._count = self._cgroup.oom_kills()
-        self._rose_at = float("-inf")
-
-    def look(self, now: float) -> None:
-        count = self._cgroup.oom_kills() if self._count is not None else None
-        if count != self._count and count is not None:
-            self._count, self._rose_at = count, now
-
-    def explains(self, death: float, now: float) -> bool | None:
-        self.look(now)
-        return None if self._count is None else self._rose_at > death - _OOM_KILL_RECENT_S
-
-
-def failure_of(member: Member, exit_code: int | None, now: float, oom: OomWatch) -> Record | None:
+def failure_of(member: Member, exit_code: int | None, now: float, meter: Meter) -> Record | None:
     """`exit_code` is None for a worker that still runs at `now`, when the agent came."""
     if exit_code == 0:
         return None
@@ -45,7 +26,7 @@ def failure_of(member: Member, exit_code: int | None, now: float, oom: OomWatch)
     if exit_code is None or died_at is None:
         return None
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return failure_record(now, at=died_at, oom_killed=oom.explains(died_at, now), **facts)
+        return failure_record(now, at=died_at, oom_killed=meter.oom_killed(died_at), **facts)
     aborted = signal_name(-exit_code if exit_code < 0 else exit_code - 128) in CRASH_SIGNALS
     message, traceback = None, None
     if aborted or exit_code == 1:

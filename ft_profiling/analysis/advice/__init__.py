@@ -21,6 +21,7 @@ _RULES: tuple[Callable[[Case], tuple[float | None, str] | None], ...] = (
     restarts.slow_detection,
     restarts.last_call_timeout,
     restarts.slow_initialization,
+    restarts.cpu_throttling,
     checkpoints.checkpoint_interval,
 )
 

@@ -139,3 +139,21 @@ def slow_initialization(case: Case) -> Finding:
             where = "unnamed work" if name == "other" else name
             return None, f"A restart spends {spent:.1f} s on {where} before it trains. {remedy}"
     return None
+
+
+def cpu_throttling(case: Case) -> Finding:
+    """The kernel adds up throttled time over all cores, so no saving follows from it."""
+    throttled = [
+        used
+        for cycle in case.restarts
+        for used in cycle.resources
+        if (used.throttled_s or 0) > max(WORTH_SAYING_S, 0.1 * cycle.total_s)
+    ]
+    if not throttled:
+        return None
+    worst = max(throttled, key=lambda used: used.throttled_s or 0)
+    limit = f" of {worst.cpu_limit_cores:g} cores" if worst.cpu_limit_cores else ""
+    return None, (
+        f"{worst.node} was throttled for {worst.throttled_s:.1f} s of a restart by its CPU "
+        f"limit{limit}. Raise it: resources.limits.cpu in Kubernetes, --cpus in Docker."
+    )

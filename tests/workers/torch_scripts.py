@@ -1,0 +1,154 @@
+"""Training scripts that know nothing of the profiler: torch_scripts.py NAME STATE"""
+
+import contextlib
+import io
+import os
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+
+def model_and_optimizer(kind=torch.optim.SGD):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(8, 8)
+    return model, kind(model.parameters(), lr=0.1)
+
+
+class Nested(torch.optim.SGD):
+    def step(self, closure=None):
+        if closure:
+            closure()
+        super().step()
+        super().step()
+
+
+def counting(state):
+    """Seven steps, among much that is not a step."""
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
+
+    dist.init_process_group("gloo")
+    other_model, other = model_and_optimizer()
+    get_optimizer_state_dict(*model_and_optimizer(torch.optim.Adam))
+    model, optimizer = model_and_optimizer(Nested)
+    with contextlib.suppress(ZeroDivisionError):
+        optimizer.step(lambda: 1 / 0)
+    dcp.save(model.state_dict(), checkpoint_id=state / "dcp")
+    dcp.load(model.state_dict(), checkpoint_id=state / "dcp")
+    for index, batch in enumerate(torch.utils.data.DataLoader(torch.ones(21, 8), num_workers=1)):
+        (model(batch) + other_model(batch)).sum().backward()
+        if index % 3 == 2:
+            optimizer.step()
+            other.step()
+            dist.all_gather_object([None], model.weight)  # calls torch.save, to memory
+            torch.save(model.state_dict(), io.BytesIO())
+        if index == 8:
+            dcp.async_save(model.state_dict(), checkpoint_id=state / "async").result()
+        if index == 14:
+            torch.save(model.state_dict(), state / "model.pt")
+            torch.load(state / "model.pt", weights_only=True)
+    os._exit(1)
+
+
+def compiled(state):
+    model, optimizer = model_and_optimizer(torch.optim.Adam)
+    forward = torch.compile(model, backend="aot_eager")
+    step = torch.compile(optimizer.step, backend="aot_eager")
+    losses = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(5):
+            optimizer.zero_grad()
+            loss = forward(torch.randn(4, 8)).square().mean()
+            loss.backward()
+            step()
+            losses.append(loss.item().hex())
+    counters = torch._dynamo.utils.counters
+    breaks, graphs = sum(counters["graph_break"].values()), counters["stats"]["unique_graphs"]
+    print("RESULT", losses, breaks, graphs, sorted(str(warning.message) for warning in caught))
+
+
+def long_save(state):
+    """Rank 0 saves for longer than rank 1 will wait."""
+
+    class Slow:
+        def __reduce__(self):
+            time.sleep(120)
+
+    optimizer = join_with_timeout()
+    optimizer.step()
+    if dist.get_rank() == 0:
+        torch.save(Slow(), state / "slow.pt")
+    dist.barrier()
+
+
+def slow_resume(state):
+    optimizer = join_with_timeout()
+    if os.environ["TORCHELASTIC_RESTART_COUNT"] == "1" and dist.get_rank() == 1:
+        skip_batches()
+    dist.barrier()
+    optimizer.step()
+    dist.barrier()
+    if dist.get_rank() == 0:
+        os._exit(3)
+    time.sleep(120)
+
+
+def skip_batches():
+    time.sleep(120)
+
+
+def join_with_timeout():
+    import datetime
+
+    dist.init_process_group("gloo")
+    optimizer = model_and_optimizer()[1]
+    dist.barrier()
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=6))
+    return optimizer
+
+
+def lightning(state):
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(8, 1)
+
+        def training_step(self, batch, index):
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    trainer = lightning.Trainer(
+        max_steps=12, accumulate_grad_batches=2, strategy="ddp", devices=2, default_root_dir=state
+    )
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(16, 8)))
+
+
+def hugging_face(state):
+    import transformers
+
+    config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=1)
+    arguments = transformers.TrainingArguments(
+        str(state),
+        max_steps=12,
+        gradient_accumulation_steps=2,
+        save_steps=5,
+        use_cpu=True,
+        report_to=[],
+    )
+    data = [{"input_ids": torch.arange(8), "labels": torch.arange(8)}] * 64
+    transformers.Trainer(
+        transformers.GPT2LMHeadModel(config), arguments, train_dataset=data
+    ).train()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]))
