@@ -1,0 +1,1 @@
+"""Checks of this machine and its settings, before a job depends on them."""

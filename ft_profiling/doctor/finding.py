@@ -1,0 +1,22 @@
+"""What a check gives."""
+
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    level: str  # ok | note | problem
+    text: str
+    remedy: str | None = None
+
+
+def ok(text: str) -> Finding:
+    return Finding("ok", text)
+
+
+def note(text: str, remedy: str) -> Finding:
+    """It matters to some jobs only."""
+    return Finding("note", text, remedy)
+
+
+def problem(text: str, remedy: str) -> Finding:
+    return Finding("problem", text, remedy)

@@ -1,0 +1,98 @@
+"""torch, and the tools that captures can use."""
+
+import importlib.metadata
+import importlib.util
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+
+from ft_profiling.doctor.finding import Finding, note, ok, problem
+from ft_profiling.elastic.fit import Fit, examine
+
+_OLDEST, _NEWEST_TRIED = (2, 4), (2, 14)
+_INSTALL = "pip install 'torch>=2.4'"
+_TRACELENS = "TraceLens_generate_perf_report_pytorch"
+
+
+def is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def check_torch() -> Iterator[Finding]:
+    if not is_installed("torch"):
+        yield problem(
+            "torch is not installed. Reports work without it; profiling a torchrun job does not.",
+            _INSTALL,
+        )
+        return
+    try:
+        fit = examine()
+    except Exception as error:
+        yield problem(
+            f"torch cannot be imported ({type(error).__name__}: {str(error)[:200]}). "
+            "Reports work without it.",
+            f"Reinstall it: {_INSTALL} --force-reinstall",
+        )
+        return
+    yield _check_fit(fit)
+    if not fit.lacks:
+        yield _check_stock_torchrun(fit)
+
+
+def _check_fit(fit: Fit) -> Finding:
+    version = tuple(map(int, re.findall(r"\d+", fit.version)[:2]))
+    if version < _OLDEST:
+        return problem(f"torch {fit.version} is older than 2.4.", _INSTALL)
+    if fit.lacks:
+        return problem(
+            f"Our hooks do not fit torch {fit.version}: it lacks {', '.join(fit.lacks)}. "
+            "A job would run, but be profiled in part or not at all.",
+            "pip install --upgrade ft-profiling, or use a torch from 2.4 to 2.14.",
+        )
+    if version > _NEWEST_TRIED:
+        return note(
+            f"torch {fit.version} has all that our hooks need, but is newer than any tried.",
+            "Run `ft-profile demo` to see them work.",
+        )
+    return ok(f"torch {fit.version}: our hooks fit it.")
+
+
+def _check_stock_torchrun(fit: Fit) -> Finding:
+    if "ft_profiling" not in importlib.metadata.entry_points(group="torchrun.handlers").names:
+        return note(
+            "Stock torchrun cannot find us, as this copy of ft_profiling is not installed.",
+            "pip install it, or use `ft-profile run`.",
+        )
+    if not fit.loads_plugins:
+        return note(
+            "This torchrun loads no plug-ins by itself, so FT_PROFILING_DIR alone does nothing.",
+            "Use `ft-profile run`, or pass torchrun --logs-specs ft_profiling.",
+        )
+    return ok("FT_PROFILING_DIR=DIR torchrun ... is profiled too.")
+
+
+def check_capture_tools(environ: Mapping[str, str]) -> Iterator[Finding]:
+    """Looks for them without running or calling any."""
+    yield ok("Stacks and torch traces need no other tool.")
+    path = environ.get("PATH", "")
+    for name, purpose, remedy in (
+        ("dynolog", "--via dynolog", "Install and start it: github.com/facebookincubator/dynolog"),
+        (_TRACELENS, "--analyze of a GPU trace", "Install github.com/AMD-AGI/TraceLens."),
+        ("xprof", "viewing a JAX trace", "pip install xprof"),
+    ):
+        if found := shutil.which(name, path=path):
+            yield ok(f"{found} serves {purpose}.")
+        else:
+            yield note(f"{name} is not on PATH; only {purpose} needs it.", remedy)
+    if is_installed("jax"):
+        yield ok("jax is installed, for --kind jax.")
+    else:
+        yield note("jax is not installed; only --kind jax needs it.", "pip install jax")
+    if "KINETO_USE_DAEMON" in environ and not shutil.which("dynolog", path=path):
+        yield note(
+            "KINETO_USE_DAEMON is set: where no dynolog runs, Kineto floods the workers' logs.",
+            "Unset it, unless this host runs dynolog.",
+        )

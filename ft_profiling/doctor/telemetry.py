@@ -1,0 +1,105 @@
+"""Each exporter, and the OTLP endpoints that the user has set."""
+
+import os
+import queue
+import socket
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from urllib.parse import urlsplit
+
+from ft_profiling.doctor.finding import Finding, note, ok, problem
+from ft_profiling.doctor.software import is_installed
+
+_PATIENCE_S = 3.0
+_ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
+_ONE_LOGGER_CONFIG = "ONE_LOGGER_EXPORTER_CONFIG_PATH"
+_MODULES = {
+    "otlp": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.common"),
+    "onelogger": ("nv_one_logger.core", "yaml"),
+}
+
+
+def check_exporters(chosen: Sequence[str], environ: Mapping[str, str]) -> Iterator[Finding]:
+    if "elastic" in chosen:
+        yield ok("elastic is on: it sends to torchelastic's metrics handler, if one is set.")
+    else:
+        yield ok("elastic is off.")
+    for name, check in (("otlp", _check_otlp), ("onelogger", _check_onelogger)):
+        if name not in chosen:
+            yield ok(f"{name} is off.")
+            continue
+        if not all(map(is_installed, _MODULES[name])):
+            remedy = f"pip install 'ft-profiling[{name}]'"
+            yield problem(f"{name} is on, but its library is not installed.", remedy)
+        yield from check(environ)
+
+
+def _check_onelogger(environ: Mapping[str, str]) -> Iterator[Finding]:
+    path = environ.get(_ONE_LOGGER_CONFIG)
+    if not path:
+        yield ok("onelogger sends to the site's exporters, or else to the profile folder.")
+    elif os.path.isfile(path) and os.access(path, os.R_OK):
+        yield ok(f"onelogger takes its exporters from {path}.")
+    else:
+        yield problem(f"onelogger cannot read {path}.", f"Correct or unset {_ONE_LOGGER_CONFIG}.")
+
+
+def _check_otlp(environ: Mapping[str, str]) -> Iterator[Finding]:
+    if environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        yield note("otlp sends nothing, as OTEL_SDK_DISABLED is true.", "Unset it to send.")
+        return
+    own = [f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT" for signal in ("TRACES", "METRICS")]
+    in_use = dict.fromkeys(name if environ.get(name, "").strip() else _ENDPOINT for name in own)
+    given = {name: url for name in in_use if (url := environ.get(name, "").strip())}
+    if not given:
+        yield note(
+            "otlp is on with no endpoint, so it would send to localhost. That was not tried.",
+            f"Set {_ENDPOINT}.",
+        )
+    for name, url in given.items():
+        yield _check_endpoint(name, url)
+
+
+def _check_endpoint(name: str, url: str) -> Finding:
+    """Only host and port are ever shown: the rest of a URL may hold a token."""
+    address = _address(url)
+    if address is None:
+        return problem(f"{name} is not a URL.", "Set it like http://collector:4318.")
+    host, port = address
+    place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    if reason := _why_unreachable(address):
+        return problem(
+            f"otlp cannot reach {place} directly: {reason}. A job would run, but send nothing.",
+            f"Start the collector, or correct {name}. `ft-profile export` can send a job later.",
+        )
+    return ok(f"otlp: {place} accepts connections.")
+
+
+def _address(url: str) -> tuple[str, int] | None:
+    try:
+        parts = urlsplit(url if "://" in url else f"//{url}")
+        port = parts.port or {"http": 80}.get(parts.scheme, 443)
+    except ValueError:
+        return None
+    # After a password with a slash in it, what seems to be the host is the user's name.
+    cut_password = "@" in parts.path + parts.query + parts.fragment
+    usable = parts.scheme in ("", "http", "https") and not cut_password
+    return (parts.hostname, port) if usable and parts.hostname else None
+
+
+def _why_unreachable(address: tuple[str, int]) -> str | None:
+    """On a thread, since looking up a name has no timeout."""
+    answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+    def connect() -> None:
+        try:
+            socket.create_connection(address, _PATIENCE_S).close()
+            answers.put(None)
+        except (OSError, ValueError) as error:
+            answers.put(getattr(error, "strerror", None) or type(error).__name__)
+
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        return answers.get(timeout=_PATIENCE_S)
+    except queue.Empty:
+        return f"no answer in {_PATIENCE_S:g} s"
