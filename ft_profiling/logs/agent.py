@@ -1,0 +1,204 @@
+"""One launcher's lifetime, pieced together from its lines. Times are the calendar's readings."""
+
+from dataclasses import dataclass, field
+
+from ft_profiling.errors import InputError
+from ft_profiling.events import signal_name
+from ft_profiling.history import Attempt, NodeHistory, Stop
+from ft_profiling.logs.blame import Death, LoggedFailure, Wreck, claim_errors, failures_of
+from ft_profiling.logs.tracebacks import Error, Tracebacks
+
+MOST_ATTEMPTS = 100_000
+TEXT_KEPT = 16 << 20
+_SAME_STOP_S = 1.0
+
+
+@dataclass
+class Allowance:
+    """What bounds the memory that all the logs of one report may take."""
+
+    attempts: int = MOST_ATTEMPTS
+    text: int = TEXT_KEPT
+    _kept: dict[str, str] = field(default_factory=dict)
+
+    def spend(self, file: str, attempts: int = 1) -> None:
+        self.attempts -= attempts
+        if self.attempts < 0:
+            raise InputError(
+                f"{file}: more than {MOST_ATTEMPTS:,} worker starts and failures, counted over "
+                "all nodes, which is the limit; read the log in parts"
+            )
+
+    def keep(self, text: str | None, fallback: int = 0) -> str | None:
+        if text is None or text in self._kept:
+            return text and self._kept[text]
+        self.text -= len(text.encode())
+        return self._kept.setdefault(text, text) if self.text >= 0 else text[:fallback] or None
+
+
+@dataclass(eq=False)
+class Agent:
+    file: str
+    label: str
+    pid: int | None  # torch 2.4 prints a thread's id
+    node: NodeHistory
+    allowance: Allowance
+    tracebacks: Tracebacks
+    nvrx: bool = False
+    shared: bool = False  # other launchers' lines lie between its own, unlabelled
+    logs_starts: bool = False  # as at the INFO level
+    openings: tuple[str, ...] = ()  # which of a launcher's first lines it has printed
+    workers: int | None = None
+    first_rank: int | None = None
+    forced: int = 0
+    wreck: Wreck | None = None
+    hung: str | None = None
+    last_line: tuple[float, str] | None = None
+    _running: Attempt | None = None
+    _closes_after_naming: bool = False
+
+    def upcoming(self) -> Attempt:
+        """The attempt whose workers have yet to start."""
+        attempts = self.node.attempts
+        if attempts and not (attempts[-1].started or attempts[-1].stops):
+            return attempts[-1]
+        self.allowance.spend(self.file)
+        return self.node.begin_attempt()
+
+    def rendezvous_started(self, at: float) -> None:
+        self.logs_starts = True
+        self.terminated(at)
+        self.close_wreck()
+        attempt = self.upcoming()
+        if attempt.rendezvous_started is None:
+            attempt.rendezvous_started = at
+
+    def workers_started(self, at: float) -> None:
+        self.logs_starts = True
+        self.close_wreck()
+        last = self.node.attempts[-1] if self.node.attempts else None
+        starting = last and last.start_started is not None and last.start_completed is None
+        self._running = last if last and starting else self.upcoming()
+        self._running.start_completed = at
+        for error in () if self.shared else self.tracebacks.recent(self.label):
+            error.spent = True
+
+    def noticed(self, at: float, nodes_waiting: bool = False) -> Wreck:
+        """The stop of the running workers, begun now unless it is under way."""
+        if self.wreck and not self._was_another_stop(self.wreck, at):
+            return self.wreck
+        attempt = self._attempt_that_ran()
+        if not attempt.stops:
+            attempt.stops = (Stop(at, None, nodes_waiting),)
+        self.wreck = Wreck(at, self.tracebacks.recent(self.label), hung=self.hung)
+        self.hung = None
+        return self.wreck
+
+    def signalled(self, at: float, pid: int) -> None:
+        if self.node.outcome != "succeeded":
+            _note(self.noticed(at).signalled, pid)
+
+    def force_killed(self, at: float, pid: int) -> None:
+        self.forced += 1
+        if self.wreck:
+            _note(self.wreck.forced, pid)
+            if not self.nvrx and self._running:
+                self._running.stops[-1].terminated = at
+
+    def named(self, at: float, pid: int, death: Death, of_function: bool) -> None:
+        """torchrun names a worker once the others are gone; NVRx, before it stops them."""
+        wreck = self.wreck
+        if wreck is None or (wreck.deaths and not self.logs_starts):
+            self.close_wreck()
+            wreck = self.noticed(at)
+        self._closes_after_naming = self.nvrx or of_function
+        if not wreck.deaths:
+            wreck.deaths[pid] = death
+            claim_errors(wreck, self.tracebacks.recent(self.label), self._ranks(), self.shared)
+        if not self._closes_after_naming and self._running:
+            self._running.stops[-1].terminated = at
+
+    def terminated(self, at: float) -> None:
+        if self._running and self._running.stops and self._running.stops[-1].terminated is None:
+            self._running.stops[-1].terminated = at
+
+    def interrupted(self, at: float, signal: int | str | None) -> None:
+        if self.node.outcome is None:
+            name = signal_name(signal) if isinstance(signal, int) else signal
+            self._end("interrupted", LoggedFailure("interrupted", at, signal=name))
+
+    def raised(self, error: Error) -> None:
+        """The launcher's own traceback has no time."""
+        kind, at = (error.message or "").partition(":")[0], self.node.last_seen
+        if kind == "ChildFailedError":
+            self.node.outcome = "failed"
+        elif kind in ("SignalException", "KeyboardInterrupt"):
+            self.interrupted(at, "SIGINT" if kind == "KeyboardInterrupt" else None)
+        elif self.node.outcome is None:
+            failure = LoggedFailure("agent_error", at, timed=False, message=error.message)
+            failure.traceback = self.allowance.keep(error.traceback)
+            self._end("failed", failure)
+        elif self._running and self._running.failures:
+            last = self._running.failures[-1]
+            if last.type == "agent_error":  # a chain of exceptions has gone on
+                last.message, last.traceback = error.message, self.allowance.keep(error.traceback)
+
+    def finished(self, at: float) -> None:
+        self._attempt_that_ran().finished_at = at
+        self.node.outcome = "succeeded"
+
+    def close_wreck(self) -> None:
+        wreck, self.wreck = self.wreck, None
+        if wreck is None or self._running is None:
+            return
+        failures = failures_of(wreck, self.first_rank, self.workers)
+        self.allowance.spend(self.file, max(0, len(failures) - 1))
+        for failure in failures:
+            failure.message = self.allowance.keep(failure.message, fallback=200)
+            failure.traceback = self.allowance.keep(failure.traceback)
+        self._running.failures += tuple(failures)
+        if self.first_rank is not None:
+            forced = (death for pid, death in wreck.deaths.items() if pid in wreck.forced)
+            self._running.force_killed = tuple(self.first_rank + d.local_rank for d in forced)
+
+    def _end(self, outcome: str, failure: LoggedFailure) -> None:
+        stopping = self.wreck is not None and not self.wreck.deaths and outcome == "failed"
+        if stopping and self.wreck:
+            failure.at = self.wreck.at  # the workers were stopped because of this error
+        elif self._running is None and outcome == "failed" and not self.logs_starts:
+            self._running = self.upcoming()
+        elif outcome == "interrupted" and not self._in_rendezvous():
+            self.noticed(failure.at)
+        self._running = self._running or self.upcoming()
+        self._running.failures += (failure,)
+        self.node.outcome = outcome
+
+    def _in_rendezvous(self) -> bool:
+        return self.logs_starts and not (self.node.attempts and self.node.attempts[-1].started)
+
+    def _was_another_stop(self, wreck: Wreck, at: float) -> bool:
+        if self.logs_starts or self.node.outcome:
+            return False
+        return at - wreck.at > _SAME_STOP_S or bool(wreck.deaths and not self._closes_after_naming)
+
+    def _attempt_that_ran(self) -> Attempt:
+        """Workers that stop were started. Unseen, that is put at the last moment before it."""
+        self.close_wreck()
+        previous = self._running
+        if previous and (self.logs_starts or not previous.stops):
+            return previous
+        stop = previous.stops[-1] if previous else None
+        began = (stop.terminated or stop.detected) if stop else None
+        self._running = self.upcoming()
+        self._running.start_completed = self.node.started_at if began is None else began
+        return self._running
+
+    def _ranks(self) -> range | None:
+        if self.first_rank is None or self.workers is None:
+            return None
+        return range(self.first_rank, self.first_rank + self.workers)
+
+
+def _note(pids: set[int], pid: int) -> None:
+    if len(pids) < 1024:
+        pids.add(pid)

@@ -1,0 +1,111 @@
+"""torchrun's lines have no year and no time zone; both are settled once all lines are read.
+
+Until then a time is a *reading*: seconds on the node's wall clock, in years of 366 days.
+"""
+
+import calendar
+import contextlib
+import re
+import time
+from datetime import date, datetime, timedelta, timezone
+from functools import lru_cache
+
+_DAY = 86_400
+_YEAR = 366 * _DAY
+_LEAP_NEW_YEAR = date(2000, 1, 1)
+_ZONE_STEP_S = 900
+_STAMP_LAG_S = 120
+_YEARS = range(2000, 2200)
+
+
+@lru_cache(maxsize=512)
+def _day_of_year(month: int, day: int) -> int:
+    return (date(2000, month, day) - _LEAP_NEW_YEAR).days
+
+
+class Calendar:
+    """One for all the logs that are read together."""
+
+    def __init__(self) -> None:
+        self._previous: float | None = None
+        self._latest = float("-inf")
+        self._leap_day: int | None = None  # the year that has one, counted from the first line's
+        self._written = 0.0
+        self._first_year: int | None = None
+        self._zone_s: int | None = None
+
+    def reading(self, month: int, day: int, hour: int, minute: int, second: float) -> float:
+        """In the year that puts it nearest to the line before. Raises ValueError for no date."""
+        if hour > 23 or minute > 59 or second >= 61:
+            raise ValueError(hour, minute, second)
+        at = _day_of_year(month, day) * _DAY + hour * 3600 + minute * 60 + second
+        years = 0 if self._previous is None else round((self._previous - at) / _YEAR)
+        if abs(years) > 50:
+            raise ValueError(years)
+        if (month, day) == (2, 29):
+            self._leap_day = years
+        self._previous = at = at + years * _YEAR
+        self._latest = max(self._latest, at)
+        return at
+
+    def written_at(self, moment: float) -> None:
+        self._written = max(self._written, min(moment, time.time()))
+
+    def learn_year(self, reading: float, year: int) -> None:
+        if self._first_year is None and year in _YEARS:
+            self._first_year = year - int(reading // _YEAR)
+
+    def learn_zone(self, reading: float, stamp: str) -> None:
+        """`stamp` is the same moment in ISO 8601, with its zone."""
+        if self._zone_s is not None:
+            return
+        with contextlib.suppress(ValueError):
+            true = datetime.strptime(re.sub(r"\.\d+", "", stamp), "%Y-%m-%dT%H:%M:%S%z")
+            for year in (true.year - 1, true.year, true.year + 1):
+                ahead = _wall(reading, year).replace(tzinfo=timezone.utc) - true
+                zone = round(ahead.total_seconds() / _ZONE_STEP_S) * _ZONE_STEP_S
+                agrees = abs(ahead.total_seconds() - zone) < _STAMP_LAG_S
+                if agrees and abs(zone) <= 14 * 3600 and year in _YEARS:
+                    self.learn_year(reading, year)
+                    self._zone_s = zone
+
+    def settle(self) -> str | None:
+        """Returns what had to be assumed, as a warning."""
+        assumed, remedies = [], []
+        if self._first_year is None:
+            self._first_year = self._likely_year()
+            assumed.append(f"begins in {self._first_year}, by the file's date,")
+            remedies.append("`touch -d`")
+        if self._zone_s is None:
+            zone = time.localtime(self.unix(self._latest)).tm_zone
+            assumed.append(f"is in this machine's time zone ({zone})")
+            remedies.append("TZ")
+        if not assumed:
+            return None
+        return (
+            f"Assumed that the log {' and '.join(assumed).rstrip(',')}: torchrun's lines have no "
+            f"year and no time zone. Correct that with {' and '.join(remedies)}."
+        )
+
+    def unix(self, reading: float) -> float:
+        wall = _wall(reading, (self._first_year or 0) + int(reading // _YEAR))
+        if self._zone_s is None:
+            return wall.timestamp()
+        return wall.replace(tzinfo=timezone.utc).timestamp() - self._zone_s
+
+    def _likely_year(self) -> int:
+        """The latest in which no line is newer than the file."""
+        written = datetime.fromtimestamp(self._written if self._written > 1e9 else time.time())
+        written += timedelta(days=2)
+        last_year = written.year - (_wall(self._latest, written.year) > written)
+        year = last_year - int(self._latest // _YEAR)
+        while self._leap_day is not None and not calendar.isleap(year + self._leap_day):
+            year -= 1
+        return year
+
+
+def _wall(reading: float, year: int) -> datetime:
+    days, seconds = divmod(reading % _YEAR, _DAY)
+    if days > _day_of_year(2, 29) and not calendar.isleap(year):
+        days -= 1
+    return datetime(year, 1, 1) + timedelta(days, seconds)

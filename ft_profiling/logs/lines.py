@@ -1,0 +1,106 @@
+"""A log's lines, freed of what terminals and schedulers add to them."""
+
+import re
+from collections.abc import Callable, Iterator
+from io import BufferedIOBase
+from typing import NamedTuple
+
+from ft_profiling.errors import InputError
+
+LINE_KEPT = 16 << 10
+LINE_LIMIT = 64 << 20
+MOST_LABELS = 20_000
+_BLOCK = 1 << 16
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\r\n]{0,200}\x07|\(B)")
+_CONTROLS = bytes(set(range(32)) - set(b"\t\r\n")) + b"\x7f"
+_STRAY = "\ufeff\ufffd"
+_STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:?\d\d)"
+_OF_THE_NODE = re.compile(
+    rf"""(?:
+        (?P<stamp>{_STAMP})(?:[ ]std(?:out|err)[ ][FP])?(?:[ ]|$)    # kubectl --timestamps
+      | [ ]{{0,8}}(?P<task>\d{{1,6}}):(?:[ ]|$)                      # srun --label
+      | \[pod/(?P<pod>[\w.-]{{1,200}})/[\w.-]{{1,63}}\](?:[ ]|$)     # kubectl --prefix
+      | \[\d{{1,9}},(?P<mpi>\d{{1,6}})\]<std(?:out|err)>:            # mpirun --tag-output
+    ){{0,3}}""",
+    re.VERBOSE | re.ASCII,
+)
+_HOST = re.compile(r"([\w.@-]{1,200})(?::| {1,40}\|)(?: |$)")  # pdsh, docker compose
+_OF_THE_WORKER = re.compile(r"(?:\[default(\d{1,4})\]:)?(?:\[rank(\d{1,7})\]: ?)?", re.ASCII)
+
+
+class Line(NamedTuple):
+    label: str  # the node's, or ""
+    stamp: str | None  # when a container's runtime received it
+    local_rank: int | None
+    rank: int | None
+    text: str
+    overwritten: bool  # it ended in a bare carriage return, as a progress bar does
+
+
+def blocks(file: BufferedIOBase, name: str, warn: Callable[[str], None]) -> Iterator[bytes]:
+    """Whole lines, some at a time, without escape codes or control characters."""
+    rest, unbroken = b"", 0
+    while block := file.read(_BLOCK):
+        end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+        if end:
+            yield _clean(rest + block[:end])
+            rest, unbroken = block[end:], len(block) - end
+            continue
+        unbroken += len(block)
+        if unbroken > LINE_LIMIT:
+            raise InputError(f"{name}: a line is longer than {LINE_LIMIT >> 20} MiB")
+        if len(block) == _BLOCK:
+            warn(f"Of very long lines in {name}, only the first and last 8 KiB were read.")
+        rest = _ends(rest + block)
+    yield _clean(rest)
+
+
+def _clean(block: bytes) -> bytes:
+    return (_ESCAPES.sub(b"", block) if b"\x1b" in block else block).translate(None, _CONTROLS)
+
+
+def _ends(line: bytes) -> bytes:
+    """A launcher's line may follow on from a worker's unfinished one."""
+    return line if len(line) <= LINE_KEPT else line[: LINE_KEPT // 2] + line[-LINE_KEPT // 2 :]
+
+
+class Splitter:
+    """Takes the prefixes off lines."""
+
+    def __init__(self) -> None:
+        self._hosts: set[str] = set()
+        self._label_goes_on = ""
+
+    def lines(self, block: bytes) -> Iterator[Line]:
+        for raw in block.splitlines(keepends=True):
+            text = _ends(raw).decode(errors="replace").strip("\r\n").strip(_STRAY)
+            label, stamp, text = self._node_of(text)
+            # srun labels what follows a line feed, but not what follows a carriage return.
+            label = label or self._label_goes_on
+            overwritten = raw.endswith(b"\r")
+            self._label_goes_on = label if overwritten else ""
+            local_rank = rank = None
+            if text.startswith("[") and (found := _OF_THE_WORKER.match(text)):
+                local_rank, rank = (None if n is None else int(n) for n in found.groups())
+                text = text[found.end() :]
+            if text := text.rstrip():
+                yield Line(label, stamp, local_rank, rank, text, overwritten)
+
+    def learn_host(self, line: Line, column: int) -> Line | None:
+        """`name: ` is a label only once it has stood before something that we know."""
+        found = _HOST.fullmatch(line.text[:column])
+        if not found or line.label or len(self._hosts) >= MOST_LABELS:
+            return None
+        self._hosts.add(found[1])
+        return line._replace(label=found[1], text=line.text[column:])
+
+    def _node_of(self, text: str) -> tuple[str, str | None, str]:
+        host = ""
+        if self._hosts and (found := _HOST.match(text)) and found[1] in self._hosts:
+            host, text = found[1], text[found.end() :]
+        found = _OF_THE_NODE.match(text)
+        if not found or not found.end():
+            return host, None, text
+        number = found["task"] or found["mpi"]
+        label = host or found["pod"] or (str(int(number)) if number else "")
+        return label, found["stamp"], text[found.end() :]

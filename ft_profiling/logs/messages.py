@@ -1,0 +1,152 @@
+"""What each of a launcher's messages means."""
+
+import math
+import re
+from collections.abc import Callable
+
+from ft_profiling.history import Span
+from ft_profiling.logs.agent import Agent
+from ft_profiling.logs.blame import Death
+from ft_profiling.logs.tracebacks import Error, names_an_exception
+
+Meaning = Callable[[Agent, float, re.Match[str]], None]
+
+OPENING = re.compile(
+    r"Rendezvous info:|Using nproc_per_node=|Setting OMP_NUM_THREADS|Starting elastic_operator"
+    r"|\[\S*\] starting workers for entrypoint"
+)
+SETTING = re.compile(r"  (\w{1,40}) *: (.{1,2000})")
+_TEXT_SETTINGS = {
+    "entrypoint": "entrypoint",
+    "run_id": "run_id",
+    "rdzv_backend": "backend",
+    "rdzv_endpoint": "endpoint",
+}
+_NUMBER_SETTINGS = ("min_nodes", "max_nodes", "max_restarts", "monitor_interval")
+_DEFAULT_LAST_CALL_S = 30.0
+_N = r"(\d{1,9})"
+
+
+def meaning_of(message: str) -> tuple[Meaning, re.Match[str]] | None:
+    for pattern, meaning in _MEANINGS:
+        if found := pattern.match(message):
+            return meaning, found
+    return None
+
+
+def setting(agent: Agent, at: float, found: re.Match[str]) -> None:
+    name, value, settings = found[1], found[2], agent.node.settings
+    if name in _TEXT_SETTINGS:
+        settings[_TEXT_SETTINGS[name]] = value.rpartition("@")[2][:200]
+    elif name == "rdzv_configs" and settings.get("backend") != "static":
+        given = re.search(r"'last_call_timeout': '?(\d{1,6})", value)
+        settings["last_call_timeout"] = float(given[1]) if given else _DEFAULT_LAST_CALL_S
+    elif re.fullmatch(r"\d{1,9}(\.\d{1,9})?", value, re.ASCII):
+        if name in _NUMBER_SETTINGS:
+            settings[name] = float(value)
+        elif name == "nproc_per_node":
+            agent.workers = math.floor(float(value))
+
+
+def function_raised(agent: Agent, message: str) -> None:
+    """With a function as the entry point, the launcher logs its traceback, the cause last."""
+    deaths = list(agent.wreck.deaths.values()) if agent.wreck else []
+    if deaths and deaths[0].exit_code > 0 and not agent.nvrx and names_an_exception(message):
+        deaths[0].error = Error(None, None, message[:2000])
+
+
+def _rendezvous_completed(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.upcoming().rendezvous_completed = at
+
+
+def _result(agent: Agent, at: float, found: re.Match[str]) -> None:
+    name, number = found[1], int(found[2])
+    if name == "global_ranks":
+        agent.first_rank, agent.workers = number, found[0].count(",") + 1
+    elif agent.node.attempts:
+        field = {"group_world_size": "node_count", "global_world_sizes": "world_size"}
+        setattr(agent.node.attempts[-1], field.get(name, name), number)
+
+
+def _named(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.named(at, int(found[3]), Death(int(found[2]), int(found[1])), found[4] == "fn")
+
+
+def _interrupted(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.interrupted(at, int(found[1]) if found[1] else found[2])
+
+
+def _nodes_waiting(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.noticed(at, nodes_waiting=True)
+
+
+def _host(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.node.host = agent.node.host or found[1]
+
+
+def _nvrx_round(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.upcoming().round = int(found[1])
+
+
+def _nvrx_joined(agent: Agent, at: float, found: re.Match[str]) -> None:
+    if not agent.nvrx:
+        return
+    attempt = agent.upcoming()
+    attempt.group_rank, attempt.node_count = int(found[1]), int(found[2])
+    if agent.workers:
+        agent.first_rank = attempt.group_rank * agent.workers
+        attempt.world_size = attempt.node_count * agent.workers
+
+
+def _nvrx_event(agent: Agent, at: float, found: re.Match[str]) -> None:
+    spans = agent.node.spans
+    match found[1]:
+        case "rendezvous_started":
+            agent.rendezvous_started(at)
+        case "rendezvous_completed":
+            agent.upcoming().rendezvous_completed = at
+        case "worker_start_started":
+            agent.upcoming().start_started = at
+        case "worker_start_completed":
+            agent.workers_started(at)
+        case "failure_detected" if agent.node.outcome is None:
+            agent.noticed(at)
+        case "worker_terminated":
+            agent.terminated(at)
+        case "await_round_started" if len(spans) <= len(agent.node.attempts):
+            spans.append(Span("await_round", at))
+        case "await_round_completed" if spans:
+            spans[-1].end = at
+
+
+def _nvrx_hang(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.hung = f"ft_launcher's rank monitor gave up on it: {found[1]}"
+
+
+def _nvrx_failed(agent: Agent, at: float, found: re.Match[str]) -> None:
+    agent.node.outcome = agent.node.outcome or "failed"
+
+
+_ROLE = r"\[\S{0,200}\] "
+_TABLE: dict[str, Meaning] = {
+    rf"  (group_rank|group_world_size|global_ranks|global_world_sizes)=\[?{_N}.*": _result,
+    SETTING.pattern: setting,
+    rf"(?:Sending|Closing) process {_N} ": lambda a, at, m: a.signalled(at, int(m[1])),
+    rf"failed \(exitcode: (-?\d{{1,9}})\) local_rank: {_N} \(pid: {_N}\) of (\w+)": _named,
+    rf"Unable to shutdown process {_N} ": lambda a, at, m: a.force_killed(at, int(m[1])),
+    rf"{_ROLE}Rendezvous'ing": lambda a, at, m: a.rendezvous_started(at),
+    rf"{_ROLE}Rendezvous complete": _rendezvous_completed,
+    rf"{_ROLE}Starting worker group": lambda a, at, m: a.workers_started(at),
+    rf"{_ROLE}Detected \d+ new nodes": _nodes_waiting,
+    rf"{_ROLE}worker group successfully finished": lambda a, at, m: a.finished(at),
+    rf"Received (?:{_N}|Signals\.(SIG\w{{1,9}})) death signal": _interrupted,
+    rf"The node '\S*' has joined .* as rank {_N} in a world of size {_N}": _nvrx_joined,
+    r"The node '(\S{1,200})_\d+_\d+' ": _host,
+    r" *- Cycle: \d+ Event: (\w+) ": _nvrx_event,
+    rf"Assigned active rank \d+ \(round={_N}\)": _nvrx_round,
+    r"\[Cycle \d+\] ((?:Did not get \w+ heartbeat|Section '|Was out of section).{0,200})": (
+        _nvrx_hang
+    ),
+    r".*Agent's exit code = [1-9]": _nvrx_failed,
+}
+_MEANINGS = [(re.compile(pattern, re.ASCII), meaning) for pattern, meaning in _TABLE.items()]

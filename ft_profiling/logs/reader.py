@@ -1,0 +1,219 @@
+"""One log, read into the lifetimes of the launchers that wrote it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from io import BufferedIOBase
+from itertools import islice
+
+from ft_profiling.errors import InputError
+from ft_profiling.history import NodeHistory
+from ft_profiling.logs import messages, tracebacks
+from ft_profiling.logs.agent import Agent, Allowance
+from ft_profiling.logs.dates import Calendar
+from ft_profiling.logs.lines import Line, Splitter, blocks
+from ft_profiling.logs.summary import Summary
+
+_TORCH = re.compile(
+    r"([VIWEC])(\d\d)(\d\d) (\d\d):(\d\d):(\d\d\.\d{6}) +(\d{1,20}) "
+    r"\S{0,300}?distributed/(?:elastic/|launcher/|run\.py)\S{0,100}\](?: |$)",
+    re.ASCII,
+)
+_NVRX = re.compile(
+    r"(\d{4})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d,\d{3}) \[\w{1,9}\] \[(\S{1,200})\] "
+    r"\[workload:\S{1,30} infra:\S{1,30}\] \S{1,100}:\d{1,6}(?: |$)",
+    re.ASCII,
+)
+_NVRX_PID = re.compile(r"(?:The node '|Node: )\S{1,200}_(\d{1,9})_\d+['\s]", re.ASCII)
+_NVRX_UTC = re.compile(r" Time: (\S{10}) (\S{12}) UTC")
+_SLURM = re.compile(
+    r"\*\*\* (?:JOB|STEP) .{0,200}CANCELLED AT .{0,80}|Detected \d+ oom.kill.{0,160}"
+)
+_BEFORE_2_4 = re.compile(r"(?:WARNING|ERROR):torch\.distributed\.|\] torch\.distributed\.\S+: \[")
+_MARKERS = (b"distributed", b"[workload:", b"exitcode", b"slurmstepd", *tracebacks.MARKERS)
+_TOGETHER_S = 10.0
+_AGENT_COST = 5  # in attempts, by their memory
+_SEARCHED = 64  # launchers of one label, the last to speak first
+
+
+class LogReader:
+    def __init__(
+        self, name: str, calendar: Calendar, allowance: Allowance, warn: Callable[[str], None]
+    ) -> None:
+        self._name, self._calendar, self._allowance, self._warn = name, calendar, allowance, warn
+        self._splitter = Splitter()
+        self._tracebacks = tracebacks.Tracebacks()
+        self._agents: list[Agent] = []
+        # By label, then by pid or by NVRx's host. The one that spoke last is last.
+        self._speakers: dict[str, dict[int | str, Agent]] = defaultdict(dict)
+        self._summaries: dict[str, Summary] = {}
+        self._ranks_mislead = False
+        self._slurm_said: str | None = None
+        self._backwards = 0  # how many more lines went back in time than on
+        self.why_none = "not a journal, and no line in it is from torchrun or ft_launcher"
+
+    def read(self, file: BufferedIOBase) -> list[Agent]:
+        attentive = False
+        for block in blocks(file, self._name, self._warn):
+            # Most of a large log is the job's own output, which need not be split into lines.
+            marked = any(marker in block for marker in _MARKERS)
+            if marked or attentive or self._tracebacks:
+                for line in self._splitter.lines(block):
+                    self._read_line(line)
+            attentive = marked
+        if self._backwards > 0:
+            raise InputError(f"{self._name}: the newest lines come first; reverse it with tac")
+        for agent in self._agents:
+            agent.close_wreck()
+        if self._slurm_said:
+            self._warn(f"Slurm wrote in the log: {self._slurm_said}")
+        return self._agents
+
+    def _read_line(self, line: Line) -> None:
+        text = line.text
+        if "distributed/" in text and (head := _TORCH.search(text)):
+            self._torch_line(self._relabelled(line, head.start()), head, text[head.end() :])
+        elif "[workload:" in text and (head := _NVRX.search(text)):
+            self._nvrx_line(self._relabelled(line, head.start()), head, text[head.end() :])
+        else:
+            self._other_line(line)
+
+    def _relabelled(self, line: Line, column: int) -> Line:
+        if column and line.text.lstrip().startswith(('{"', '"')):
+            raise InputError(
+                f"{self._name}: the log's lines are wrapped in JSON or CSV; "
+                "extract their text first, for example with jq -r"
+            )
+        learnt = column and "" not in self._speakers and self._splitter.learn_host(line, column)
+        return learnt or line
+
+    def _torch_line(self, line: Line, head: re.Match[str], message: str) -> None:
+        at = self._reading(line, *head.group(2, 3, 4, 5, 6))
+        if at is not None and (agent := self._hear(line, int(head[7]), at, message)):
+            agent.pid = int(head[7])
+            if head[1] == "E":
+                messages.function_raised(agent, message)
+
+    def _nvrx_line(self, line: Line, head: re.Match[str], message: str) -> None:
+        at = self._reading(line, *head.group(2, 3, 4, 5), head[6].replace(",", "."))
+        if at is None:
+            return
+        self._calendar.learn_year(at, int(head[1]))
+        if utc := _NVRX_UTC.search(message):
+            self._calendar.learn_zone(at, f"{utc[1]}T{utc[2]}Z")
+        agent = self._hear(line, head[7], at, message)
+        if agent and (found := _NVRX_PID.search(message)):
+            pid, speakers = int(found[1]), self._speakers[line.label]
+            other = speakers.get(pid, agent)
+            if agent.pid not in (None, pid) or (other.nvrx and other.node.host != head[7]):
+                raise self._mixed_up(pid)
+            agent.pid, speakers[pid] = pid, agent
+
+    def _reading(self, line: Line, *fields: str) -> float | None:
+        month, day, hour, minute = map(int, fields[:4])
+        try:
+            at = self._calendar.reading(month, day, hour, minute, float(fields[4]))
+        except ValueError:
+            self._warn(f"Lines with an impossible date in {self._name} were skipped.")
+            return None
+        if line.stamp:
+            self._calendar.learn_zone(at, line.stamp)
+        return at
+
+    def _hear(self, line: Line, key: int | str, at: float, message: str) -> Agent | None:
+        opening = messages.OPENING.match(message)
+        meaning = None if opening else messages.meaning_of(message)
+        agent = self._speakers.get(line.label, {}).get(key)
+        if agent and agent.last_line == (at, message):
+            return None  # a second handler printed it again
+        if opening and agent and (opening[0] in agent.openings or agent.node.attempts):
+            self._check_relaunch(agent, key, at)
+            agent = None
+        if agent is None and not opening and not (meaning and "The node" not in message):
+            return None  # under torch 2.4, each thread has an id of its own
+        agent = self._speaks(agent or self._new_agent(line.label, key, at), key)
+        if agent.last_line and at != agent.last_line[0]:
+            self._backwards += 1 if at < agent.last_line[0] else -1
+        agent.last_line = at, message[:200]
+        agent.node.last_seen = max(agent.node.last_seen, at)
+        self._tracebacks.interrupt(line.label)
+        # No launcher has a rank, so whatever put one here put it before tracebacks too.
+        self._ranks_mislead = self._ranks_mislead or (bool(opening) and line.rank is not None)
+        if opening:
+            agent.openings += (opening[0],)
+        elif meaning:
+            if "Rendezvous complete" in message and _has_just_met(agent):
+                raise self._mixed_up(key)
+            meaning[0](agent, at, meaning[1])
+        return agent
+
+    def _check_relaunch(self, earlier: Agent, key: int | str, at: float) -> None:
+        """Containers give every launcher the same pid."""
+        node = earlier.node
+        got_going = node.outcome or any(attempt.started for attempt in node.attempts)
+        if earlier.openings and not got_going and abs(at - node.last_seen) < _TOGETHER_S:
+            raise self._mixed_up(key)
+        self._speakers[earlier.label].pop(earlier.pid or key, None)
+
+    def _mixed_up(self, key: int | str) -> InputError:
+        return InputError(
+            f"{self._name}: the lines of several launchers ({key}) are mixed and cannot be told "
+            "apart; give a file for each node, or use srun --label or kubectl logs --prefix"
+        )
+
+    def _new_agent(self, label: str, key: int | str, at: float) -> Agent:
+        self._allowance.spend(self._name, _AGENT_COST)
+        host = key if isinstance(key, str) else None
+        node = NodeHistory(id="", source="", started_at=at, last_seen=at, host=host)
+        agent = Agent(self._name, label, None, node, self._allowance, self._tracebacks, bool(host))
+        self._agents.append(agent)
+        return agent
+
+    def _speaks(self, agent: Agent, key: int | str) -> Agent:
+        speakers = self._speakers[agent.label]
+        speakers.pop(key, None)
+        last = next(reversed(speakers.values()), agent)
+        # After `cat`, the one before spoke last of a later time.
+        if last is not agent and agent.last_line and agent.node.outcome is None:
+            agent.shared = last.shared = True
+        speakers[key] = agent
+        return agent
+
+    def _last_speakers(self, label: str) -> Iterator[Agent]:
+        return islice(reversed(self._speakers.get(label, {}).values()), _SEARCHED)
+
+    def _other_line(self, line: Line) -> None:
+        text = line.text
+        if self._ranks_mislead:
+            line = line._replace(rank=None)
+        if line.label in self._speakers and self._continues_a_launcher(line):
+            return
+        if text.endswith(tracebacks.HEADER):
+            line = self._relabelled(line, len(text) - len(tracebacks.HEADER))
+        if error := self._tracebacks.add(line):
+            speakers = list(self._last_speakers(line.label))
+            # Among several, the table that follows says whose workers failed.
+            if speakers and not (speakers[0].shared and "ChildFailedError" in text):
+                next((a for a in speakers if not a.node.outcome), speakers[0]).raised(error)
+        elif "slurmstepd" in text and (found := _SLURM.search(text)):
+            self._slurm_said = found[0].strip("* ")
+        elif not self._agents and _BEFORE_2_4.search(text):
+            self.why_none = "this log is from a torch before 2.4, whose lines are not read"
+
+    def _continues_a_launcher(self, line: Line) -> bool:
+        summary = self._summaries.get(line.label)
+        if summary is None:
+            summary = self._summaries[line.label] = Summary(self._calendar)
+        if summary.add(line.text, self._last_speakers(line.label)):
+            return True
+        if line.text.startswith("  ") and (found := messages.SETTING.match(line.text)):
+            agent = next(self._last_speakers(line.label), None)
+            if agent and agent.nvrx and not agent.node.attempts:
+                messages.setting(agent, agent.node.last_seen, found)
+                return True
+        return False
+
+
+def _has_just_met(agent: Agent) -> bool:
+    last = agent.node.attempts[-1] if agent.node.attempts else None
+    return last is not None and last.rendezvous_completed is not None and not last.stops

@@ -1,0 +1,86 @@
+"""The table of failed workers that torchrun prints when it gives up."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ft_profiling.events import MESSAGE_LIMIT, shorten
+from ft_profiling.logs.agent import Agent
+from ft_profiling.logs.blame import Death
+from ft_profiling.logs.dates import Calendar
+from ft_profiling.logs.tracebacks import HEADER, Error, names_an_exception
+
+_FIELD = re.compile(
+    r"""\ \ (?:
+        time\ +:\ (?P<time>\d{4}-\d\d-\d\d_\d\d:\d\d:\d\d)
+      | host\ +:\ (?P<host>\S{1,200})
+      | rank\ +:\ (?P<rank>\d{1,9})\ \(local_rank:\ (?P<local_rank>\d{1,9})\)
+      | exitcode\ +:\ (?P<code>-?\d{1,9})\ \(pid:\ (?P<pid>\d{1,9})\).*
+      | traceback\ :\ (?P<traceback>.*)
+    )$""",
+    re.VERBOSE | re.ASCII,
+)
+_MOST_WORKERS = 1024
+
+
+@dataclass
+class Summary:
+    """One label's, entry by entry."""
+
+    calendar: Calendar
+    _host: str | None = None
+    _ranks: tuple[int, int] | None = None
+    _death: Death | None = None
+    _error: Error | None = None
+
+    def add(self, text: str, agents: Iterable[Agent]) -> bool:
+        """Whether the line belongs to the table."""
+        found = _FIELD.search(text) if " : " in text else None
+        if found is None:
+            return self._add_to_traceback(text)
+        self._error = None
+        if found["time"]:
+            self._date(*map(int, re.split(r"[-_:]", found["time"])))
+        elif found["host"]:
+            self._host = found["host"]
+        elif found["rank"]:
+            self._ranks = int(found["rank"]), int(found["local_rank"])
+        elif found["pid"]:
+            self._died(int(found["pid"]), int(found["code"]), agents)
+        elif found["traceback"] == HEADER and self._death:
+            self._error = Error(None, None)
+            self._error.add(HEADER)
+        return True
+
+    def _date(self, year: int, month: int, day: int, hour: int, minute: int, second: int) -> None:
+        with contextlib.suppress(ValueError):
+            self.calendar.learn_year(self.calendar.reading(month, day, hour, minute, second), year)
+
+    def _died(self, pid: int, exit_code: int, agents: Iterable[Agent]) -> None:
+        """A worker that no line named belongs to the launcher that spoke last."""
+        wrecked = [(agent, agent.wreck) for agent in agents if agent.wreck and agent.wreck.deaths]
+        knowing = [(a, w) for a, w in wrecked if pid in w.deaths or pid in w.signalled]
+        knowing = knowing or [(a, w) for a, w in wrecked if a.node.host == self._host] or wrecked
+        self._death, ranks, self._ranks = None, self._ranks, None
+        if not knowing or ranks is None:
+            return
+        agent, wreck = knowing[0]
+        agent.node.outcome, agent.first_rank = "failed", ranks[0] - ranks[1]
+        agent.node.host = agent.node.host or self._host
+        if len(wreck.deaths) < _MOST_WORKERS:
+            agent.allowance.spend(agent.file)
+            self._death = wreck.deaths.setdefault(pid, Death(ranks[1], exit_code))
+
+    def _add_to_traceback(self, text: str) -> bool:
+        error = self._error
+        if error is None or self._death is None or not text.startswith("  "):
+            self._error = None
+            return False
+        error.add(text[2:])
+        if names_an_exception(text[2:]):
+            error.message = shorten(text[2:], MESSAGE_LIMIT)
+            # A worker that the agent's signal made raise did not fail by itself.
+            stopped = "SignalException" in text or "KeyboardInterrupt" in text
+            self._death.error = None if stopped else error
+        return True

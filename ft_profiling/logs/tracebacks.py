@@ -1,0 +1,193 @@
+"""What workers said as they died, held until a launcher's line shows whether it was fatal."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+
+from ft_profiling.analysis.signatures import recognise
+from ft_profiling.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
+from ft_profiling.logs.lines import Line
+
+HEADER = "Traceback (most recent call last):"
+JUST_BEFORE = 200  # lines of other output, from the same node
+MOST_HELD = 20_000
+_MOST_OF_A_NODE = 256
+_MOST_WITH_FRAMES = 1_000
+_MOST_FRAME_LINES = 400
+_CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
+_HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
+_SYNTAX_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")
+_EXCEPTION = re.compile(r"(?:[\w<>]{1,80}\.){0,12}(_?[A-Za-z]\w{0,80})(?::(?: |$)|$)")
+_USUAL_NAME = re.compile(r"(?:Error|Exception|Interrupt|Exit|Iteration|Timeout|[a-z]error)$")
+_CAMEL_CASE = re.compile(r"[A-Z]\w*[a-z][A-Z]")
+_NATIVE = re.compile(
+    r"what\(\): +(.+)|((?:Watchdog caught|Memory access fault|Fatal Python error:) .+)"
+)
+_LAUNCHER_FRAME = re.compile(r'distributed/(?:run|launcher/api)\.py"|fault_tolerance/launcher\.py"')
+MARKERS = (b"Traceback", b"Error: ", b"what():", b"Watchdog", b"access fault", b"Python error")
+
+
+@dataclass(slots=True, eq=False)
+class Error:
+    rank: int | None
+    local_rank: int | None
+    message: str | None = None
+    lines: list[str] = field(default_factory=list)
+    native: bool = False  # not a Python exception
+    of_launcher: bool = False
+    spent: bool = False  # harmless, or already put down to a failure
+    seen_at: int = 0  # in its node's count of other lines
+    size: int = 0
+
+    @property
+    def traceback(self) -> str | None:
+        return shorten("\n".join([*self.lines, ""]), TRACEBACK_LIMIT) if self.lines else None
+
+    @property
+    def blames_a_peer(self) -> bool:
+        signature = recognise(self.message)
+        return signature is not None and signature.victim
+
+    def add(self, text: str) -> None:
+        self.lines.append(shorten(text, MESSAGE_LIMIT))
+        self.size += len(self.lines[-1])
+        while self.size > TRACEBACK_LIMIT or len(self.lines) > _MOST_FRAME_LINES:
+            self.size -= len(self.lines.pop(len(self.lines) // 2))
+
+
+def names_an_exception(text: str, after_a_frame: bool = False) -> bool:
+    """Other ranks' output can come between a traceback's frames and its last line."""
+    found = _EXCEPTION.match(text)
+    if not found:
+        return False
+    unusual = "." in found[0] or _CAMEL_CASE.match(found[1])
+    return bool(_USUAL_NAME.search(found[1]) or (after_a_frame and unusual))
+
+
+@dataclass(slots=True)
+class _Voice:
+    """One worker's traceback in progress, or all of a node's where lines name no rank."""
+
+    error: Error
+    column: int = 0  # the width of a prefix that we do not know
+    in_frames: bool = True
+    chained: bool = False
+    last_was_a_frame: bool = False
+
+
+@dataclass(slots=True)
+class _Node:
+    errors: list[Error] = field(default_factory=list)
+    voices: dict[tuple[int | None, int | None], _Voice] = field(default_factory=dict)
+    others: int = 0
+
+
+class Tracebacks:
+    def __init__(self) -> None:
+        self._nodes: dict[str, _Node] = {}
+        self._with_frames: deque[Error] = deque()
+        self._held = 0
+        self._harmless: Line | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._nodes)
+
+    def recent(self, label: str) -> list[Error]:
+        node = self._nodes.get(label)
+        errors = node.errors if node else []
+        return [e for e in errors if e.message and not e.spent and not e.of_launcher]
+
+    def interrupt(self, label: str) -> None:
+        """What follows a launcher's line does not go on from a finished traceback."""
+        if node := self._nodes.get(label):
+            node.voices = {key: v for key, v in node.voices.items() if v.in_frames}
+
+    def add(self, line: Line) -> Error | None:
+        """Returns the launcher's own error, if this line completes one."""
+        node, text = self._nodes.get(line.label), line.text
+        voice = node.voices.get((line.rank, line.local_rank)) if node else None
+        if text.endswith(HEADER):
+            self._begin(line, voice)
+        elif node and voice and _continues(voice, line):
+            voice.error.seen_at = node.others
+            if voice.error.of_launcher and not voice.in_frames:
+                return voice.error
+        elif text.startswith(_HARMLESS):
+            self._harmless = line
+        elif text.startswith(_SYNTAX_ERRORS):  # in the script itself, it has no header
+            self._hold(line).message = shorten(text, MESSAGE_LIMIT)
+        elif native := _NATIVE.search(text):
+            error = self._hold(line)
+            error.message, error.native = shorten(native[1] or native[2], MESSAGE_LIMIT), True
+        elif node and not line.overwritten:
+            node.others += 1
+            if node.others - node.errors[0].seen_at > JUST_BEFORE:
+                self._forget(line.label, node.errors[0])
+        return None
+
+    def _begin(self, line: Line, voice: _Voice | None) -> None:
+        if voice and (voice.chained or line.text.startswith("Original ")):
+            voice.in_frames, voice.chained = True, False
+        else:
+            voice = _Voice(self._hold(line), len(line.text) - len(HEADER))
+            self._nodes[line.label].voices[line.rank, line.local_rank] = voice
+            if self._harmless and self._harmless.label == line.label:
+                voice.error.spent, self._harmless = True, None
+            self._with_frames.append(voice.error)
+            if len(self._with_frames) > _MOST_WITH_FRAMES:
+                oldest = self._with_frames.popleft()
+                oldest.lines, oldest.size = [], 0
+        voice.error.add(HEADER)
+
+    def _hold(self, line: Line) -> Error:
+        if self._held >= MOST_HELD:
+            label = next(iter(self._nodes))
+            self._forget(label, self._nodes[label].errors[0])
+        node = self._nodes.setdefault(line.label, _Node())
+        if len(node.errors) >= _MOST_OF_A_NODE:
+            first, second = node.errors[:2]
+            # The first that blames no peer is likely the cause of a flood of those that do.
+            self._forget(line.label, second if second.blames_a_peer and not first.spent else first)
+        node.errors.append(Error(line.rank, line.local_rank, seen_at=node.others))
+        self._held += 1
+        return node.errors[-1]
+
+    def _forget(self, label: str, error: Error) -> None:
+        node, key = self._nodes[label], (error.rank, error.local_rank)
+        node.errors.remove(error)
+        self._held -= 1
+        if key in node.voices and node.voices[key].error is error:
+            del node.voices[key]
+        if not node.errors:
+            del self._nodes[label]
+
+
+def _continues(voice: _Voice, line: Line) -> bool:
+    error, text = voice.error, line.text
+    if voice.column and len(error.lines) == 1 and not text.startswith("  File ", voice.column):
+        voice.column = 0  # the header only followed on from a progress bar
+    text = text[voice.column :]
+    if voice.in_frames:
+        return _within_frames(voice, text)
+    if text.startswith(_CHAINS):
+        voice.chained = True
+        error.add(f"\n{text}\n")
+        return True
+    if line.rank is not None and text[:1] != "[" and len(error.lines) < _MOST_FRAME_LINES // 2:
+        error.add(text)  # torch puts the rank before each line of a message
+    return False
+
+
+def _within_frames(voice: _Voice, text: str) -> bool:
+    error, after_a_frame = voice.error, voice.last_was_a_frame
+    voice.last_was_a_frame = text.startswith(("  File ", "    ", "  [Previous line"))
+    if voice.last_was_a_frame:
+        error.of_launcher = error.of_launcher or bool(_LAUNCHER_FRAME.search(text))
+    elif names_an_exception(text, after_a_frame):
+        voice.in_frames = False
+        qualified, colon, said = text.partition(":")
+        error.message = shorten(qualified.rpartition(".")[2] + colon + said, MESSAGE_LIMIT)
+    else:
+        return False
+    error.add(text)
+    return True
