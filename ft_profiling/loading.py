@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from ft_profiling.analysis.account import Account, account_for
 from ft_profiling.analysis.jobs import JobHistory, group_jobs
+from ft_profiling.capture.listing import captures_of
 from ft_profiling.errors import InputError
 from ft_profiling.report import Report
 from ft_profiling.sources import Sources
@@ -33,6 +35,8 @@ def load_account(
     account = account_for(job)
     if job.id in sources.logs:
         account = sources.logs.amend(account)
+    elif captures := captures_of(job, sources.folders):
+        account = replace(account, report=replace(account.report, captures=captures))
     return account.with_warnings(warnings)
 
 

@@ -69,7 +69,7 @@ def _unseen(account: Account, launch: LoggedLaunch) -> Iterator[str]:
     if not all(agent.logs_starts for agent in launch.agents):
         yield (
             "At its default level a log shows no rendezvous, worker start or success, so a cycle "
-            "ends at its last line. Set LOGLEVEL=INFO to get them."
+            "runs from its first line to its last, which may be 0 s. Set LOGLEVEL=INFO to get them."
         )
     if not all(agent.openings for agent in launch.agents):
         yield "The launcher's start is not in the log, so the job is timed from its first line."
