@@ -3,6 +3,9 @@
 import ft_profiling
 from ft_profiling import FaultToleranceProfiler
 from ft_profiling import ProfilingEvent as Event
+from ft_profiling.analysis.account import account_for
+from ft_profiling.analysis.jobs import group_jobs
+from ft_profiling.journal.fold import Fold
 
 EPOCH = 1_800_000_000.0
 
@@ -51,3 +54,19 @@ class Node:
 
 def report_of(folder, **options):
     return ft_profiling.load(folder, **options)
+
+
+def play(*journals, settings=None):
+    """The report of journals given as (time, kind, fields). Their nodes are n0, n1 and so on."""
+    nodes = []
+    for index, entries in enumerate(journals):
+        name = f"n{index}"
+        fold = Fold(
+            {"node": name, "journal": name, "launch": name, "job_id": "job", "started_at": 0}
+        )
+        fold.add([{"t": 0, "k": "settings", **(settings or {})}])
+        fold.add({"t": at, "k": kind, **fields} for at, kind, fields in entries)
+        assert not fold.unreadable
+        nodes += fold.histories()
+    [job] = group_jobs(nodes)
+    return account_for(job).report

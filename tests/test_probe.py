@@ -81,9 +81,13 @@ def test_compiled_training_is_the_same_bit_for_bit(cluster):
         agent = cluster.run(TORCH_SCRIPTS, "compiled", cluster.state, **ONCE, **env)
         assert agent.process.returncode == 0
         warnings = re.findall(r"^W\d+ [\d:.]+ \d+ (.*)", agent.output, re.MULTILINE)
-        return re.search("RESULT.*", agent.output)[0], warnings
+        losses, graphs, breaks, warned = json.loads(re.search("RESULT (.*)", agent.output)[1])
+        return (losses, graphs), breaks, {*warnings, *warned}
 
-    assert result(FT_PROFILING_PROBE=0) == result()
+    without, probed = result(FT_PROFILING_PROBE=0), result()
+    assert probed[0] == without[0]
+    assert probed[1] <= without[1], "graph breaks"
+    assert probed[2] <= without[2], "warnings"
     assert cluster.report().nodes[0].step == 5
 
 

@@ -90,7 +90,7 @@ class AgentHooks:
         result = original(*args, **kwargs)
         with self._tracker.guard():
             if result.state.name in ("FAILED", "UNHEALTHY"):
-                self._workers.failed(result.failures)
+                self._workers.failed(result.failures, hasattr(self._agent, "_pcontext"))
             elif result.state.name == "SUCCEEDED":
                 self._workers.finished()
         return result

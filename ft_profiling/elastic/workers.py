@@ -21,6 +21,7 @@ from ft_profiling.worker.probe import ProbedFunction
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(ft_profiling.worker.__file__)), "boot")
 _GRACE_S = 30.0
+_STOPPED = (-15, 143)
 _local = threading.local()  # .starting: the hooks whose agent is starting workers on this thread
 
 
@@ -125,12 +126,17 @@ class WorkerHooks:
             self.stopped()
         return result
 
-    def failed(self, failures: Mapping[int, Any]) -> None:
+    def failed(self, failures: Mapping[int, Any], killed_already: bool) -> None:
         if self._state == "running" and not self._processes:
-            for rank, failure in sorted(failures.items(), key=lambda item: item[1].timestamp):
+            own = {
+                r: failure for r, failure in failures.items() if failure.exitcode not in _STOPPED
+            }
+            for rank, failure in (own or failures).items():
                 self._tracker.later(
                     self._record_reported, rank, failure.exitcode, failure.error_file
                 )
+            if killed_already:
+                self._state = "stopping"  # when that began was not seen, and stays null
         self.stopping()
 
     def _record_reported(self, at: float, rank: int, exit_code: int, error_file: str) -> None:
@@ -152,7 +158,6 @@ class WorkerHooks:
         if self._state == "stopping":
             self._state = "idle"
             self._tracker.later(self._tracker.crew.stopped, self._exit_codes(), self._grace_s)
-            self._tracker.record("worker_terminated")
 
     def finished(self) -> None:
         if self._state == "running":

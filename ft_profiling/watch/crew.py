@@ -77,7 +77,10 @@ class Crew:
         ]
         if forced:
             self._recorder.write({"t": at, "k": "force_killed", "ranks": forced})
+        # torch can take seconds more to return, as when it logs an exception.
+        gone = max((member.died_at or at for member in self.members), default=at)
         self.dismiss(at)
+        self._recorder.write({"t": max(min(began, at), min(gone, at)), "k": "worker_terminated"})
 
     def dismiss(self, at: float) -> None:
         if self.members:

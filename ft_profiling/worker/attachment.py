@@ -14,25 +14,30 @@ progress: Progress | None = None
 decided = False
 
 
+def _claim() -> bool:
+    """The first Python of a rank to import us is its worker. Its children are not."""
+    if not os.environ.get(slot.FOLDER_VARIABLE) or not os.environ.get("RANK"):
+        return False
+    owner, pid = os.environ.get(slot.OWNER_VARIABLE), str(os.getpid())
+    if owner != pid and (owner or _was_spawned()):
+        return False
+    os.environ[slot.OWNER_VARIABLE] = pid
+    return True
+
+
 def attach() -> Progress | None:
-    """Only the first call tries. A worker's own children are not workers."""
+    """Only the first call tries."""
     global progress, decided
     if decided:
         return progress
     decided = True
-    folder, rank, pid = (
-        os.environ.get(slot.FOLDER_VARIABLE),
-        os.environ.get("RANK"),
-        str(os.getpid()),
-    )
-    if not folder or not rank:
+    if not _claim():
         return None
-    owner = os.environ.get(slot.OWNER_VARIABLE)
-    if owner != pid and (owner or _was_spawned()):
-        return None
-    os.environ[slot.OWNER_VARIABLE] = pid
     try:
-        progress = Progress(folder, rank)
+        # The first thread to import this is taken for the main one, and awaited at exit.
+        import threading  # noqa: F401
+
+        progress = Progress(os.environ[slot.FOLDER_VARIABLE], os.environ["RANK"])
         atexit.register(_leaving)
         listener.start(progress)
     except Exception as error:
@@ -59,3 +64,4 @@ def _detach() -> None:
 
 
 os.register_at_fork(after_in_child=_detach)
+_claim()

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import sys
 import time
@@ -69,7 +70,8 @@ def compiled(state):
             losses.append(loss.item().hex())
     counters = torch._dynamo.utils.counters
     breaks, graphs = sum(counters["graph_break"].values()), counters["stats"]["unique_graphs"]
-    print("RESULT", losses, breaks, graphs, sorted(str(warning.message) for warning in caught))
+    warned = [str(warning.message) for warning in caught]
+    print("RESULT", json.dumps([losses, graphs, breaks, warned]))
 
 
 def long_save(state):

@@ -1,0 +1,87 @@
+"""`ft-profile report` and the summary that it prints."""
+
+import json
+
+import pytest
+
+from ft_profiling.reports import text
+from tests.cluster import ft_profile
+from tests.replay import Node, report_of
+
+
+@pytest.fixture
+def folder(tmp_path):
+    node = Node(tmp_path / "profile").start(0, 1, 2, world_size=2)
+    node.fail(5, 6, failed_rank=1, signal=9).start(6, 7, 8).close(20)
+    return tmp_path / "profile"
+
+
+def test_json_is_the_report(folder):
+    done = ft_profile("report", folder, "--format", "json", "--job", "job")
+
+    assert json.loads(done.stdout) == report_of(folder).to_dict()
+
+
+def test_the_summary_gives_the_answer_first(folder):
+    first, *rest = ft_profile("report", folder).stdout.splitlines()
+
+    assert (
+        first
+        == "Fault tolerance summary: the job succeeded; 1 restart, 3.00 s lost of 20.0 s (15%)"
+    )
+    assert "    rank 1 on a was killed by SIGKILL (usually the out-of-memory killer)" in rest
+
+
+def test_hundreds_of_restarts_fit_on_one_screen(tmp_path):
+    node = Node(tmp_path).start(0, 1, 2)
+    for index in range(1, 301):
+        began = 1000 * index
+        node.fail(began, began + index, failed_rank=index, message=f"OSError: \x1b[2J{index}")
+        node.start(began + index, began + index + 1, began + index + 2)
+    node.close(400_000)
+
+    lines = text.render(report_of(tmp_path)).splitlines()
+    rows = {line.split()[0]: line.split() for line in lines if line}
+    assert len(lines) <= 35
+    assert max(map(len, lines)) <= 100
+    assert (rows["p50"][1], rows["p99"][1], rows["300"][3]) == ("152.0", "299.0", "302.0")
+    assert "\x1b" not in "".join(lines)
+
+
+def later_format(journal):
+    journal.write_text(journal.read_text().replace('"version":1', '"version":99'))
+    return journal.parent
+
+
+def not_a_journal(journal):
+    journal.write_text('{"some": "other json"}\n')
+    return journal
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda journal: journal.parent / "absent", "No such file"),
+        (lambda journal: journal.unlink() or journal.parent, "no journal"),
+        (not_a_journal, "journal"),
+        (later_format, "version 99"),
+    ],
+)
+@pytest.mark.parametrize("command", ["report", "status"])
+def test_bad_input_is_one_line_and_exit_code_2(folder, spoil, cause, command):
+    [journal] = folder.glob("*.jsonl")
+    done = ft_profile(command, spoil(journal))
+
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+def test_bad_usage_is_too(folder):
+    for words in (
+        [],
+        ["nonsense"],
+        ["report", folder, "--format=xml"],
+        ["report", folder, "--job=x"],
+    ):
+        done = ft_profile(*words)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
