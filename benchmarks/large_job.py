@@ -1,7 +1,7 @@
 """The journals of a simulated job of any size, record for record as real agents write them.
 
 Each node has 8 probed workers. A step takes 10 s, every rank saves its shard every 40 steps, and
-an attempt lasts 10 minutes on average. At 2,048 nodes and 100 restarts that is about 0.8 GB.
+an attempt lasts 10 minutes on average. At 2,048 nodes and 100 restarts that is about 0.6 GB.
 """
 
 import argparse

@@ -1,0 +1,36 @@
+"""The page's names for what the report spells as identifiers."""
+
+from ft_profiling.report import Cycle
+
+MEANINGS = {
+    "training": "Steps were completing",
+    "running": "Workers were up; no step was seen",
+    "detection": "Some node had not noticed the failure yet",
+    "termination": "The old workers were being stopped",
+    "rescheduling": "Waiting for the next launch",
+    "rendezvous": "Nodes were gathering for the next round",
+    "worker_start": "Worker processes were being started",
+    "initialization": "From the workers' start to their first step",
+    "productive": "Steps that were kept",
+    "redone": "Steps that a failure undid",
+    "startup": "From the launch until the job first ran",
+    "restart": "From a failure until the job ran again, or ended",
+    "checkpoint": "Blocked in saving a checkpoint",
+}
+
+
+def label(identifier: str) -> str:
+    return sentence(identifier.replace("_", " "))
+
+
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def cycle_name(cycle: Cycle) -> str:
+    return f"Restart {cycle.index}" if cycle.kind == "restart" else label(cycle.kind)
+
+
+def into_the_job(seconds: float) -> str:
+    whole = int(seconds)
+    return f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}"

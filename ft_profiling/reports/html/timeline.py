@@ -1,0 +1,200 @@
+"""The timeline's frame and its data; timeline.js draws it.
+
+Of a large job it holds only the nodes that stand out: over the whole job, and in each cycle.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ft_profiling.analysis.account import Account
+from ft_profiling.analysis.phases import Phase
+from ft_profiling.history import Attempt
+from ft_profiling.report import PHASES, Cycle, Report
+from ft_profiling.reports.html.labels import cycle_name, label, sentence
+from ft_profiling.reports.html.markup import Markup, aside, section, tag
+from ft_profiling.reports.html.shares import key
+from ft_profiling.reports.lanes import Lanes
+from ft_profiling.reports.words import cause_in_words, counted, duration, plain
+
+_MOST_LANES = 12
+_PAINTS = ("training", "running", *PHASES)
+_Moment = Callable[[Attempt], float | None]
+_LAST_TO_END: dict[str, _Moment] = {
+    "last to notice": lambda attempt: attempt.stops[0].detected if attempt.stops else None,
+    "last to stop": lambda attempt: attempt.stops[-1].terminated if attempt.stops else None,
+}
+_LAST_TO_BEGIN: dict[str, _Moment] = {
+    "last to arrive": lambda attempt: attempt.rendezvous_started,
+    "last to start": lambda attempt: attempt.start_completed,
+    "last to step": lambda attempt: attempt.first_step,
+}
+
+
+def timeline(account: Account) -> Markup:
+    data = _data(account)
+    bars = [bar for lane in (data["job"], *data["lanes"]) for bar in lane["bars"]]
+    painted = {_PAINTS[bar[0]] for bar in bars}
+    legend = [key(name) for name in _PAINTS if name in painted]
+    legend.append(tag("span", tag("span", class_="swatch paint cycle"), "Cycle", class_="key"))
+    legend.append(tag("span", tag("span", class_="swatch mark"), "Cause", class_="key"))
+    chart = tag(
+        "div",
+        id="chart",
+        tabindex=0,
+        role="group",
+        aria_label="Nodes against time",
+        aria_describedby="keys",
+    )
+    # No tag can open or close inside a script once every < is escaped.
+    encoded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return section(
+        "timeline",
+        "Timeline",
+        tag("noscript", aside("The timeline needs JavaScript.")),
+        tag(
+            "div",
+            _controls(account.report),
+            tag("p", id="caption", aria_live="polite"),
+            chart,
+            tag("div", legend, class_="legend"),
+            tag(
+                "p",
+                "Click a cycle or drag across a stretch to zoom in. Keys: N and P for the next "
+                "and previous cycle, + and - to zoom, arrows to move, 0 for the whole job.",
+                id="keys",
+                class_="aside",
+            ),
+            class_="card scripted",
+        ),
+        tag("script", Markup(encoded), type="application/json", id="timeline-data"),
+    )
+
+
+def _controls(report: Report) -> Markup:
+    options = [tag("option", "Whole job", value="")]
+    options += [
+        tag("option", f"{cycle_name(cycle)} ({duration(cycle.total_s)})", value=cycle.index)
+        for cycle in report.cycles
+    ]
+    choice = [
+        tag("button", "Previous", data_move="previous", aria_label="Previous cycle"),
+        tag("select", options, id="chosen", aria_label="Cycle to show"),
+        tag("button", "Next", data_move="next", aria_label="Next cycle"),
+    ]
+    zoom = [
+        tag("button", "\N{MINUS SIGN}", data_move="out", aria_label="Zoom out"),
+        tag("button", "+", data_move="in", aria_label="Zoom in"),
+        tag("button", "Whole job", data_move="whole"),
+    ]
+    groups = (tag("div", group, class_="buttons") for group in (choice, zoom))
+    return tag("div", groups, class_="toolbar")
+
+
+def _data(account: Account) -> dict[str, Any]:
+    report = account.report
+    origin, large = report.job.started_at, len(report.nodes) > _MOST_LANES
+    job = _lane("Job", "critical path")
+    lanes = {node: _lane(node, why) for node, why in _lasting_nodes(report).items()}
+    cycles, before = [], None
+    for cycle in report.cycles:
+        now = Lanes.of(account, cycle.index)
+        job["bars"] += _bars([*_filled(now), *now.job_run()], origin, cycle.index)
+        for node, lane in lanes.items():
+            lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
+        notable = _notable_nodes(cycle, now)
+        own = [_lane(node, why) for node, why in notable.items()]
+        for node, lane in zip(notable, own if large else (), strict=False):
+            earlier = before.run(node) if before else []
+            lane["bars"] = _bars(earlier + now.phases(node) + now.run(node), origin, cycle.index)
+        cycles.append({**_about(cycle, origin), "lanes": own})
+        before = now
+    return {
+        "wall": report.job.wall_s,
+        "nodes": len(report.nodes),
+        "paints": [[name, label(name)] for name in _PAINTS],
+        "job": job,
+        "lanes": list(lanes.values()),
+        "cycles": cycles,
+    }
+
+
+def _lane(name: str, why: str) -> dict[str, Any]:
+    return {"name": plain(name), "why": why, "bars": []}
+
+
+def _bars(phases: Iterable[Phase], origin: float, cycle: int) -> list[list[float]]:
+    return [
+        [_PAINTS.index(name), round(start - origin, 4), round(end - origin, 4), cycle]
+        for name, start, end in phases
+    ]
+
+
+def _filled(lanes: Lanes) -> Iterable[Phase]:
+    """The job's phases, with `other` in the spaces between them."""
+    cursor = lanes.gap.start
+    for phase in lanes.gap.phases:
+        if phase.start > cursor:
+            yield Phase("other", cursor, phase.start)
+        yield phase
+        cursor = phase.end
+    if lanes.gap.end > cursor:
+        yield Phase("other", cursor, lanes.gap.end)
+
+
+def _about(cycle: Cycle, origin: float) -> dict[str, Any]:
+    cause, start = cycle.cause, cycle.started_at - origin
+    return {
+        "name": cycle_name(cycle),
+        "start": round(start, 4),
+        "end": round(start + cycle.total_s, 4),
+        "took": duration(cycle.total_s),
+        "cause": cause and sentence(cause_in_words(cause)),
+        "node": cause and cause.node and plain(cause.node),
+    }
+
+
+def _lasting_nodes(report: Report) -> dict[str, str]:
+    """Those that have a lane through the whole job, and why."""
+    failures = {node.id: node.failures_caused for node in report.nodes}
+    waits: dict[str, float] = defaultdict(float)
+    for cycle in report.cycles:
+        if cycle.waited_for and cycle.waited_for.seconds >= 1:
+            waits[cycle.waited_for.node] += cycle.waited_for.seconds
+    chosen = list(failures)
+    if len(chosen) > _MOST_LANES:
+        by_failures = [node for node, count in Counter(failures).most_common() if count]
+        by_waits = sorted(waits, key=lambda node: -waits[node])
+        ranked = [*by_failures[: _MOST_LANES * 2 // 3], *by_waits, *by_failures, *chosen]
+        chosen = list(dict.fromkeys(ranked))[:_MOST_LANES]
+    reasons = {node: f"awaited {duration(spent)}" for node, spent in waits.items()}
+    reasons |= {node: counted(count, "failure") for node, count in failures.items() if count}
+    return {node: reasons.get(node, "") for node in chosen}
+
+
+def _notable_nodes(cycle: Cycle, lanes: Lanes) -> dict[str, str]:
+    """The cause, the node that each phase waited for, and a typical one to hold them against."""
+    found: dict[str, list[str]] = defaultdict(list)
+    if cycle.cause and cycle.cause.node:
+        found[cycle.cause.node].append("cause" if cycle.cause.certain else "likely cause")
+    for attempts, moments in ((lanes.ended, _LAST_TO_END), (lanes.begun, _LAST_TO_BEGIN)):
+        for why, moment in moments.items():
+            if len(order := _in_order(attempts, moment)) > 1:
+                found[order[-1]].append(why)
+    arrivals = _in_order(lanes.begun, _LAST_TO_BEGIN["last to arrive"])
+    order = arrivals or _in_order(lanes.ended, _LAST_TO_END["last to stop"])
+    if len(order) > _MOST_LANES:
+        found[order[len(order) // 2]].append("median to arrive" if arrivals else "median to stop")
+    return {node: _listed(reasons) for node, reasons in found.items()}
+
+
+def _in_order(attempts: dict[str, Attempt], moment: _Moment) -> list[str]:
+    """Nodes that all tie have no order."""
+    times = {node: at for node, attempt in attempts.items() if (at := moment(attempt)) is not None}
+    return sorted(times, key=times.__getitem__) if len(set(times.values())) > 1 else []
+
+
+def _listed(reasons: list[str]) -> str:
+    first, last_to, rest = ", ".join(reasons).partition("last to ")
+    return first + last_to + rest.replace(last_to, "")

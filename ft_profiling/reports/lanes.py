@@ -1,0 +1,73 @@
+"""What each node was doing when, for the formats that draw a timeline."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ft_profiling.analysis.account import Account
+from ft_profiling.analysis.cycles import Gap
+from ft_profiling.analysis.intervals import clamp
+from ft_profiling.analysis.phases import Phase, Timeline
+from ft_profiling.analysis.turns import Turn
+from ft_profiling.history import Attempt
+
+
+class Lanes(NamedTuple):
+    """One cycle and the run that followed it, with each node's attempts by its id."""
+
+    gap: Gap
+    run_until: float
+    ended: dict[str, Attempt]
+    begun: dict[str, Attempt]
+    running: dict[str, Attempt]
+
+    @classmethod
+    def of(cls, account: Account, index: int) -> "Lanes":
+        gap, job = account.gaps[index], account.report.job
+        following = account.gaps[index + 1 : index + 2]
+        until = following[0].start if following else job.started_at + job.wall_s
+        turn = gap.turn
+        return cls(gap, until, _by_node(turn.ended), _by_node(turn.begun), _by_node(turn.running))
+
+    @property
+    def nodes(self) -> list[str]:
+        return sorted({*self.ended, *self.begun, *self.running})
+
+    def job_run(self) -> list[Phase]:
+        if self.gap.ended_by not in ("step", "worker_start") or self.run_until <= self.gap.end:
+            return []
+        return [Phase(_doing(self.gap.ended_by == "step"), self.gap.end, self.run_until)]
+
+    def phases(self, node: str) -> list[Phase]:
+        """The cycle as this node went through it, by the same rules as the job's phases."""
+        gap, ended, begun = self.gap, self.ended.get(node), self.begun.get(node)
+        timeline = Timeline(gap.start, self._back_at(begun))
+        if ended and gap.verdict:
+            timeline.add_teardown(Turn([ended], restarted=False), gap.verdict.timed)
+        if begun:
+            timeline.add_start([begun])
+            if gap.phases and gap.phases[-1].name == "initialization":
+                timeline.add_initialization([begun])
+        return timeline.phases
+
+    def run(self, node: str) -> list[Phase]:
+        attempt = self.running.get(node)
+        if attempt is None or not self.job_run():
+            return []
+        start = self._back_at(self.begun.get(node))
+        end = min(self.run_until, attempt.finished_at or attempt.node.until)
+        return [Phase(_doing(attempt.steps is not None), start, end)] if start < end else []
+
+    def _back_at(self, begun: Attempt | None) -> float:
+        if begun is None:
+            return self.gap.end
+        stepped = begun.first_step
+        return clamp(begun.node.until if stepped is None else stepped, self.gap.start, self.gap.end)
+
+
+def _by_node(attempts: Iterable[Attempt]) -> dict[str, Attempt]:
+    return {attempt.node.id: attempt for attempt in attempts}
+
+
+def _doing(steps: bool) -> str:
+    """Without steps we know only that there were workers."""
+    return "training" if steps else "running"
