@@ -8,6 +8,7 @@ import argparse
 import json
 import random
 import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def write_large_job(folder, nodes, restarts, seed=0):
 
 def kept_large_job(nodes, restarts):
     """The folder of such a job in the temporary directory, written the first time only."""
-    folder = Path(tempfile.gettempdir(), f"ft-profiling-{__version__}-job-{nodes}x{restarts}")
+    recipe = zlib.crc32(Path(__file__).read_bytes())
+    folder = Path(tempfile.gettempdir(), f"ft-profiling-job-{nodes}x{restarts}-{recipe:08x}")
     if not folder.is_dir():
         draft = tempfile.mkdtemp(prefix=f"{folder.name}-")
         write_large_job(draft, nodes, restarts).rename(folder)
@@ -132,7 +134,6 @@ class _Agent:
         self._name = f"gpu-{index:04}"
         self._ranks = range(index * WORKERS, (index + 1) * WORKERS)
         self._slow = index % 400 == 5  # often late to leave, and then late for the rendezvous
-        self._lines = []
 
     def live(self, rounds):
         ready = self._launch(_BEGAN)
@@ -176,7 +177,7 @@ class _Agent:
             "process": {"pid": 4100, "start_ticks": "247192", "pid_space": self._name},
             "versions": {"ft_profiling": __version__, "python": "3.11.7", "torch": "2.13.0"},
         }
-        self._lines = [_encode(header)]
+        self._lines, self._cycles, self._oom_killed = [_encode(header)], 0, False
         self._record(at + 3, "settings", process_started_at=round(at, 6))
         meeting = {"backend": "c10d", "endpoint": "gpu-0000:29400", "run_id": "simulated"}
         self._record(at + 3, "settings", **meeting, min_nodes=self._nodes, max_nodes=self._nodes)
@@ -202,10 +203,21 @@ class _Agent:
         first_step = round(round_.first_step + between(0, 0.02), 6)
         way = {"rank": self._chance.choice(self._ranks), "names": _PARTS, "times": times}
         self._record(first_step, "initialization", **way, first_step=first_step)
+        used = {
+            "cpu_cores": round(between(14, 22), 3),
+            "cpu_limit_cores": 96.0,
+            "throttled_s": round(between(0, 14), 3) if self._slow else 0.0,
+            "memory_bytes": self._chance.randrange(300 << 30, 400 << 30),
+            "memory_limit_bytes": 1 << 40,
+            "oom_kills": int(self._oom_killed),
+        }
+        self._record(first_step, "resources", cycle=self._cycles, **used)
+        self._cycles += 1
 
     def _stop(self, round_):
         between = self._chance.uniform
         trouble = round_.failed + _TIMEOUT_S * (round_.fault == "hang")
+        self._oom_killed = round_.fault == "SIGKILL" and round_.rank in self._ranks
         if round_.fault == "hang":
             self._stall(round_)
         if round_.rank in self._ranks and round_.fault != "hang":

@@ -11,5 +11,6 @@ def test_the_simulated_job_reads_as_it_was_planned(tmp_path):
     assert {cause.type for cause in causes} == {"exception", "signal", "hang", "node_lost"}
     assert all(cause.certain for cause in causes)
     assert all(cycle.victims and cycle.ended_by == "step" for cycle in report.cycles[1:])
+    assert all(len(cycle.resources) == 8 for cycle in report.cycles)
     assert report.goodput.seconds["checkpoint"] > 0
     assert [text for text in report.warnings if not text.startswith("No end record")] == []

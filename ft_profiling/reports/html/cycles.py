@@ -18,7 +18,6 @@ _ENDINGS = {
 
 
 def cycle_list(report: Report) -> Markup:
-    longest = max(cycle.total_s for cycle in report.cycles)
     heading = tag("div", (tag("span", name) for name in _COLUMNS), class_="row heading")
     orders = [
         tag("button", "In order", data_order="index", aria_pressed="true"),
@@ -36,14 +35,14 @@ def cycle_list(report: Report) -> Markup:
         tag(
             "div",
             heading,
-            tag("div", (_entry(report, c, longest) for c in report.cycles), id="cycle-list"),
+            tag("div", (_entry(report, cycle) for cycle in report.cycles), id="cycle-list"),
             tag("button", f"Show all {len(report.cycles):,}", id="all-cycles", hidden=""),
             class_="card flush",
         ),
     )
 
 
-def _entry(report: Report, cycle: Cycle, longest: float) -> Markup:
+def _entry(report: Report, cycle: Cycle) -> Markup:
     cause = sentence(cause_in_words(cycle.cause)) if cycle.cause else None
     short = tag("span", "short of resources", class_="flag") if resources.outliers(cycle) else None
     summary = tag(
@@ -51,8 +50,8 @@ def _entry(report: Report, cycle: Cycle, longest: float) -> Markup:
         tag("span", cycle_name(cycle), class_="name"),
         tag("span", into_the_job(cycle.started_at - report.job.started_at)),
         tag("span", duration(cycle.total_s), data_label="took"),
-        tag("span", duration(cycle.lost_s), data_label="lost"),
-        tag("span", shares.bar(cycle.phases_s, cycle.total_s / longest if longest else 0)),
+        tag("span", duration(cycle.lost_s) if cycle.cause else None, data_label="lost"),
+        tag("span", shares.bar(cycle.phases_s)),
         tag("span", cause, short),
         class_="row",
     )

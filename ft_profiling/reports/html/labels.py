@@ -3,7 +3,8 @@
 from ft_profiling.report import Cycle
 
 MEANINGS = {
-    "training": "Steps were completing",
+    "training": "Between cycles, with its checkpoints and the steps that were redone later",
+    "cycle": "A startup, restart or shutdown, too short at this scale to show its phases",
     "running": "Workers were up; no step was seen",
     "detection": "Some node had not noticed the failure yet",
     "termination": "The old workers were being stopped",

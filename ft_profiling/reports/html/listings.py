@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from urllib.parse import quote
 
 from ft_profiling.events import MESSAGE_LIMIT, shorten
-from ft_profiling.report import Capture, CapturedRank, Report
+from ft_profiling.report import Capture, CapturedRank, Cycle, Node, Report
 from ft_profiling.reports.html.answer import cause_kind, saving
 from ft_profiling.reports.html.labels import label
 from ft_profiling.reports.html.markup import Content, Markup, aside, section, table, tag
@@ -16,25 +16,37 @@ _MOST_RANKS = 16
 _MOST_NOTES = 50
 
 
-def failing_nodes(report: Report) -> Markup | None:
-    kinds: dict[str | None, Counter[str]] = defaultdict(Counter)
-    lost: dict[str | None, float] = defaultdict(float)
+def most_failing(report: Report) -> list[tuple[Node, list[Cycle]]]:
+    """The nodes that caused failures, the worst first, each with the cycles that followed."""
+    caused: dict[str | None, list[Cycle]] = defaultdict(list)
     for cycle in report.cycles:
         if (cause := cycle.cause) and cause.is_failure and cause.certain:
-            kinds[cause.node][cause_kind(cause)] += 1
-            lost[cause.node] += cycle.lost_s
-    guilty = [node for node in report.nodes if node.failures_caused]
+            caused[cause.node].append(cycle)
+    guilty = [(node, caused[node.id]) for node in report.nodes if node.failures_caused]
+    return sorted(guilty, key=lambda entry: (-entry[0].failures_caused, -_lost(entry[1])))
+
+
+def _lost(cycles: list[Cycle]) -> float:
+    return sum(cycle.lost_s for cycle in cycles)
+
+
+def _kinds(cycles: list[Cycle]) -> str:
+    kinds = Counter(cause_kind(cycle.cause) for cycle in cycles if cycle.cause)
+    return ", ".join(f"{kind} ({count})" for kind, count in kinds.most_common(3))
+
+
+def failing_nodes(report: Report) -> Markup | None:
+    guilty = most_failing(report)
     if not guilty:
         return None
-    guilty.sort(key=lambda node: (-node.failures_caused, -lost[node.id]))
     rows: list[list[Content]] = [
         [
             node.id if node.host in (None, node.id) else f"{node.id} on {node.host}",
-            _meter(node.failures_caused, guilty[0].failures_caused),
-            duration(lost[node.id]),
-            ", ".join(f"{kind} ({count})" for kind, count in kinds[node.id].most_common(3)),
+            _meter(node.failures_caused, guilty[0][0].failures_caused),
+            duration(_lost(cycles)),
+            _kinds(cycles),
         ]
-        for node in guilty[:_MOST_NODES]
+        for node, cycles in guilty[:_MOST_NODES]
     ]
     shown = f"; here are the first {_MOST_NODES}" if len(guilty) > _MOST_NODES else ""
     return section(
@@ -44,7 +56,7 @@ def failing_nodes(report: Report) -> Markup | None:
             f"{len(guilty):,} of {counted(len(report.nodes), 'node')} caused a failure{shown}. "
             "Only a cause that is certain counts."
         ),
-        tag("div", table(("Node", "Failures", "Lost", "Mostly"), rows), class_="card flush"),
+        tag("div", table(("Node", "Failures", "Lost", "Causes"), rows), class_="card flush"),
     )
 
 

@@ -24,7 +24,7 @@ def where_the_time_went(report: Report) -> Markup:
     return section("time", "Where the time went", tag("div", parts, class_="columns"))
 
 
-def bar(shares: Shares, width: float = 1.0) -> Markup:
+def bar(shares: Shares) -> Markup:
     """Its figures must stand beside it: it is hidden from screen readers."""
     total = _total(shares)
     pieces = (
@@ -37,7 +37,7 @@ def bar(shares: Shares, width: float = 1.0) -> Markup:
         for name, spent in shares.items()
         if spent
     )
-    return tag("span", pieces, class_="bar", style=f"width:{width:.1%}", aria_hidden="true")
+    return tag("span", pieces, class_="bar", aria_hidden="true")
 
 
 def figures(shares: Shares, painted: bool = True) -> Markup:
@@ -58,7 +58,7 @@ def figures(shares: Shares, painted: bool = True) -> Markup:
 
 def key(name: str) -> Markup:
     swatch = tag("span", class_=f"swatch paint {name}")
-    return tag("span", swatch, label(name), class_="key", title=MEANINGS.get(name))
+    return tag("span", swatch, label(name), class_="key", data_paint=name, title=MEANINGS.get(name))
 
 
 def _breakdown(title: str, shares: Shares) -> Markup:

@@ -133,7 +133,7 @@ function drawTicks(track, width, cycle) {
 function drawCaption(cycle, laneCount) {
   const caption = document.getElementById("caption");
   const some = `${laneCount} of ${data.nodes.toLocaleString("en")} nodes`;
-  const selection = laneCount < data.nodes ? ` Showing the ${some} that stand out.` : "";
+  const selection = laneCount < data.nodes ? ` Showing ${some}, outliers first.` : "";
   if (!cycle) {
     const whole = view.to - view.from >= wall;
     const range = whole ? "The whole job" : `From ${clock(view.from)} to ${clock(view.to)}`;
@@ -165,6 +165,9 @@ function draw() {
   chart.append(drawLane(data.job, data.job.why, width));
   chart.append(...lanes.map((lane) => drawLane(lane, why(lane), width)));
   drawCaption(cycle, lanes.length);
+  for (const key of document.querySelectorAll(".legend .key")) {
+    key.hidden = !chart.querySelector(`.${key.dataset.paint}`);
+  }
   chosen.value = cycle ? data.cycles.indexOf(cycle) : "";
 }
 

@@ -4,7 +4,7 @@ Of a large job it holds only the nodes that stand out: over the whole job, and i
 """
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +13,7 @@ from ft_profiling.analysis.phases import Phase
 from ft_profiling.history import Attempt
 from ft_profiling.report import PHASES, Cycle, Report
 from ft_profiling.reports.html.labels import cycle_name, label, sentence
+from ft_profiling.reports.html.listings import most_failing
 from ft_profiling.reports.html.markup import Markup, aside, section, tag
 from ft_profiling.reports.html.shares import key
 from ft_profiling.reports.lanes import Lanes
@@ -34,11 +35,8 @@ _LAST_TO_BEGIN: dict[str, _Moment] = {
 
 def timeline(account: Account) -> Markup:
     data = _data(account)
-    bars = [bar for lane in (data["job"], *data["lanes"]) for bar in lane["bars"]]
-    painted = {_PAINTS[bar[0]] for bar in bars}
-    legend = [key(name) for name in _PAINTS if name in painted]
-    legend.append(tag("span", tag("span", class_="swatch paint cycle"), "Cycle", class_="key"))
-    legend.append(tag("span", tag("span", class_="swatch mark"), "Cause", class_="key"))
+    cause = tag("span", tag("span", class_="swatch mark"), "Cause", class_="key", data_paint="mark")
+    legend = [*map(key, (*_PAINTS, "cycle")), cause]
     chart = tag(
         "div",
         id="chart",
@@ -94,20 +92,20 @@ def _controls(report: Report) -> Markup:
 
 def _data(account: Account) -> dict[str, Any]:
     report = account.report
-    origin, large = report.job.started_at, len(report.nodes) > _MOST_LANES
+    origin = report.job.started_at
     job = _lane("Job", "critical path")
     lanes = {node: _lane(node, why) for node, why in _lasting_nodes(report).items()}
-    cycles, before = [], None
+    cycles = []
+    before: Lanes | None = None
     for cycle in report.cycles:
         now = Lanes.of(account, cycle.index)
         job["bars"] += _bars([*_filled(now), *now.job_run()], origin, cycle.index)
         for node, lane in lanes.items():
             lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
-        notable = _notable_nodes(cycle, now)
-        own = [_lane(node, why) for node, why in notable.items()]
-        for node, lane in zip(notable, own if large else (), strict=False):
-            earlier = before.run(node) if before else []
-            lane["bars"] = _bars(earlier + now.phases(node) + now.run(node), origin, cycle.index)
+        own = []
+        for node, why in _notable_nodes(cycle, now).items():
+            around = [*(before.run(node) if before else ()), *now.phases(node), *now.run(node)]
+            own.append(_lane(node, why, _bars(around, origin, cycle.index)))
         cycles.append({**_about(cycle, origin), "lanes": own})
         before = now
     return {
@@ -120,8 +118,8 @@ def _data(account: Account) -> dict[str, Any]:
     }
 
 
-def _lane(name: str, why: str) -> dict[str, Any]:
-    return {"name": plain(name), "why": why, "bars": []}
+def _lane(name: str, why: str, bars: Iterable[list[float]] = ()) -> dict[str, Any]:
+    return {"name": plain(name), "why": why, "bars": list(bars)}
 
 
 def _bars(phases: Iterable[Phase], origin: float, cycle: int) -> list[list[float]]:
@@ -157,19 +155,18 @@ def _about(cycle: Cycle, origin: float) -> dict[str, Any]:
 
 def _lasting_nodes(report: Report) -> dict[str, str]:
     """Those that have a lane through the whole job, and why."""
-    failures = {node.id: node.failures_caused for node in report.nodes}
+    failures = {node.id: node.failures_caused for node, _ in most_failing(report)}
     waits: dict[str, float] = defaultdict(float)
     for cycle in report.cycles:
         if cycle.waited_for and cycle.waited_for.seconds >= 1:
             waits[cycle.waited_for.node] += cycle.waited_for.seconds
-    chosen = list(failures)
+    chosen = [node.id for node in report.nodes]
     if len(chosen) > _MOST_LANES:
-        by_failures = [node for node, count in Counter(failures).most_common() if count]
         by_waits = sorted(waits, key=lambda node: -waits[node])
-        ranked = [*by_failures[: _MOST_LANES * 2 // 3], *by_waits, *by_failures, *chosen]
+        ranked = [*list(failures)[: _MOST_LANES * 2 // 3], *by_waits, *failures, *chosen]
         chosen = list(dict.fromkeys(ranked))[:_MOST_LANES]
     reasons = {node: f"awaited {duration(spent)}" for node, spent in waits.items()}
-    reasons |= {node: counted(count, "failure") for node, count in failures.items() if count}
+    reasons |= {node: counted(count, "failure") for node, count in failures.items()}
     return {node: reasons.get(node, "") for node in chosen}
 
 

@@ -1,0 +1,37 @@
+"""Small jobs with known times, for each format's tests."""
+
+from ft_profiling.loading import load_account
+from tests.replay import Node
+
+MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & \'"'
+TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\nValueError'
+
+
+def two_nodes(folder, job_id="job", culprit="b", message="ValueError: bad", traceback=TRACEBACK):
+    """The culprit fails at 50 and stops from 51 to 53; a notices at 55 and has stopped by 60."""
+    a, b = Node(folder, "a", job_id=job_id), Node(folder, culprit, job_id=job_id)
+    for node in (a, b):
+        node.start(1, 3, 4, round=0, world_size=4).steps(range(1, 5), 10, 10)
+    b.fail(51, 53, failed_at=50, failed_rank=3, exit_code=1, message=message, traceback=traceback)
+    a.fail(55, 60)
+    for node, arrived, stepped in ((a, 60, 80), (b, 53, 82)):
+        node.start(arrived, 62, 63, round=1, world_size=4).steps(range(5, 8), stepped, 10)
+        node.close(110)
+    return load_account([folder])
+
+
+def with_text(folder, text):
+    """With the text in every place that a user fills."""
+    return two_nodes(folder, text, text, text, f"Traceback\n  {text}\n{text}")
+
+
+def without_steps(folder):
+    """As little as a launcher's log shows."""
+    node = Node(folder).start(1, 3, 4).fail(20, 21, failed_rank=0, signal="SIGKILL")
+    node.start(21, 22, 23).fail(40, 42).close(43, "failed")
+    return load_account([folder])
+
+
+def without_events(folder):
+    Node(folder).close(0, "failed")
+    return load_account([folder])
