@@ -10,6 +10,7 @@ from ft_profiling.loading import load_account
 from ft_profiling.report import Advice, Capture, CapturedRank, Resources
 from ft_profiling.reports.html import render
 from tests.cluster import PATIENCE_S
+from tests.replay import Node
 from tests.reports import jobs
 from tests.reports.browser import NO_CHROMIUM, chromium, find_chromium
 
@@ -184,8 +185,10 @@ def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_pat
     ]
     capture = Capture(id="c-1", kind="stacks", status="failed", ranks=ranks)
     page = visit(changed(jobs.two_nodes(tmp_path), {"resources": used}, captures=[capture]))
-    page.click("#cycle-1 .flag")
+    page.click("#cycle-1 > summary")
 
+    flags = page.locator("#cycle-1 .flag").all_inner_texts()
+    assert flags == ["CPU throttled", "OOM kill", "memory nearly full"]
     assert page.locator("#cycle-1 .wide tbody tr").all_inner_texts() == [
         "killed\t1.0 cores\t0.00 s\t1.0 GiB\t2",
         "slow\t2.0 of 2.0 cores\t12.0 s\t-\t0",
@@ -236,6 +239,16 @@ def test_what_was_not_seen_is_not_shown_as_zero(visit, tmp_path, job):
         assert absent not in words
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 20, 26)"
+
+
+def test_a_job_that_failed_says_first_what_ended_it(visit, tmp_path):
+    failed = Node(tmp_path).start(1, 3, 4).fail(20, 29, failed_rank=0, signal="SIGSEGV")
+    failed.start(29, 30, 31).fail(40, 41, failed_rank=1, exit_code=7).close(42, "failed")
+    page = visit(load_account([tmp_path]))
+
+    ending, top_cause, _ = page.locator(".findings .card").all_inner_texts()
+    assert "Rank 1 on a exited with code 7" in ending
+    assert "Rank 0 on a was killed by SIGSEGV" in top_cause
 
 
 def test_without_scripts_all_but_the_timeline_works(visit, tmp_path):

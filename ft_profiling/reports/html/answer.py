@@ -6,7 +6,7 @@ from collections import defaultdict
 from ft_profiling.events import shorten
 from ft_profiling.report import Advice, Cause, Cycle, Job, Report
 from ft_profiling.reports.html.labels import cycle_name, label, sentence
-from ft_profiling.reports.html.markup import Content, Markup, aside, tag
+from ft_profiling.reports.html.markup import Content, Markup, aside, prose, tag
 from ft_profiling.reports.words import cause_in_words, counted, duration
 
 _OUTCOMES = {"succeeded": "✓", "failed": "✕", "running": "▶", "interrupted": "■"}
@@ -47,10 +47,11 @@ def header(report: Report) -> Markup:
 
 def answer(report: Report) -> Markup:
     figures = [_goodput(report), _time_lost(report.job), _restarts(report.job)]
+    findings = [_ending(report), _top_cause(report), _top_advice(report)]
     return tag(
         "section",
         tag("div", figures, class_="figures"),
-        tag("div", _top_cause(report), _top_advice(report), class_="findings"),
+        tag("div", findings, class_="findings"),
         id="answer",
         aria_label="Summary",
     )
@@ -96,6 +97,14 @@ def _restarts(job: Job) -> Markup:
     return _figure("Restarts", f"{job.restarts:,}", rate)
 
 
+def _ending(report: Report) -> Markup | None:
+    """Where it is the only cause, it is the top cause already."""
+    last = report.cycles[-1]
+    if last.kind != "final" or last.cause is None or not report.job.restarts:
+        return None
+    return _card("What ended the job", _instance(last, last.cause))
+
+
 def _top_cause(report: Report) -> Markup:
     """The kind of cause that lost the most time, with its costliest instance."""
     by_kind: dict[str, list[tuple[Cycle, Cause]]] = defaultdict(list)
@@ -107,25 +116,34 @@ def _top_cause(report: Report) -> Markup:
     lost = {kind: sum(cycle.lost_s for cycle, _ in found) for kind, found in by_kind.items()}
     kind = max(lost, key=lost.__getitem__)
     cycle, cause = max(by_kind[kind], key=lambda found: found[0].lost_s)
-    link = tag("a", cycle_name(cycle), href=f"#cycle-{cycle.index}")
-    count, cost = len(by_kind[kind]), f"{duration(lost[kind])} lost"
-    if count == 1:
-        lead, detail = sentence(cause_in_words(cause)), tag("p", link, f", {cost}")
-    else:
-        lead = f"{kind}: {count:,} times, {cost}"
-        detail = tag("p", "The costliest was ", link, f": {cause_in_words(cause)}")
-    message = cause.message and tag("p", shorten(cause.message, 240), class_="message")
-    return _card("Top cause", tag("p", lead, class_="lead"), detail, message)
+    if len(by_kind[kind]) == 1:
+        return _card("Top cause", _instance(cycle, cause))
+    lead = f"{kind}: {len(by_kind[kind]):,} times, {duration(lost[kind])} lost"
+    detail = tag("p", "The costliest was ", _link(cycle), f": {cause_in_words(cause)}")
+    return _card("Top cause", tag("p", lead, class_="lead"), detail, _message(cause))
+
+
+def _instance(cycle: Cycle, cause: Cause) -> Content:
+    lead = tag("p", sentence(cause_in_words(cause)), class_="lead")
+    return [lead, tag("p", _link(cycle), f", {duration(cycle.lost_s)} lost"), _message(cause)]
+
+
+def _link(cycle: Cycle) -> Markup:
+    return tag("a", cycle_name(cycle), href=f"#cycle-{cycle.index}")
+
+
+def _message(cause: Cause) -> Content:
+    return cause.message and tag("p", shorten(cause.message, 240), class_="message")
 
 
 def _top_advice(report: Report) -> Markup:
     if not report.advice:
-        return _card("Top advice", aside("Nothing in these figures calls for a change."))
+        return _card("Top advice", aside("No advice follows from these figures."))
     best, others = report.advice[0], len(report.advice) - 1
     saves = saving(best)
     return _card(
         "Top advice",
         saves and tag("p", saves, class_="lead"),
-        tag("p", best.text),
+        tag("p", prose(best.text)),
         aside(tag("a", f"{others} more below", href="#advice")) if others else None,
     )

@@ -44,7 +44,6 @@ def cycle_list(report: Report) -> Markup:
 
 def _entry(report: Report, cycle: Cycle) -> Markup:
     cause = sentence(cause_in_words(cycle.cause)) if cycle.cause else None
-    short = tag("span", "short of resources", class_="flag") if resources.outliers(cycle) else None
     summary = tag(
         "summary",
         tag("span", cycle_name(cycle), class_="name"),
@@ -52,7 +51,7 @@ def _entry(report: Report, cycle: Cycle) -> Markup:
         tag("span", duration(cycle.total_s), data_label="took"),
         tag("span", duration(cycle.lost_s) if cycle.cause else None, data_label="lost"),
         tag("span", shares.bar(cycle.phases_s)),
-        tag("span", cause, short),
+        tag("span", cause, resources.flags(cycle)),
         class_="row",
     )
     return tag(

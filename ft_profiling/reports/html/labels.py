@@ -29,7 +29,7 @@ def sentence(words: str) -> str:
 
 
 def cycle_name(cycle: Cycle) -> str:
-    return f"Restart {cycle.index}" if cycle.kind == "restart" else label(cycle.kind)
+    return {"startup": "Startup", "final": "Final cycle"}.get(cycle.kind, f"Restart {cycle.index}")
 
 
 def into_the_job(seconds: float) -> str:

@@ -7,7 +7,7 @@ from ft_profiling.events import MESSAGE_LIMIT, shorten
 from ft_profiling.report import Capture, CapturedRank, Cycle, Node, Report
 from ft_profiling.reports.html.answer import cause_kind, saving
 from ft_profiling.reports.html.labels import label
-from ft_profiling.reports.html.markup import Content, Markup, aside, section, table, tag
+from ft_profiling.reports.html.markup import Content, Markup, aside, prose, section, table, tag
 from ft_profiling.reports.words import counted, duration
 
 _MOST_NODES = 10
@@ -67,7 +67,7 @@ def _meter(count: int, most: int) -> Content:
 
 def further_advice(report: Report) -> Markup | None:
     items = [
-        tag("li", (saves := saving(advice)) and tag("b", f"{saves}. "), advice.text)
+        tag("li", (saves := saving(advice)) and tag("b", f"{saves}. "), prose(advice.text))
         for advice in report.advice[1:]
     ]
     return section("advice", "More advice", tag("ul", items, class_="card")) if items else None
@@ -86,7 +86,7 @@ def captures(report: Report) -> Markup | None:
         "Captures",
         aside(
             "The links work on a machine that has the profile folder.",
-            f" `ft-profile captures` lists {earlier:,} earlier ones." if earlier > 0 else None,
+            f" ft-profile captures lists {earlier:,} earlier ones." if earlier > 0 else None,
         ),
         tag("div", table(("Capture", "Kind", "Status", "Files"), rows), class_="card flush"),
     )
@@ -109,7 +109,9 @@ def _file(rank: CapturedRank) -> Content:
 
 
 def notes(report: Report) -> Markup | None:
-    items = [tag("li", shorten(text, MESSAGE_LIMIT)) for text in report.warnings[-_MOST_NOTES:]]
+    items = [
+        tag("li", prose(shorten(text, MESSAGE_LIMIT))) for text in report.warnings[-_MOST_NOTES:]
+    ]
     if (others := len(report.warnings) - _MOST_NOTES) > 0:
         items.append(tag("li", f"There are {others:,} more in --format json."))
     return section("notes", "Notes", tag("ul", items, class_="card")) if items else None

@@ -1,5 +1,6 @@
 """HTML in which every string is text, unless it was made here."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TypeAlias
@@ -35,6 +36,12 @@ def joined(content: Content) -> Markup:
 def preformatted(text: str) -> Markup:
     lines = "\n".join(joined(line.expandtabs()) for line in text.rstrip().splitlines())
     return tag("pre", Markup(lines), tabindex=0)
+
+
+def prose(text: str) -> list[Content]:
+    """Commands and flags are set as code, which a line does not break in the middle."""
+    pieces = re.split(r"(`[^`]+`|(?<!\S)--\w[\w=,.-]*\w)", text)
+    return [tag("code", p.strip("`")) if index % 2 else p for index, p in enumerate(pieces)]
 
 
 def section(name: str, title: str, *children: Content) -> Markup:

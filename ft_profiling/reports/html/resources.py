@@ -6,23 +6,18 @@ from ft_profiling.reports.words import counted, duration
 
 _MOST_NODES = 5
 _NEARLY_FULL = 0.9
-_THROTTLED_SHARE = 0.05
+_THROTTLED_SHARE = 0.1
 _SHORTEST_THROTTLING_S = 0.1
 
 
-def outliers(cycle: Cycle) -> list[Resources]:
-    """The worst first."""
-    throttled = max(_SHORTEST_THROTTLING_S, _THROTTLED_SHARE * cycle.total_s)
-    found = [
-        used
-        for used in cycle.resources
-        if used.oom_kills or _fullness(used) >= _NEARLY_FULL or (used.throttled_s or 0) >= throttled
-    ]
-    return sorted(found, key=_severity, reverse=True)
+def flags(cycle: Cycle) -> Content:
+    found = {shortage for used in cycle.resources for shortage in _shortages(used, cycle)}
+    return [tag("span", shortage, class_="flag") for shortage in sorted(found)]
 
 
 def outlier_table(cycle: Cycle) -> Content:
-    found = outliers(cycle)
+    found = [used for used in cycle.resources if _shortages(used, cycle)]
+    found.sort(key=_severity, reverse=True)
     if not found:
         return None
     others = len(found) - _MOST_NODES
@@ -31,6 +26,15 @@ def outlier_table(cycle: Cycle) -> Content:
         table(("Node", "CPU", "Throttled", "Memory", "OOM kills"), map(_row, found[:_MOST_NODES])),
         aside(f"And {counted(others, 'other node')}, in --format json.") if others > 0 else None,
     ]
+
+
+def _shortages(used: Resources, cycle: Cycle) -> list[str]:
+    found = ["OOM kill"] if used.oom_kills else []
+    if _fullness(used) >= _NEARLY_FULL:
+        found.append("memory nearly full")
+    if (used.throttled_s or 0) > max(_SHORTEST_THROTTLING_S, _THROTTLED_SHARE * cycle.total_s):
+        found.append("CPU throttled")
+    return found
 
 
 def _severity(used: Resources) -> tuple[int, float, float]:
