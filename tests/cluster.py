@@ -8,9 +8,11 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import ft_profiling
+from ft_profiling.processes import is_running
 
 WORKERS = Path(__file__).parent / "workers"
 TRAINER = WORKERS / "trainer.py"
@@ -106,6 +108,7 @@ class Cluster:
         self.state.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.agents = []
+        self._facts = []
 
     def __enter__(self):
         return self
@@ -162,12 +165,31 @@ class Cluster:
     def truth(self, what, **matching):
         path = self.state / "truth"
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        self._facts += map(json.loads, lines[len(self._facts) :])
         wanted = {"what": what, **matching}.items()
-        return [fact for fact in map(json.loads, lines) if wanted <= fact.items()]
+        return [fact for fact in self._facts if wanted <= fact.items()]
 
     def wait_for(self, what, count=1, **matching):
         wait_until(lambda: len(self.truth(what, **matching)) >= count, f"{count} of {what!r}")
         return self.truth(what, **matching)
+
+    def cue(self, rank, how):
+        """Has a trainer fail at its next step, and returns the truth of that."""
+        count = len(self.truth("fault"))
+        (self.state / "cue").write_text(how)
+        (self.state / "cue").replace(self.state / f"cue-{rank}")
+        return self.wait_for("fault", count + 1)[-1]
+
+    def wait_for_training(self, ranks, since=0.0):
+        """Until so many workers, started after `since`, have made two steps. Gives their pids."""
+
+        def training():
+            pids = {fact["pid"] for fact in self.truth("started") if fact["t"] > since}
+            steps = Counter(fact["pid"] for fact in self.truth("step") if fact["pid"] in pids)
+            ready = [pid for pid, count in steps.items() if count > 1 and is_running(pid)]
+            return ready if len(ready) >= ranks else None
+
+        return wait_until(training, f"{ranks} training workers")
 
     def release(self, name="stop"):
         """Lets workers that were started with `--until NAME` finish."""

@@ -7,7 +7,7 @@ import time
 import pytest
 from pytest import approx
 
-from tests.cluster import FT_PROFILE, SLACK_S, WORKERS, wait_until
+from tests.cluster import FT_PROFILE, SLACK_S, WORKERS
 
 TORCH_SCRIPTS = WORKERS / "torch_scripts.py"
 QUICK = "last_call_timeout=3,keep_alive_interval=1,keep_alive_max_attempt=5"
@@ -19,11 +19,6 @@ def advice_of(report):
 
 def said(agent):
     return " ".join(agent.output.split())
-
-
-def rank_on(cluster, agent):
-    wait_until(lambda: {fact["pid"] for fact in cluster.truth("started")} & set(agent.children()))
-    return next(f["rank"] for f in cluster.truth("started") if f["pid"] in agent.children())
 
 
 def in_one_round(cluster, *program, **options):
@@ -49,11 +44,10 @@ def test_a_script_that_can_never_start(cluster):
 
 def test_one_restart_has_one_number_though_only_one_node_counts_it(cluster):
     program = cluster.trainer("--until=stop", "--annotate")
-    a = cluster.node("A", *program)
-    b = cluster.node("B", *program, "--fault=0:4:exit:1", "--fault=1:4:exit:1")
-    [fault] = cluster.wait_for("fault")[:1]
-    for index in range(2):
-        (cluster.state / f"spent-{index}").touch()
+    a, b = (cluster.node(name, *program) for name in "AB")
+    cluster.wait_for_training(2)
+    [on_b] = [fact["rank"] for fact in cluster.truth("started") if fact["pid"] in b.children()]
+    fault = cluster.cue(on_b, "exit:1")
     cluster.wait_for_report(lambda r: len(r.cycles) == 2 and r.cycles[1].ended_by == "step")
     cluster.release()
 

@@ -166,10 +166,8 @@ def _hang(turn: Turn, evidence: list[Evidence]) -> Verdict | None:
     }
     if len(nodes) == 1:
         all_seen = len({*victims, *(s.rank for s in states)}) >= (world_size(turn.ended) or 0)
-        rank = behind[0].rank if len(behind) == 1 else None
-        cause = replace(
-            cause, rank=rank, node=nodes.pop(), certain=all_seen, traceback=behind[0].stack
-        )
+        rank, stack = (behind[0].rank, behind[0].stack) if len(behind) == 1 else (None, None)
+        cause = replace(cause, rank=rank, node=nodes.pop(), certain=all_seen, traceback=stack)
     last_steps = [state.last_step_at for state in behind if state.last_step_at is not None]
     lead_stopped = progress.last_at if progress and not behind else ending.at
     at = min(last_steps, default=lead_stopped)

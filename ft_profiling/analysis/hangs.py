@@ -63,9 +63,16 @@ def _behind_in_collectives(states: Sequence[RankState]) -> list[RankState]:
 
 
 def _not_waiting(states: Sequence[RankState], timed_out: Collection[int]) -> list[RankState]:
+    """A rank that timed out was waiting, and so is any that stands in the same calls."""
     if not timed_out and not any(map(is_waiting, states)):
         return []
-    return [state for state in states if (state.stack or state.phase) and not is_waiting(state)]
+    return [
+        state
+        for group in group_by_likeness(states)
+        if not any(state.rank in timed_out for state in group)
+        for state in group
+        if (state.stack or state.phase) and not is_waiting(state)
+    ]
 
 
 def _odd_one_out(states: Sequence[RankState]) -> list[RankState]:

@@ -1,7 +1,8 @@
 """A worker that fails where it is told to, and writes what really happened to STATE/truth.
 
 --fault RANK:STEP:HOW[:DETAIL] fires once, before that step. HOW is raise, exit (os._exit),
-sys_exit, hang, or the name of a signal. Without --ddp it needs only the standard library.
+sys_exit, hang, or the name of a signal. A file STATE/cue-RANK that holds HOW[:DETAIL] does the
+same at the next step. Without --ddp it needs only the standard library.
 """
 
 import argparse
@@ -72,6 +73,12 @@ class Trainer:
         )
 
     def misbehave(self, step):
+        cue = self.given.state / f"cue-{self.rank}"
+        if cue.exists():
+            how, _, detail = cue.read_text().partition(":")
+            cue.unlink()
+            self.tell("fault", how=how, step=step)
+            self.fail(how, detail)
         for index, fault in enumerate(self.given.fault):
             rank, at, how, detail = [*fault.split(":", 3), ""][:4]
             spent = self.given.state / f"spent-{index}"

@@ -1,0 +1,210 @@
+"""Seeded faults on real agents, each held against the truth. Exits 1 if anything is amiss."""
+
+import argparse
+import random
+import signal
+import socket
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from benchmarks.figures import fresh_cluster
+from ft_profiling.processes import is_running
+
+WORKER_FAULTS = {
+    "SIGKILL": "signal",
+    "SIGSEGV": "signal",
+    "SIGTERM": "signal",
+    "SIGABRT": "signal",
+    "raise": "exception",
+    "raise:CUDA out of memory.": "exception",
+    "exit:3": "exit",
+    "sys_exit:4": "exit",
+}
+ENDLESS = ("--until=stop", "--annotate")
+QUICK = "last_call_timeout=3,keep_alive_interval=1,keep_alive_max_attempt=5"
+
+
+@dataclass
+class Score:
+    faults: Counter = field(default_factory=Counter)
+    causes: Counter = field(default_factory=Counter)
+    problems: list = field(default_factory=list)
+
+    def check(self, holds, kind, what):
+        if not holds:
+            self.problems.append(f"{kind}: {what}")
+            print(f"  {self.problems[-1]}", flush=True)
+
+    def judge(self, report, expected):
+        """`expected` has a type, and a rank or a node, for each cycle after the startup."""
+        causes = [cycle.cause for cycle in report.cycles[1:]]
+        self.check(len(causes) == len(expected), "wrong", f"{len(causes)} cycles for {expected}")
+        for cause, (kind, who) in zip(causes, expected, strict=False):
+            right = cause.type == kind and who in (cause.rank, cause.node)
+            self.causes[right] += 1
+            self.check(right, "wrong", f"{cause} for {kind} on {who}")
+
+    def unharmed(self, cluster, agents, ranks, attempts):
+        cluster.release()
+        codes = [agent.wait() for agent in agents]
+        self.check(not any(codes), "harm", f"exit codes {codes}")
+        started = cluster.truth("started")
+        self.check(len(started) == ranks * attempts, "harm", f"{len(started)} workers were started")
+        self.check(
+            not any(is_running(fact["pid"]) for fact in started), "harm", "a worker was left"
+        )
+
+
+def series(cluster, score, ranks, faults, chance):
+    expected, since = [], 0.0
+    for how in faults:
+        cluster.wait_for_training(ranks, since)
+        rank = chance.randrange(ranks)
+        since = cluster.cue(rank, how)["t"]
+        expected.append((WORKER_FAULTS.get(how, how), rank))
+        score.faults[f"worker {expected[-1][0]}"] += 1
+    cluster.wait_for_training(ranks, since)
+    return expected
+
+
+def worker_faults(
+    cluster, score, chance, nodes=1, count=10, options=(), faults=WORKER_FAULTS, **env
+):
+    program = cluster.trainer(*ENDLESS, *options)
+    if nodes == 1:
+        ranks = 2 if "--ddp" in options else 3
+        agents = [cluster.start(*program, workers=ranks, restarts=count, **env)]
+    else:
+        ranks = nodes
+        agents = [
+            cluster.node(name, *program, nnodes=nodes, restarts=count, **env)
+            for name in "ABC"[:nodes]
+        ]
+    expected = series(cluster, score, ranks, chance.choices(list(faults), k=count), chance)
+    score.unharmed(cluster, agents, ranks, count + 1)
+    score.judge(cluster.report(), expected)
+
+
+def three_nodes(cluster, score, chance):
+    worker_faults(cluster, score, chance, nodes=3, count=5)
+
+
+def ddp(cluster, score, chance):
+    options = ["--ddp", "--timeout-s=6"]
+    worker_faults(cluster, score, chance, chance.choice([1, 2]), 2, options, [*WORKER_FAULTS])
+
+
+def hang(cluster, score, chance):
+    worker_faults(
+        cluster, score, chance, chance.choice([1, 2]), 1, ["--ddp", "--timeout-s=6"], ["hang"]
+    )
+
+
+def dead_collector(cluster, score, chance):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        settings = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{mute.getsockname()[1]}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": chance.choice(["grpc", "http/protobuf"]),
+        }
+        score.faults["dead collector"] += 1
+        worker_faults(cluster, score, chance, count=2, **settings)
+
+
+def full_disk(cluster, score, chance):
+    agent = cluster.start(*cluster.trainer(*ENDLESS))
+    cluster.wait_for_training(2)
+    [journal] = cluster.profile.glob("*.jsonl")
+    (cluster.root / "full").symlink_to("/dev/full")
+    (cluster.root / "full").replace(journal)
+    score.faults["full disk"] += 1
+    [(_, rank)] = series(cluster, score, 2, ["exit:3"], chance)
+    score.unharmed(cluster, [agent], 2, 2)
+    summary = " ".join(agent.output.partition("Fault tolerance summary")[2].split())
+    score.check(agent.output.count("Cannot write to") == 1, "lost", "not one warning of the disk")
+    score.check("is incomplete" in summary, "lost", "the summary does not say what is missing")
+    score.causes[f"rank {rank} on" in summary] += 1
+
+
+def agent_signalled(cluster, score, chance):
+    agent = cluster.start(*cluster.trainer(*ENDLESS), FT_PROFILING_NODE_ID="A")
+    expected = series(cluster, score, 2, chance.choices(list(WORKER_FAULTS)), chance)
+    agent.process.send_signal(signal.SIGSTOP)
+    time.sleep(chance.uniform(0, 1))
+    agent.process.send_signal(signal.SIGCONT)
+    agent.process.send_signal(chance.choice([signal.SIGTERM, signal.SIGINT, signal.SIGHUP]))
+    score.faults["agent stopped"] += 1
+    score.check(agent.wait() == 1, "harm", "not torchrun's exit code")
+    left = [fact for fact in cluster.truth("started") if is_running(fact["pid"])]
+    score.check(not left, "harm", "a worker was left")
+    score.judge(cluster.report(), [*expected, ("interrupted", "A")])
+
+
+def agent_killed(cluster, score, chance):
+    agent = cluster.start(*cluster.trainer(*ENDLESS))
+    expected = series(cluster, score, 2, chance.choices(list(WORKER_FAULTS)), chance)
+    time.sleep(chance.uniform(1, 2))
+    killed_at = time.time()
+    agent.kill_with_workers()
+    score.faults["agent killed"] += 1
+    report = cluster.report()
+    due = [fact for fact in cluster.truth("step", rank=0) if fact["t"] < killed_at - 1][-1]
+    score.check(report.nodes[0].last_step_at > due["t"] - 0.04, "lost", f"step {due['step']}")
+    score.check(report.job.outcome == "unknown", "wrong", f"the outcome {report.job.outcome}")
+    score.judge(report, expected)
+
+
+def node_comes_and_goes(cluster, score, chance):
+    def start(name):
+        return cluster.node(name, *cluster.trainer(*ENDLESS, "--ddp"), nnodes="1:2", conf=QUICK)
+
+    a = start("A")
+    cluster.wait_for_training(1)
+    since, b = time.time(), start("B")
+    cluster.wait_for_training(2, since)
+    since, killed = time.time(), chance.random() < 0.5
+    b.kill_with_workers() if killed else b.process.terminate()
+    score.faults.update(["node joined", "agent killed" if killed else "agent stopped"])
+    cluster.wait_for_training(1, since)
+    score.unharmed(cluster, [a], 1, 4)
+    gone = "node_lost" if killed else "interrupted"
+    score.judge(cluster.report(), [("membership_change", "B"), (gone, "B")])
+
+
+SCENES = (
+    worker_faults,
+    three_nodes,
+    agent_killed,
+    agent_signalled,
+    full_disk,
+    dead_collector,
+    hang,
+    ddp,
+    node_comes_and_goes,
+)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
+    chance, score = random.Random(given.seed), Score()
+    while score.faults.total() < given.faults:
+        for scene in SCENES:
+            known = len(score.problems)
+            with fresh_cluster() as cluster:
+                scene(cluster, score, chance)
+                if len(score.problems) > known:
+                    print(*(agent.output for agent in cluster.agents), sep="\n")
+            print(f"{scene.__name__}: {score.faults.total()} faults so far", flush=True)
+    kinds = Counter(problem.partition(":")[0] for problem in score.problems)
+    print(f"\nFaults: {', '.join(f'{count} {kind}' for kind, count in score.faults.most_common())}")
+    print(f"Causes right: {score.causes[True]} of {score.causes.total()}")
+    print(f"Jobs harmed: {kinds['harm']}. Records lost or dropped unsaid: {kinds['lost']}.")
+    return bool(score.problems or score.causes[False])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

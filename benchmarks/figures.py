@@ -1,0 +1,27 @@
+"""How benchmarks print what they measured."""
+
+import contextlib
+import statistics
+import tempfile
+
+from tests.cluster import Cluster
+
+
+def spread(values, unit, scale=1.0, digits=2):
+    """The median, with the least and the most."""
+    middle, low, high = (scale * f(values) for f in (statistics.median, min, max))
+    return f"{middle:.{digits}f} {unit} ({low:.{digits}f} to {high:.{digits}f}, n={len(values)})"
+
+
+def row(what, figure):
+    print(f"  {what:<58}{figure}", flush=True)
+
+
+def verdict(target, holds, figure=""):
+    print(f"  {'holds' if holds else 'MISSED'}: {target}{figure and f' ({figure})'}\n", flush=True)
+
+
+@contextlib.contextmanager
+def fresh_cluster():
+    with tempfile.TemporaryDirectory() as root, Cluster(root) as cluster:
+        yield cluster

@@ -1,0 +1,149 @@
+"""What being profiled costs a job, against stock torchrun."""
+
+import shutil
+import statistics
+import sys
+import time
+
+import psutil
+
+from benchmarks.accuracy import cause_faults, resumed_at
+from benchmarks.figures import fresh_cluster, row, spread, verdict
+from benchmarks.large_job import write_large_job
+from tests.cluster import FT_PROFILE, TORCHRUN, wait_until
+
+
+def start(cluster, profiled, *program, workers=2):
+    """The static back end, as c10d sleeps at random, which would drown the difference."""
+    flags = ["--master-addr=127.0.0.1", f"--master-port={cluster.port}", "--max-restarts=2000"]
+    flags += [f"--nproc-per-node={workers}"]
+    folder = {"FT_PROFILING_DIR": cluster.profile} if profiled else {}
+    return cluster.spawn(*TORCHRUN, *flags, *program, **folder)
+
+
+def restart_times(profiled, options, workers, faults):
+    with fresh_cluster() as cluster:
+        program = ["--monitor-interval=0.005", *cluster.trainer("--until=stop", *options)]
+        agent = start(cluster, profiled, *program, workers=workers)
+        cause_faults(cluster, agent, workers, ["SIGKILL"] * faults)
+        return [resumed_at(cluster, f, workers) - f["t"] for f in cluster.truth("fault")]
+
+
+def restarts(title, options, workers, faults, pairs):
+    print(f"From a crash to the next step: {title}")
+    medians = {False: [], True: []}
+    for pair in range(pairs):
+        for profiled in (True, False) if pair % 2 else (False, True):
+            medians[profiled].append(
+                statistics.median(restart_times(profiled, options, workers, faults))
+            )
+    added = [ours - stock for stock, ours in zip(*medians.values(), strict=True)]
+    row("stock torchrun", spread(medians[False], "ms", 1e3, 1))
+    row("profiled", spread(medians[True], "ms", 1e3, 1))
+    row("added, in each pair", spread(added, "ms", 1e3, 1))
+    allowed = max(0.02, 0.01 * statistics.median(medians[False]))
+    verdict("within 1% or 20 ms", statistics.median(added) <= allowed)
+
+
+def cpu_seconds(process):
+    """To the nanosecond: psutil's own figure counts ticks of 10 ms."""
+    total = 0
+    for thread in process.threads():
+        with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as stat:
+            total += int(stat.read().split()[0])
+    return total / 1e9
+
+
+def while_training(profiled, seconds=10):
+    with fresh_cluster() as cluster:
+        program = cluster.trainer("--until=stop", "--annotate", "--step-s=0.2", "--save-every=50")
+        process = psutil.Process(start(cluster, profiled, *program, workers=8).process.pid)
+        cluster.wait_for("step", count=8, step=10)
+        before = cpu_seconds(process)
+        time.sleep(seconds)
+        return (cpu_seconds(process) - before) / seconds, process.memory_info().rss
+
+
+def idle():
+    print("The agent of 8 workers while they train")
+    runs = [(while_training(False), while_training(True)) for _ in range(3)]
+    cpu, memory = ([ours[i] - stock[i] for stock, ours in runs] for i in range(2))
+    row("stock torchrun's CPU", spread([stock[0] for stock, _ in runs], "% of a core", 100))
+    row("added CPU", spread(cpu, "% of a core", 100))
+    row("added memory", spread(memory, "MB", 1e-6, 1))
+    verdict("under 0.5% and 20 MB", max(cpu) < 0.005 and max(memory) < 20e6)
+
+
+def growth(profiled, count):
+    """Memory, threads, open files and seconds per restart: early, and at the end."""
+    failing = "import ft_profiling as f, os; f.step(1); f.step(2); os.write(1, b'@'); os._exit(1)"
+    with fresh_cluster() as cluster:
+        program = ["--monitor-interval=0.005", "--no-python", sys.executable, "-c", failing]
+        agent = start(cluster, profiled, *program, workers=1)
+        process, marks = psutil.Process(agent.process.pid), []
+        for reached in (count // 10, count // 5, count - count // 10, count):
+            wait_until(lambda reached=reached: agent.output.count("@") >= reached, patience_s=900)
+            cpu = sum(process.cpu_times()[:2])
+            marks.append((cpu, process.memory_info().rss, process.num_threads(), process.num_fds()))
+    return [
+        ((late[0] - early[0]) / (count // 10), *late[1:]) for early, late in (marks[:2], marks[2:])
+    ]
+
+
+def flat(count=1000):
+    print(f"The agent after {count // 5} and after {count} restarts")
+    grown = {}
+    for profiled in (False, True):
+        early, late = growth(profiled, count)
+        grown[profiled] = late[1] - early[1]
+        for name, (cpu, memory, threads, files) in (("early", early), ("late", late)):
+            figures = f"{memory / 1e6:.1f} MB, {threads} threads, {files} files, {cpu * 1e3:.1f} ms CPU each"
+            row(f"{'profiled' if profiled else 'stock'}, {name}", figures)
+    more = (grown[True] - grown[False]) / 1e6
+    verdict("flat", more < 5 and late[2] <= early[2] + 2, f"grew {more:.1f} MB more than stock")
+
+
+def folder_calls(neighbours, seconds=10):
+    """System calls on the profile folder by group rank 1, from its start to its exit."""
+    with fresh_cluster() as cluster:
+        write_large_job(cluster.profile, neighbours, 1)
+        trace = cluster.root / "trace"
+        program = cluster.trainer(
+            "--annotate", f"--steps={seconds * 5}", "--step-s=0.2", "--save-every=25"
+        )
+        flags = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={cluster.port}"]
+        run = [*FT_PROFILE, "run", "--profile-dir=profile", *flags]
+        first = cluster.spawn(*run, "--node-rank=0", *program)
+        strace = ["strace", "-f", "-y", "--seccomp-bpf", "-e", "trace=%file,%desc", "-o", trace]
+        assert (cluster.spawn(*strace, *run, "--node-rank=1", *program).wait(), first.wait()) == (
+            0,
+            0,
+        )
+        calls = [line for line in trace.read_text().splitlines() if str(cluster.profile) in line]
+        return len(calls), sum("getdents" in call for call in calls)
+
+
+def folder():
+    print("What an agent other than group rank 0 asks of the shared folder, in a job of 10 s")
+    if not shutil.which("strace"):
+        print("  not measured: needs strace\n")
+        return
+    counts = {neighbours: folder_calls(neighbours) for neighbours in (2, 2048)}
+    for neighbours, (calls, listings) in counts.items():
+        row(
+            f"beside {neighbours} other nodes' journals",
+            f"{calls} calls, {listings} of them listings",
+        )
+    verdict("does not grow", counts[2048][0] < 1.5 * counts[2][0] and not counts[2048][1])
+
+
+def main():
+    restarts("2 workers without torch", [], 2, faults=10, pairs=4)
+    restarts("1 worker with DDP", ["--ddp"], 1, faults=3, pairs=4)
+    idle()
+    flat()
+    folder()
+
+
+if __name__ == "__main__":
+    main()
