@@ -18,11 +18,13 @@ _ALLOWANCE_S = 20.0
 _JOURNALS_EVERY_S = 1.0
 
 
-def choose_job(jobs: Sequence[JobHistory], job_id: str | None) -> JobHistory:
+def choose_job(jobs: Sequence[JobHistory], job_id: str | None, directory: Path) -> JobHistory:
     """The one with this id; else the latest that runs; else the latest."""
     named = [job for job in jobs if job_id in (None, job.id)]
     if not named:
-        raise InputError(f"no job {job_id!r} here" if job_id else "no journal in this folder")
+        raise InputError(
+            f"no job {job_id!r} in {directory}" if job_id else f"no journal in {directory}"
+        )
     return ([job for job in named if any(map(is_alive, job.nodes))] or named)[-1]
 
 

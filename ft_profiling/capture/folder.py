@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ft_profiling.capture.request import ID, Request, new_id
+from ft_profiling.errors import InputError
 
 FORMAT, VERSION = "ft_profiling.capture", 1
 IN_PROGRESS, SUCCEEDED, FAILED, TIMED_OUT = "in_progress", "succeeded", "failed", "timed_out"
@@ -112,13 +113,22 @@ class CaptureFolder:
         return _replacing(path)
 
 
+def profile_folder(named: str) -> Path:
+    """Raises InputError for one that cannot be read."""
+    try:
+        refresh(Path(named))
+    except OSError as error:
+        raise InputError(f"{named}: {error.strerror}") from None
+    return Path(os.path.abspath(named))
+
+
 def pending(directory: Path) -> list[CaptureFolder]:
     """At most three opens and one listing, of a folder that holds only recent requests."""
     try:
         refresh(directory)
         refresh(directory / _CAPTURES)
         return _named_in(directory / _CAPTURES / _PENDING, directory)
-    except OSError:
+    except FileNotFoundError:
         return []
 
 

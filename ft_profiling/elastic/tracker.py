@@ -10,6 +10,7 @@ from ft_profiling.events import signal_name
 from ft_profiling.live.calls import failure_record
 from ft_profiling.live.recorder import Recorder
 from ft_profiling.notices import describe_error
+from ft_profiling.watch.capture_desk import CaptureDesk
 from ft_profiling.watch.crew import Crew
 
 
@@ -17,6 +18,7 @@ class Tracker:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.crew = Crew(recorder)
+        CaptureDesk(recorder, self.crew)
         self._in_rendezvous = False
         self._noted_error: int | None = None
         self._broken = False

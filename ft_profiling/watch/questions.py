@@ -96,13 +96,16 @@ class StackQuestion:
     def _read_dump(self) -> list[Message]:
         try:
             with open(self.python.stem + slot.DUMP, errors="replace") as dump:
-                blocks = dump.read().split("\n\n")
+                # A stall and a capture may both have sent the signal; the last dump counts.
+                blocks = re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", dump.read())
         except OSError:
             return []
-        threads = []
+        threads: dict[str, Message] = {}
         for block in reversed(blocks):  # the main thread is dumped last
             title, *frames = block.strip("\n").split("\n")
             if found := re.match(r"Thread (0x[0-9a-f]+)", title):
                 stack = re.sub(r"(line \d+) in ", r"\1, in ", "\n".join(reversed(frames)))
-                threads.append({"id": int(found[1], 16), "name": None, "stack": stack})
-        return threads
+                threads.setdefault(
+                    found[1], {"id": int(found[1], 16), "name": None, "stack": stack}
+                )
+        return list(threads.values())

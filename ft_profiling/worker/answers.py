@@ -78,4 +78,17 @@ def _collectives() -> Message:
     }
 
 
-QUESTIONS: dict[str, Callable[[Progress, Message], Message | None]] = {"stacks": _stacks}
+def _trace(progress: Progress, request: Message) -> Message | None:
+    """Imported only now, so that a worker that is never traced has none of it."""
+    from ft_profiling.worker.dynolog_trace import DynologTrace
+    from ft_profiling.worker.jax_trace import JaxTrace
+    from ft_profiling.worker.torch_trace import TorchTrace
+
+    tracers = {"torch": TorchTrace, "jax": JaxTrace, "dynolog": DynologTrace}
+    return tracers[request["tracer"]](progress, request).begin()
+
+
+QUESTIONS: dict[str, Callable[[Progress, Message], Message | None]] = {
+    "stacks": _stacks,
+    "trace": _trace,
+}

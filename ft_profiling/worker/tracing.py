@@ -1,0 +1,173 @@
+"""What all traces share: one at a time, a deadline, a reply if it fails, and no harm to the script.
+
+A trace is written to a local folder that the agent made, and named OUTPUT only once it is done.
+The agent takes it to the profile folder, so no thread here depends on a shared file system.
+"""
+
+import atexit
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+from ft_profiling.worker import slot
+from ft_profiling.worker.answers import Message, reply
+from ft_profiling.worker.progress import Progress
+
+OUTPUT = "trace"
+THEIRS_RUNS = "the script's own profiler is running"
+THEIRS_STARTED = "the script's own profiler started, and ours gave way"
+EXITED = "the worker exited during the trace"
+POLL_S = 0.1
+
+
+class Refusal(Exception):
+    """Ends a trace with this reason."""
+
+
+class TooLate(Refusal):
+    pass
+
+
+class Trace:
+    """A subclass has `run`, which is given a thread, and sees to it that `end` is called."""
+
+    current: ClassVar["Trace | None"] = None
+
+    def __init__(self, progress: Progress, request: Message) -> None:
+        self.progress, self._request = progress, request
+        self.folder: str = request["folder"]
+        self.duration_s: float = request["duration_s"]
+        self.deadline: float = request["deadline"]
+        self.ended = threading.Event()
+        self.lock = threading.RLock()
+        self._failed = False
+        self._patched: list[tuple[Any, str, Any, Any]] = []
+
+    def begin(self) -> Message | None:
+        if first := Trace.current:
+            return {"error": f"the trace {first._request['capture']} is under way in this worker"}
+        Trace.current = self
+        with self.guarded():
+            atexit.unregister(_at_exit)
+            atexit.register(_at_exit)  # last, to run before the framework's own
+            threading.Thread(target=self._run, name="ft_profiling-trace", daemon=True).start()
+        return None
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def leave(self) -> None:
+        """The interpreter exits, which a profiler that still runs may not survive."""
+        raise NotImplementedError
+
+    def forked(self) -> None:
+        """In a child, which has none of our threads and must take none of our locks."""
+        self._unpatch()
+
+    def _run(self) -> None:
+        with self.guarded():
+            self.run()
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self.end(str(refusal), late=isinstance(refusal, TooLate))
+        except Exception as error:
+            self.end(f"{type(error).__name__}: {error}")
+            if _came_from_a_signal_handler(error):
+                raise
+
+    def end(self, error: str | None = None, late: bool = False) -> None:
+        with self.lock:
+            if not self.ended.is_set():
+                self._unpatch()
+                self.progress.between_steps, Trace.current = None, None
+                self.ended.set()
+        self.tell(error, late)
+        if self._failed:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def tell(self, error: str | None, late: bool = False) -> None:
+        """The first failure is the reason. It can be known before the trace can be ended."""
+        if error and not self._failed:
+            self._failed = True
+            reply(self.progress, self._request, {"error": error, "late": late})
+
+    def deliver(self, path: str) -> None:
+        with self.lock:
+            self.end()  # first, so that a request that follows this one's result is not refused
+            if not self._failed:
+                os.replace(path, os.path.join(self.folder, OUTPUT))
+
+    @property
+    def can_finish(self) -> bool:
+        return time.monotonic() + self.duration_s < self.deadline
+
+    def too_late(self, lacking: str) -> TooLate:
+        return TooLate(f"{lacking} in time for a trace of {self.duration_s:g} s")
+
+    def wait_for(self, package: str, is_ready: Callable[[], object]) -> None:
+        """We import no framework: that would change a worker that does not use it."""
+        while self.can_finish and not is_ready():
+            if package not in sys.modules and self.progress.cells[slot.STEPS]:
+                raise Refusal(f"this worker does not use {package}")
+            if self.ended.wait(POLL_S):
+                raise Refusal(EXITED)
+        if not self.can_finish:
+            if is_ready():
+                raise TooLate(f"the timeout left no time for a trace of {self.duration_s:g} s")
+            raise self.too_late(f"the worker did not begin to use {package}")
+
+    def before(self, holder: Any, name: str, act: Callable[[], None]) -> None:
+        """Until the trace ends, `act` is called before `holder.name`."""
+        original = getattr(holder, name)
+
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            with self.guarded():
+                act()
+            return original(*args, **kwargs)
+
+        self._patched.append((holder, name, original, patched))
+        setattr(holder, name, patched)
+
+    def _unpatch(self) -> None:
+        while self._patched:
+            holder, name, original, patched = self._patched.pop()
+            if getattr(holder, name) is patched:
+                setattr(holder, name, original)
+
+
+def is_imported(name: str) -> bool:
+    module = sys.modules.get(name)
+    return module is not None and not getattr(module.__spec__, "_initializing", False)
+
+
+def _came_from_a_signal_handler(error: Exception) -> bool:
+    """The script's handler may run, and raise, while we have its thread."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(getattr(it, "func", it), "__code__", None) for it in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _at_exit() -> None:
+    if trace := Trace.current:
+        with trace.guarded():
+            trace.leave()
+
+
+def _forked() -> None:
+    trace, Trace.current = Trace.current, None
+    if trace:
+        trace.forked()
+
+
+os.register_at_fork(after_in_child=_forked)
