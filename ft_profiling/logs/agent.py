@@ -9,7 +9,8 @@ from ft_profiling.logs.blame import Death, LoggedFailure, Wreck, claim_errors, f
 from ft_profiling.logs.tracebacks import Error, Tracebacks
 
 MOST_ATTEMPTS = 100_000
-TEXT_KEPT = 16 << 20
+MOST_STARTS = 5_000
+TEXT_KEPT = 8 << 20
 _SAME_STOP_S = 1.0
 
 
@@ -53,7 +54,7 @@ class Agent:
     forced: int = 0
     wreck: Wreck | None = None
     hung: str | None = None
-    last_line: tuple[float, str] | None = None
+    last_line: tuple[float, int] | None = None  # its time and its hash
     _running: Attempt | None = None
     _closes_after_naming: bool = False
 
@@ -63,6 +64,11 @@ class Agent:
         if attempts and not (attempts[-1].started or attempts[-1].stops):
             return attempts[-1]
         self.allowance.spend(self.file)
+        if len(attempts) >= MOST_STARTS:
+            raise InputError(
+                f"{self.file}: a launcher starts its workers more than {MOST_STARTS:,} times, "
+                "which is the limit; read the log in parts"
+            )
         return self.node.begin_attempt()
 
     def rendezvous_started(self, at: float) -> None:

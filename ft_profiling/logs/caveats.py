@@ -66,7 +66,7 @@ def _unseen(account: Account, launch: LoggedLaunch) -> Iterator[str]:
         "and the time to notice are null, and the time lost is a lower bound. For those, launch "
         "with `ft-profile run` in place of torchrun."
     )
-    if not all(agent.logs_starts for agent in launch.agents):
+    if not all(agent.logs_starts or agent.node.settings for agent in launch.agents):
         yield (
             "At its default level a log shows no rendezvous, worker start or success, so a cycle "
             "runs from its first line to its last, which may be 0 s. Set LOGLEVEL=INFO to get them."

@@ -148,7 +148,7 @@ def _fill_silences(launch: LoggedLaunch) -> None:
     last_met = _last_rendezvous(nodes)
     for agent in launch.agents:
         node = agent.node
-        if not agent.logs_starts:
+        if not (agent.logs_starts or node.settings):
             _assume_it_ran(agent, start)
         if node.attempts and (stops := node.attempts[-1].stops) and stops[-1].terminated is None:
             node.begin_attempt()  # or its termination would count as ending with the log

@@ -24,13 +24,21 @@ _NVRX = re.compile(
     r"\[workload:\S{1,30} infra:\S{1,30}\] \S{1,100}:\d{1,6}(?: |$)",
     re.ASCII,
 )
+_STORE = re.compile(r"\[[WE](\d\d?)(\d\d) (\d\d):(\d\d):(\d\d\.\d{1,9}) \S+ \[c10d\]", re.ASCII)
 _NVRX_PID = re.compile(r"(?:The node '|Node: )\S{1,200}_(\d{1,9})_\d+['\s]", re.ASCII)
 _NVRX_UTC = re.compile(r" Time: (\S{10}) (\S{12}) UTC")
 _SLURM = re.compile(
     r"\*\*\* (?:JOB|STEP) .{0,200}CANCELLED AT .{0,80}|Detected \d+ oom.kill.{0,160}"
 )
 _BEFORE_2_4 = re.compile(r"(?:WARNING|ERROR):torch\.distributed\.|\] torch\.distributed\.\S+: \[")
-_MARKERS = (b"distributed", b"[workload:", b"exitcode", b"slurmstepd", *tracebacks.MARKERS)
+_MARKERS = (
+    b"distributed",
+    b"[workload:",
+    b"[c10d]",
+    b"exitcode",
+    b"slurmstepd",
+    *tracebacks.MARKERS,
+)
 _TOGETHER_S = 10.0
 _AGENT_COST = 5  # in attempts, by their memory
 _SEARCHED = 64  # launchers of one label, the last to speak first
@@ -75,6 +83,8 @@ class LogReader:
             self._torch_line(self._relabelled(line, head.start()), head, text[head.end() :])
         elif "[workload:" in text and (head := _NVRX.search(text)):
             self._nvrx_line(self._relabelled(line, head.start()), head, text[head.end() :])
+        elif "[c10d]" in text and (head := _STORE.match(text)):
+            self._store_line(line, head)
         else:
             self._other_line(line)
 
@@ -109,6 +119,13 @@ class LogReader:
                 raise self._mixed_up(pid)
             agent.pid, speakers[pid] = pid, agent
 
+    def _store_line(self, line: Line, head: re.Match[str]) -> None:
+        """The only sign of how long a launcher tried to reach the store."""
+        agent = next(self._last_speakers(line.label), None)
+        if agent and agent.node.settings and not agent.node.attempts:
+            at = self._reading(line, *head.groups())
+            agent.node.last_seen = max(agent.node.last_seen, at or 0.0)
+
     def _reading(self, line: Line, *fields: str) -> float | None:
         month, day, hour, minute = map(int, fields[:4])
         try:
@@ -124,7 +141,7 @@ class LogReader:
         opening = messages.OPENING.match(message)
         meaning = None if opening else messages.meaning_of(message)
         agent = self._speakers.get(line.label, {}).get(key)
-        if agent and agent.last_line == (at, message):
+        if agent and agent.last_line == (at, hash(message)):
             return None  # a second handler printed it again
         if opening and agent and (opening[0] in agent.openings or agent.node.attempts):
             self._check_relaunch(agent, key, at)
@@ -134,7 +151,7 @@ class LogReader:
         agent = self._speaks(agent or self._new_agent(line.label, key, at), key)
         if agent.last_line and at != agent.last_line[0]:
             self._backwards += 1 if at < agent.last_line[0] else -1
-        agent.last_line = at, message[:200]
+        agent.last_line = at, hash(message)
         agent.node.last_seen = max(agent.node.last_seen, at)
         self._tracebacks.interrupt(line.label)
         # No launcher has a rank, so whatever put one here put it before tracebacks too.
@@ -173,7 +190,7 @@ class LogReader:
         speakers = self._speakers[agent.label]
         speakers.pop(key, None)
         last = next(reversed(speakers.values()), agent)
-        # After `cat`, the one before spoke last of a later time.
+        # Only one that has spoken before proves that their lines are mixed, not one after another.
         if last is not agent and agent.last_line and agent.node.outcome is None:
             agent.shared = last.shared = True
         speakers[key] = agent

@@ -1,0 +1,129 @@
+"""Time and peak memory of `ft-profile report -` on large and hostile logs.
+
+python -m benchmarks.big_log [--gigabytes 1] [CASE...]
+
+Each log is made as it is piped in, so it needs no disk. Exits 1 if a case takes 200 MB or more.
+"""
+
+import argparse
+import contextlib
+import gzip
+import itertools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SAMPLES = Path(__file__).parents[1] / "tests" / "logs" / "samples"
+MOST_MEGABYTES = 200
+STEP = b"[rank0]: step 120000 | loss 2.3456 | lr 3.0e-04 | 1234.5 tokens/s | grad norm 0.912\n"
+BANNER = (SAMPLES / "torchrun-default.log").read_bytes().partition(b"Traceback")[0]
+
+
+def stamp(second):
+    return time.strftime("%m%d %H:%M:%S", time.gmtime(1_798_200_000 + second)).encode()
+
+
+def failure(second, message=b"staged"):
+    head = b"%s.000000 3104 torch/distributed/elastic/multiprocessing/api.py:1] "
+    frames = b'  File "train.py", line 1, in main\n    step()\n' * 10
+    return (
+        b"Traceback (most recent call last):\n%sRuntimeError: %s\n" % (frames, message)
+        + b"W" + head % stamp(second) + b"Sending process 9 closing signal SIGTERM\n"
+        + b"E" + head % stamp(second + 1)
+        + b"failed (exitcode: 1) local_rank: 1 (pid: 8) of binary: python\n"
+    )  # fmt: skip
+
+
+def training(size, output=STEP):
+    """A hundred failures amid the job's own output."""
+    yield BANNER
+    for number in range(100):
+        yield from itertools.repeat(output * 1000, size // (100_000 * len(output)) + 1)
+        yield failure(60 * number)
+
+
+def chatty(size):
+    """No stretch can be passed over unread."""
+    return training(size, STEP * 50 + b"warning from torch.distributed: ValueError: ignored\n")
+
+
+def tracebacks(size):
+    """Nothing but handled exceptions, each different, on 2,000 nodes."""
+    yield BANNER + failure(0)
+    for number in range(size // 4100):
+        lines = b"Traceback (most recent call last):\n", b'  File "%s"\n', b"OSError: %s\n"
+        label, filler = b"%d: " % (number % 2000), b"%2000d" % number
+        yield label + lines[0] + label + lines[1] % filler + label + lines[2] % filler
+
+
+def failures(size):
+    """As many as are allowed, each with a message of its own."""
+    from ft_profiling.logs.agent import MOST_STARTS
+
+    yield BANNER
+    for number in range(MOST_STARTS):
+        yield failure(5 * number, b"%1900d" % number)
+
+
+def nodes(size):
+    """512 nodes that restart 90 times, at the INFO level, in one labelled log."""
+    lines = (SAMPLES / "torchrun-two-nodes-0.log").read_bytes().splitlines(keepends=True)
+    start = b"".join(lines[:41]).replace(b"size=2", b"size=512").replace(b": 2\n", b": 512\n")
+    for restart in range(91):
+        part = b"".join(lines[41:62]).replace(b"size=2", b"size=512") if restart else start
+        part = part.replace(b"1225 07:31", stamp(60 * restart)[:-3])
+        for node in range(512):
+            yield b"".join(b"%d: %s" % (node, line) for line in part.splitlines(keepends=True))
+
+
+def endless_line(size):
+    return itertools.repeat(b"x" * 65536)
+
+
+def endless_gzip(size):
+    return itertools.repeat(gzip.compress(b"\n" * (8 << 20)))
+
+
+CASES = (training, chatty, tracebacks, failures, nodes, endless_line, endless_gzip)
+
+
+def measure(chunks):
+    command = [sys.executable, "-m", "ft_profiling", "report", "-", "--format", "json"]
+    with tempfile.TemporaryFile() as output:
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
+        size = 0
+        with contextlib.suppress(BrokenPipeError), child.stdin:
+            for chunk in chunks:
+                size += child.stdin.write(chunk)
+        _, status, usage = os.wait4(child.pid, 0)
+        output.seek(0)
+        if status:
+            result = output.read().decode().strip()
+        else:
+            result = re.search(r'"restarts": \d+', output.read(2000).decode())[0]
+    return size / 1e6, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gigabytes", type=float, default=1.0)
+    parser.add_argument("cases", nargs="*", metavar="CASE")
+    given = parser.parse_args()
+    print(f"{'case':<14}{'read MB':>9}{'CPU s':>8}{'peak MB':>9}  result")
+    worst = 0.0
+    for case in CASES:
+        if case.__name__ in given.cases or not given.cases:
+            size, seconds, peak, result = measure(case(int(given.gigabytes * 1e9)))
+            print(
+                f"{case.__name__:<14}{size:>9.1f}{seconds:>8.1f}{peak:>9.0f}  {result}", flush=True
+            )
+            worst = max(worst, peak)
+    return worst >= MOST_MEGABYTES
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""Real logs of a two-worker job, and lines in their manner."""
+
+from pathlib import Path
+
+import ft_profiling
+
+FOLDER = Path(__file__).parent / "samples"
+DEFAULT = FOLDER / "torchrun-default.log"
+EXHAUSTED = FOLDER / "torchrun-info-exhausted.log"
+TWO_NODES = FOLDER / "torchrun-two-nodes-0.log", FOLDER / "torchrun-two-nodes-1.log"
+NVRX = FOLDER / "ft-launcher.log"
+
+
+def saved(folder, content, name="job.log"):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def report_of(folder, *contents):
+    paths = [saved(folder, content, f"{number}.log") for number, content in enumerate(contents)]
+    return ft_profiling.load(*paths)
+
+
+def prefixed(prefix, text):
+    return "".join(prefix + line for line in text.splitlines(keepends=True))
+
+
+def said(second, message, pid=7, day="0310 12:00"):
+    where = "torch/distributed/elastic/multiprocessing/api.py:1"
+    return f"W{day}:{second:09.6f} {pid} {where}] {message}\n"
+
+
+def started(second, **where):
+    return said(second, "Setting OMP_NUM_THREADS environment variable", **where)
+
+
+def signalled(second, worker, **where):
+    return said(second, f"Sending process {worker} closing signal SIGTERM", **where)
+
+
+def failed(second, exit_code, local_rank=1, worker=11, **where):
+    named = f"failed (exitcode: {exit_code}) local_rank: {local_rank} (pid: {worker})"
+    return said(second, f"{named} of binary: python", **where)
+
+
+def traceback(message, prefix="", file="train.py"):
+    frames = f'Traceback (most recent call last):\n  File "{file}", line 3, in main\n    step()\n'
+    return prefixed(prefix, f"{frames}{message}\n")
+
+
+def observed(cycle):
+    return {name: spent for name, spent in cycle.phases_s.items() if spent is not None}
+
+
+def causes(report, *fields):
+    found = [cycle.cause for cycle in report.cycles if cycle.cause]
+    return [tuple(getattr(cause, field) for field in fields) for cause in found]
+
+
+def warns(report, words):
+    return any(words in warning for warning in report.warnings)
