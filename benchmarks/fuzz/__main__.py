@@ -21,8 +21,14 @@ NUMBER = re.compile(rb"-?\d+(?:\.\d+)?")
 
 
 def mutate(data, most, seed):
-    """Whole lines and numbers, since few changes of single bytes get past the parsers."""
     dice = random.Random(seed)
+    for _ in range(dice.choice((1, 3, 10, 30))):
+        data = mutate_once(data, most, dice)
+    return data
+
+
+def mutate_once(data, most, dice):
+    """Whole lines and numbers, since few changes of single bytes get past the parsers."""
     lines = data.split(b"\n")
     here, there = dice.randrange(len(lines)), dice.randrange(len(lines))
     match dice.randrange(7):
