@@ -16,6 +16,7 @@ from ft_profiling.live.calls import failure_record
 from ft_profiling.watch.last_words import read_error_file
 from ft_profiling.watch.member import Member
 from ft_profiling.watch.scratch import Scratch
+from ft_profiling.watch.totals import share_totals
 from ft_profiling.worker import slot
 from ft_profiling.worker.probe import ProbedFunction
 
@@ -88,6 +89,7 @@ class WorkerHooks:
                 scratch = self._scratch = Scratch()
                 self._tracker.later(lambda at: scratch.remove_those_of_killed_agents())
                 self._tracker.recorder.finishers.append(lambda at: scratch.remove())
+                self._tracker.later(lambda at: share_totals(self._tracker.recorder, scratch.path))
             return self._scratch.new_attempt()
         except OSError as error:
             text = f"Workers are not probed, for want of a local folder: {error.strerror}."

@@ -1,0 +1,47 @@
+"""`ft-profile export`"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ft_profiling.exporters.backend import ExportError, explained, open_backend
+from ft_profiling.exporters.outlet import in_parts
+from ft_profiling.exporters.telemetry import Batch
+from ft_profiling.exporters.whole_job import job_batch
+from ft_profiling.loading import load_account
+from ft_profiling.reports.words import plain
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="DIR", help="a profile folder")
+    parser.add_argument("--job", metavar="ID", help="the job to send (default: the latest)")
+    parser.add_argument("--to", required=True, choices=("otlp", "onelogger"))
+
+
+def main(arguments: argparse.Namespace) -> int:
+    account = load_account(arguments.paths, arguments.job)
+    batch, first = job_batch(account), Path(arguments.paths[0])
+    problems: list[str] = []
+    try:
+        _send(batch, arguments.to, first if first.is_dir() else first.parent, problems)
+    except ExportError as error:
+        problems.append(str(error))
+    if problems:
+        print(f"ft-profile: {plain(' '.join(problems))}", file=sys.stderr)
+        return 1
+    cycles = len({(view.launch, view.round) for _, view in batch.sightings})
+    running = " It is still running." if account.report.job.outcome == "running" else ""
+    print(f"Sent {cycles} cycle(s) of job {plain(batch.job_id)} to {arguments.to}.{running}")
+    return 0
+
+
+def _send(batch: Batch, name: str, folder: Path, problems: list[str]) -> None:
+    backend = open_backend(name, folder, batch.sender, problems.append)
+    with explained(name):
+        try:
+            for part in tqdm(in_parts(batch), "Sending", leave=False, delay=1, disable=None):
+                backend.send(part)
+        finally:
+            backend.close()

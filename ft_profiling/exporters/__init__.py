@@ -1,0 +1,1 @@
+"""Finished cycles, sent to telemetry back ends, whose libraries are imported on first use."""

@@ -1,0 +1,140 @@
+"""What is sent, in terms that no back end owns. docs/exporters.md lists the names."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ft_profiling.analysis.node_view import NodeCycle
+from ft_profiling.analysis.phases import Phase
+from ft_profiling.report import Cause
+
+Attributes = dict[str, str | int | float | bool]
+
+_RAISED = re.compile(r"([\w.]+): (.+)", re.DOTALL)
+
+
+class Sighting(NamedTuple):
+    """One node's view of a cycle, and the journal that holds it."""
+
+    journal: str
+    view: NodeCycle
+
+
+class Totals(NamedTuple):
+    """`restarts` are those that this sender counts, so that all senders' add up to the job's."""
+
+    restarts: int
+    goodput: float | None
+    at: float
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    job_id: str
+    sender: str  # unique to the agent, or to the exported job
+    node_id: str | None
+    sightings: Sequence[Sighting]
+    totals: Totals | None
+
+
+class Error(NamedTuple):
+    type: str
+    message: str
+    traceback: str | None
+
+
+@dataclass(frozen=True)
+class Span:
+    name: str
+    trace_id: int
+    id: int
+    start: float
+    end: float
+    attributes: Attributes
+    events: Sequence[tuple[str, float]] = ()
+    error: Error | None = None
+    children: Sequence["Span"] = ()
+
+
+def cycle_span(sighting: Sighting) -> Span:
+    journal, view = sighting
+    cycle, shared = view.cycle, _shared_attributes(view)
+    trace_id = derive_id(16, view.launch, view.round)
+    span_id = derive_id(8, journal, view.node_id, cycle.index)
+    # A repeated phase is numbered from the last, since a requeue puts earlier ones before it.
+    names = [phase.name for phase in view.phases]
+    children = [
+        Span(
+            f"ft.{phase.name}",
+            trace_id,
+            derive_id(8, span_id, phase.name, names[place:].count(phase.name)),
+            phase.start,
+            phase.end,
+            {**shared, **_phase_attributes(view, phase)},
+        )
+        for place, phase in enumerate(view.phases)
+    ]
+    return Span(
+        "ft.cycle",
+        trace_id,
+        span_id,
+        cycle.started_at,
+        cycle.started_at + cycle.total_s,
+        {**shared, **_cycle_attributes(view)},
+        [(f"ft.{event.value}", at) for event, at in view.events],
+        _error(cycle.cause) if cycle.cause and cycle.cause.is_failure else None,
+        children,
+    )
+
+
+def derive_id(size: int, *parts: object) -> int:
+    digest = hashlib.sha256(ascii(parts).encode()).digest()
+    return int.from_bytes(digest[:size], "big") or 1
+
+
+def observed(values: Mapping[str, str | int | float | None], prefix: str = "") -> Attributes:
+    """No back end has a null, so what was not observed is left out."""
+    return {
+        prefix + _encodable(name): _encodable(value) if isinstance(value, str) else value
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def _encodable(text: str) -> str:
+    """One lone surrogate would cost protobuf the whole batch."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _shared_attributes(view: NodeCycle) -> Attributes:
+    own = {"job.id": view.job_id, "node.id": view.node_id, "cycle.kind": view.cycle.kind}
+    attributes = observed(own, "ft.")
+    if cause := view.cycle.cause:
+        fields = ("type", "rank", "category", "node", "certain")
+        attributes |= observed({name: getattr(cause, name) for name in fields}, "ft.cause.")
+    return attributes
+
+
+def _cycle_attributes(view: NodeCycle) -> Attributes:
+    attributes = observed({"ft.cycle.round": view.cycle.round})
+    for reading in view.cycle.resources:
+        attributes |= observed({**vars(reading), "node": None}, "ft.resources.")
+    return attributes
+
+
+def _phase_attributes(view: NodeCycle, phase: Phase) -> Attributes:
+    parts = view.cycle.initialization_s if phase.name == "initialization" else None
+    return observed(parts or {}, "ft.initialization_s.")
+
+
+def _error(cause: Cause) -> Error:
+    kind, message = cause.signal or cause.type, cause.message
+    if cause.type == "exception" and (raised := _RAISED.fullmatch(message or "")):
+        kind, message = raised.groups()
+    if not message:
+        message = kind if cause.exit_code is None else f"exit code {cause.exit_code}"
+    traceback = _encodable(cause.traceback) if cause.traceback else None
+    return Error(_encodable(kind), _encodable(message), traceback)

@@ -1,0 +1,111 @@
+"""A job's cycles for `export`: each node's view, with what only all journals together show."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ft_profiling.analysis.account import Account
+from ft_profiling.analysis.cycles import Gap, trace_job
+from ft_profiling.analysis.intervals import seconds
+from ft_profiling.analysis.jobs import Launch
+from ft_profiling.analysis.node_view import NodeCycle, node_cycles
+from ft_profiling.analysis.phases import Phase, phase_seconds
+from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
+from ft_profiling.history import NodeHistory
+
+
+class _Part(NamedTuple):
+    """One node's part in a cycle of the job."""
+
+    launch: int  # its place among the job's launches
+    journal: str
+    view: NodeCycle
+
+
+def job_batch(account: Account) -> Batch:
+    job, goodput = account.report.job, account.report.goodput
+    over = job.outcome != "running"
+    sightings = [
+        Sighting(sighting.journal, replace(sighting.view, job_id=job.id))
+        for sighting in _sightings(account, over)
+    ]
+    ratio = goodput.ratio if goodput else None
+    totals = Totals(job.restarts, ratio, job.started_at + job.wall_s, final=True)
+    return Batch(job.id, f"export-{account.job.launches[0].id}", None, sightings, totals)
+
+
+def _sightings(account: Account, over: bool) -> Iterator[Sighting]:
+    launch_ids = [launch.id for launch in account.job.launches]
+    parts_of = _parts_by_gap(account)
+    taken: set[tuple[int, int]] = set()
+    for gap in account.gaps:
+        parts = parts_of.get(gap)
+        # Sent again once it has ended, an open cycle would have the same ids and other times.
+        if not parts or (gap.ended_by is None and not over):
+            continue
+        launch = max(part.launch for part in parts)
+        number = max(part.view.round for part in parts if part.launch == launch)
+        if gap.turn.round is not None:
+            number = gap.turn.round
+        while gap.turn.round is None and (launch, number) in taken:
+            number += 1  # without rounds, nodes that restart by themselves count differently
+        taken.add((launch, number))
+        for journal, view in _as_of_the_job(gap, _across_a_requeue(gap, parts)):
+            yield Sighting(journal, replace(view, launch=launch_ids[launch], round=number))
+    for _, journal, view in parts_of.get(None, ()):
+        if over or view.cycle.ended_by:
+            yield Sighting(journal, view)
+
+
+def _parts_by_gap(account: Account) -> dict[Gap | None, list[_Part]]:
+    """Under None are those of no cycle of the job, such as a spare node's wait."""
+    begun = {attempt: gap for gap in account.gaps for attempt in gap.turn.begun}
+    ended = {attempt: gap for gap in account.gaps for attempt in gap.turn.ended}
+    parts: dict[Gap | None, list[_Part]] = {}
+    for place, launch in enumerate(account.job.launches):
+        for node in launch.nodes:
+            for own, view in zip(_own_gaps(node), node_cycles(node), strict=True):
+                gaps = [*map(begun.get, own.turn.begun), *map(ended.get, own.turn.ended)]
+                gap = next(filter(None, gaps if own.turn.restarted else gaps[::-1]), None)
+                parts.setdefault(gap, []).append(_Part(place, node.source, view))
+    return parts
+
+
+def _own_gaps(node: NodeHistory) -> list[Gap]:
+    return trace_job([Launch([node])], any(attempt.steps for attempt in node.attempts)).gaps
+
+
+def _across_a_requeue(gap: Gap, parts: list[_Part]) -> list[_Part]:
+    """A node's last cycle of one launch and its first of the next become one."""
+    wait = next((phase for phase in gap.phases if phase.name == "rescheduling"), None)
+    if wait is None:
+        return parts
+    before = {part.view.node_id: part for part in parts if part.view.cycle.kind != "startup"}
+    joined = []
+    for part in parts:
+        if part.view.cycle.kind == "startup":
+            earlier = before.pop(part.view.node_id, None)
+            view = _joined(earlier.view if earlier else None, wait, part.view)
+            joined.append(part._replace(view=view))
+    return [*before.values(), *joined]
+
+
+def _joined(final: NodeCycle | None, wait: Phase, startup: NodeCycle) -> NodeCycle:
+    start = final.cycle.started_at if final else wait.start
+    total = seconds(startup.cycle.started_at + startup.cycle.total_s - start)
+    phases = (*(final.phases if final else ()), wait, *startup.phases)
+    cycle = replace(
+        startup.cycle, started_at=start, total_s=total, phases_s=phase_seconds(phases, total)
+    )
+    events = (*(final.events if final else ()), *startup.events)
+    return replace(startup, cycle=cycle, phases=phases, events=events)
+
+
+def _as_of_the_job(gap: Gap, parts: list[_Part]) -> Iterator[Sighting]:
+    """One span has the traceback, the culprit's if it has one: a thousand copies tell no more."""
+    cause = gap.cause
+    culprits = (part for part in parts if cause and part.view.node_id == cause.node)
+    bearer, brief = next(culprits, parts[0]), cause and replace(cause, traceback=None)
+    for part in parts:
+        cycle = replace(part.view.cycle, kind=gap.kind, cause=cause if part is bearer else brief)
+        yield Sighting(part.journal, replace(part.view, cycle=cycle))
