@@ -66,9 +66,7 @@ class CaptureFolder:
         return Request.from_record(_read_record(self.path / _REQUEST))
 
     def age(self) -> float:
-        """By the file system's clock, which on NFS is the same for all nodes."""
-        with tempfile.TemporaryFile(dir=self.path, prefix=".") as stamped:
-            return os.fstat(stamped.fileno()).st_mtime - (self.path / _REQUEST).stat().st_mtime
+        return time_in(self.path) - (self.path / _REQUEST).stat().st_mtime
 
     def claim(self, rank: int) -> bool:
         """False if another agent had this rank before a restart, or the capture was closed."""
@@ -137,6 +135,12 @@ def every_capture(directory: Path) -> list[CaptureFolder]:
         return _named_in(directory / _CAPTURES, directory)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def time_in(folder: Path) -> float:
+    """Now, by the file system's clock, which on NFS is the same for all nodes."""
+    with tempfile.TemporaryFile(dir=folder, prefix=".") as stamped:
+        return os.fstat(stamped.fileno()).st_mtime
 
 
 def refresh(folder: Path) -> None:

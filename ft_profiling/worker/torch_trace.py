@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ft_profiling.worker.tracing import (
@@ -17,6 +18,16 @@ from ft_profiling.worker.tracing import (
     Trace,
     is_imported,
 )
+
+
+class _ThreadWitness:
+    """In a thread-local, it acts as its thread ends, which a running profiler cannot survive."""
+
+    def __init__(self, act: Callable[[], None]) -> None:
+        self._act = act
+
+    def __del__(self) -> None:
+        self._act()
 
 
 class TorchTrace(Trace):
@@ -36,7 +47,7 @@ class TorchTrace(Trace):
     def _between_steps(self) -> None:
         torch = sys.modules["torch"]
         with self.lock, self.guarded():
-            if self.ended.is_set() or _is_building_a_graph(torch):
+            if self.ended.is_set() or _is_a_bad_moment(torch):
                 return
             if self._profiler is None:
                 self._start(torch)
@@ -48,11 +59,14 @@ class TorchTrace(Trace):
             raise self.too_late("no step was completed")
         if is_profiling(torch):
             raise Refusal(THEIRS_RUNS)
+        _end_open_ranges(torch)
         activity = torch.profiler.ProfilerActivity
         # Asking for CUDA in a worker that has not used it would make a context on device 0.
         activities = [activity.CPU, *([activity.CUDA] if torch.cuda.is_initialized() else [])]
         self._profiler = torch.profiler.profile(activities=activities, record_shapes=True)
         self._thread = threading.get_ident()
+        self._local = threading.local()
+        self._local.witness = _ThreadWitness(self._thread_ended)
         self._profiler.start()
         self._stop_at = time.monotonic() + self.duration_s
         self.before(torch.autograd.profiler, "_prepare_profiler", self._give_way)
@@ -68,9 +82,10 @@ class TorchTrace(Trace):
             raise TooLate("the step that was being traced did not end in time")
         elif time.monotonic() >= self._stop_at:
             profiler, self._profiler = self._profiler, None
-            profiler.stop()
+            _stop(torch, profiler)
             draft = os.path.join(self.folder, "draft.json")
             profiler.export_chrome_trace(draft)
+            profiler.profiler = None  # or its events would stay until a full garbage collection
             if not os.path.exists(draft):
                 raise Refusal(f"torch.profiler could not write to {os.path.dirname(self.folder)}")
             self.deliver(draft)
@@ -93,6 +108,11 @@ class TorchTrace(Trace):
     def leave(self) -> None:
         raise Refusal(EXITED)
 
+    def _thread_ended(self) -> None:
+        if Trace.current is self and self._thread == threading.get_ident():
+            with self.guarded():
+                raise Refusal("the training thread ended during the trace")
+
     def end(self, error: str | None = None, late: bool = False) -> None:
         with self.lock:
             try:
@@ -110,13 +130,36 @@ class TorchTrace(Trace):
                 return  # Kineto has one session, and stopping ours would stop theirs
             # Stopping with no session at all is a segmentation fault.
             torch.autograd._prepare_profiler(ours.config(), ours.kineto_activities)
-        profiler.stop()
+        _stop(torch, profiler)
 
     def forked(self) -> None:
         """A data loader's worker would record for ever. Stopping could touch the parent's GPU."""
         super().forked()
         if self._profiler is not None and self._thread == threading.get_ident():
             sys.modules["torch"].autograd._enable_record_function(False)
+
+
+def _stop(torch: Any, profiler: Any) -> None:
+    try:
+        _end_open_ranges(torch)
+    finally:
+        profiler.stop()
+
+
+def _end_open_ranges(torch: Any) -> None:
+    """A record_function that begins in one trace and ends in another writes to freed memory.
+
+    Ending one twice does nothing.
+    """
+    for found in _instances(torch.autograd.profiler.record_function):
+        if (record := vars(found).get("record")) is not None:
+            with torch._C.DisableTorchFunction():
+                torch.ops.profiler._record_function_exit._RecordFunction(record)
+
+
+def _instances(*classes: type) -> list[Any]:
+    kinds = {kind for base in classes for kind in (base, *base.__subclasses__())}
+    return [found for found in gc.get_referrers(*kinds) if type(found) in kinds]
 
 
 def _release_kineto(autograd: Any, ours: Any) -> None:
@@ -137,10 +180,8 @@ def _has_open_profile(torch: Any, but: object = None) -> bool:
     """On any thread. One in its warm-up holds Kineto's session, but shows only in its object."""
     if torch.autograd.profiler._is_profiler_enabled:
         return True
-    inner, outer = torch.autograd.profiler.profile, torch.profiler.profile
-    kinds = (inner, outer, *inner.__subclasses__(), *outer.__subclasses__())
-    for found in gc.get_referrers(*kinds):
-        if type(found) in kinds and found is not but:
+    for found in _instances(torch.autograd.profiler.profile, torch.profiler.profile):
+        if found is not but:
             state = vars(found)
             if state.get("entered") and state.get("kineto_results") is None:
                 return True
@@ -150,9 +191,13 @@ def _has_open_profile(torch: Any, but: object = None) -> bool:
     return False
 
 
-def _is_building_a_graph(torch: Any) -> bool:
-    """Stopping waits for the device, which would break a CUDA graph's capture."""
+def _is_a_bad_moment(torch: Any) -> bool:
+    """Stopping waits for the device, which would break a CUDA graph's capture.
+
+    And when an optimizer steps within backward(), autograd resets the profiler's state after it.
+    """
     return bool(
         torch.compiler.is_dynamo_compiling()
+        or torch._C._current_graph_task_id() != -1
         or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
     )

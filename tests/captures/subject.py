@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -129,6 +130,7 @@ def fork_meanwhile():
     if not (child := os.fork()):
         from ft_profiling.worker.tracing import Trace
 
+        gc.collect()
         untouched = torch.autograd.profiler._prepare_profiler is torch.autograd._prepare_profiler
         os._exit(0 if untouched and Trace.current is None else 1)
     tell("forked", status=os.waitpid(child, 0)[1])
@@ -146,6 +148,31 @@ def be_signalled_during_the_export():
     except TimeoutError:
         tell("handled")
     torch.profiler.profile.export_chrome_trace = export
+
+
+def span_two_traces():
+    from ft_profiling.worker.tracing import Trace
+
+    step_until_traced()
+    with torch.profiler.record_function("epoch"):
+        first = Trace.current
+        while Trace.current is first:
+            step()
+        step_until_traced()
+
+
+def train_on_a_thread_that_ends():
+    thread = threading.Thread(target=step_until_traced)
+    thread.start()
+    thread.join()
+
+
+def look_for_leftovers():
+    from ft_profiling.worker import attachment
+
+    patched = torch.autograd.profiler._prepare_profiler is not torch.autograd._prepare_profiler
+    hooked = attachment.progress.between_steps is not None
+    tell("leftovers", found=[patched, hooked, torch.autograd._profiler_enabled()])
 
 
 def pause():

@@ -4,16 +4,19 @@ import gzip
 import io
 import json
 import os
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent
-from ft_profiling.capture.agents import jobs_in
+from ft_profiling.capture.agents import is_alive, jobs_in
 from ft_profiling.capture.client import choose_job, request_for
 from ft_profiling.capture.routing import TRACELENS, analyze
 from ft_profiling.capture.traces import pack_chrome_trace
 from ft_profiling.watch.capture_desk import trusted_age
 from tests.captures.harness import command
+from tests.cluster import wait_until
 
 
 @pytest.fixture
@@ -93,6 +96,17 @@ def test_a_finished_job_fails_at_once_and_leaves_agents_nothing_to_list(finished
 )
 def test_a_requests_age_needs_no_common_clock(stamped, since_last_look, age):
     assert trusted_age(stamped, since_last_look) == age
+
+
+def test_an_agent_whose_clock_is_minutes_behind_is_alive(tmp_path, monkeypatch):
+    profiler = FaultToleranceProfiler(tmp_path)
+    profiler.record_event(ProfilingEvent.WORKER_START_COMPLETED)
+    wait_until(lambda: any(is_alive(job.nodes[0]) for job in jobs_in(tmp_path)))
+    ahead = SimpleNamespace(time=lambda: time.time() + 300)
+    monkeypatch.setattr("ft_profiling.journal.reader.time", ahead)
+    alive = is_alive(jobs_in(tmp_path)[0].nodes[0])
+    profiler.close("succeeded")
+    assert alive
 
 
 def test_no_cut_of_a_trace_passes_for_whole(tmp_path):

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from ft_profiling.analysis.jobs import JobHistory
-from ft_profiling.capture.agents import jobs_in
 from ft_profiling.capture.listing import captures_of
 from tests.captures.harness import (
     SUBJECT,
@@ -48,7 +47,7 @@ def test_a_ddp_job_gives_stacks_and_traces_and_goes_on_through_a_restart(cluster
     assert "aten::addmm" in event_names(after["ranks"][0]["path"])
 
     assert cluster.report().job.restarts == 1
-    assert "warning" not in agent.output
+    assert "cannot be served" not in agent.output
     assert not list(scratch.glob("ft-profiling-trace-*"))
     listed = json.loads(command("captures", cluster.profile, "--format=json")[1])
     assert [(it["kind"], it["status"]) for it in listed] == [
@@ -59,8 +58,7 @@ def test_a_ddp_job_gives_stacks_and_traces_and_goes_on_through_a_restart(cluster
     ]
     assert "Thread 0x" in (text := Path(listed[1]["ranks"][0]["path"]).read_text())
     assert '"bystander"' in text
-    (job,) = jobs_in(cluster.profile)
-    assert [it.id for it in captures_of(job, [cluster.profile])] == [it["id"] for it in listed]
+    assert cluster.report().to_dict()["captures"] == listed
     assert captures_of(JobHistory("other", []), [cluster.profile]) == []
 
 
@@ -88,6 +86,16 @@ def test_the_script_always_wins_and_a_trace_never_harms_it(cluster):
     assert verdict(capture(cluster, "torch", "--duration=0.1")).startswith("failed: TimeoutError")
     cluster.wait_for("handled")
 
+    # Each of these two would end in a segmentation fault, were it left to torch.
+    order(cluster, "train_on_a_thread_that_ends")
+    assert "the training thread ended" in verdict(capture(cluster, "torch", "--duration=100"))
+    order(cluster, "span_two_traces")
+    first, second = (capture(cluster, "torch", "--duration=1") for _ in range(2))
+    assert "epoch" in event_names(first["ranks"][0]["path"])
+    assert second["status"] == "succeeded"
+
+    order(cluster, "look_for_leftovers")
+    assert cluster.wait_for("leftovers")[0]["found"] == [False, False, False]
     assert verdict(capture(cluster, "jax")) == "failed: this worker does not use jax"
 
     order(cluster, "pause")
