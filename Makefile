@@ -1,7 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-heavy lint
+FAULTS ?= 200
+SEED ?= 0
+# TORCH-PYTHON
+COMPAT ?= 2.4-3.10 2.8-3.12 2.14-3.13
+REAL_AGENTS := $(addprefix tests/test_,one_node.py ways_in.py probe.py situations.py)
+
+.PHONY: demo test test-heavy lint bench chaos compat
 
 demo: .venv/.product
 	$(BIN)/ft-profile demo
@@ -19,6 +25,18 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/.development .venv/nvrx
+	$(BIN)/python -m benchmarks
+
+chaos: .venv/.development
+	$(BIN)/python -m benchmarks.chaos --faults $(FAULTS) --seed $(SEED)
+
+compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
+	failed=0; for home in .venv $(addprefix .venv/compat/,$(COMPAT)); do \
+		$$home/bin/python -c 'import sys, torch; print(torch.__version__, sys.version)'; \
+		$$home/bin/python -m pytest -q -n 3 --dist worksteal $(REAL_AGENTS) || failed=1; \
+	done; exit $$failed
+
 .venv/.product: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c requirements-dev.txt numpy -e .
@@ -27,3 +45,15 @@ lint: .venv/.development
 .venv/.development: .venv/.product requirements-dev.txt
 	$(BIN)/pip install -q -r requirements-dev.txt -e '.[all]'
 	touch $@
+
+.venv/nvrx: | .venv/.development
+	$(BIN)/pip install -q defusedxml httpx nvidia-ml-py packaging psutil pyyaml
+	$(BIN)/pip install -q --no-deps --only-binary :all: --platform manylinux_2_39_x86_64 \
+		--python-version 3.12 --target $@ nvidia-resiliency-ext==0.7.1
+
+# Made with micromamba, whose CPU builds of torch are small.
+.venv/compat/%: | .venv/.product
+	micromamba create -q -y -p $(abspath $@) -c conda-forge pip numpy \
+		'python=$(word 2,$(subst -, ,$*))' 'pytorch=$(word 1,$(subst -, ,$*)).*=cpu_generic*'
+	$@/bin/pip install -q pytest pytest-timeout pytest-xdist tqdm
+	$@/bin/pip install -q --no-deps -e .

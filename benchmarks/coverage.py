@@ -55,8 +55,6 @@ def under_ft_launcher():
         settings = {"PYTHONPATH": nvrx.PATH, "FT_PROFILING_DIR": cluster.profile}
         agent = cluster.spawn(sys.executable, "-c", launch, *flags, *program, **settings)
         cause_faults(cluster, agent, 2, FAULTS)
-        if "--verbose" in sys.argv:
-            print(agent.output)
         true = true_costs(cluster)
         return shares(true, list(restarts_in(agent.output))), shares(true, cycles_of(cluster))
 

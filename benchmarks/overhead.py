@@ -91,13 +91,13 @@ def growth(profiled, count):
 
 
 def flat(count=1000):
-    print(f"The agent after {count // 5} and after {count} restarts")
+    print(f"The agent after {count // 5} and after {count} restarts, with its CPU time for each")
     grown = {}
     for profiled in (False, True):
         early, late = growth(profiled, count)
         grown[profiled] = late[1] - early[1]
         for name, (cpu, memory, threads, files) in (("early", early), ("late", late)):
-            figures = f"{memory / 1e6:.1f} MB, {threads} threads, {files} files, {cpu * 1e3:.1f} ms CPU each"
+            figures = f"{memory / 1e6:.1f} MB, {threads} threads, {files} files, {cpu * 1e3:.1f} ms"
             row(f"{'profiled' if profiled else 'stock'}, {name}", figures)
     more = (grown[True] - grown[False]) / 1e6
     verdict("flat", more < 5 and late[2] <= early[2] + 2, f"grew {more:.1f} MB more than stock")

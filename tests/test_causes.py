@@ -79,6 +79,17 @@ def test_a_node_that_misses_the_round_but_lives_was_only_slow(tmp_path):
     assert any(text.startswith("Slow, not lost: b") for text in report.warnings)
 
 
+def test_a_node_killed_right_after_anothers_error_is_not_the_cause(tmp_path):
+    a, b = pair(tmp_path)
+    b.steps([1, 2], 8.75, 1).vanish()
+    a.fail(10.1, 10.2, failed_at=10, failed_rank=0, message="ValueError: mine").close(
+        10.25, "failed"
+    )
+
+    cause = report_of(tmp_path).cycles[1].cause
+    assert (cause.type, cause.node) == ("exception", "a")
+
+
 def test_a_newcomer_is_a_membership_change_and_no_failure(tmp_path):
     a = Node(tmp_path).start(0, 1, 2, round=0, world_size=2).fail(21, 22)
     b = Node(tmp_path, "b", start=19).at(20, Event.RENDEZVOUS_STARTED)

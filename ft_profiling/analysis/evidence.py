@@ -10,6 +10,8 @@ from ft_profiling.history import Attempt, Failure
 _SAME_SIGNAL_S = 1.0
 # A node counts as gone when another wrote this long after its last sign of life.
 _SILENT_S = 2.0
+# A node may have lived this much longer than its last sign of life.
+_PULSE_GAP_S = 1.0
 # Others trained on for this long after an agent fell silent, so its workers outlived it.
 _OUTLIVED_S = 5.0
 
@@ -28,7 +30,7 @@ def gather(turn: Turn) -> list[Evidence]:
         if attempt.failures
         for failure in _own_failures(attempt)
     ]
-    found += _lost_nodes(turn)
+    found += _lost_nodes(turn, found)
     found += _admission(turn)
     return sorted(found, key=_time_and_rank)
 
@@ -54,7 +56,7 @@ def _same_signal(failure: Failure, interruption: Failure) -> bool:
     )
 
 
-def _lost_nodes(turn: Turn) -> list[Evidence]:
+def _lost_nodes(turn: Turn, failures: list[Evidence]) -> list[Evidence]:
     silent = [
         attempt
         for attempt in turn.ended
@@ -65,13 +67,17 @@ def _lost_nodes(turn: Turn) -> list[Evidence]:
     if not silent:
         return []
     steps = [attempt.last_step for attempt in turn.ended if attempt.last_step is not None]
+    own_errors = [entry.failure.at for entry in failures if not entry.secondary]
+    first_error = float("inf") if turn.restarted else min(own_errors, default=float("inf"))
     lost = []
     for attempt in _gone(silent, turn):
         last_seen = attempt.node.last_seen
         # The others' steps were not possible without its workers.
         at = max([last_seen, *steps])
         failure = Failure("node_lost", at, message="The node fell silent and left no end record.")
-        lost.append(Evidence(failure, attempt, at - last_seen > _OUTLIVED_S))
+        # A scheduler kills the other nodes as soon as one has failed for good.
+        killed_for_it = first_error < last_seen + _PULSE_GAP_S
+        lost.append(Evidence(failure, attempt, killed_for_it or at - last_seen > _OUTLIVED_S))
     return lost
 
 

@@ -116,6 +116,8 @@ class Recorder:
         return None
 
     def write(self, record: Record) -> None:
+        if self.hooked and not self.enabled:
+            return
         self.fold.add((record,))
         self._unstored.append(record)
 

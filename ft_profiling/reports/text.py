@@ -46,6 +46,8 @@ def one_line(report: Report, node: str) -> str:
 
 def cycle_line(cycle: Cycle, node: str) -> str:
     name = {"startup": "Startup", "restart": f"Restart {cycle.index}"}.get(cycle.kind, "Shutdown")
+    if cycle.round not in (None, cycle.index):
+        name += f" (round {cycle.round})"  # the number that all nodes share
     phases = ", ".join(
         f"{phase} {duration(spent)}" for phase, spent in cycle.phases_s.items() if spent is not None
     )

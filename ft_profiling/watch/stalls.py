@@ -26,8 +26,8 @@ _STACKS_LIMIT = 12_000
 
 
 class Pause:
-    def __init__(self, since: float) -> None:
-        self.since = since
+    def __init__(self, since: float, noticed_at: float) -> None:
+        self.since, self.noticed_at = since, noticed_at
         self.looked_at = float("-inf")
         self.states: dict[int, RankState] = {}
         self.reporting = False
@@ -60,16 +60,12 @@ class StallWatch:
         if steps:
             first_step = max(python.first_step_at or 0.0 for python in pythons)
             self._initialization_s = first_step - self._began_at
-        if (
-            self._pause
-            and since > self._pause.since
-            and len(pythons) == len(self._pause.states or pythons)
-        ):
+        if self._pause and since > self._pause.noticed_at:
             self._resume(self._pause, since)
         hang_s = self._hang_s(stepped=bool(steps))
         if now - since < min(hang_s, max(_PAUSE_S, 3 * (self._recorder.steps.median_step or 0))):
             return
-        pause = self._pause = self._pause or Pause(since)
+        pause = self._pause = self._pause or Pause(since, now)
         if self._questions:
             return
         if pause.reporting:

@@ -12,10 +12,10 @@ _unwinding: tuple[int, type, float] | None = None
 
 def watch_for_uncaught() -> None:
     """An audit hook sees the exception even where the script sets its own sys.excepthook."""
-    sys.addaudithook(_audit)
+    sys.addaudithook(audit)
 
 
-def _audit(event: str, arguments: tuple[object, ...]) -> None:
+def audit(event: str, arguments: tuple[object, ...]) -> None:
     if event == "sys.excepthook" and isinstance(arguments[2], BaseException):
         note(arguments[2])
 

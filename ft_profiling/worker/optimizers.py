@@ -6,6 +6,7 @@ import sys
 import weakref
 
 from ft_profiling.worker import attachment
+from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.slot import BY_OPTIMIZER, BY_SCRIPT
 
@@ -27,7 +28,6 @@ _depth = 0
 
 def count_steps(torch: Any) -> None:
     is_compiling = torch.compiler.is_dynamo_compiling
-    _keep_from_dynamo(torch, is_compiling, and_its_calls=False)
 
     def before(optimizer: object, args: object, kwargs: object) -> None:
         global _depth
@@ -58,11 +58,10 @@ def count_steps(torch: Any) -> None:
             progress.first_step(BY_OPTIMIZER, 1)
 
     optimizers = sys.modules["torch.optim.optimizer"]
-    for hook in (before, after):
-        _keep_from_dynamo(torch, hook, and_its_calls=True)
+    keep_eager(before, after, is_compiling, _is_nested, Progress.step, Progress.first_step)
     # A compiled step breaks the graph anyway, so the few lines that call the hooks can stay
     # outside it. Traced, the hooks could not count without a break of their own.
-    _keep_from_dynamo(torch, optimizers.Optimizer.profile_hook_step(before), and_its_calls=False)
+    keep_eager(optimizers.Optimizer.profile_hook_step(before), and_their_calls=False)
     optimizers.register_optimizer_step_pre_hook(before)
     optimizers.register_optimizer_step_post_hook(after)
 
@@ -72,20 +71,3 @@ def _is_nested(step: FrameType) -> bool:
     while frame is not None and frame.f_code is not step.f_code:
         frame = frame.f_back
     return frame is not None
-
-
-def _keep_from_dynamo(torch: Any, function: Any, and_its_calls: bool) -> None:
-    """Have it run as plain Python under torch.compile."""
-    frames = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        action = frames._FrameAction
-        calls = action.SKIP if and_its_calls else action.DEFAULT
-        frames.set_code_exec_strategy(
-            function.__code__, frames._FrameExecStrategy(action.SKIP, calls)
-        )
-        return
-    for skipped in (function, *(_CALLED_BY_HOOKS if and_its_calls else ())):
-        frames.skip_code(skipped.__code__)
-
-
-_CALLED_BY_HOOKS = (_no_optimizer, _is_nested, Progress.step, Progress.first_step)

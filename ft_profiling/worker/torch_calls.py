@@ -7,6 +7,7 @@ import sys
 
 from ft_profiling.worker import attachment, exceptions, optimizers
 from ft_profiling.worker.annotations import phase
+from ft_profiling.worker.dynamo import keep_eager, never_inline
 from ft_profiling.worker.progress import LOAD, SAVE
 
 TYPE_CHECKING = False
@@ -91,7 +92,13 @@ _ALSO_EXPORTED_BY = ("torch", "torch.distributed", "torch.distributed.checkpoint
 
 def patches() -> dict[str, Callable[[Any], None]]:
     """What to do to each module as soon as it is imported."""
-    return {**dict.fromkeys(_WRAPPED, _wrap_functions), "torch": optimizers.count_steps}
+    return {**dict.fromkeys(_WRAPPED, _wrap_functions), "torch": _torch_imported}
+
+
+def _torch_imported(torch: Any) -> None:
+    optimizers.count_steps(torch)
+    wrappers = (wrap(print) for wraps in _WRAPPED.values() for wrap in wraps.values())
+    keep_eager(exceptions.audit, *wrappers)
 
 
 def _wrap_functions(module: Any) -> None:
@@ -100,6 +107,7 @@ def _wrap_functions(module: Any) -> None:
     for name, wrap in _WRAPPED[module.__name__].items():
         if original := vars(module).get(name):
             wrapper = update_wrapper(wrap(original), original)
+            never_inline(wrapper)
             for holder in (module, *map(sys.modules.get, _ALSO_EXPORTED_BY)):
                 if holder is not None and vars(holder).get(name) is original:
                     setattr(holder, name, wrapper)

@@ -60,6 +60,11 @@ def compiled(state):
     forward = torch.compile(model, backend="aot_eager")
     step = torch.compile(optimizer.step, backend="aot_eager")
     losses = []
+
+    @torch.compile(backend="aot_eager")
+    def save(weight):
+        torch.save(weight * 2, str(state / "weight.pt"))
+
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(5):
@@ -68,6 +73,7 @@ def compiled(state):
             loss.backward()
             step()
             losses.append(loss.item().hex())
+        save(model.weight.detach())
     counters = torch._dynamo.utils.counters
     breaks, graphs = sum(counters["graph_break"].values()), counters["stats"]["unique_graphs"]
     warned = [str(warning.message) for warning in caught]
