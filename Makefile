@@ -54,6 +54,6 @@ compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
 # Made with micromamba, whose CPU builds of torch are small.
 .venv/compat/%: | .venv/.product
 	micromamba create -q -y -p $(abspath $@) -c conda-forge pip numpy \
-		'python=$(word 2,$(subst -, ,$*))' 'pytorch=$(word 1,$(subst -, ,$*)).*=cpu_generic*'
+		'python=$(word 2,$(subst -, ,$*))' 'pytorch=$(word 1,$(subst -, ,$*)).*=cpu*'
 	$@/bin/pip install -q pytest pytest-timeout pytest-xdist tqdm
 	$@/bin/pip install -q --no-deps -e .

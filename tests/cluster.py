@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -72,6 +73,11 @@ class Agent:
     @property
     def output(self):
         return self._log.read_text(errors="replace")
+
+    @property
+    def warnings(self):
+        """Under torch 2.4 the root logger has a handler, which words them differently."""
+        return re.findall(r"(?:\[ft_profiling\] warning: |WARNING:ft_profiling:)(.*)", self.output)
 
     def wait(self):
         return self.process.wait(PATIENCE_S)

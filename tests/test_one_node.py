@@ -1,5 +1,6 @@
 """One real agent, held against what its workers say really happened."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def test_restarts_are_timed_from_the_death_and_blamed_on_the_right_rank(cluster)
     )
     assert "code 137, which means SIGKILL" in agent.output
     assert agent.output.count(SUMMARY) == 1
-    assert agent.output.count("[ft_profiling] Restart ") == 3
+    assert re.findall(r"Restart (\d) on", agent.output) == ["1", "2", "3"]
     assert ft_profile("report", cluster.profile).stdout.strip() in agent.output
     assert [path.suffix for path in cluster.profile.iterdir()] == [".jsonl"]
 
@@ -62,6 +63,7 @@ def test_a_failed_job_has_torchruns_exit_code_and_output(cluster):
     report = cluster.report()
     assert (report.job.outcome, report.cycles[-1].kind) == ("failed", "final")
     assert (report.cycles[-1].cause.exit_code, report.cycles[-1].ended_by) == (3, "job_end")
+    assert report.cycles[-1].phases_s["termination"] == 0, "no worker was left to stop"
     assert [advice.id for advice in report.advice] == ["no_restarts_allowed"]
     assert SUMMARY in ours[1]
 
@@ -128,7 +130,7 @@ def test_an_unwritable_folder_and_bad_settings_cost_one_warning_each(cluster):
     assert agent.process.returncode == 0
     for text in ("Cannot write to", "FT_PROFILING_HANG_S='soon'", "FT_PROFILING_PROBE='yes'"):
         assert agent.output.count(text) == 1
-    assert agent.output.count("[ft_profiling] warning") == 3
+    assert len(agent.warnings) == 3
     assert f"{SUMMARY}: the job succeeded; 1 restart" in agent.output
 
 

@@ -68,7 +68,7 @@ def test_only_real_steps_saves_and_loads_count(cluster):
     agent = cluster.run(TORCH_SCRIPTS, "counting", cluster.state, **ONCE)
 
     report = cluster.report()
-    assert "Traceback" not in agent.output.partition("[ft_profiling] Fault")[0]
+    assert "Traceback" not in agent.output.partition("Fault tolerance")[0]
     assert report.nodes[0].step == 7
     assert report.goodput.redone_steps == 2
     assert len(records(cluster, "save")) == 3

@@ -73,7 +73,7 @@ def test_an_agent_that_is_not_as_expected_runs_with_one_warning(cluster):
     agent = launcher(cluster, "install", "strange_context", FT_PROFILING_DIR=cluster.profile)
 
     assert agent.wait() == 0
-    assert agent.output.count("[ft_profiling] warning") == 1
+    assert len(agent.warnings) == 1
     assert "torchelastic is not as expected" in agent.output
     restart = cluster.report().cycles[1]
     assert (restart.kind, restart.phases_s["termination"]) == ("restart", None)

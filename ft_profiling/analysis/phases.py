@@ -57,7 +57,7 @@ class Timeline:
                     self.missing.add("WORKER_TERMINATED")
                 elif stop.detected <= cutoff:
                     end = attempt.node.until if stop.terminated is None else stop.terminated
-                    yield stop.detected, min(end, cutoff)
+                    yield stop.detected, clamp(end, stop.detected, cutoff)
 
     def add_start(self, attempts: Sequence[Attempt]) -> None:
         started = any(attempt.started for attempt in attempts)

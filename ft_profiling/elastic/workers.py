@@ -153,8 +153,7 @@ class WorkerHooks:
         codes = self._exit_codes()
         alive = [rank for rank, code in codes.items() if code is None]
         dying = [rank for rank in alive if processes.is_dying(self._processes[rank].pid)]
-        self._tracker.later(self._tracker.crew.stopping, codes, dying)
-        self._tracker.record("failure_detected", nodes_waiting=nodes_waiting or None)
+        self._tracker.later(self._tracker.crew.stopping, codes, dying, nodes_waiting)
 
     def stopped(self) -> None:
         if self._state == "stopping":

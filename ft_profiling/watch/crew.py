@@ -45,7 +45,9 @@ class Crew:
         for member in members:
             member.watch_for_death(self._recorder.now)
 
-    def stopping(self, at: float, exit_codes: ExitCodes, dying: Collection[int]) -> None:
+    def stopping(
+        self, at: float, exit_codes: ExitCodes, dying: Collection[int], nodes_waiting: bool
+    ) -> None:
         """Failures are recorded now, in case the agent does not live to see the others leave."""
         self.stopping_at, self._lingering, self._dying = at, [], []
         self._sampler.sample(self._refresh(), 0, at)
@@ -58,6 +60,8 @@ class Crew:
                 self._lingering += [member] if exit_code is None else []
             elif exit_code is None and member.rank in dying:
                 self._dying.append(member)
+        reason = {"nodes_waiting": True} if nodes_waiting else {}
+        self._recorder.write({"t": at, "k": "failure_detected", **reason})
 
     def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
         began = self.stopping_at or at
