@@ -15,7 +15,8 @@ from ft_profiling.exporters.telemetry import Batch, Sighting
 
 WAITING_LIMIT = 1000
 CYCLES_PER_SEND = 100  # with their tracebacks, within gRPC's usual limit of 4 MB
-_CUT_SHORT_S = 0.3
+_CUT_SHORT_S = 0.2
+_TEARDOWN_S = 0.2  # the libraries make the interpreter's own exit longer
 _KNOWN_DEAD_S = 1.0
 _LATER = "`ft-profile export` can send the job later."
 
@@ -63,6 +64,7 @@ class Outlet:
     def finish(self, deadline: float) -> None:
         if self._thread is None:
             return
+        deadline -= _TEARDOWN_S
         if self._failing:
             deadline = min(deadline, time.monotonic() + _KNOWN_DEAD_S)
         if not self._thread.drain(deadline - _CUT_SHORT_S):

@@ -135,6 +135,16 @@ def test_restarts_add_up_when_group_rank_0_changes(tmp_path, otlp, leader):
     assert goodput[leader] == report.goodput.ratio == 0.8
 
 
+def test_a_newcomer_that_leads_counts_its_restart_without_a_shared_folder(tmp_path, otlp):
+    node = Node(tmp_path, group_rank=0).start(1, 2, 3, round=4)
+    agreed = {"k": "launch", "id": "an-earlier-agents"}
+    node.profiler._recorder.submit(lambda recorder, at: recorder.write({"t": at, **agreed}))
+
+    node.close(10)
+
+    assert otlp.restarts() == 1
+
+
 @pytest.mark.parametrize("second", ["a", "b"])
 def test_a_requeue_is_one_restart_live_and_exported(tmp_path, otlp, monkeypatch, second):
     monkeypatch.setenv("SLURM_JOB_ID", "77")
