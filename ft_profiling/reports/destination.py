@@ -14,6 +14,7 @@ from ft_profiling.journal.reader import is_journal
 
 STANDARD_STREAM = "-"
 _STDIN, _STDOUT = 0, 1
+_READ_IN_FOLDERS = (SUFFIX, f"{SUFFIX}.gz", PULSE_SUFFIX)
 
 
 def check(output: str, inputs: Sequence[str]) -> None:
@@ -49,7 +50,7 @@ def write(output: str, pieces: Iterable[str]) -> None:
 
 def _is_read(path: Path, given: str) -> bool:
     if os.path.isdir(given):
-        return path.suffix in (SUFFIX, PULSE_SUFFIX) and path.is_relative_to(Path(given).resolve())
+        return path.name.endswith(_READ_IN_FOLDERS) and path.is_relative_to(Path(given).resolve())
     return _same_file(path, _STDIN if given == STANDARD_STREAM else given)
 
 

@@ -32,6 +32,9 @@ class Lanes(NamedTuple):
     def nodes(self) -> list[str]:
         return sorted({*self.ended, *self.begun, *self.running})
 
+    def job_phases(self) -> list[Phase]:
+        return _lasting(self.gap.phases)
+
     def job_run(self) -> list[Phase]:
         if self.gap.ended_by not in ("step", "worker_start") or self.run_until <= self.gap.end:
             return []
@@ -47,7 +50,7 @@ class Lanes(NamedTuple):
             timeline.add_start([begun])
             if gap.phases and gap.phases[-1].name == "initialization":
                 timeline.add_initialization([begun])
-        return timeline.phases
+        return _lasting(timeline.phases)
 
     def run(self, node: str) -> list[Phase]:
         attempt = self.running.get(node)
@@ -66,6 +69,11 @@ class Lanes(NamedTuple):
 
 def _by_node(attempts: Iterable[Attempt]) -> dict[str, Attempt]:
     return {attempt.node.id: attempt for attempt in attempts}
+
+
+def _lasting(phases: Iterable[Phase]) -> list[Phase]:
+    """In a log one line can stand for both ends of a phase, which then was not timed at all."""
+    return [phase for phase in phases if phase.end > phase.start]
 
 
 def _doing(steps: bool) -> str:

@@ -47,7 +47,7 @@ class _Trace:
         gap = lanes.gap
         whole = Phase(f"{cycle.kind} {cycle.index}", gap.start, gap.end)
         yield from self._slices(_JOB_TRACK, [whole], f',"args":{_encode(_facts(cycle))}')
-        yield from self._slices(_JOB_TRACK, [*gap.phases, *lanes.job_run()])
+        yield from self._slices(_JOB_TRACK, lanes.job_phases() + lanes.job_run())
         for node in lanes.nodes:
             yield from self._slices(self._tracks[node], lanes.phases(node) + lanes.run(node))
         if cause := cycle.cause:

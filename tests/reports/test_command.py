@@ -86,13 +86,14 @@ def test_a_given_format_wins_and_a_file_keeps_its_mode_and_its_link(folder, tmp_
         ("profile -o soft.json", "will not overwrite"),
         ("profile -o hard.json", "will not overwrite"),
         ("profile -o profile/a.pulse --format json", "will not overwrite"),
+        ("profile -o profile/c.jsonl.gz --format json", "will not overwrite"),
         ("profile job.txt -o ./job.txt", "will not overwrite"),
     ],
 )
 def test_a_refusal_is_one_line_and_changes_nothing(folder, monkeypatch, capsys, words, cause):
     root, journal = folder.parent, next(folder.glob("*.jsonl"))
     monkeypatch.chdir(root)
-    for name in ("old.html", "job.txt", "profile/a.pulse"):
+    for name in ("old.html", "job.txt", "profile/a.pulse", "profile/c.jsonl.gz"):
         (root / name).write_text("kept")
     (root / "soft.json").symlink_to(journal)
     (root / "hard.json").hardlink_to(journal)

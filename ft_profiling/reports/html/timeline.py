@@ -132,7 +132,7 @@ def _bars(phases: Iterable[Phase], origin: float, cycle: int) -> list[list[float
 def _filled(lanes: Lanes) -> Iterable[Phase]:
     """The job's phases, with `other` in the spaces between them."""
     cursor = lanes.gap.start
-    for phase in lanes.gap.phases:
+    for phase in lanes.job_phases():
         if phase.start > cursor:
             yield Phase("other", cursor, phase.start)
         yield phase
