@@ -135,3 +135,14 @@ def test_settings_that_break_restarts(name, value):
     [finding] = [found for found in check_restarts({**SOUND, name: value}) if found.level != "ok"]
     assert finding.level == "problem"
     assert name in finding.text
+
+
+@pytest.mark.parametrize(
+    ("setting", "level"),
+    [({"OTEL_SDK_DISABLED": "true"}, "note"), ({"OTEL_EXPORTER_OTLP_PROTOCOL": "x"}, "problem")],
+)
+def test_settings_with_which_otlp_sends_nothing(port, setting, level):
+    environ = {ENDPOINT: f"http://127.0.0.1:{port.getsockname()[1]}", **setting}
+    _, finding, _ = telemetry.check_exporters(["otlp"], environ)
+    assert finding.level == level
+    assert next(iter(setting)) in finding.text

@@ -6,12 +6,12 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 
+from ft_profiling.capture.routing import TRACELENS
 from ft_profiling.doctor.finding import Finding, note, ok, problem
 from ft_profiling.elastic.fit import Fit, examine
 
 _OLDEST, _NEWEST_TRIED = (2, 4), (2, 14)
 _INSTALL = "pip install 'torch>=2.4'"
-_TRACELENS = "TraceLens_generate_perf_report_pytorch"
 
 
 def is_installed(module: str) -> bool:
@@ -80,7 +80,7 @@ def check_capture_tools(environ: Mapping[str, str]) -> Iterator[Finding]:
     path = environ.get("PATH", "")
     for name, purpose, remedy in (
         ("dynolog", "--via dynolog", "Install and start it: github.com/facebookincubator/dynolog"),
-        (_TRACELENS, "--analyze of a GPU trace", "Install github.com/AMD-AGI/TraceLens."),
+        (TRACELENS, "--analyze of a GPU trace", "Install github.com/AMD-AGI/TraceLens."),
         ("xprof", "viewing a JAX trace", "pip install xprof"),
     ):
         if found := shutil.which(name, path=path):

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 from ft_profiling.doctor.finding import Finding, note, ok, problem
 from ft_profiling.doctor.software import is_installed
+from ft_profiling.exporters.backend import ExportError, SwitchedOff
+from ft_profiling.exporters.otlp_routes import read_routes
 
 _PATIENCE_S = 3.0
 _ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -45,10 +47,15 @@ def _check_onelogger(environ: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _check_otlp(environ: Mapping[str, str]) -> Iterator[Finding]:
-    if environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
-        yield note("otlp sends nothing, as OTEL_SDK_DISABLED is true.", "Unset it to send.")
+    try:
+        signals = read_routes(environ)
+    except SwitchedOff as why:
+        yield note(str(why).replace("Nothing was sent", "otlp sends nothing"), "Unset it to send.")
         return
-    own = [f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT" for signal in ("TRACES", "METRICS")]
+    except ExportError as error:
+        yield problem(str(error), "Correct it; an endpoint looks like http://collector:4318.")
+        return
+    own = [f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT" for signal in signals]
     in_use = dict.fromkeys(name if environ.get(name, "").strip() else _ENDPOINT for name in own)
     given = {name: url for name in in_use if (url := environ.get(name, "").strip())}
     if not given:

@@ -44,7 +44,7 @@ def claim_errors(wreck: Wreck, since: list[Error], ranks: range | None, shared: 
     # Errors after the agent's signal are its effects, unless --tee held the only one back.
     errors = [e for e in wreck.before if not e.spent] or (since if exited else [])
     if shared:
-        ours = [e for e in errors if ranks and e.rank in ranks]
+        ours = [e for e in errors if ranks and e.rank is not None and e.rank in ranks]
         errors = ours or [e for e in errors if exited and (e.rank is None or not ranks)]
         wreck.guessed = exited and not ours and len(errors) != 1
     for error in errors if shared else [*errors, *since]:

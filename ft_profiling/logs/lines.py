@@ -56,7 +56,11 @@ def blocks(file: BufferedIOBase, name: str, warn: Callable[[str], None]) -> Iter
 
 
 def _clean(block: bytes) -> bytes:
-    return (_ESCAPES.sub(b"", block) if b"\x1b" in block else block).translate(None, _CONTROLS)
+    if b"\x1b" in block:
+        block = _ESCAPES.sub(b"", block)
+    if not block.isascii():
+        block = block.replace("\xa0".encode(), b" ")  # as when it is copied from a web page
+    return block.translate(None, _CONTROLS)
 
 
 def _ends(line: bytes) -> bytes:

@@ -146,6 +146,8 @@ class LogReader:
         if opening and agent and (opening[0] in agent.openings or agent.node.attempts):
             self._check_relaunch(agent, key, at)
             agent = None
+        elif meaning and agent and _is_long_over(agent, at):
+            agent = None
         if agent is None and not opening and not (meaning and "The node" not in message):
             return None  # under torch 2.4, each thread has an id of its own
         agent = self._speaks(agent or self._new_agent(line.label, key, at), key)
@@ -229,6 +231,11 @@ class LogReader:
                 messages.setting(agent, agent.node.last_seen, found)
                 return True
         return False
+
+
+def _is_long_over(agent: Agent, at: float) -> bool:
+    """So this is a later launch with the same pid, at a level that logs no start."""
+    return bool(agent.node.outcome) and not agent.logs_starts and at - agent.node.last_seen > 60
 
 
 def _has_just_met(agent: Agent) -> bool:

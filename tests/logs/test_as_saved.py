@@ -18,6 +18,8 @@ from datetime import datetime, timezone
 import pytest
 
 import ft_profiling
+from ft_profiling.capture.folder import CaptureFolder
+from ft_profiling.capture.request import Request
 from ft_profiling.logs import agent, lines, stream
 from tests.cluster import FT_PROFILE, ft_profile
 from tests.logs.samples import (
@@ -42,6 +44,7 @@ ENCODINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "gzip of utf-16": lambda text: gzip.compress(text.encode("utf-16")),
     "no last newline": lambda text: text.rstrip("\n"),
@@ -56,10 +59,14 @@ DRESSINGS = {
     "srun": lambda text: prefixed(" 12: ", text),
     "a rank on every line": lambda text: prefixed("[rank3]: ", text),
     "kubectl": lambda text: prefixed("2026-12-25T07:27:20.123456789Z ", text),
+    "cri": lambda text: prefixed("2026-12-25T07:27:20.123456789Z stderr F ", text),
+    "mpirun": lambda text: prefixed("[1,0]<stderr>:", text),
+    "compose": lambda text: prefixed("trainer-1  | ", text),
     "an unknown prefix": lambda text: re.sub(
         r"(?ms)^Traceback.*?^Runtime[^\n]*\n", lambda m: prefixed("(worker 7) ", m[0]), text
     ),
     "colour": lambda text: re.sub(r"(\w+)", "\x1b[1;31m\\1\x1b[0m", text),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "carriage returns": lambda text: text.replace("\n", "\r"),
     "progress bars": lambda text: before_entries(BAR * 200, text),
     "progress bars under srun": lambda text: "".join(
@@ -136,6 +143,18 @@ def test_standard_input(tmp_path, journal):
 def test_a_journal_is_preferred_to_a_log_of_the_same_time(tmp_path, journal):
     log = prefixed("2027-01-15T08:00:03Z ", failed(3, 1, day="0115 08:00"))
     assert ft_profiling.load(journal, saved(tmp_path, log)).job.id == "job"
+
+
+def test_a_report_lists_its_jobs_captures(journal):
+    launch = json.loads(journal.read_text().partition("\n")[0])["launch"]
+    asked = {"kind": "stacks", "via": None, "ranks": [0], "meeting_place": None}
+    times = {"duration_s": 1, "timeout_s": 1, "requested_at": 1}
+    ours, _ = (
+        CaptureFolder.create(journal.parent, Request(launches=[name], **asked, **times))
+        for name in (launch, "another")
+    )
+    for path in (journal, journal.parent):
+        assert [capture.id for capture in ft_profiling.load(path).captures] == [ours.id]
 
 
 def stderr_on_a_terminal(command):

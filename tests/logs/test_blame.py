@@ -29,6 +29,10 @@ CASES = {
         + failed(6, 1, 0),
         ("exception", 5, "ValueError: x", True),
     ),
+    "--tee": (
+        traceback("ValueError: x", "[default1]:[rank3]: ") + STOP + failed(6, 1),
+        ("exception", 3, "ValueError: x", True),
+    ),
     "only a victim is seen": (
         traceback(PEER_LOST, "[rank4]: ") + failed(6, 1, 0),
         ("exception", 4, PEER_LOST, False),
@@ -176,3 +180,17 @@ def test_a_function_as_the_entry_point(tmp_path):
     lines = ["ProcessRaisedException: ", *traceback("ValueError: x").splitlines()]
     log = named + "".join(f"E{said(1, line)[1:]}" for line in lines)
     assert causes(report_of(tmp_path, log), "type", "message") == [("exception", "ValueError: x")]
+
+
+def test_a_container_that_ran_again_is_another_job(tmp_path):
+    gives_up = traceback("ChildFailedError: ", file="torch/distributed/run.py")
+    report = report_of(tmp_path, failed(1, -9) + gives_up + failed(1, -11, day="0310 15:00"))
+    assert (report.job.outcome, causes(report, "signal")) == ("unknown", [("SIGSEGV",)])
+    assert warns(report, "Others, for --job")
+
+
+@pytest.mark.timeout(30)
+def test_an_absurd_number_of_workers_takes_no_time(tmp_path):
+    log = started(0) + started(0, pid=8) + said(1, "  global_ranks=[0]")
+    log += said(1, "  nproc_per_node : 999999999") + 20 * traceback("ValueError: x") + failed(2, 1)
+    assert causes(report_of(tmp_path, log), "message") == [("ValueError: x",)]
