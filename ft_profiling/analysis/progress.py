@@ -27,26 +27,32 @@ class Progress:
                 self._times.append(max(moment, self._times[-1]))
         self.first, self.last = self._numbers[0], self._numbers[-1]
         self.first_at, self.last_at = self._times[0], self._times[-1]
-        saves = [(attempt, save) for attempt in attempts for save in attempt.saves]
-        self.saving = Coverage(
-            (save.start, save.end)
-            if attempt is lead and save.by_lead
-            else self._blocking_part(save.start, save.end)
-            for attempt, save in saves
-        )
-        completed = (save for _, save in saves if save.completed and save.end > self.first_at)
-        last_save = max(completed, key=lambda save: save.end, default=None)
-        self.checkpointed = self.number_at(last_save.end) if last_save else None
+        self.saving = Coverage(self._blocked(lead, attempts))
+        ends = [save.end for attempt in attempts for save in attempt.saves if save.completed]
+        last_save = max(ends, default=self.first_at)
+        self.checkpointed = self.number_at(last_save) if last_save > self.first_at else None
 
     @classmethod
     def of(cls, attempts: Sequence[Attempt]) -> "Progress | None":
         lead = lead_attempt(attempts)
         return cls(lead, lead.steps, attempts) if lead and lead.steps else None
 
-    def _blocking_part(self, start: float, end: float) -> Interval:
+    def _blocked(self, lead: Attempt, attempts: Sequence[Attempt]) -> list[Interval]:
         """Another rank's save held the lead up only after the lead's last step within it."""
-        index = bisect_right(self._times, end) - 1
-        return (max(start, self._times[index]) if index >= 0 else start, end)
+        times, found = self._times, []
+        latest: dict[int, Interval] = {}  # by the step after it
+        for attempt in attempts:
+            for save in attempt.saves:
+                start, end = save.start, save.end
+                after = bisect_right(times, end)
+                if after and times[after - 1] > start and not (attempt is lead and save.by_lead):
+                    start = times[after - 1]
+                # Thousands of ranks save at once, and most add nothing to what is known.
+                known = latest.get(after)
+                if known is None or start < known[0] or end > known[1]:
+                    latest[after] = (start, end)
+                    found.append((start, end))
+        return found
 
     def time_of(self, number: int) -> float:
         """When a step completed, clamped to the first and the last."""

@@ -1,17 +1,14 @@
 """What the journals say of the agents that a request is for."""
 
 import contextlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from ft_profiling.analysis.jobs import JobHistory, group_jobs
-from ft_profiling.capture.folder import time_in
 from ft_profiling.capture.request import MOST_RANKS, Request
 from ft_profiling.history import NodeHistory
-from ft_profiling.journal import PULSE_SUFFIX, SUFFIX
-from ft_profiling.journal.reader import LINE_LIMIT, SILENCE_LIMIT_S, read_journal
-from ft_profiling.processes import has_ended
+from ft_profiling.journal import SUFFIX
+from ft_profiling.journal.reader import read_journal
 
 _TAKEN_WITHIN_S = 3.5
 
@@ -21,27 +18,8 @@ def jobs_in(directory: Path) -> list[JobHistory]:
     nodes = []
     for path in directory.glob(f"*{SUFFIX}"):
         with contextlib.suppress(OSError, ValueError):
-            nodes += _read(path) if path.is_file() else []
+            nodes += read_journal(path) if path.is_file() else []
     return group_jobs(nodes)
-
-
-def _read(journal: Path) -> list[NodeHistory]:
-    nodes = read_journal(journal)
-    if nodes[0].ended_at is None and not nodes[0].alive and _pulse_is_recent(journal):
-        for node in nodes:
-            node.alive = True
-    return nodes
-
-
-def _pulse_is_recent(journal: Path) -> bool:
-    """By the file system's clock. By ours, an agent whose clock is behind seems to be dead."""
-    try:
-        written = journal.with_suffix(PULSE_SUFFIX).stat().st_mtime
-        with journal.open("rb") as file:
-            process = json.loads(file.readline(LINE_LIMIT))["process"]
-        return not has_ended(process) and time_in(journal.parent) - written < SILENCE_LIMIT_S
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
 
 
 def is_alive(node: NodeHistory) -> bool:

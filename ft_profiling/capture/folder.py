@@ -13,7 +13,6 @@ import json
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from typing import Any, BinaryIO
 
 from ft_profiling.capture.request import ID, Request, new_id
 from ft_profiling.errors import InputError
+from ft_profiling.journal.pulse import time_in
 
 FORMAT, VERSION = "ft_profiling.capture", 1
 IN_PROGRESS, SUCCEEDED, FAILED, TIMED_OUT = "in_progress", "succeeded", "failed", "timed_out"
@@ -135,12 +135,6 @@ def every_capture(directory: Path) -> list[CaptureFolder]:
         return _named_in(directory / _CAPTURES, directory)
     except (FileNotFoundError, NotADirectoryError):
         return []
-
-
-def time_in(folder: Path) -> float:
-    """Now, by the file system's clock, which on NFS is the same for all nodes."""
-    with tempfile.TemporaryFile(dir=folder, prefix=".") as stamped:
-        return os.fstat(stamped.fileno()).st_mtime
 
 
 def refresh(folder: Path) -> None:

@@ -13,7 +13,7 @@ from ft_profiling.reports import csv, destination, html, json, perfetto, text
 
 _FORMATS: dict[str, Callable[[Account], Iterable[str]]] = {
     "text": lambda account: [text.render(account.report)],
-    "json": lambda account: [json.render(account.report)],
+    "json": lambda account: json.pieces(account.report),
     "csv": lambda account: [csv.render(account.report)],
     "html": lambda account: [html.render(account)],
     "perfetto": perfetto.render,

@@ -63,7 +63,27 @@ def _finished(node: NodeHistory, at: float, record: Record) -> None:
     running_attempt(node).finished_at = at
 
 
+def _one_more_step(steps: Steps, at: float, record: Record) -> bool:
+    """Half of a large job's records are one later step, at the record's own, checked time."""
+    numbers = record["numbers"]
+    if (
+        record["times"] == [at]
+        and len(numbers) == 1
+        and numbers[0] > steps.numbers[-1]
+        and record.get("rank") == steps.rank
+        and record["source"] == steps.source
+        and record["numbered"] is steps.numbered
+    ):
+        steps.numbers.append(numbers[0])
+        steps.times.append(at)
+        return True
+    return False
+
+
 def _steps(node: NodeHistory, at: float, record: Record) -> None:
+    last = node.attempts[-1] if node.attempts else None
+    if last and last.steps and not last.stops and _one_more_step(last.steps, at, record):
+        return
     numbers, times = array("q", record["numbers"]), moments(record["times"])
     if not numbers or len(numbers) != len(times):
         raise ValueError(record)
@@ -81,7 +101,8 @@ def _steps(node: NodeHistory, at: float, record: Record) -> None:
 
 def _save(node: NodeHistory, at: float, record: Record) -> None:
     start = moment(record["start"])
-    save = Save(start, max(start, at), bool(record["by_lead"]), bool(record["completed"]))
+    end = at if at > start else start
+    save = Save(start, end, bool(record["by_lead"]), bool(record["completed"]))
     attempt = running_attempt(node)
     if isinstance(attempt.saves, list):
         attempt.saves.append(save)

@@ -20,9 +20,9 @@ def optional_moment(value: Any) -> float | None:
 
 def moments(values: Any) -> "array[float]":
     checked = array("d", values)
-    # The sum is NaN if any value is, which min and max can overlook.
-    if checked and not (min(values) > -LATEST and max(values) < LATEST and sum(values) < 1e300):
-        raise ValueError(values)
+    for value in checked:
+        if not -LATEST < value < LATEST:
+            raise ValueError(values)
     return checked
 
 

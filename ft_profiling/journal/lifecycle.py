@@ -12,7 +12,9 @@ def running_attempt(node: NodeHistory) -> Attempt:
     if not node.attempts:
         return node.begin_attempt()
     last = node.attempts[-1]
-    return last if last.started or len(node.attempts) == 1 else node.attempts[-2]
+    if last.start_completed is not None or last.started or len(node.attempts) == 1:
+        return last
+    return node.attempts[-2]
 
 
 def stepping_attempt(node: NodeHistory) -> Attempt:

@@ -2,21 +2,19 @@
 
 import codecs
 import json
-import time
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
-from ft_profiling import processes
 from ft_profiling.errors import InputError
 from ft_profiling.history import NodeHistory
-from ft_profiling.journal import FORMAT, PULSE_SUFFIX, VERSION, Record
+from ft_profiling.journal import FORMAT, VERSION, Record
 from ft_profiling.journal.fold import MALFORMED, Fold
+from ft_profiling.journal.pulse import read_pulse
 
 LINE_LIMIT = 4 << 20
-SILENCE_LIMIT_S = 30.0
-_BLOCK = 1 << 20
+_BLOCK = 1 << 15  # its records stay in the processor's cache until they are folded
 
 
 def is_journal(beginning: bytes) -> bool:
@@ -25,12 +23,11 @@ def is_journal(beginning: bytes) -> bool:
 
 
 def read_journal(path: Path) -> list[NodeHistory]:
-    # The pulse comes first, so that the journal is at least as new.
-    pulse, pulse_written = _read_pulse(path.with_suffix(PULSE_SUFFIX))
+    pulse = read_pulse(path)  # first, so that the journal is at least as new
     with path.open("rb") as file:
         header, fold = fold_stream(file, str(path))
-    if fold.primary.ended_at is None and pulse and pulse.get("journal") == header["journal"]:
-        _add_pulse(fold, header, pulse, pulse_written)
+    if pulse and fold.primary.ended_at is None:
+        pulse.add_to(fold, header)
     nodes = fold.histories()
     for node in nodes:
         node.alive = fold.primary.alive
@@ -93,31 +90,3 @@ def _parse_line(line: bytes) -> Any:
         return json.loads(line.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
-
-
-def _read_pulse(path: Path) -> tuple[Record | None, float]:
-    for _ in range(3):  # it is rewritten in place, so a read can catch it torn
-        try:
-            with path.open("rb") as file:
-                pulse = _parse_line(file.readline(LINE_LIMIT))
-            if isinstance(pulse, dict):
-                return pulse, path.stat().st_mtime
-        except OSError:
-            break
-    return None, 0.0
-
-
-def _add_pulse(fold: Fold, header: Record, pulse: Record, written: float) -> None:
-    node = fold.primary
-    try:
-        if pulse["t"] >= node.last_seen:
-            fold.add([*pulse["pending"], {"k": "alive", "t": pulse["t"]}])
-        if header.get("replay"):
-            return
-        # A clock that runs ahead, or a copy made later, must not keep a dead agent alive.
-        age = time.time() - min(pulse["wall"], written)
-        node.alive = age < SILENCE_LIMIT_S and not processes.has_ended(header["process"])
-        if node.alive:
-            node.last_seen = max(node.last_seen, pulse["t"] + age)
-    except MALFORMED:
-        node.warn("A pulse file was damaged and was skipped.")

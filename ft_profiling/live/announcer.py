@@ -35,19 +35,8 @@ class Announcer:
         self._feed.finish(deadline)
 
     def _newly_ended(self, node: NodeHistory) -> list[NodeCycle]:
-        told, known = self._told.get(node, 0), _cycles_ended(node)
+        told, known = self._told.get(node, 0), node.cycles_ended
         if known <= told:
             return []
         self._told[node] = known
         return node_cycles(node, told)[: known - told]
-
-
-def _cycles_ended(node: NodeHistory) -> int:
-    """Cycle n leads to attempt n, and ends at its first step or at its failure."""
-    if node.ended_at is not None:
-        return len(node.attempts) + 2
-    if not node.attempts:
-        return 0
-    last = node.attempts[-1]
-    stepped = last.slowest.settled if last.slowest else last.steps is not None
-    return len(node.attempts) - (not (stepped or last.stops))

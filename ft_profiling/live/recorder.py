@@ -243,6 +243,8 @@ class Recorder:
             self._guarded(finisher, at)
         if outcome not in _OUTCOMES:
             self.warn(f"The outcome {outcome!r} is not succeeded, failed or interrupted.")
+        for loss in self._announcer.losses():
+            self.write({"t": at, "k": "warning", "text": loss})
         self.write_steps(everything=True)
         self.shelf.thread.drain(time.monotonic() + 0.5)
         record = {"t": at, "k": "end", "outcome": outcome if outcome in _OUTCOMES else "unknown"}

@@ -1,7 +1,7 @@
 """Advice on failing less often."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from ft_profiling.analysis.advice.case import Case, Finding
 from ft_profiling.analysis.progress import lead_attempt
@@ -98,7 +98,8 @@ def bad_node(case: Case) -> Finding:
     if not bad:
         return None
     worst = sorted(bad, key=lambda node: (-len(caused[node]), node))[:5]
-    hosts = {node.id: node.host or node.id for node in case.report.nodes}
+    sharing = Counter(node.host for node in case.report.nodes)
+    hosts = {n.id: n.host if n.host and sharing[n.host] == 1 else n.id for n in case.report.nodes}
     counts = ", ".join(f"{node} caused {len(caused[node])}" for node in worst)
     return sum(bad[node] for node in worst) or None, (
         f"Of {len(case.failures)} failure(s), {counts}. Have it checked and leave it out: "
