@@ -25,7 +25,9 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
 bench: .venv/.development .venv/nvrx
+	$(BIN)/python -m compileall -q ft_profiling
 	$(BIN)/python -m benchmarks
 
 chaos: .venv/.development

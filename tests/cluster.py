@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from importlib.metadata import version
 from pathlib import Path
 
 import ft_profiling
@@ -21,6 +22,7 @@ FT_PROFILE = [sys.executable, "-m", "ft_profiling"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SLACK_S = 0.5  # what a busy machine may add to a time
 PATIENCE_S = 180
+OLD_TORCH = tuple(map(int, version("torch").split(".")[:2])) < (2, 8)
 _NOT_INHERITED = ("FT_PROFILING_", "OTEL_", "SLURM_", "ONE_LOGGER_", "TORCHELASTIC_", "PET_")
 
 

@@ -132,6 +132,17 @@ def test_another_python_keeps_its_sitecustomize_and_needs_no_package_of_ours(clu
     assert cluster.report().cycles[-1].cause.message == "ValueError: seen"
 
 
+def test_a_worker_that_was_asked_for_its_stack_still_exits(cluster):
+    """It imports nothing itself, so the answer's imports must not take its main thread's place."""
+    script = "import ft_profiling, time; ft_profiling.step(1); time.sleep(3)"
+    agent = cluster.run(
+        "--no-python", sys.executable, "-c", script, **ONCE, FT_PROFILING_HANG_S=0.5
+    )
+
+    assert agent.process.returncode == 0
+    assert 'File "<string>"' in agent.output
+
+
 def test_a_broken_probe_does_not_fail_the_worker(cluster):
     trainer = " ".join(f'"{word}"' for word in [sys.executable, *cluster.trainer("--annotate")])
     command = f"FT_PROFILING_WORKER_FOLDER=/dev/null/none {trainer}"

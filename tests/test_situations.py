@@ -7,7 +7,7 @@ import time
 import pytest
 from pytest import approx
 
-from tests.cluster import FT_PROFILE, SLACK_S, WORKERS
+from tests.cluster import FT_PROFILE, OLD_TORCH, SLACK_S, WORKERS
 
 TORCH_SCRIPTS = WORKERS / "torch_scripts.py"
 QUICK = "last_call_timeout=3,keep_alive_interval=1,keep_alive_max_attempt=5"
@@ -67,6 +67,7 @@ def test_one_restart_has_one_number_though_only_one_node_counts_it(cluster):
     assert "on B exited with code 1" in said(b)
 
 
+@pytest.mark.skipif(OLD_TORCH, reason="it gives each attempt a new store")
 def test_a_restart_that_dies_on_stale_store_keys(cluster):
     # Rank 1 is held back, so that rank 0 is sure to find the address of its former self.
     late = '[ "$RANK$TORCHELASTIC_RESTART_COUNT" = 11 ] && sleep 100; exec "$@"'
@@ -113,6 +114,7 @@ def test_a_node_that_vanishes(cluster):
     assert "node B was lost" in said(a)
 
 
+@pytest.mark.skipif(OLD_TORCH, reason="there an agent that is stopped ends the whole job")
 def test_a_node_that_joins_and_is_then_stopped_politely(cluster):
     program = cluster.trainer("--ddp", "--until=stop")
     a = cluster.node("A", *program, nnodes="1:2", conf=QUICK)

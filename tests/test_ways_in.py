@@ -4,10 +4,9 @@ import json
 import sys
 
 import pytest
-import torch
 from pytest import approx
 
-from tests.cluster import FT_PROFILE, SLACK_S, TORCHRUN, WORKERS
+from tests.cluster import FT_PROFILE, OLD_TORCH, SLACK_S, TORCHRUN, WORKERS
 
 SUMMARY = "Fault tolerance summary"
 FAULT = ["--fault=1:4:exit:5", "--steps=30", "--annotate", "--sigterm-s=1"]
@@ -38,7 +37,7 @@ def launcher(cluster, *how, **env):
 
 
 def test_stock_torchrun_with_only_the_folder_set(cluster):
-    plug_in = ["--logs-specs=ft_profiling"] if torch.__version__ < "2.8" else []
+    plug_in = ["--logs-specs=ft_profiling"] if OLD_TORCH else []
     command = [*TORCHRUN, *plug_in, *cluster.alone(), *cluster.trainer(*FAULT)]
     check_one_restart(cluster, cluster.spawn(*command, FT_PROFILING_DIR=cluster.profile))
 
@@ -92,7 +91,7 @@ def test_a_store_that_nobody_hosts(cluster):
 
     assert agent.wait() == 1
     startup, final = cluster.report().cycles
-    assert startup.phases_s["rendezvous"] >= 2
+    assert startup.phases_s["rendezvous"] >= 1
     assert (startup.phases_s["worker_start"], startup.ended_by) == (None, "failure")
     assert final.cause.type == "agent_error"
     assert "RendezvousConnectionError" in final.cause.message

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from trainer import init_gloo
 
 
 def model_and_optimizer(kind=torch.optim.SGD):
@@ -87,7 +88,7 @@ def long_save(state):
         def __reduce__(self):
             time.sleep(120)
 
-    optimizer = join_with_timeout()
+    optimizer = join_with_timeout(state)
     optimizer.step()
     if dist.get_rank() == 0:
         torch.save(Slow(), state / "slow.pt")
@@ -95,7 +96,7 @@ def long_save(state):
 
 
 def slow_resume(state):
-    optimizer = join_with_timeout()
+    optimizer = join_with_timeout(state)
     if os.environ["TORCHELASTIC_RESTART_COUNT"] == "1" and dist.get_rank() == 1:
         skip_batches()
     dist.barrier()
@@ -110,13 +111,9 @@ def skip_batches():
     time.sleep(120)
 
 
-def join_with_timeout():
-    import datetime
-
-    dist.init_process_group("gloo")
+def join_with_timeout(state):
     optimizer = model_and_optimizer()[1]
-    dist.barrier()
-    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=6))
+    init_gloo(state, timeout_s=6)
     return optimizer
 
 

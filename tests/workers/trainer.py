@@ -61,16 +61,11 @@ class Trainer:
     def join_peers(self):
         import torch
 
-        timeout = datetime.timedelta(seconds=self.given.timeout_s)
-        torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
-        self.model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
-        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01)
+        model = torch.nn.Linear(8, 8)
+        self.optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
         self.batch = torch.ones(2, 8)
-        # Only now: on a busy machine the ranks' imports alone can lie further apart.
-        torch.distributed.barrier()
-        torch.distributed.group.WORLD._get_backend(torch.device("cpu"))._set_default_timeout(
-            timeout
-        )
+        init_gloo(self.given.state, self.given.timeout_s)
+        self.model = torch.nn.parallel.DistributedDataParallel(model)
 
     def misbehave(self, step):
         cue = self.given.state / f"cue-{self.rank}"
@@ -147,6 +142,17 @@ class Trainer:
         if self.given.ddp:
             sys.modules["torch.distributed"].barrier()
             os._exit(0)  # gloo's teardown aborts now and then, which would be one failure more
+
+
+def init_gloo(state, timeout_s):
+    """On a busy machine the ranks' imports lie further apart than a short timeout allows."""
+    import torch.distributed
+
+    port = os.environ["MASTER_PORT"]
+    (state / f"imported-{port}-{os.environ['RANK']}").touch()
+    while len(list(state.glob(f"imported-{port}-*"))) < int(os.environ["WORLD_SIZE"]):
+        time.sleep(0.01)
+    torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=timeout_s))
 
 
 def wait_for_data(seconds):
