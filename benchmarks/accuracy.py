@@ -3,16 +3,6 @@
 from benchmarks.figures import fresh_cluster, row, spread, verdict
 
 
-def cause_faults(cluster, agent, ranks, faults):
-    since = 0.0
-    for index, how in enumerate(faults):
-        cluster.wait_for_training(ranks, since)
-        since = cluster.cue(index % ranks, how)["t"]
-    cluster.wait_for_training(ranks, since)
-    cluster.release()
-    assert agent.wait() == 0, agent.output
-
-
 def after(facts, moment):
     return [fact for fact in facts if fact["t"] > moment]
 
@@ -27,7 +17,7 @@ def deaths():
     print("A cycle's start and the end of its termination, 20 deaths, survivors taking 0.5 s")
     with fresh_cluster() as cluster:
         agent = cluster.start(*cluster.trainer("--until=stop", "--sigterm-s=0.5"), restarts=20)
-        cause_faults(cluster, agent, 2, ["SIGKILL", "exit:3"] * 10)
+        cluster.fail_in_turn(agent, 2, ["SIGKILL", "exit:3"] * 10)
         starts, ends, sums = [], [], []
         for cycle, fault in zip(cluster.report().cycles[1:], cluster.truth("fault"), strict=True):
             phases, left = cycle.phases_s, after(cluster.truth("left"), fault["t"])[0]
@@ -46,7 +36,7 @@ def totals():
     print("A restart's total on an unedited gloo DDP script, 8 exceptions")
     with fresh_cluster() as cluster:
         agent = cluster.start(*cluster.trainer("--until=stop", "--ddp"), restarts=8)
-        cause_faults(cluster, agent, 2, ["raise"] * 8)
+        cluster.fail_in_turn(agent, 2, ["raise"] * 8)
         true = [resumed_at(cluster, fault, 2) - fault["t"] for fault in cluster.truth("fault")]
         errors = [
             abs(c.total_s - t) for c, t in zip(cluster.report().cycles[1:], true, strict=True)

@@ -5,7 +5,7 @@ import sys
 from datetime import datetime, timezone
 
 from benchmarks import nvrx
-from benchmarks.accuracy import cause_faults, resumed_at
+from benchmarks.accuracy import resumed_at
 from benchmarks.figures import fresh_cluster, row, spread, verdict
 
 FAULTS = ["raise", "SIGKILL", "raise", "SIGKILL"]
@@ -28,7 +28,7 @@ def cycles_of(cluster):
 def under_torchrun():
     with fresh_cluster() as cluster:
         agent = cluster.start(*cluster.trainer("--ddp", "--until=stop"), restarts=len(FAULTS))
-        cause_faults(cluster, agent, 2, FAULTS)
+        cluster.fail_in_turn(agent, 2, FAULTS)
         return shares(true_costs(cluster), cycles_of(cluster))
 
 
@@ -54,7 +54,7 @@ def under_ft_launcher():
         program = cluster.trainer("--ddp", "--until=stop")
         settings = {"PYTHONPATH": nvrx.PATH, "FT_PROFILING_DIR": cluster.profile}
         agent = cluster.spawn(sys.executable, "-c", launch, *flags, *program, **settings)
-        cause_faults(cluster, agent, 2, FAULTS)
+        cluster.fail_in_turn(agent, 2, FAULTS)
         true = true_costs(cluster)
         return shares(true, list(restarts_in(agent.output))), shares(true, cycles_of(cluster))
 

@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.accuracy import cause_faults, resumed_at
+from benchmarks.accuracy import resumed_at
 from benchmarks.figures import fresh_cluster, row, spread
 from tests.cluster import TORCHRUN
 from tests.exporters.collectors import Sink, broken_collector
@@ -20,7 +20,7 @@ def measure(title, url):
         agent = cluster.spawn(
             *TORCHRUN, *flags, *program, FT_PROFILING_DIR=cluster.profile, **sending
         )
-        cause_faults(cluster, agent, 1, ["SIGKILL"] * FAULTS)
+        cluster.fail_in_turn(agent, 1, ["SIGKILL"] * FAULTS)
         exit_s = time.time() - cluster.truth("done")[0]["t"]
         restarts = [resumed_at(cluster, fault, 1) - fault["t"] for fault in cluster.truth("fault")]
     row(title, f"{spread(restarts, 'ms', 1e3, 0)}; exit {exit_s:.1f} s")

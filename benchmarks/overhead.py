@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from benchmarks.accuracy import cause_faults, resumed_at
+from benchmarks.accuracy import resumed_at
 from benchmarks.figures import fresh_cluster, row, spread, verdict
 from benchmarks.large_job import write_large_job
 from tests.cluster import FT_PROFILE, TORCHRUN, wait_until
@@ -25,7 +25,7 @@ def restart_times(profiled, options, workers, faults):
     with fresh_cluster() as cluster:
         program = ["--monitor-interval=0.005", *cluster.trainer("--until=stop", *options)]
         agent = start(cluster, profiled, *program, workers=workers)
-        cause_faults(cluster, agent, workers, ["SIGKILL"] * faults)
+        cluster.fail_in_turn(agent, workers, ["SIGKILL"] * faults)
         return [resumed_at(cluster, f, workers) - f["t"] for f in cluster.truth("fault")]
 
 

@@ -36,6 +36,7 @@ class Failure:
     traceback: str | None = None
     died_at: float | None = None
     oom_killed: bool | None = None
+    only_left: bool = False  # it ended, or began to, with no sign of an error
     died_slowly: bool = False  # it was still dying when the agent came to stop it
 
 

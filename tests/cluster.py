@@ -199,6 +199,16 @@ class Cluster:
 
         return wait_until(training, f"{ranks} training workers")
 
+    def fail_in_turn(self, agent, ranks, faults):
+        """One fault in each attempt of `--until=stop` trainers, which then finish."""
+        since = 0.0
+        for index, how in enumerate(faults):
+            self.wait_for_training(ranks, since)
+            since = self.cue(index % ranks, how)["t"]
+        self.wait_for_training(ranks, since)
+        self.release()
+        assert agent.wait() == 0, agent.output
+
     def release(self, name="stop"):
         """Lets workers that were started with `--until NAME` finish."""
         (self.state / name).touch()

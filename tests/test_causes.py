@@ -158,6 +158,59 @@ def test_without_rounds_nodes_restart_together_or_apart(tmp_path):
     ]
 
 
+def test_without_rounds_a_newcomer_belongs_to_the_restart_that_admits_it(tmp_path):
+    a = Node(tmp_path).start(0, 1, 2).fail(95, 96).start(96, 99, 100)
+    b = Node(tmp_path, "b", start=90).start(94, 99, 99.5)
+    a.close(200), b.close(200)
+
+    startup, restart = report_of(tmp_path).cycles
+    assert (startup.total_s, restart.total_s, restart.cause.type) == (2, 5, "membership_change")
+
+
+def test_without_rounds_skew_invents_no_restart(tmp_path):
+    a, b = Node(tmp_path).start(0, 1, 2), Node(tmp_path, "b", skew=30).start(0, 1, 2)
+    for node, details in ((a, {}), (b, {"failed_rank": 1, "exit_code": 1})):
+        node.steps([1, 2], 3, 1).fail(50, 51, **details).start(51, 52, 53).steps([3], 54, 1).close(
+            200
+        )
+
+    report = report_of(tmp_path)
+    assert (report.job.restarts, report.job.wall_s, report.cycles[1].cause.node) == (1, 200, "b")
+
+
+@pytest.mark.parametrize("details", [{}, {"signal": "SIGTERM"}])
+def test_a_node_that_closes_as_interrupted_is_the_cause_and_no_failure(tmp_path, details):
+    a, b = pair(tmp_path)
+    b.fail(10, 11, **details).close(11, "interrupted")
+    resume(a.fail(13, 14, failed_rank=0, message=PEER_LOST))
+
+    report = report_of(tmp_path)
+    restart = report.cycles[1]
+    assert (restart.cause.type, restart.cause.node, restart.victims) == ("interrupted", "b", [0])
+    assert (restart.started_at, report.job.mean_time_between_failures_s) == (EPOCH + 10, None)
+
+
+def test_a_lost_node_is_certain_though_the_others_stepped_on(tmp_path):
+    a, b = pair(tmp_path)
+    b.vanish()
+    resume(a.steps(range(20), 3, 1).fail(25, 26, failed_rank=0, message=PEER_LOST))
+
+    restart = report_of(tmp_path).cycles[1]
+    assert (restart.cause.type, restart.cause.certain, restart.started_at) == (
+        "node_lost",
+        True,
+        EPOCH + 22,
+    )
+
+
+def test_a_spare_node_does_not_prolong_the_job(tmp_path):
+    Node(tmp_path).start(0, 1, 2, round=0).close(100)
+    Node(tmp_path, "spare").at(0, Event.RENDEZVOUS_STARTED).close(160, "interrupted")
+
+    job = report_of(tmp_path).job
+    assert (job.wall_s, job.outcome) == (100, "succeeded")
+
+
 def test_one_profiler_records_for_several_participants(tmp_path):
     now = [0.0]
     profiler = FaultToleranceProfiler(tmp_path, clock=lambda: now[0])

@@ -14,8 +14,8 @@ SUMMARY = "Fault tolerance summary"
 
 
 def test_restarts_are_timed_from_the_death_and_blamed_on_the_right_rank(cluster):
-    faults = ["--fault=1:8:raise:boom", "--fault=0:9:SIGKILL", "--fault=1:30:exit:137"]
-    agent = cluster.run(*cluster.trainer(*faults, "--steps=40", "--sigterm-s=1.5"))
+    agent = cluster.start(*cluster.trainer("--until=stop", "--sigterm-s=1.5"))
+    cluster.fail_in_turn(agent, 2, ["raise:boom", "SIGKILL", "exit:137"])
 
     report = cluster.report()
     assert agent.process.returncode == 0
@@ -89,7 +89,9 @@ def test_a_signal_to_the_agent_blames_no_rank_and_leaves_no_process(cluster, num
 
 
 def test_an_agent_killed_in_mid_restart_leaves_its_story(cluster):
-    agent = cluster.start(*cluster.trainer("--fault=1:9:exit:7", "--until=stop", "--sigterm-s=25"))
+    agent = cluster.start(*cluster.trainer("--until=stop", "--sigterm-s=25"))
+    cluster.wait_for_training(2)
+    cluster.cue(1, "exit:7")
     live = cluster.wait_for_report(lambda report: len(report.cycles) == 2)
     assert (live.job.outcome, live.nodes[0].state) == ("running", "restarting")
     agent.kill_with_workers()

@@ -143,6 +143,44 @@ def test_a_worker_that_was_asked_for_its_stack_still_exits(cluster):
     assert 'File "<string>"' in agent.output
 
 
+def test_taking_stacks_survives_the_garbage_collector(cluster):
+    agent = cluster.run(ODDITIES, "garbage_while_stalled", **ONCE, FT_PROFILING_HANG_S=0.5)
+
+    assert agent.process.returncode == 0
+    assert "in deep" in agent.output
+
+
+def test_errors_that_a_worker_survived_are_not_the_cause(cluster):
+    flags = ["--redirects=2", f"--log-dir={cluster.root / 'logs'}"]
+    cluster.run(ODDITIES, "errors_that_were_survived", **ONCE, flags=flags)
+
+    cause = cluster.report().cycles[-1].cause
+    assert (cause.type, cause.exit_code, cause.message) == ("exit", 1, None)
+
+
+def test_steps_after_an_exec_and_a_save_that_is_cut_short_count(cluster):
+    cluster.run(ODDITIES, "exec_and_die_in_a_save", **ONCE)
+
+    goodput = cluster.report().goodput
+    assert goodput.seconds["checkpoint"] == approx(2, abs=SLACK_S)
+    assert goodput.redone_steps == 2
+
+
+def test_a_rank_that_is_slow_to_exit_is_the_cause_of_its_peers_error(cluster):
+    cluster.run(TORCH_SCRIPTS, "slow_to_exit", cluster.state, restarts=0)
+
+    final = cluster.report().cycles[-1]
+    assert (final.cause.type, final.cause.rank, final.victims) == ("exit", 1, [0])
+
+
+@pytest.mark.parametrize("probe", [1, 0])
+def test_annotations_do_not_break_a_full_graph(cluster, probe):
+    program = (TORCH_SCRIPTS, "annotated_and_compiled", cluster.state)
+
+    assert cluster.run(*program, **ONCE, FT_PROFILING_PROBE=probe).process.returncode == 0
+    assert cluster.report().nodes[0].step == 2
+
+
 def test_a_broken_probe_does_not_fail_the_worker(cluster):
     trainer = " ".join(f'"{word}"' for word in [sys.executable, *cluster.trainer("--annotate")])
     command = f"FT_PROFILING_WORKER_FOLDER=/dev/null/none {trainer}"

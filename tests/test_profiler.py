@@ -49,6 +49,7 @@ assert "torch" not in sys.modules
 
     assert done.returncode == 0, done.stderr
     assert "Fault tolerance summary: the job is running; 1 restart" in done.stderr
+    assert done.stderr.count("Fault tolerance summary") == 1
     report = report_of(tmp_path / "ft-profile")
     assert ([node.id for node in report.nodes], len(report.cycles)) == (["n7"], 2)
 

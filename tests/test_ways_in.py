@@ -9,7 +9,7 @@ from pytest import approx
 from tests.cluster import FT_PROFILE, OLD_TORCH, SLACK_S, TORCHRUN, WORKERS
 
 SUMMARY = "Fault tolerance summary"
-FAULT = ["--fault=1:4:exit:5", "--steps=30", "--annotate", "--sigterm-s=1"]
+FAULT = ["--fault=1:4:exit:5", "--steps=60", "--together", "--annotate", "--sigterm-s=1"]
 
 
 def check_one_restart(cluster, agent):

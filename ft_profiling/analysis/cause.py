@@ -84,7 +84,7 @@ def _likely_time(entry: Evidence) -> float:
 
 
 def _clearly_first(root: Evidence, rivals: list[Evidence]) -> bool:
-    if root.failure.type == "unknown" and root.failure.rank is None:
+    if root.failure.only_left or (root.failure.type == "unknown" and root.failure.rank is None):
         return False
     node = root.attempt.node
     for rival in rivals:

@@ -32,9 +32,12 @@ def align_clocks(nodes: Sequence[NodeHistory]) -> None:
 
 def _round_ends(nodes: Sequence[NodeHistory]) -> list[_Ends]:
     rounds: dict[int, _Ends] = defaultdict(dict)
+    # Without round numbers, nodes with equally many attempts are taken to have begun together.
+    unnumbered = all(attempt.round is None for node in nodes for attempt in node.attempts[:1])
+    together = unnumbered and len({sum(a.started for a in node.attempts) for node in nodes}) == 1
     for node in sorted(nodes, key=_first_group_rank):
         # The static back end waits for all nodes the first time only.
-        static = node.settings.get("backend") == "static"
+        static = together or node.settings.get("backend") == "static"
         for attempt in node.attempts[:1] if static else node.attempts:
             number = 0 if static else attempt.round
             if number is not None and attempt.rendezvous_completed is not None:

@@ -68,7 +68,8 @@ def _requeue(final: Gap, startup: Gap) -> Gap:
 def _trace_launch(launch: Launch, start: float, job_steps: bool, relaunched: bool) -> Course:
     """A launch that another followed always ends with a final cycle, for `_requeue` to extend."""
     *turns, last = line_up(launch.nodes)
-    end = max(start, launch.until)
+    # A spare node may outlive the job.
+    end = max(start, *([attempt.node.until for attempt in last.ended] or [launch.until]))
     verdicts: list[Verdict | None] = [None]
     verdicts += [judge(turn) or _unnoticed(turn) for turn in turns[1:]]
     ending = judge(last)

@@ -1,5 +1,6 @@
 """Everything that could explain why a turn's attempts ended."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.signatures import blames_a_peer
@@ -30,9 +31,41 @@ def gather(turn: Turn) -> list[Evidence]:
         if attempt.failures
         for failure in _own_failures(attempt)
     ]
+    left = [entry for entry in found if entry.failure.only_left]
+    found = [entry for entry in found if not entry.failure.only_left]
     found += _lost_nodes(turn, found)
+    found += _ended_nodes(turn)
     found += _admission(turn)
+    found += _deserters(left, found)
     return sorted(found, key=_time_and_rank)
+
+
+def _deserters(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
+    """A rank that merely left matters if the others then missed a peer, and nothing else did."""
+    if not left or not others or not all(entry.secondary for entry in others):
+        return []
+    first = min(left, key=_time_and_rank)
+    missed_at = min(entry.failure.at for entry in others)
+    if first.failure.at > missed_at:
+        return []
+    message = "It left while its peers still needed it."
+    return [first._replace(failure=replace(first.failure, message=message))]
+
+
+def _ended_nodes(turn: Turn) -> list[Evidence]:
+    """A launcher of another kind may say no more than how a node ended."""
+    found = []
+    for attempt in turn.ended:
+        node, following = attempt.node, attempt.following
+        if node.ended_at is None or attempt.failures or (following and following.started):
+            continue
+        noticed = [stop.detected for stop in attempt.stops if stop.detected is not None]
+        if node.outcome == "interrupted" and not following:
+            failure = Failure("interrupted", min([*noticed, node.ended_at]), timed=False)
+            found.append(Evidence(failure, attempt, False))
+        elif node.outcome == "failed" and not noticed:
+            found.append(Evidence(Failure("unknown", node.ended_at, timed=False), attempt, True))
+    return found
 
 
 def _time_and_rank(evidence: Evidence) -> tuple[float, int]:
@@ -43,7 +76,16 @@ def _own_failures(attempt: Attempt) -> list[Failure] | tuple[Failure, ...]:
     for stop in attempt.failures:
         if stop.type == "interrupted":
             return [failure for failure in attempt.failures if not _same_signal(failure, stop)]
+    if attempt.node.outcome == "interrupted" and not attempt.following:
+        return [_as_interruption(failure) for failure in attempt.failures]
     return attempt.failures
+
+
+def _as_interruption(failure: Failure) -> Failure:
+    """On a node that was interrupted, a signal with no rank is the one that the launcher got."""
+    of_the_launcher = failure.type == "signal" and failure.rank is None
+    ours = of_the_launcher and failure.signal in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+    return replace(failure, type="interrupted") if ours else failure
 
 
 def _same_signal(failure: Failure, interruption: Failure) -> bool:
@@ -77,7 +119,8 @@ def _lost_nodes(turn: Turn, failures: list[Evidence]) -> list[Evidence]:
         failure = Failure("node_lost", at, message="The node fell silent and left no end record.")
         # A scheduler kills the other nodes as soon as one has failed for good.
         killed_for_it = first_error < last_seen + _PULSE_GAP_S
-        lost.append(Evidence(failure, attempt, killed_for_it or at - last_seen > _OUTLIVED_S))
+        outlived = bool(own_errors) and at - last_seen > _OUTLIVED_S
+        lost.append(Evidence(failure, attempt, killed_for_it or outlived))
     return lost
 
 

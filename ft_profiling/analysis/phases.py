@@ -61,10 +61,12 @@ class Timeline:
 
     def add_start(self, attempts: Sequence[Attempt]) -> None:
         started = any(attempt.started for attempt in attempts)
+        waiting = not started and any(a.rendezvous_completed is None for a in attempts)
+        met = [a.rendezvous_completed for a in attempts if a.rendezvous_completed is not None]
         self._add_between(
             "rendezvous",
             [a.rendezvous_started for a in attempts if a.rendezvous_started is not None],
-            [a.rendezvous_completed for a in attempts if a.rendezvous_completed is not None],
+            [] if waiting else met,
             went_on=started,
         )
         if started:

@@ -88,9 +88,12 @@ def _by_time(attempts: list[Attempt]) -> list[Turn]:
     resumed = _Resumption()
     for attempt in _in_time_order(attempts):
         previous = current.get(attempt.node)
-        if previous and (
-            attempt.node in in_turn or len(turns) == 1 or resumed.before_end_of(previous, job_steps)
-        ):
+        if previous:
+            late = resumed.before_end_of(previous, job_steps)
+            opens_a_turn = attempt.node in in_turn or len(turns) == 1 or late
+        else:
+            opens_a_turn = resumed.stopped_before(attempt)
+        if opens_a_turn:
             turns[-1].running = _still_running(current, turns[-1])
             turns.append(Turn())
             in_turn, resumed = set(), _Resumption()
@@ -129,15 +132,25 @@ class _Resumption:
 
     def __init__(self) -> None:
         self._started = float("-inf")
-        self._stepped = float("inf")
+        self._stepped = self._stopped = float("inf")
 
     def add(self, attempt: Attempt) -> None:
         self._started = max(self._started, attempt.begun_at)
         if attempt.first_step is not None:
             self._stepped = min(self._stepped, attempt.first_step)
+        for stop in attempt.stops:
+            if stop.detected is not None:
+                self._stopped = min(self._stopped, stop.detected)
+
+    def stopped_before(self, newcomer: Attempt) -> bool:
+        return self._stopped < (newcomer.rendezvous_completed or newcomer.begun_at)
 
     def before_end_of(self, attempt: Attempt, job_steps: bool) -> bool:
-        own = [failure.at for failure in attempt.failures if not blames_a_peer(failure)]
+        own = [
+            failure.at
+            for failure in attempt.failures
+            if not (failure.only_left or blames_a_peer(failure))
+        ]
         if job_steps:
             noticed = [stop.detected for stop in attempt.stops if stop.detected is not None]
             return self._stepped < min(own or noticed, default=float("-inf"))

@@ -42,7 +42,8 @@ def _failure(node: NodeHistory, at: float, record: Record) -> None:
         text(get("traceback")),
         optional_moment(get("died_at")),
         flag(get("oom_killed")),
-        bool(get("died_slowly")),
+        "only_left" in record,
+        "died_slowly" in record,
     )
     running_attempt(node).failures += (failure,)
 

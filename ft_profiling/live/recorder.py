@@ -64,7 +64,7 @@ class Recorder:
         self._log = Background("log", lambda error: None, self._limit)
         self.shelf = Shelf(settings.directory, self.header, self.say, self._limit // 100)
         self._announcer = Announcer(settings, self.header, self.say)
-        self._running = True
+        self._running, self._summarised = True, False
         for complaint in settings.complaints:
             self.say(complaint, logging.WARNING)
         threading.Thread(target=self._run, name="ft_profiling", daemon=True).start()
@@ -118,6 +118,7 @@ class Recorder:
     def write(self, record: Record) -> None:
         if self.hooked and not self.enabled:
             return
+        self._summarised = False
         self.fold.add((record,))
         self._unstored.append(record)
 
@@ -214,6 +215,7 @@ class Recorder:
 
     def _log_summary(self, now: float) -> bool:
         self.say(text.render(self._report_so_far(now)))
+        self._summarised = True
         return self._log.drain(time.monotonic() + 1.0)
 
     def _finish(self, at: float, outcome: object, summary: bool, deadline: float) -> bool:
@@ -221,8 +223,9 @@ class Recorder:
             deadline = time.monotonic() + EXIT_S
         try:
             self.end(at, outcome)
-            if summary:
+            if self.fold.primary.attempts or summary:
                 self._announcer.announce(self.fold.histories(), self.account)
+            if summary:
                 summary_by = deadline - (EXIT_S - _SUMMARY_S)
                 self.say(closing_summary(self.account(), self.shelf, summary_by))
         finally:
@@ -259,7 +262,7 @@ class Recorder:
             return
         self._ask(self._flush, 1.0)
         if self.fold.primary.attempts and not self.replay:
-            self.close("unknown")
+            self.close("unknown", summary=not self._summarised)
         self._name.release()
 
 

@@ -75,6 +75,8 @@ def _what_happened(cause: Cause) -> str:
             return f"{who} raised an exception"
         case "signal":
             return f"{who} was killed by {cause.signal}{_meaning(cause, cause.signal)}"
+        case "exit" if cause.exit_code is None:
+            return f"{who} exited"
         case "exit":
             return f"{who} exited with code {cause.exit_code}{_exit_meaning(cause)}"
         case "hang":

@@ -29,7 +29,7 @@ class Crew:
         self.members: list[Member] = []  # empty between attempts
         self.stopping_at: float | None = None
         self._folder: Path | None = None
-        self._seen: set[str] = set()
+        self._seen: set[int] = set()
         self._started_at = 0.0
         self._lingering: list[Member] = []
         self._dying: list[Member] = []
@@ -55,11 +55,13 @@ class Crew:
         self._stalls.end_attempt(at)
         for member in self.members:
             exit_code = exit_codes.get(member.rank)
-            if failure := failure_of(member, exit_code, at, self._meter):
-                self._recorder.write(failure)
-                self._lingering += [member] if exit_code is None else []
-            elif exit_code is None and member.rank in dying:
+            failure = failure_of(member, exit_code, at, self._meter)
+            raised = failure is not None and failure["type"] == "exception"
+            if exit_code is None and member.rank in dying and not raised:
                 self._dying.append(member)
+            elif failure:
+                self._recorder.write(failure)
+                self._lingering += [member] if exit_code is None and raised else []
         reason = {"nodes_waiting": True} if nodes_waiting else {}
         self._recorder.write({"t": at, "k": "failure_detected", **reason})
 
@@ -103,9 +105,11 @@ class Crew:
         """Each rank's Python, with its notes read."""
         if self._folder:
             with contextlib.suppress(OSError):
-                for name in os.listdir(self._folder):
-                    if name.endswith(slot.SLOT) and name not in self._seen:
-                        self._meet(self._folder / name)
+                for entry in list(os.scandir(self._folder)):
+                    # By inode, as a worker that calls exec makes a new slot of the same name.
+                    if entry.name.endswith(slot.SLOT) and entry.inode() not in self._seen:
+                        self._seen.add(entry.inode())
+                        self._meet(Path(entry.path))
         pythons = [python for member in self.members if (python := member.python)]
         for python in pythons:
             python.read_notes()
@@ -114,7 +118,6 @@ class Crew:
     def _meet(self, path: Path) -> None:
         with contextlib.suppress(OSError, ValueError):
             python = Probed(path, self._recorder.epoch, self._started_at)
-            self._seen.add(path.name)
             for member in self.members:
                 if member.rank == python.rank:
                     training = [other for other in member.pythons if other.source]

@@ -12,30 +12,41 @@ from ft_profiling.watch.meter import Meter
 from ft_profiling.watch.probed import Raised
 
 _ERROR_FILE_RECENT_S = 30.0
+_TRACEBACK_RECENT_S = 5.0
+_FILE_TIME_LAGS_S = 0.01
 
 
 def failure_of(member: Member, exit_code: int | None, now: float, meter: Meter) -> Record | None:
     """`exit_code` is None for a worker that still runs at `now`, when the agent came."""
-    if exit_code == 0:
-        return None
     died_at = None if exit_code is None else min(member.died_at or now, now)
     facts = {"rank": member.rank, "exit_code": exit_code, "died_at": died_at}
-    if raised := _exception(member, exit_code, now):
+    if exit_code != 0 and (raised := _exception(member, exit_code, now)):
         texts = {"message": raised.message, "traceback": raised.traceback}
         return failure_record(now, type="exception", at=raised.at, **texts, **facts)
-    if exit_code is None or died_at is None:
-        return None
+    python = member.python
+    # sys.exit() raises nothing that we see, and the interpreter can take long to leave.
+    leaving = python.leaving_at if python and python.pid == member.pid else None
+    if not exit_code or died_at is None:
+        left = leaving or died_at
+        if left is None or left > now:
+            return None
+        return failure_record(now, type="exit", at=left, only_left=True, **facts)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return failure_record(now, at=died_at, oom_killed=meter.oom_killed(died_at), **facts)
-    aborted = signal_name(-exit_code if exit_code < 0 else exit_code - 128) in CRASH_SIGNALS
-    message, traceback = None, None
-    if aborted or exit_code == 1:
-        message, traceback = read_stderr(member.stderr_file, aborted)
-    python = member.python
-    # sys.exit() raises nothing that we see, and the interpreter can take a second to leave.
-    leaving = python.leaving_at if python and python.pid == member.pid and exit_code > 0 else None
-    at = min(leaving or died_at, died_at)
+    at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
+    message, traceback = _last_words(member, exit_code, at)
     return failure_record(now, at=at, message=message, traceback=traceback, **facts)
+
+
+def _last_words(member: Member, exit_code: int, at: float) -> tuple[str | None, str | None]:
+    """What was written before the last step was no reason to die."""
+    last_step = (member.python and member.python.last_step_at) or 0.0
+    if signal_name(-exit_code if exit_code < 0 else exit_code - 128) in CRASH_SIGNALS:
+        return read_stderr(member.stderr_file, last_step - _FILE_TIME_LAGS_S, aborted=True)
+    if exit_code == 1:
+        since = max(last_step - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
+        return read_stderr(member.stderr_file, since, aborted=False)
+    return None, None
 
 
 def _exception(member: Member, exit_code: int | None, now: float) -> Raised | None:

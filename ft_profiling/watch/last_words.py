@@ -30,9 +30,9 @@ def read_error_file(path: str | None) -> Raised | None:
         return None
 
 
-def read_stderr(path: str | None, aborted: bool) -> tuple[str | None, str | None]:
+def read_stderr(path: str | None, since: float, aborted: bool) -> tuple[str | None, str | None]:
     """A message and the text around it. Older lines may tell of errors that were handled."""
-    tail = _RANK_PREFIX.sub("", _tail(path))
+    tail = _RANK_PREFIX.sub("", _tail(path, since))
     if aborted:
         lines = tail.splitlines()[::-1]
         known = next((line for line in lines if recognise(line)), None)
@@ -47,9 +47,9 @@ def read_stderr(path: str | None, aborted: bool) -> tuple[str | None, str | None
     return None, None
 
 
-def _tail(path: str | None) -> str:
+def _tail(path: str | None, since: float) -> str:
     try:
-        if not path or not os.path.isfile(path):
+        if not path or not os.path.isfile(path) or os.path.getmtime(path) < since:
             return ""
         with open(path, "rb") as file:
             file.seek(max(0, os.path.getsize(path) - _TAIL_BYTES))

@@ -55,7 +55,13 @@ class Probed:
 
     @property
     def leaving_at(self) -> float | None:
-        return self._time(slot.LEAVING_AT)
+        """None also if only its main thread is done, and another trains on."""
+        at = self._time(slot.LEAVING_AT)
+        return at if at and at >= (self.last_step_at or at) else None
+
+    @property
+    def saving_since(self) -> float | None:
+        return self._time(slot.SAVING_SINCE)
 
     @property
     def phase(self) -> str | None:

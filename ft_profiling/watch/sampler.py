@@ -37,6 +37,9 @@ class Sampler:
     def end_attempt(self, pythons: Sequence[Probed], now: float) -> None:
         self.sample(pythons, 0, now)
         self._recorder.write_steps(everything=True)
+        for python in pythons:
+            if self._lead and (since := python.saving_since) and since < now:
+                self._saves[python is self._lead[0]].add(since, now, completed=False)
         for log in self._saves.values():
             for record in log.take(everything=True):
                 self._recorder.write(record)

@@ -1,8 +1,8 @@
-"""The two calls for training code. Outside a profiled job they do nothing."""
+"""The two calls for training code. Outside a profiled job, or compiled, they do nothing."""
 
 from __future__ import annotations
 
-from ft_profiling.worker import attachment
+from ft_profiling.worker import attachment, dynamo
 from ft_profiling.worker.progress import Progress, complain
 from ft_profiling.worker.slot import BY_SCRIPT
 
@@ -12,6 +12,8 @@ _complained = False
 
 def step(n: int) -> None:
     """Call after step `n` completes. From the first call on, only these calls count as steps."""
+    if dynamo.is_compiling():
+        return
     progress = attachment.progress
     if progress is None and (attachment.decided or (progress := attachment.attach()) is None):
         return
@@ -50,7 +52,7 @@ class phase:
         self._entered: list[Progress | None] = []
 
     def __enter__(self) -> None:
-        progress = attachment.progress or attachment.attach()
+        progress = None if dynamo.is_compiling() else attachment.progress or attachment.attach()
         self._entered.append(progress if progress and progress.enter(self._name) else None)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:

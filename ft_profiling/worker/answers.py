@@ -1,6 +1,7 @@
 """What a worker answers when its agent asks. Runs on the listener's thread."""
 
 import contextlib
+import gc
 import json
 import os
 import pickle
@@ -41,11 +42,25 @@ def _stacks(progress: Progress, request: Message) -> Message:
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     threads = [
         {"id": ident, "name": names.get(ident), "stack": _format(frame)}
-        for ident, frame in sys._current_frames().items()
+        for ident, frame in _current_frames().items()
         if ident != threading.get_ident()
     ]
     threads.sort(key=lambda thread: thread["id"] != progress.training_thread)
     return {"threads": threads, **_collectives()}
+
+
+def _current_frames() -> dict[int, FrameType]:
+    """Before Python 3.12, a garbage collection inside this call can deadlock the process."""
+    if sys.version_info >= (3, 12):
+        return sys._current_frames()
+    # By the threshold, since scripts switch the collector on and off while we run.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        return sys._current_frames()
+    finally:
+        if gc.get_threshold()[0] == 0:
+            gc.set_threshold(*thresholds)
 
 
 def _format(frame: FrameType | None) -> str:

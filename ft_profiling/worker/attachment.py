@@ -35,10 +35,11 @@ def attach() -> Progress | None:
         return None
     try:
         # The first thread to import this is taken for the main one, and awaited at exit.
-        import threading  # noqa: F401
+        import threading
 
         progress = Progress(os.environ[slot.FOLDER_VARIABLE], os.environ["RANK"])
-        atexit.register(_leaving)
+        # This runs before the script's atexit hooks, and before its threads are joined.
+        getattr(threading, "_register_atexit", atexit.register)(leaving)
         listener.start(progress)
     except Exception as error:
         complain("this worker cannot be profiled in full", error)
@@ -53,8 +54,8 @@ def _was_spawned() -> bool:
     return importing_main or multiprocessing.parent_process() is not None
 
 
-def _leaving() -> None:
-    if progress:
+def leaving() -> None:
+    if progress and not progress.cells[slot.LEAVING_AT]:
         progress.cells[slot.LEAVING_AT] = monotonic()
 
 

@@ -6,7 +6,18 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+
+def _until_torch_is_here() -> bool:
+    global is_compiling
+    compiler = sys.modules.get("torch.compiler")
+    is_compiling = getattr(compiler, "is_dynamo_compiling", _until_torch_is_here)
+    return is_compiling is not _until_torch_is_here and is_compiling()
+
+
+is_compiling: Callable[[], bool] = _until_torch_is_here
 
 
 def keep_eager(*functions: Any, and_their_calls: bool = True) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from _thread import get_ident
 from time import monotonic
 
 from ft_profiling.worker import attachment
 
+_main_thread = get_ident()
 _unwinding: tuple[int, type, float] | None = None
 
 
@@ -16,7 +18,11 @@ def watch_for_uncaught() -> None:
 
 
 def audit(event: str, arguments: tuple[object, ...]) -> None:
-    if event == "sys.excepthook" and isinstance(arguments[2], BaseException):
+    if event != "sys.excepthook":
+        return
+    # Native code also prints errors in this way and carries on, but not with nothing left to run.
+    fatal = sys._getframe().f_back is None and get_ident() == _main_thread
+    if fatal and isinstance(arguments[2], BaseException):
         note(arguments[2])
 
 
@@ -25,6 +31,8 @@ def note_if_unwinding() -> None:
     global _unwinding
     error = sys.exc_info()[1]
     _unwinding = None if error is None else (id(error), type(error), monotonic())
+    if isinstance(error, SystemExit):
+        attachment.leaving()
 
 
 def note(error: BaseException) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 
-from ft_profiling.worker import attachment
+from ft_profiling.worker import attachment, dynamo
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.slot import BY_OPTIMIZER, BY_SCRIPT
@@ -27,7 +27,7 @@ _depth = 0
 
 
 def count_steps(torch: Any) -> None:
-    is_compiling = torch.compiler.is_dynamo_compiling
+    is_compiling = dynamo.is_compiling = torch.compiler.is_dynamo_compiling
 
     def before(optimizer: object, args: object, kwargs: object) -> None:
         global _depth

@@ -46,8 +46,7 @@ class ProbedFunction:
             exceptions.note(error)
             raise
         finally:
-            if attachment.progress:
-                attachment.progress.cells[slot.LEAVING_AT] = monotonic()
+            attachment.leaving()
 
     def _start(self) -> None:
         os.environ[slot.OWNER_VARIABLE] = str(os.getpid())

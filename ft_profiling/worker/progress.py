@@ -70,6 +70,8 @@ class Progress:
         if not self.source and self._parts < _MOST_PARTS:
             part = self._parts = self._parts + 1
             self.note({"part": part, "name": name, "start": now})
+        if name == SAVE:
+            self.cells[slot.SAVING_SINCE] = now
         self._phases.append((name, now, part))
         self._show(name)
         return True
@@ -84,7 +86,7 @@ class Progress:
             cells, count = self.cells, int(self.cells[slot.SAVES])
             entry = slot.SAVE_RING + 3 * (count % slot.SAVE_CAPACITY)
             cells[entry], cells[entry + 1], cells[entry + 2] = start, now, completed
-            cells[slot.SAVES] = count + 1
+            cells[slot.SAVES], cells[slot.SAVING_SINCE] = count + 1, 0
 
     def _show(self, name: str) -> None:
         encoded = name.encode(errors="replace")[: slot.PHASE_BYTES]

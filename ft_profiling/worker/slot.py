@@ -26,7 +26,8 @@ LAYOUT_ID = 20261.0
     LISTENER,  # the id of the thread that answers requests
     DUMPS_ON_SIGNAL,
     PHASE_LENGTH,
-) = range(13)
+    SAVING_SINCE,
+) = range(14)
 BY_OPTIMIZER, BY_SCRIPT = 1.0, 2.0
 
 PHASE_OFFSET, PHASE_BYTES = 16 * 8, 128

@@ -43,6 +43,8 @@ def _counts(name: str, file_argument: int | None, args: Any, kwargs: Any) -> boo
 def _is_file(target: Any) -> bool:
     """torch also serializes to memory, for collectives and for pickle."""
     try:
+        if getattr(target, "_rolled", None) is False:
+            return False  # fileno() would move a SpooledTemporaryFile to the disk
         return (
             isinstance(target, str | os.PathLike) or hasattr(target, "fs") or target.fileno() >= 0
         )

@@ -103,7 +103,7 @@ def test_an_agent_whose_clock_is_minutes_behind_is_alive(tmp_path, monkeypatch):
     profiler.record_event(ProfilingEvent.WORKER_START_COMPLETED)
     wait_until(lambda: any(is_alive(job.nodes[0]) for job in jobs_in(tmp_path)))
     ahead = SimpleNamespace(time=lambda: time.time() + 300)
-    monkeypatch.setattr("ft_profiling.journal.reader.time", ahead)
+    monkeypatch.setattr("ft_profiling.journal.pulse.time", ahead)
     alive = is_alive(jobs_in(tmp_path)[0].nodes[0])
     profiler.close("succeeded")
     assert alive

@@ -64,6 +64,59 @@ def fast_steps(count):
     os.kill(os.getpid(), 9)
 
 
+def errors_that_were_survived():
+    import ctypes
+    import traceback
+
+    import ft_profiling
+
+    ctypes.pythonapi.PyRun_SimpleString(b"raise ImportError('printed by native code')")
+    try:
+        raise ValueError("bad batch")
+    except ValueError:
+        traceback.print_exc()
+    time.sleep(0.1)
+    ft_profiling.step(1)
+    os._exit(1)
+
+
+def garbage_while_stalled():
+    """Collects at every allocation, and each collection has a thread-local to free."""
+    import gc
+    import threading
+
+    import ft_profiling
+
+    def litter(phase, info):
+        if phase == "stop":
+            garbage = [threading.local()]
+            garbage.append(garbage)
+
+    def deep(levels):
+        return deep(levels - 1) if levels else time.sleep(4)
+
+    ft_profiling.step(1)
+    gc.callbacks.append(litter)
+    gc.set_threshold(1)
+    for _ in range(8):
+        threading.Thread(target=deep, args=(5,)).start()
+    deep(5)
+    assert gc.get_threshold()[0] in (0, 1)
+
+
+def exec_and_die_in_a_save(again=""):
+    import ft_profiling
+
+    if not again:
+        time.sleep(1.2)  # for the agent to find the first slot
+        os.execv(sys.executable, [sys.executable, *sys.argv, "again"])
+    ft_profiling.step(1)
+    ft_profiling.step(2)
+    with ft_profiling.phase("checkpoint_save"):
+        time.sleep(2)
+        os._exit(1)
+
+
 def eat_memory():
     hoard = []
     while True:

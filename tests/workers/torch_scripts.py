@@ -1,5 +1,6 @@
 """Training scripts that know nothing of the profiler: torch_scripts.py NAME STATE"""
 
+import atexit
 import contextlib
 import io
 import json
@@ -105,6 +106,32 @@ def slow_resume(state):
     if dist.get_rank() == 0:
         os._exit(3)
     time.sleep(120)
+
+
+def slow_to_exit(state):
+    optimizer = join_with_timeout(state)
+    optimizer.step()
+    try:
+        if dist.get_rank() == 1:
+            atexit.register(time.sleep, 120)
+            sys.exit(3)
+        dist.barrier()
+    finally:
+        dist.destroy_process_group()
+
+
+def annotated_and_compiled(state):
+    import ft_profiling
+
+    @torch.compile(backend="eager", fullgraph=True)
+    def double(tensor):
+        with ft_profiling.phase("forward"):
+            ft_profiling.step(9)
+            return tensor * 2
+
+    for step in (1, 2):
+        assert double(torch.ones(1)) == 2
+        ft_profiling.step(step)
 
 
 def skip_batches():

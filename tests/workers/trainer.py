@@ -30,6 +30,7 @@ def options(argv=None):
     parser.add_argument("--sigterm-s", type=float, default=0.0, help="time taken to obey SIGTERM")
     parser.add_argument("--linger-s", type=float, default=0.0, help="time to leave after a raise")
     parser.add_argument("--annotate", action="store_true", help="call step() and phase()")
+    parser.add_argument("--together", action="store_true", help="wait for all ranks to start")
     parser.add_argument("--ddp", action="store_true")
     parser.add_argument("--timeout-s", type=float, default=60.0, help="of collectives")
     parser.add_argument("--victims-exit", action="store_true", help="os._exit(1) on a lost peer")
@@ -128,6 +129,8 @@ class Trainer:
         if self.given.ddp:
             self.join_peers()
         step = int(self.checkpoint.read_text()) if self.checkpoint.exists() else 0
+        if self.given.together:
+            meet(self.given.state, f"attempt-{os.environ['TORCHELASTIC_RESTART_COUNT']}")
         with self.phase("load_data"):
             time.sleep(self.given.load_s)
         while self.goes_on(step):
@@ -144,14 +147,17 @@ class Trainer:
             os._exit(0)  # gloo's teardown aborts now and then, which would be one failure more
 
 
+def meet(state, place):
+    (state / f"{place}-{os.environ['RANK']}").touch()
+    while len(list(state.glob(f"{place}-*"))) < int(os.environ["WORLD_SIZE"]):
+        time.sleep(0.01)
+
+
 def init_gloo(state, timeout_s):
     """On a busy machine the ranks' imports lie further apart than a short timeout allows."""
     import torch.distributed
 
-    port = os.environ["MASTER_PORT"]
-    (state / f"imported-{port}-{os.environ['RANK']}").touch()
-    while len(list(state.glob(f"imported-{port}-*"))) < int(os.environ["WORLD_SIZE"]):
-        time.sleep(0.01)
+    meet(state, f"imported-{os.environ['MASTER_PORT']}")
     torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=timeout_s))
 
 

@@ -63,7 +63,9 @@ def _polling(case: Case) -> tuple[float, str]:
 
 
 def _poll_delay(gap: Gap) -> float:
-    deaths = [f.died_at for a in gap.turn.ended for f in a.failures if f.died_at is not None]
+    deaths = [
+        f.died_at for a in gap.turn.ended for f in a.failures if f.died_at and not f.only_left
+    ]
     noticed = [start for name, start, _ in gap.phases if name == "termination"]
     return noticed[0] - min(deaths) if deaths and noticed else 0.0
 
