@@ -57,18 +57,16 @@ class FaultToleranceProfiler:
         A FAILURE_DETECTED without details means that this node only learned of a failure elsewhere.
         """
         recorder = self._recorder
-        if recorder.enabled:
-            details = (
-                failed_rank,
-                failed_at,
-                exit_code,
-                signal,
-                message,
-                traceback,
-                round,
-                world_size,
-            )
-            recorder.submit(calls.event, event, node_id, group_rank, details)
+        # Recorder.submit, written out: the call would add a third to what this costs.
+        if not recorder.enabled:
+            return
+        if recorder.inbox.qsize() >= recorder.limit:
+            recorder.dropped += 1
+            return
+        recorder.inbox.put(
+            (calls.event, recorder.clock(), event, node_id, group_rank, failed_rank, failed_at,
+             exit_code, signal, message, traceback, round, world_size)
+        )  # fmt: skip
 
     def record_step(self, step: int) -> None:
         """Record that `step` has completed, on all this node's ranks."""

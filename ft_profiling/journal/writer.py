@@ -11,12 +11,20 @@ from pathlib import Path
 from ft_profiling.journal import PULSE_SUFFIX, SUFFIX, Record
 
 _PULSE_REOPEN_S = 5.0
+_LINE_END = os.urandom(8).hex()  # a text that no record holds
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def file_name_part(name: str) -> str:
     """A user's id, made safe to stand in a file name."""
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60].lstrip("-") or "_"
+
+
+def _as_lines(records: Sequence[Record]) -> bytes:
+    """Encoded in one call, which takes a third of the time of a call for each."""
+    spaced: list[object] = [_LINE_END] * (2 * len(records))
+    spaced[::2] = records
+    return (_encode(spaced)[1:-1] + ",").replace(f',"{_LINE_END}",', "\n").encode()
 
 
 class JournalWriter:
@@ -37,7 +45,7 @@ class JournalWriter:
         # Closing is what makes a network file system show the lines to other hosts.
         with open(os.open(self.path, flags, 0o666), "ab") as file:
             self._created = True
-            file.write(("\n".join(map(_encode, records)) + "\n").encode())
+            file.write(_as_lines(records))
 
     def pulse(self, at: float, pending: Sequence[Record]) -> None:
         """Overwrite the pulse with the time and with records that the journal has yet to get."""

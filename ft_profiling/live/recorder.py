@@ -1,6 +1,7 @@
 """The one thread that owns a profiler's state. All other threads only put work on its queue."""
 
 import atexit
+import contextlib
 import logging
 import os
 import sys
@@ -46,12 +47,12 @@ class Recorder:
         self.enabled, self.hooked, self.closed = True, False, False
         self.replay = clock is not None
         # One reading of the wall clock places the monotonic one, which a time step cannot move.
-        self._clock = clock or time.monotonic
+        self.clock = clock or time.monotonic
         self.epoch = 0.0 if clock else time.time() - time.monotonic()
         # A replay runs as fast as it can and harms no job, so it loses nothing.
-        self._limit = sys.maxsize if clock else QUEUE_LIMIT
-        self._inbox: SimpleQueue[tuple[Callable[..., None], float, tuple[Any, ...]]] = SimpleQueue()
-        self._dropped = self._dropped_said = 0
+        self.limit = sys.maxsize if clock else QUEUE_LIMIT
+        self.inbox: SimpleQueue[tuple[Any, ...]] = SimpleQueue()  # work, time, arguments...
+        self.dropped = self._dropped_said = 0
         self._name = NodeName(settings)
         self.header = new_header(settings, self._name.value, self.now(), self.replay)
         self.fold = Fold(self.header)
@@ -61,8 +62,8 @@ class Recorder:
         self.measurers: list[Callable[[], None]] = []  # called before cycles are announced
         self._unstored: list[Record] = []
         self._warned: set[str] = set()
-        self._log = Background("log", lambda error: None, self._limit)
-        self.shelf = Shelf(settings.directory, self.header, self.say, self._limit // 100)
+        self._log = Background("log", lambda error: None, self.limit)
+        self.shelf = Shelf(settings.directory, self.header, self.say, self.limit // 100)
         self._announcer = Announcer(settings, self.header, self.say)
         self._running, self._summarised = True, False
         for complaint in settings.complaints:
@@ -71,14 +72,14 @@ class Recorder:
         _open.add(self)
 
     def now(self) -> float:
-        return round(self._clock() + self.epoch, 6)
+        return round(self.clock() + self.epoch, 6)
 
     def submit(self, work: Callable[..., None], *arguments: Any) -> None:
         """Have `work(recorder, now, *arguments)` called on the recorder's thread."""
-        if self._inbox.qsize() < self._limit:
-            self._inbox.put((work, self._clock(), arguments))
+        if self.inbox.qsize() < self.limit:
+            self.inbox.put((work, self.clock(), *arguments))
         else:
-            self._dropped += 1
+            self.dropped += 1
 
     def report(self) -> Report:
         report = self._ask(self._report_so_far, wait_s=3600)
@@ -107,7 +108,7 @@ class Recorder:
             finally:
                 answers.put(found)
 
-        self._inbox.put((answer, self._clock(), ()))
+        self.inbox.put((answer, self.clock()))
         deadline = time.monotonic() + wait_s
         while self._running and time.monotonic() < deadline:
             found = wait_for(answers, min(deadline, time.monotonic() + 0.1))
@@ -150,22 +151,32 @@ class Recorder:
     def _run(self) -> None:
         next_tick = time.monotonic() + TICK_S
         while self._running:
+            with contextlib.suppress(Empty):
+                self._work_off(self.inbox.get(timeout=max(0, next_tick - time.monotonic())))
+            due = time.monotonic() >= next_tick
+            next_tick = time.monotonic() + TICK_S if due else next_tick
+            self._guarded(self._pass_on, due)
+        self.limit = 0
+
+    def _work_off(self, item: tuple[Any, ...]) -> None:
+        """This item and those behind it, up to a batch; raises Empty if they run out."""
+        for taken in range(1, _BATCH + 1):
             try:
-                work, at, arguments = self._inbox.get(timeout=max(0, next_tick - time.monotonic()))
-                self._guarded(work, self, round(at + self.epoch, 6), *arguments)
-            except Empty:
-                pass
-            if self._inbox.empty() or len(self._unstored) >= _BATCH:
-                due = time.monotonic() >= next_tick
-                next_tick = time.monotonic() + TICK_S if due else next_tick
-                self._guarded(self._pass_on, due)
-        self._limit = 0
+                item[0](self, round((item[1] + self.epoch) * 1e6) / 1e6, *item[2:])
+            except Exception as error:
+                self._missing(error)
+            if taken == _BATCH or not self._running:
+                return
+            item = self.inbox.get_nowait()
+
+    def _missing(self, error: Exception) -> None:
+        self.warn(f"Part of the profile is missing: {notices.describe_error(error)}")
 
     def _guarded(self, work: Callable[..., None], *arguments: Any) -> bool:
         try:
             work(*arguments)
         except Exception as error:
-            self.warn(f"Part of the profile is missing: {notices.describe_error(error)}")
+            self._missing(error)
             return False
         return True
 
@@ -191,7 +202,7 @@ class Recorder:
         self.measurers[:] = [measure for measure in self.measurers if self._guarded(measure)]
 
     def _store(self) -> None:
-        dropped = self._dropped + self.shelf.dropped
+        dropped = self.dropped + self.shelf.dropped
         if dropped > self._dropped_said and self.shelf.thread.idle:
             if not self._dropped_said:
                 self.say(
@@ -274,7 +285,7 @@ def _leave_all() -> None:
 
 def _disown_all() -> None:
     for recorder in _open:
-        recorder.closed, recorder._running, recorder._limit = True, False, 0
+        recorder.closed, recorder._running, recorder.limit = True, False, 0
     _open.clear()
 
 
