@@ -121,8 +121,8 @@ def _about_the_oom_killer(failure: Failure) -> str | None:
     if failure.oom_killed is None:
         return None
     if failure.oom_killed:
-        return "The cgroup counted an OOM kill."
-    return "Not the OOM killer, which is the usual sender: the cgroup counted no OOM kill."
+        return "the cgroup counted an OOM kill"
+    return "usually the OOM killer, but the cgroup counted no OOM kill"
 
 
 def _victims(root: Failure | None, evidence: list[Evidence]) -> list[int]:

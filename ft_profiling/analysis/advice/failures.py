@@ -89,18 +89,18 @@ def bad_node(case: Case) -> Finding:
         if cause.certain and cause.node and not blameless:
             caused[cause.node].append(cycle)
     total = sum(map(len, caused.values()))
+    broken = {cause.node for _, cause in case.failures if cause.category == "hardware"}
     bad = {}
     for node, cycles in caused.items():
         usual = (total - len(cycles)) / others if others else len(cycles)
-        broken = sum(c.cause is not None and c.cause.category == "hardware" for c in cycles)
-        if broken or len(cycles) >= max(3, 4 * usual):
+        if node in broken or len(cycles) >= max(3, 4 * usual):
             bad[node] = sum(cycle.lost_s for cycle in cycles) * max(0.0, 1 - usual / len(cycles))
     if not bad:
         return None
     worst = sorted(bad, key=lambda node: (-len(caused[node]), node))[:5]
     sharing = Counter(node.host for node in case.report.nodes)
     hosts = {n.id: n.host if n.host and sharing[n.host] == 1 else n.id for n in case.report.nodes}
-    counts = ", ".join(f"{node} caused {len(caused[node])}" for node in worst)
+    counts = ", ".join(f"{node} caused {len(caused[node])}" + " (a hardware error)" * (node in broken) for node in worst)
     return sum(bad[node] for node in worst) or None, (
         f"Of {len(case.failures)} failure(s), {counts}. Have it checked and leave it out: "
         f"sbatch --exclude={','.join(dict.fromkeys(hosts[node] for node in worst))}, "
