@@ -13,35 +13,54 @@ from benchmarks.large_job import write_large_job
 from tests.cluster import FT_PROFILE, TORCHRUN, wait_until
 
 
-def start(cluster, profiled, *program, workers=2):
+def start(cluster, program, profiled, workers=2, **env):
     """The static back end, as c10d sleeps at random, which would drown the difference."""
     flags = ["--master-addr=127.0.0.1", f"--master-port={cluster.port}", "--max-restarts=2000"]
     flags += [f"--nproc-per-node={workers}"]
     folder = {"FT_PROFILING_DIR": cluster.profile} if profiled else {}
-    return cluster.spawn(*TORCHRUN, *flags, *program, **folder)
+    return cluster.spawn(*TORCHRUN, *flags, *program, **folder, **env)
 
 
-def restart_times(profiled, options, workers, faults):
-    with fresh_cluster() as cluster:
-        program = ["--monitor-interval=0.005", *cluster.trainer("--until=stop", *options)]
-        agent = start(cluster, profiled, *program, workers=workers)
-        cluster.fail_in_turn(agent, workers, ["SIGKILL"] * faults)
-        return [resumed_at(cluster, f, workers) - f["t"] for f in cluster.truth("fault")]
+def paired_restarts(options, faults, first, second):
+    """Two jobs of one worker crash at the same moments, so a machine's moods strike both.
+
+    `first` and `second` are keywords for `start`. Gives each job's restart times and exit time.
+    """
+    with fresh_cluster() as one, fresh_cluster() as other:
+        jobs = {}
+        for cluster, how in ((one, first), (other, second)):
+            program = cluster.trainer("--until=stop", *options)
+            jobs[cluster] = start(cluster, ["--monitor-interval=0.005", *program], workers=1, **how)
+        for attempt in range(1, faults + 2):
+            for cluster in jobs:
+                pid = cluster.wait_for("started", attempt)[-1]["pid"]
+                cluster.wait_for("step", 3, pid=pid)
+            for cluster in jobs if attempt <= faults else ():
+                (cluster.state / "cue").write_text("SIGKILL")
+                (cluster.state / "cue").replace(cluster.state / "cue-0")
+        return [finish(cluster, agent) for cluster, agent in jobs.items()]
 
 
-def restarts(title, options, workers, faults, pairs):
+def finish(cluster, agent):
+    cluster.release()
+    assert agent.wait() == 0
+    exit_s = time.time() - cluster.truth("done")[0]["t"]
+    return [resumed_at(cluster, fault, 1) - fault["t"] for fault in cluster.truth("fault")], exit_s
+
+
+def differences(before, after):
+    return [late - early for early, late in zip(before, after, strict=True)]
+
+
+def restarts(title, options, faults):
     print(f"From a crash to the next step: {title}")
-    medians = {False: [], True: []}
-    for pair in range(pairs):
-        for profiled in (True, False) if pair % 2 else (False, True):
-            medians[profiled].append(
-                statistics.median(restart_times(profiled, options, workers, faults))
-            )
-    added = [ours - stock for stock, ours in zip(*medians.values(), strict=True)]
-    row("stock torchrun", spread(medians[False], "ms", 1e3, 1))
-    row("profiled", spread(medians[True], "ms", 1e3, 1))
+    (stock, _), (ours, _) = paired_restarts(
+        options, faults, {"profiled": False}, {"profiled": True}
+    )
+    added = differences(stock, ours)
+    row("stock torchrun", spread(stock, "ms", 1e3, 1))
     row("added, in each pair", spread(added, "ms", 1e3, 1))
-    allowed = max(0.02, 0.01 * statistics.median(medians[False]))
+    allowed = max(0.02, 0.01 * statistics.median(stock))
     verdict("within 1% or 20 ms", statistics.median(added) <= allowed)
 
 
@@ -57,7 +76,7 @@ def cpu_seconds(process):
 def while_training(profiled, seconds=10):
     with fresh_cluster() as cluster:
         program = cluster.trainer("--until=stop", "--annotate", "--step-s=0.2", "--save-every=50")
-        process = psutil.Process(start(cluster, profiled, *program, workers=8).process.pid)
+        process = psutil.Process(start(cluster, program, profiled, workers=8).process.pid)
         cluster.wait_for("step", count=8, step=10)
         before = cpu_seconds(process)
         time.sleep(seconds)
@@ -79,7 +98,7 @@ def growth(profiled, count):
     failing = "import ft_profiling as f, os; f.step(1); f.step(2); os.write(1, b'@'); os._exit(1)"
     with fresh_cluster() as cluster:
         program = ["--monitor-interval=0.005", "--no-python", sys.executable, "-c", failing]
-        agent = start(cluster, profiled, *program, workers=1)
+        agent = start(cluster, program, profiled, workers=1)
         process, marks = psutil.Process(agent.process.pid), []
         for reached in (count // 10, count // 5, count - count // 10, count):
             wait_until(lambda reached=reached: agent.output.count("@") >= reached, patience_s=900)
@@ -138,8 +157,8 @@ def folder():
 
 
 def main():
-    restarts("2 workers without torch", [], 2, faults=10, pairs=4)
-    restarts("1 worker with DDP", ["--ddp"], 1, faults=3, pairs=4)
+    restarts("a worker without torch", [], faults=40)
+    restarts("a worker with DDP", ["--ddp"], faults=20)
     idle()
     flat()
     folder()

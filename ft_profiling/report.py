@@ -85,7 +85,7 @@ class Cycle:
     round: int | None
     world_size: int | None
     started_at: float
-    total_s: float
+    total_s: float | None  # None only from a log that shows one moment of the cycle
     lost_s: float
     ended_by: str | None
     phases_s: dict[str, float | None]
@@ -97,6 +97,11 @@ class Cycle:
     victims: list[int]
     force_killed: list[int]
     resources: list[Resources] = field(default_factory=list)
+
+    @property
+    def length_s(self) -> float:
+        """How much of the timeline it covers."""
+        return self.total_s or 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,7 +56,7 @@ def _totals(job_id: str, course: Course, ledger: Ledger, cycles: list[Cycle]) ->
     if ledger.goodput:
         lost = sum(ledger.goodput.seconds[name] for name in ("restart", "rescheduling", "redone"))
     else:
-        lost = sum(cycle.total_s for cycle in cycles if cycle.kind != "startup")
+        lost = sum(cycle.length_s for cycle in cycles if cycle.kind != "startup")
     size = next((cycle.world_size for cycle in reversed(cycles) if cycle.world_size), None)
     device_seconds = sum(
         ledger.lost[gap] * (world_size(gap.turn.ended) or size or 0) for gap in course.gaps

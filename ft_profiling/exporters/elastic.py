@@ -25,7 +25,7 @@ class ElasticMetrics:
             return
         for _, view in batch.sightings:
             cycle = view.cycle
-            stream.add_value(f"ft.{cycle.kind}.duration.ms", round(cycle.total_s * 1000))
+            stream.add_value(f"ft.{cycle.kind}.duration.ms", round(cycle.length_s * 1000))
             for phase, seconds in cycle.phases_s.items():
                 if seconds is not None:
                     stream.add_value(f"ft.{cycle.kind}.{phase}.duration.ms", round(seconds * 1000))

@@ -94,7 +94,7 @@ class _Meters:
     def measure(self, batch: Batch) -> MetricsData | None:
         for _, view in batch.sightings:
             kind = {"ft.cycle.kind": view.cycle.kind}
-            self._cycles.record(view.cycle.total_s, kind)
+            self._cycles.record(view.cycle.length_s, kind)
             for phase, seconds in view.cycle.phases_s.items():
                 if seconds is not None:
                     self._phases.record(seconds, {**kind, "ft.phase": phase})

@@ -82,7 +82,7 @@ def cycle_span(sighting: Sighting) -> Span:
         trace_id,
         span_id,
         cycle.started_at,
-        cycle.started_at + cycle.total_s,
+        cycle.started_at + cycle.length_s,
         {**shared, **_cycle_attributes(view)},
         [(f"ft.{event.value}", at) for event, at in view.events],
         _error(cycle.cause) if cycle.cause and cycle.cause.is_failure else None,

@@ -92,7 +92,7 @@ def _across_a_requeue(gap: Gap, parts: list[_Part]) -> list[_Part]:
 
 def _joined(final: NodeCycle | None, wait: Phase, startup: NodeCycle) -> NodeCycle:
     start = final.cycle.started_at if final else wait.start
-    total = seconds(startup.cycle.started_at + startup.cycle.total_s - start)
+    total = seconds(startup.cycle.started_at + startup.cycle.length_s - start)
     phases = (*(final.phases if final else ()), wait, *startup.phases)
     cycle = replace(
         startup.cycle, started_at=start, total_s=total, phases_s=phase_seconds(phases, total)

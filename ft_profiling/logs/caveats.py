@@ -44,7 +44,7 @@ def _cycle(cycle: Cycle, gap: Gap, launch: LoggedLaunch) -> Cycle:
     elif cause and cause.type == "node_lost":
         cause = replace(cause, message="Its log stops, and it missed the next rendezvous.")
     number = None if launch.counted_rounds else cycle.round
-    return replace(cycle, phases_s=phases, cause=cause, round=number)
+    return replace(cycle, total_s=cycle.total_s or None, phases_s=phases, cause=cause, round=number)
 
 
 def _failure(gap: Gap) -> LoggedFailure | None:
@@ -57,7 +57,7 @@ def _holds(advice: Advice, cycles: list[Cycle]) -> bool:
     if advice.id != "repeated_failure":
         return True
     before, last = cycles[-2:]
-    return last.kind == "final" and last.started_at - before.started_at - before.total_s < 600
+    return last.kind == "final" and last.started_at - before.started_at - before.length_s < 600
 
 
 def _unseen(account: Account, launch: LoggedLaunch) -> Iterator[str]:
@@ -69,7 +69,8 @@ def _unseen(account: Account, launch: LoggedLaunch) -> Iterator[str]:
     if not all(agent.logs_starts or agent.node.settings for agent in launch.agents):
         yield (
             "At its default level a log shows no rendezvous, worker start or success, so a cycle "
-            "runs from its first line to its last, which may be 0 s. Set LOGLEVEL=INFO to get them."
+            "runs from its first line to its last, and with one line is null. "
+            "Set LOGLEVEL=INFO to get them."
         )
     if not all(agent.openings for agent in launch.agents):
         yield "The launcher's start is not in the log, so the job is timed from its first line."

@@ -98,13 +98,13 @@ def _table(report: Report) -> Iterator[str]:
             yield _row(label, "", _percentile([c.total_s for c in restarts], fraction), cells)
     if costly := [cycle for cycle in cycles if cycle.kind != "startup"]:
         cells = [duration(_sum([cycle.phases_s[name] for cycle in costly])) for name in phases]
-        yield _row("total after startup", "", duration(sum(c.total_s for c in costly)), cells)
+        yield _row("total after startup", "", duration(sum(c.length_s for c in costly)), cells)
 
 
 def _worth_showing(cycles: Sequence[Cycle]) -> Sequence[Cycle]:
     if len(cycles) <= _MOST_ROWS:
         return cycles
-    restarts = sorted((c for c in cycles if c.kind == "restart"), key=lambda c: -c.total_s)
+    restarts = sorted((c for c in cycles if c.kind == "restart"), key=lambda c: -c.length_s)
     worst = {cycle.index for cycle in restarts[:_WORST_ROWS]}
     return [cycle for cycle in cycles if cycle.kind != "restart" or cycle.index in worst]
 

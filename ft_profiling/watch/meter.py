@@ -52,7 +52,7 @@ class Meter:
         first, self._measured = self._measured, node.cycles_ended
         for view in node_cycles(node, first)[: self._measured - first]:
             cycle = view.cycle
-            end = round(cycle.started_at + cycle.total_s, 6)
+            end = round(cycle.started_at + cycle.length_s, 6)
             if used := self.used_between(cycle.started_at, end):
                 self._recorder.write({"t": end, "k": "resources", "cycle": cycle.index, **used})
 

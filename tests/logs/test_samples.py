@@ -27,6 +27,7 @@ def test_the_default_level_shows_causes_and_terminations_and_nothing_else():
     ]
     assert report.cycles[1].cause.traceback in DEFAULT.read_text()
     assert [observed(cycle) for cycle in report.cycles] == [{}, *[{"termination": 1.521}] * 2]
+    assert [cycle.total_s for cycle in report.cycles] == [None, 1.521, 1.521]
     assert report.goodput is None
     assert [node.state for node in report.nodes] == ["unknown"]
     assert warns(report, "local rank 1 in cycle 1, local rank 0 in cycle 2")

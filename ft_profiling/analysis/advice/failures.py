@@ -75,7 +75,7 @@ def stale_store_keys(case: Case) -> Finding:
     else:
         cure = "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
     wasted = [case.report.cycles[c.index - 1] if c.kind == "final" else c for c in cycles]
-    return sum(cycle.total_s for cycle in wasted) if cycles[-1].kind == "restart" else None, (
+    return sum(cycle.length_s for cycle in wasted) if cycles[-1].kind == "restart" else None, (
         f"{len(cycles)} attempt(s) died on the store keys that an earlier attempt left: "
         f"a side effect of restarting, not a network fault. {cure}"
     )
@@ -100,7 +100,10 @@ def bad_node(case: Case) -> Finding:
     worst = sorted(bad, key=lambda node: (-len(caused[node]), node))[:5]
     sharing = Counter(node.host for node in case.report.nodes)
     hosts = {n.id: n.host if n.host and sharing[n.host] == 1 else n.id for n in case.report.nodes}
-    counts = ", ".join(f"{node} caused {len(caused[node])}" + " (a hardware error)" * (node in broken) for node in worst)
+    counts = ", ".join(
+        f"{node} caused {len(caused[node])}" + " (a hardware error)" * (node in broken)
+        for node in worst
+    )
     return sum(bad[node] for node in worst) or None, (
         f"Of {len(case.failures)} failure(s), {counts}. Have it checked and leave it out: "
         f"sbatch --exclude={','.join(dict.fromkeys(hosts[node] for node in worst))}, "

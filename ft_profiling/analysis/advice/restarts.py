@@ -149,7 +149,7 @@ def cpu_throttling(case: Case) -> Finding:
         used
         for cycle in case.restarts
         for used in cycle.resources
-        if (used.throttled_s or 0) > max(WORTH_SAYING_S, 0.1 * cycle.total_s)
+        if (used.throttled_s or 0) > max(WORTH_SAYING_S, 0.1 * cycle.length_s)
     ]
     if not throttled:
         return None

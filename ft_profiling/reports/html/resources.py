@@ -32,7 +32,7 @@ def _shortages(used: Resources, cycle: Cycle) -> list[str]:
     found = ["OOM kill"] if used.oom_kills else []
     if _fullness(used) >= _NEARLY_FULL:
         found.append("memory nearly full")
-    if (used.throttled_s or 0) > max(_SHORTEST_THROTTLING_S, _THROTTLED_SHARE * cycle.total_s):
+    if (used.throttled_s or 0) > max(_SHORTEST_THROTTLING_S, _THROTTLED_SHARE * cycle.length_s):
         found.append("CPU throttled")
     return found
 

@@ -70,7 +70,7 @@ def _of_the_job(report: Report) -> Shares:
     if report.goodput:
         return {name: spent for name, spent in report.goodput.seconds.items() if spent}
     cycles = _summed(
-        {"startup" if cycle.kind == "startup" else "restart": cycle.total_s}
+        {"startup" if cycle.kind == "startup" else "restart": cycle.length_s}
         for cycle in report.cycles
     )
     return {"running": max(0.0, report.job.wall_s - _total(cycles)) or None, **cycles}

@@ -146,7 +146,7 @@ def _about(cycle: Cycle, origin: float) -> dict[str, Any]:
     return {
         "name": cycle_name(cycle),
         "start": round(start, 4),
-        "end": round(start + cycle.total_s, 4),
+        "end": round(start + cycle.length_s, 4),
         "took": duration(cycle.total_s),
         "cause": cause and sentence(cause_in_words(cause)),
         "node": cause and cause.node and plain(cause.node),
