@@ -1,5 +1,6 @@
 """What being profiled costs a job, against stock torchrun."""
 
+import os
 import shutil
 import statistics
 import sys
@@ -22,8 +23,10 @@ def start(cluster, program, profiled, workers=2, **env):
 
 
 def paired_restarts(options, faults, first, second):
-    """Two jobs of one worker crash at the same moments, so a machine's moods strike both.
+    """Two jobs of one worker crash at the same moments on the same core.
 
+    A virtual core's speed wanders by more than we want to measure, and so it wanders for both.
+    The job that needs more CPU finishes later by that much, and each takes twice its own time.
     `first` and `second` are keywords for `start`. Gives each job's restart times and exit time.
     """
     with fresh_cluster() as one, fresh_cluster() as other:
@@ -31,6 +34,7 @@ def paired_restarts(options, faults, first, second):
         for cluster, how in ((one, first), (other, second)):
             program = cluster.trainer("--until=stop", *options)
             jobs[cluster] = start(cluster, ["--monitor-interval=0.005", *program], workers=1, **how)
+            os.sched_setaffinity(jobs[cluster].process.pid, {max(os.sched_getaffinity(0))})
         for attempt in range(1, faults + 2):
             for cluster in jobs:
                 pid = cluster.wait_for("started", attempt)[-1]["pid"]
@@ -58,9 +62,9 @@ def restarts(title, options, faults):
         options, faults, {"profiled": False}, {"profiled": True}
     )
     added = differences(stock, ours)
-    row("stock torchrun", spread(stock, "ms", 1e3, 1))
+    row("stock torchrun, on half a core", spread(stock, "ms", 1e3, 1))
     row("added, in each pair", spread(added, "ms", 1e3, 1))
-    allowed = max(0.02, 0.01 * statistics.median(stock))
+    allowed = max(0.02, 0.01 * statistics.median(stock) / 2)
     verdict("within 1% or 20 ms", statistics.median(added) <= allowed)
 
 
