@@ -70,6 +70,21 @@ def test_failing_at_the_same_step_is_hopeless_unless_the_job_got_past_it():
     assert "repeated_failure" not in advice_of(play(twice + attempt(10, 2, steps=[3, 4])))
 
 
+def test_equally_long_attempts_that_each_saved_are_no_repeat():
+    def counted(began):
+        steps = {
+            "source": "optimizer",
+            "numbered": False,
+            "numbers": [1, 9],
+            "times": [began + 1, began + 3],
+        }
+        saved = {"start": began + 3, "by_lead": True, "completed": True}
+        return [(began + 3, "steps", steps), (began + 4, "save", saved), *death(began + 5)]
+
+    journal = attempt(0, 0, *counted(0)) + attempt(5, 1, *counted(5)) + end(10, "failed")
+    assert "repeated_failure" not in advice_of(play(journal))
+
+
 def test_a_node_that_causes_most_failures_is_named():
     def journal(guilty):
         noticed = [

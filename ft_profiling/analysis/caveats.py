@@ -26,10 +26,10 @@ def _from_nodes(nodes: Sequence[NodeHistory]) -> Iterator[str]:
     yield from dict.fromkeys(text for node in nodes for text in node.warnings)
     silent = sorted({node.id for node in nodes if node.ended_at is None and not node.alive})
     if silent:
-        yield f"No end record from {_some(silent)}: killed, or the journal is incomplete."
+        yield f"No end record from {some_of(silent)}: killed, or the journal is incomplete."
 
 
-def _some(names: Sequence[object]) -> str:
+def some_of(names: Sequence[object]) -> str:
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(map(str, names[:5])) + more
 
@@ -40,7 +40,7 @@ def _missing_events(course: Course) -> Iterator[str]:
         for event in gap.missing:
             cycles[event].append(index)
     for event, indexes in sorted(cycles.items()):
-        yield f"{event} is missing in cycle {_some(indexes)}; what it would have timed may be null."
+        yield f"{event} is missing in cycle {some_of(indexes)}; its phase may be null."
     last = course.gaps[-1]
     if course.outcome == "succeeded" and not last.turn.restarted:
         yield "The job succeeded after a failure, but no worker start was recorded after it."
@@ -70,7 +70,7 @@ def _slow_nodes(course: Course) -> Iterator[str]:
                 if attempt.node not in members and attempt.node.until > turn.begun[0].begun_at
             )
     if slow:
-        yield f"Slow, not lost: {_some(sorted(slow))} missed a rendezvous while still alive."
+        yield f"Slow, not lost: {some_of(sorted(slow))} missed a rendezvous while still alive."
 
 
 def _stalls(course: Course) -> Iterator[str]:
@@ -111,7 +111,7 @@ def _stall_text(stalls: list[Stall], course: Course) -> str:
     return (
         f"A stall began {stalls[0].since - course.start:.0f} s into the job"
         + (f", in {phase}" if phase else "")
-        + (f"; behind: rank {_some([state.rank for state in behind])}." if behind else ".")
+        + (f"; behind: rank {some_of([state.rank for state in behind])}." if behind else ".")
     )
 
 

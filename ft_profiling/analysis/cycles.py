@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ft_profiling.analysis.cause import Verdict, judge
+from ft_profiling.analysis.cause import judge
 from ft_profiling.analysis.intervals import clamp
 from ft_profiling.analysis.jobs import Launch
 from ft_profiling.analysis.phases import Phase, Timeline
 from ft_profiling.analysis.turns import Turn, line_up
+from ft_profiling.analysis.verdict import Verdict
 from ft_profiling.history import Attempt
 from ft_profiling.report import Cause
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ft_profiling.analysis.account import Account
+from ft_profiling.analysis.caveats import some_of
 from ft_profiling.analysis.cycles import Gap
 from ft_profiling.analysis.nodes import describe_nodes
 from ft_profiling.logs.blame import LoggedFailure
@@ -11,7 +12,6 @@ from ft_profiling.logs.launches import LoggedLaunch
 from ft_profiling.report import Advice, Cycle
 
 _OF_JOURNALS = ("No end record from", "No attempt reached a step", "Slow, not lost")
-_MOST_NAMED = 5
 
 
 def amend(account: Account, launch: LoggedLaunch) -> Account:
@@ -87,12 +87,12 @@ def _doubts(account: Account, launch: LoggedLaunch) -> Iterator[str]:
     ]
     if local:
         yield (
-            f"Ranks are null where the log has only local ones: {_some(local)}. On a single node "
+            f"Ranks are null where the log has only local ones: {some_of(local)}. On a single node "
             "they are the same. LOGLEVEL=INFO gives global ranks."
         )
     if doubtful := [str(index) for index, failure in failures if failure.doubtful]:
         yield (
-            f"In cycle {_some(doubtful)}, several workers failed and the log does not show which "
+            f"In cycle {some_of(doubtful)}, several workers failed and the log does not show which "
             "was first. Label each node's lines (srun --label), or use `ft-profile run`."
         )
     if forced := sum(agent.forced for agent in launch.agents):
@@ -102,8 +102,3 @@ def _doubts(account: Account, launch: LoggedLaunch) -> Iterator[str]:
             f"{len(launch.agents)} launchers were taken as the nodes of one job, by their times "
             "alone, and their clocks as equal. If they are not, report on them one by one."
         )
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

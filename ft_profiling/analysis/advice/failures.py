@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from ft_profiling.analysis.advice.case import Case, Finding
 from ft_profiling.analysis.progress import lead_attempt
 from ft_profiling.analysis.signatures import recognise
+from ft_profiling.history import Attempt
 from ft_profiling.report import Cause, Cycle
 
 _OF_WORKERS = ("exception", "signal", "exit", "hang")
@@ -14,47 +15,58 @@ _STALE_KEYS = "connectFullMesh"
 
 
 def repeated_failure(case: Case) -> Finding:
-    failures = case.failures
-    if len(failures) < 2 or case.report.job.outcome == "succeeded":
+    if len(case.failures) < 2 or case.report.job.outcome == "succeeded":
         return None
-    last_cycle, last = failures[-1]
-    if last.type not in _OF_WORKERS or _on_stale_keys(case, last_cycle, last):
+    last_cycle, last = case.failures[-1]
+    turn = case.gaps[last_cycle.index].turn
+    step = _step_reached(turn.ended)
+    got_further = (_step_reached(turn.begun) or 0) > (step or 0)
+    if last.type not in _OF_WORKERS or got_further or _on_stale_keys(case, last_cycle, last):
         return None
-    step = _last_step(case, last_cycle)
-    repeats = [last_cycle]
-    for cycle, cause in reversed(failures[:-1]):
-        same_place = _last_step(case, cycle) == step
-        if not (same_place and (step is not None or _error(cause) == _error(last))):
-            break
-        repeats.append(cycle)
-    how = "with the same error" if step is None else f"after step {step}"
-    if len(repeats) < 2:
-        if len(failures) < 3 or any(cause.message != last.message for _, cause in failures):
-            return None
-        repeats, how, step = [cycle for cycle, _ in reversed(failures)], "with the same error", None
-    if step is None and last.message is None and (last.type != "exit" or len(repeats) < 3):
+    in_vain = _at_the_same_place(case, step, last)
+    saves: float | None = None
+    # Without steps or a message, two deaths may be days and much progress apart.
+    if len(in_vain) >= (2 if step is not None or last.type == "exception" else 3):
+        job = case.report.job
+        saves = job.started_at + job.wall_s - in_vain[-1].started_at
+        how = f"{len(in_vain)} times " + (
+            "in the same way" if step is None else f"after step {step}"
+        )
+    elif len(case.failures) >= 3 and all(_same_exception(c, last) for _, c in case.failures):
+        how = f"{len(case.failures)} times with the same error"
+    else:
         return None
-    if _last_step(case, case.report.cycles[-1], after=True, beyond=step):
-        return None
-    first = repeats[-1]
-    spent = case.report.job.started_at + case.report.job.wall_s - first.started_at
-    return spent if step is not None or case.report.goodput is None else None, (
-        f"The job failed {len(repeats)} times {how}: restarting will not help. "
+    return saves, (
+        f"The job failed {how}: restarting will not help. "
         "Fix the error, and pass --max-restarts 0 until then."
     )
 
 
+def _at_the_same_place(case: Case, step: int | None, last: Cause) -> list[Cycle]:
+    """The latest failures that came after one step, or before any and alike. The last first."""
+    found = []
+    for cycle, cause in reversed(case.failures):
+        ended = case.gaps[cycle.index].turn.ended
+        # Counted from an attempt's start, equal steps are the same only if nothing was saved.
+        moved_on = any(a.saves and a.steps and not a.steps.numbered for a in ended)
+        alike = cause.type != "signal" and _error(cause) == _error(last)
+        if moved_on or _step_reached(ended) != step or (step is None and not alike):
+            break
+        found.append(cycle)
+    return found
+
+
+def _same_exception(cause: Cause, other: Cause) -> bool:
+    return cause.type == "exception" and cause.message == other.message
+
+
 def _error(cause: Cause) -> tuple[object, ...]:
-    return cause.type, cause.exit_code, cause.signal, re.sub(r"\d+", "", cause.message or "")
+    return cause.type, cause.exit_code, re.sub(r"\d+", "", cause.message or "")
 
 
-def _last_step(
-    case: Case, cycle: Cycle, after: bool = False, beyond: int | None = None
-) -> int | None:
-    turn = case.gaps[cycle.index].turn
-    lead = lead_attempt(turn.begun if after else turn.ended)
-    step = lead.steps.numbers[-1] if lead and lead.steps else None
-    return None if step is not None and beyond is not None and step <= beyond else step
+def _step_reached(attempts: list[Attempt]) -> int | None:
+    lead = lead_attempt(attempts)
+    return lead.steps.numbers[-1] if lead and lead.steps else None
 
 
 def _on_stale_keys(case: Case, cycle: Cycle, cause: Cause) -> bool:

@@ -1,0 +1,90 @@
+"""Whether a stall was the cause, and whose."""
+
+from dataclasses import replace
+
+from ft_profiling.analysis import hangs
+from ft_profiling.analysis.evidence import Evidence
+from ft_profiling.analysis.progress import Progress, median_step
+from ft_profiling.analysis.signatures import category_of, recognise
+from ft_profiling.analysis.turns import Turn, world_size
+from ft_profiling.analysis.verdict import OF_WORKERS, Verdict, victims_of
+from ft_profiling.history import Failure, RankState
+from ft_profiling.report import Cause
+
+_SHORTEST_STALL_S = 2.0
+
+
+def hang_verdict(turn: Turn, evidence: list[Evidence]) -> Verdict | None:
+    ending = _end_of_a_wait(turn, evidence)
+    if ending is None:
+        return None
+    stalls = [(attempt, stall) for attempt in turn.ended if (stall := hangs.open_stall(attempt))]
+    progress = Progress.of(turn.ended)
+    if not stalls and not (progress and _paused(progress, ending.at)):
+        return None
+    victims = victims_of(None, evidence)
+    states = [state for _, stall in stalls for state in stall.ranks]
+    gave_up = {
+        entry.failure.rank for entry in evidence if entry.secondary or entry.failure is ending
+    }
+    behind = hangs.suspects(states, {rank for rank in gave_up if rank is not None})
+    cause = Cause(
+        type="hang", category="collective_timeout", message=_hang_message(behind, states, ending)
+    )
+    behind_ranks = {state.rank for state in behind}
+    nodes = {
+        attempt.node.id
+        for attempt, stall in stalls
+        if any(state.rank in behind_ranks for state in stall.ranks)
+    }
+    if len(nodes) == 1:
+        all_seen = len({*victims, *(s.rank for s in states)}) >= (world_size(turn.ended) or 0)
+        rank, stack = (behind[0].rank, behind[0].stack) if len(behind) == 1 else (None, None)
+        cause = replace(cause, rank=rank, node=nodes.pop(), certain=all_seen, traceback=stack)
+    last_steps = [state.last_step_at for state in behind if state.last_step_at is not None]
+    lead_stopped = progress.last_at if progress and not behind else ending.at
+    at = min(last_steps, default=lead_stopped)
+    return Verdict(cause, at, True, [rank for rank in victims if rank != cause.rank], ending)
+
+
+def _end_of_a_wait(turn: Turn, evidence: list[Evidence]) -> Failure | None:
+    """The timeout or abort that came before any rank's own error."""
+    reported = any((s := hangs.open_stall(attempt)) and s.reported for attempt in turn.ended)
+    for index, (failure, attempt, secondary) in enumerate(evidence):
+        category = category_of(failure)
+        aborted = reported and failure.signal == "SIGABRT" and category == "crash"
+        if failure.type in OF_WORKERS and (
+            category == "collective_timeout"
+            or (aborted and not recognise(failure.message, failure.traceback))
+        ):
+            doubt = attempt.node.clock_error
+            explained = any(
+                not later.secondary and later.failure.at < failure.at + doubt
+                for later in evidence[index + 1 :]
+                if later.failure.signal != "SIGABRT" and later.failure.type in OF_WORKERS
+            )
+            return None if explained else failure
+        if not secondary:
+            return None
+    return None
+
+
+def _paused(progress: Progress, until: float) -> bool:
+    return until - progress.last_at > max(_SHORTEST_STALL_S, 3 * (median_step([progress]) or 0))
+
+
+def _hang_message(behind: list[RankState], states: list[RankState], ending: Failure) -> str:
+    phase = hangs.stall_name(behind or states)
+    frame = hangs.innermost_frame(behind[0].stack) if behind else None
+    if phase == "checkpoint_save":
+        doing = "Still saving a checkpoint (checkpoint_save)"
+    elif phase:
+        doing = f"Still in {phase}"
+    elif frame:
+        doing = f"Stuck in {frame.rpartition(' in ')[2]}"
+    else:
+        doing = "No step completed"
+    if behind and behind[0].last_step_at is None:
+        doing += ", before its first step,"
+    who = "a rank" if ending.rank is None else f"rank {ending.rank}"
+    return f"{doing} when {who} gave up waiting."
