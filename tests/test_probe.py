@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from ft_profiling.events import MESSAGE_LIMIT, TRACEBACK_LIMIT
-from tests.cluster import SLACK_S, WORKERS
+from tests.cluster import OLD_TORCH, SLACK_S, WORKERS
 
 ODDITIES, TORCH_SCRIPTS = WORKERS / "oddities.py", WORKERS / "torch_scripts.py"
 ONCE = {"workers": 1, "restarts": 0}
@@ -173,6 +173,7 @@ def test_a_rank_that_is_slow_to_exit_is_the_cause_of_its_peers_error(cluster):
     assert (final.cause.type, final.cause.rank, final.victims) == ("exit", 1, [0])
 
 
+@pytest.mark.skipif(OLD_TORCH, reason="its full graphs take no such context, profiled or not")
 @pytest.mark.parametrize("probe", [1, 0])
 def test_annotations_do_not_break_a_full_graph(cluster, probe):
     program = (TORCH_SCRIPTS, "annotated_and_compiled", cluster.state)

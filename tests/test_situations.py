@@ -69,20 +69,11 @@ def test_one_restart_has_one_number_though_only_one_node_counts_it(cluster):
 
 @pytest.mark.skipif(OLD_TORCH, reason="it gives each attempt a new store")
 def test_a_restart_that_dies_on_stale_store_keys(cluster):
-    # Rank 1 is held back, so that rank 0 is sure to find the address of its former self.
-    late = '[ "$RANK$TORCHELASTIC_RESTART_COUNT" = 11 ] && sleep 100; exec "$@"'
-    mirrored = '[ "$RANK$TORCHELASTIC_RESTART_COUNT" = 02 ] && sleep 100; ' + late
-    program = [FT_PROFILE[0], *cluster.trainer("--ddp", "--fault=1:2:exit:1")]
-    agent = cluster.start(
-        "--no-python",
-        "sh",
-        "-c",
-        mirrored,
-        "sh",
-        *program,
-        restarts=2,
-        TORCH_DISABLE_SHARE_RDZV_TCP_STORE=0,
-    )
+    # The early rank finds its peer's former address. Whether it is the one to dial is chance.
+    one_late = '[ $((TORCHELASTIC_RESTART_COUNT % 2)) != "$RANK" ] || sleep 3; exec "$@"'
+    trainer = [FT_PROFILE[0], *cluster.trainer("--ddp", *["--fault=1:2:exit:1"] * 30)]
+    program = ["--no-python", "sh", "-c", one_late, "sh", *trainer]
+    agent = cluster.start(*program, restarts=30, TORCH_DISABLE_SHARE_RDZV_TCP_STORE=0)
     report = cluster.wait_for_report(lambda report: "stale_store_keys" in advice_of(report))
     agent.kill_with_workers()
 

@@ -33,6 +33,7 @@ class Crew:
         self._started_at = 0.0
         self._lingering: list[Member] = []
         self._dying: list[Member] = []
+        self._survivors: list[Member] = []
         recorder.tickers.append(self._tick)
         recorder.finishers.append(self.dismiss)
 
@@ -50,6 +51,7 @@ class Crew:
     ) -> None:
         """Failures are recorded now, in case the agent does not live to see the others leave."""
         self.stopping_at, self._lingering, self._dying = at, [], []
+        self._survivors = [member for member in self.members if exit_codes.get(member.rank) is None]
         self._sampler.sample(self._refresh(), 0, at)
         self._recorder.write_steps(everything=True)
         self._stalls.end_attempt(at)
@@ -84,7 +86,8 @@ class Crew:
         if forced:
             self._recorder.write({"t": at, "k": "force_killed", "ranks": forced})
         # torch can take seconds more to return, as when it logs an exception.
-        gone = max((member.died_at or at for member in self.members), default=at)
+        gone = max((member.died_at or at for member in self._survivors), default=began)
+        gone = gone if self.members else at  # an agent of another kind shows us no workers
         self.dismiss(at)
         self._recorder.write({"t": max(min(began, at), min(gone, at)), "k": "worker_terminated"})
 
@@ -93,7 +96,8 @@ class Crew:
             self._sampler.end_attempt(self._refresh(), self.stopping_at or at)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-        self.members, self._folder, self._lingering, self._dying = [], None, [], []
+        self.members, self._folder = [], None
+        self._lingering, self._dying, self._survivors = [], [], []
 
     def _tick(self, now: float) -> None:
         if self.members and self.stopping_at is None:
