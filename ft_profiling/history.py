@@ -130,6 +130,11 @@ class Attempt:
         )
 
     @property
+    def noticed(self) -> list[float]:
+        """The times of its FAILURE_DETECTED events."""
+        return [stop.detected for stop in self.stops if stop.detected is not None]
+
+    @property
     def first_step(self) -> float | None:
         """The first step of the slowest rank that reports steps."""
         if self.slowest is not None:

@@ -59,11 +59,10 @@ def _ended_nodes(turn: Turn) -> list[Evidence]:
         node, following = attempt.node, attempt.following
         if node.ended_at is None or attempt.failures or (following and following.started):
             continue
-        noticed = [stop.detected for stop in attempt.stops if stop.detected is not None]
         if node.outcome == "interrupted" and not following:
-            failure = Failure("interrupted", min([*noticed, node.ended_at]), timed=False)
+            failure = Failure("interrupted", min([*attempt.noticed, node.ended_at]), timed=False)
             found.append(Evidence(failure, attempt, False))
-        elif node.outcome == "failed" and not noticed:
+        elif node.outcome == "failed" and not attempt.noticed:
             found.append(Evidence(Failure("unknown", node.ended_at, timed=False), attempt, True))
     return found
 

@@ -38,10 +38,7 @@ class Timeline:
             if timed or start > self._cursor:
                 self.add("detection", self._cursor, start)
             self.add("termination", start, end)
-        noticed = [
-            stop.detected for a in turn.ended for stop in a.stops if stop.detected is not None
-        ]
-        if not stops and noticed and timed:
+        if timed and not stops and (noticed := [at for a in turn.ended for at in a.noticed]):
             self.add("detection", self._cursor, min(noticed))
 
     def _stops(self, turn: Turn) -> Iterable[Interval]:

@@ -138,9 +138,7 @@ class _Resumption:
         self._started = max(self._started, attempt.begun_at)
         if attempt.first_step is not None:
             self._stepped = min(self._stepped, attempt.first_step)
-        for stop in attempt.stops:
-            if stop.detected is not None:
-                self._stopped = min(self._stopped, stop.detected)
+        self._stopped = min([self._stopped, *attempt.noticed])
 
     def stopped_before(self, newcomer: Attempt) -> bool:
         return self._stopped < (newcomer.rendezvous_completed or newcomer.begun_at)
@@ -152,6 +150,5 @@ class _Resumption:
             if not (failure.only_left or blames_a_peer(failure))
         ]
         if job_steps:
-            noticed = [stop.detected for stop in attempt.stops if stop.detected is not None]
-            return self._stepped < min(own or noticed, default=float("-inf"))
+            return self._stepped < min(own or attempt.noticed, default=float("-inf"))
         return bool(own) and self._started + _ECHO_S < min(own)

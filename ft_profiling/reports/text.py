@@ -7,7 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from ft_profiling.events import shorten
 from ft_profiling.report import PHASES, Cycle, Report
-from ft_profiling.reports.words import cause_in_words, counted, duration, plain, remarks
+from ft_profiling.reports.words import (
+    cause_in_words,
+    counted,
+    duration,
+    into_the_job,
+    plain,
+    remarks,
+)
 
 WIDTH = 100
 _MOST_ROWS = 8
@@ -85,7 +92,7 @@ def _table(report: Report) -> Iterator[str]:
     told: dict[str, int] = {}
     for cycle in shown:
         cells = [duration(cycle.phases_s[name]) for name in phases]
-        at = _clock(cycle.started_at - report.job.started_at)
+        at = into_the_job(cycle.started_at - report.job.started_at)
         yield _row(f"{cycle.index} {cycle.kind}", at, duration(cycle.total_s), cells)
         before = cycles[cycle.index - 1].world_size if cycle.index else None
         for line in _story(cycle, before, told):
@@ -189,11 +196,6 @@ def _wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[st
         break_on_hyphens=False,
     )
     return [line.replace("\xa0", " ") for line in lines]
-
-
-def _clock(seconds: float) -> str:
-    minutes, second = divmod(int(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
 
 
 def _sum(values: Sequence[float | None]) -> float | None:

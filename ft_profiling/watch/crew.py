@@ -86,10 +86,11 @@ class Crew:
         if forced:
             self._recorder.write({"t": at, "k": "force_killed", "ranks": forced})
         # torch can take seconds more to return, as when it logs an exception.
-        gone = max((member.died_at or at for member in self._survivors), default=began)
-        gone = gone if self.members else at  # an agent of another kind shows us no workers
+        unseen = not self.members  # an agent of another kind shows us no workers
+        deaths = [at] if unseen else [member.died_at or at for member in self._survivors]
+        gone = min(max([began, *deaths]), at)
         self.dismiss(at)
-        self._recorder.write({"t": max(min(began, at), min(gone, at)), "k": "worker_terminated"})
+        self._recorder.write({"t": gone, "k": "worker_terminated"})
 
     def dismiss(self, at: float) -> None:
         if self.members:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from ft_profiling.report import Cause, Cycle, Report
 from ft_profiling.reports.html import resources, shares
-from ft_profiling.reports.html.labels import cycle_name, into_the_job, sentence
+from ft_profiling.reports.html.labels import cycle_name, sentence
 from ft_profiling.reports.html.markup import Content, Markup, aside, preformatted, section, tag
-from ft_profiling.reports.words import cause_in_words, duration, remarks
+from ft_profiling.reports.words import cause_in_words, duration, into_the_job, remarks
 
 _MOST_PARTS = 10
 _COLUMNS = ("Cycle", "At", "Took", "Lost", "Phases", "Cause")

@@ -30,8 +30,3 @@ def sentence(words: str) -> str:
 
 def cycle_name(cycle: Cycle) -> str:
     return {"startup": "Startup", "final": "Final cycle"}.get(cycle.kind, f"Restart {cycle.index}")
-
-
-def into_the_job(seconds: float) -> str:
-    whole = int(seconds)
-    return f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}"
