@@ -68,6 +68,56 @@ def test_a_node_that_misses_the_round_without_an_end_record_is_lost(tmp_path):
     ]
 
 
+def full_pair(folder):
+    a, b = (Node(folder, name).start(0, 1, 2, round=0, world_size=2) for name in "ab")
+    b.steps([1, 2], 5, 1).vanish()
+    return a.steps(range(1, 12), 5, 1).fail(20, 21, failed_rank=0, message=PEER_LOST)
+
+
+def test_a_node_whose_journal_stops_was_not_lost_if_the_next_round_is_full(tmp_path):
+    resume(full_pair(tmp_path), world_size=2)
+
+    report = report_of(tmp_path)
+    cause = report.cycles[1].cause
+    assert (cause.type, cause.category, cause.certain) == ("exception", "peer_lost", False)
+    assert [(n.state, n.failures_caused) for n in report.nodes] == [("ended", 0), ("unknown", 0)]
+    assert report.warnings[0].startswith("The records of b stop early")
+
+
+@pytest.mark.parametrize("spares", [0, 1])
+def test_it_was_lost_if_the_round_is_smaller_or_a_spare_took_its_place(tmp_path, spares):
+    others = [Node(tmp_path, "spare", start=15) for _ in range(spares)]
+    resume(full_pair(tmp_path), *others, world_size=1 + spares)
+
+    cause = report_of(tmp_path).cycles[1].cause
+    assert (cause.type, cause.node, cause.certain) == ("node_lost", "b", True)
+
+
+def test_without_a_next_round_a_node_that_the_job_outlived_is_not_certainly_lost(tmp_path):
+    full_pair(tmp_path).close(22, "failed")
+
+    cause = report_of(tmp_path).cycles[1].cause
+    assert (cause.type, cause.node, cause.certain) == ("node_lost", "b", False)
+
+
+@pytest.mark.parametrize(("stepped", "cause"), [(True, "exception"), (False, "node_lost")])
+def test_under_the_static_back_end_only_a_step_proves_a_full_world(stepped, cause):
+    size = {"world_size": 2, "node_count": 2}
+    step = {"source": "script", "numbered": True, "numbers": [1], "times": [14]}
+    lost = [(1, "rendezvous_completed", size), (2, "worker_start_completed", {})]
+    survivor = [
+        *lost,
+        (10, "failure", {"type": "exception", "rank": 0, "message": PEER_LOST}),
+        (10, "failure_detected", {}),
+        (11, "worker_terminated", {}),
+        (12, "rendezvous_completed", size),
+        (13, "worker_start_completed", {}),
+        *[(14, "steps", step)] * stepped,
+    ]
+
+    assert play(survivor, lost, settings={"backend": "static"}).cycles[1].cause.type == cause
+
+
 def test_a_node_that_misses_the_round_but_lives_was_only_slow(tmp_path):
     a, b = pair(tmp_path)
     resume(a.fail(10, 11, failed_rank=0, message=PEER_LOST))

@@ -41,7 +41,7 @@ def account_for(job: JobHistory) -> Account:
     ]
     report = Report(
         job=_totals(job.id, course, ledger, cycles),
-        nodes=describe_nodes(nodes, cycles),
+        nodes=describe_nodes(nodes, cycles, course.unrecorded),
         cycles=cycles,
         goodput=ledger.goodput,
         warnings=caveats(nodes, course, ledger),

@@ -1,7 +1,7 @@
 """The report's warnings: what its reader should know before trusting a number."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ft_profiling.analysis import hangs
 from ft_profiling.analysis.cycles import Course, Gap
@@ -13,7 +13,7 @@ _MOST_STALLS = 5
 
 def caveats(nodes: Sequence[NodeHistory], course: Course, ledger: Ledger) -> list[str]:
     return [
-        *_from_nodes(nodes),
+        *_from_nodes(nodes, course.unrecorded),
         *_missing_events(course),
         *_missing_journals(course),
         *_slow_nodes(course),
@@ -22,11 +22,20 @@ def caveats(nodes: Sequence[NodeHistory], course: Course, ledger: Ledger) -> lis
     ]
 
 
-def _from_nodes(nodes: Sequence[NodeHistory]) -> Iterator[str]:
+def _from_nodes(nodes: Sequence[NodeHistory], unrecorded: set[NodeHistory]) -> Iterator[str]:
     yield from dict.fromkeys(text for node in nodes for text in node.warnings)
-    silent = sorted({node.id for node in nodes if node.ended_at is None and not node.alive})
+    silent = {node for node in nodes if node.ended_at is None and not node.alive} - unrecorded
     if silent:
-        yield f"No end record from {some_of(silent)}: killed, or the journal is incomplete."
+        yield f"No end record from {_names(silent)}: killed, or the journal is incomplete."
+    if unrecorded:
+        yield (
+            f"The records of {_names(unrecorded)} stop early, but the job restarted with all its "
+            "nodes. What happened there afterwards is not known."
+        )
+
+
+def _names(nodes: Iterable[NodeHistory]) -> str:
+    return some_of(sorted({node.id for node in nodes}))
 
 
 def some_of(names: Sequence[object]) -> str:

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ft_profiling.analysis.cause import judge
+from ft_profiling.analysis.evidence import went_on_unrecorded
 from ft_profiling.analysis.intervals import clamp
 from ft_profiling.analysis.jobs import Launch
 from ft_profiling.analysis.phases import Phase, Timeline
 from ft_profiling.analysis.turns import Turn, line_up
 from ft_profiling.analysis.verdict import Verdict
-from ft_profiling.history import Attempt
+from ft_profiling.history import Attempt, NodeHistory
 from ft_profiling.report import Cause
 
 
@@ -40,6 +42,11 @@ class Course:
     @property
     def start(self) -> float:
         return self.gaps[0].start
+
+    @cached_property
+    def unrecorded(self) -> set[NodeHistory]:
+        """The nodes that went on after their records stop."""
+        return {attempt.node for gap in self.gaps for attempt in went_on_unrecorded(gap.turn)}
 
 
 def trace_job(launches: Sequence[Launch], job_steps: bool) -> Course:

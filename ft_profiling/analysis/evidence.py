@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.signatures import blames_a_peer
-from ft_profiling.analysis.turns import Turn, world_size
+from ft_profiling.analysis.turns import Turn, node_count, world_size
 from ft_profiling.history import Attempt, Failure
 
 # A scheduler signals agents and workers at once, and a worker may be the first to show it.
@@ -97,15 +97,47 @@ def _same_signal(failure: Failure, interruption: Failure) -> bool:
     )
 
 
-def _lost_nodes(turn: Turn, failures: list[Evidence]) -> list[Evidence]:
-    silent = [
+def _silent(turn: Turn) -> list[Attempt]:
+    return [
         attempt
         for attempt in turn.ended
         if attempt.node.ended_at is None
         and attempt.finished_at is None
         and not (attempt.following and attempt.following.started)
     ]
-    if not silent:
+
+
+def went_on_unrecorded(turn: Turn) -> list[Attempt]:
+    """Those whose records stop, although the next round's size shows that they were in it."""
+    silent = _silent(turn) if turn.restarted else []
+    if not silent or _ran_without_meeting(turn):
+        return []
+    before, after = ({attempt.node for attempt in side} for side in (turn.ended, turn.running))
+    shrunk_by = _shrunk_by(turn)
+    if shrunk_by is None or before.isdisjoint(after):
+        return []
+    known_to_have_left = len(before - after - {attempt.node for attempt in silent})
+    return silent if shrunk_by + len(after - before) <= known_to_have_left else []
+
+
+def _ran_without_meeting(turn: Turn) -> bool:
+    """The static back end restarts at full size whoever is there, so only a step is proof."""
+    static = any(attempt.node.settings.get("backend") == "static" for attempt in turn.begun[:1])
+    return static and not any(attempt.steps for attempt in turn.begun)
+
+
+def _shrunk_by(turn: Turn) -> int | None:
+    """In nodes. None if that is not known."""
+    before, after = node_count(turn.ended), node_count(turn.begun)
+    if before and after:
+        return before - after
+    before, after = world_size(turn.ended), turn.world_size
+    return 0 if before and after and after >= before else None
+
+
+def _lost_nodes(turn: Turn, failures: list[Evidence]) -> list[Evidence]:
+    silent = _silent(turn)
+    if not silent or went_on_unrecorded(turn):
         return []
     steps = [attempt.last_step for attempt in turn.ended if attempt.last_step is not None]
     own_errors = [entry.failure.at for entry in failures if not entry.secondary]
@@ -118,7 +150,8 @@ def _lost_nodes(turn: Turn, failures: list[Evidence]) -> list[Evidence]:
         failure = Failure("node_lost", at, message="The node fell silent and left no end record.")
         # A scheduler kills the other nodes as soon as one has failed for good.
         killed_for_it = first_error < last_seen + _PULSE_GAP_S
-        outlived = bool(own_errors) and at - last_seen > _OUTLIVED_S
+        # Without a next round to miss, only its journal may have stopped.
+        outlived = (bool(own_errors) or not turn.restarted) and at - last_seen > _OUTLIVED_S
         lost.append(Evidence(failure, attempt, killed_for_it or outlived))
     return lost
 

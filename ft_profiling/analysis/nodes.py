@@ -1,14 +1,18 @@
 """The report's row for each node."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ft_profiling.analysis.hangs import open_stall
 from ft_profiling.history import NodeHistory
 from ft_profiling.report import Cycle, Node
 
 
-def describe_nodes(histories: Sequence[NodeHistory], cycles: Sequence[Cycle]) -> list[Node]:
+def describe_nodes(
+    histories: Sequence[NodeHistory],
+    cycles: Sequence[Cycle],
+    unrecorded: Container[NodeHistory] = (),
+) -> list[Node]:
     """A node that was launched several times has one row, for its latest life."""
     caused = Counter(
         cycle.cause.node
@@ -16,16 +20,18 @@ def describe_nodes(histories: Sequence[NodeHistory], cycles: Sequence[Cycle]) ->
         if cycle.cause and cycle.cause.is_failure and cycle.cause.certain
     )
     latest = {node.id: node for node in sorted(histories, key=lambda node: node.started_at)}
-    return [_describe(latest[name], caused[name]) for name in sorted(latest)]
+    return [
+        _describe(node, caused[name], node in unrecorded) for name, node in sorted(latest.items())
+    ]
 
 
-def _describe(node: NodeHistory, failures: int) -> Node:
+def _describe(node: NodeHistory, failures: int, unrecorded: bool) -> Node:
     steps = next((attempt.steps for attempt in reversed(node.attempts) if attempt.steps), None)
     return Node(
         id=node.id,
         host=node.host,
         failures_caused=failures,
-        state=_state(node),
+        state="unknown" if unrecorded else _state(node),
         step=steps.numbers[-1] if steps else None,
         last_step_at=round(steps.times[-1], 6) if steps else None,
     )

@@ -33,6 +33,10 @@ def world_size(attempts: Sequence[Attempt]) -> int | None:
     return next((attempt.world_size for attempt in attempts if attempt.world_size), None)
 
 
+def node_count(attempts: Sequence[Attempt]) -> int | None:
+    return next((attempt.node_count for attempt in attempts if attempt.node_count), None)
+
+
 def line_up(nodes: Sequence[NodeHistory]) -> list[Turn]:
     """The startup, each restart, and last whatever followed the last worker start."""
     attempts = [attempt for node in nodes for attempt in node.attempts if attempt.started]

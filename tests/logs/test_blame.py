@@ -160,7 +160,12 @@ def test_a_node_that_misses_the_next_round_is_lost(tmp_path):
     stays = stays.replace(
         "I1225 07:31:18.280", failed(18.28, 1, pid=3257, day="1225 07:31") + "I1225 07:31:18.280"
     )
-    report = report_of(tmp_path, stays, goes.partition("W1225 07:31:15")[0])
+    goes = goes.partition("W1225 07:31:15")[0]
+    assert causes(report_of(tmp_path, stays, goes), "type", "certain") == [("exception", False)]
+
+    before, line, after = stays.partition("I1225 07:31:19.306")
+    smaller = after.replace("group_world_size=2", "group_world_size=1").replace("[4, 4]", "[2, 2]")
+    report = report_of(tmp_path, before + line + smaller, goes)
     assert causes(report, "type", "node") == [("node_lost", "node-1")]
     assert report.cycles[1].victims == [1]
     assert observed(report.cycles[1]) == {"termination": 1.018, "rendezvous": 1.026, "other": 0.0}
