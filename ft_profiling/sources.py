@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 from ft_profiling.errors import InputError
 from ft_profiling.history import NodeHistory
 from ft_profiling.journal import SUFFIX
-from ft_profiling.journal.reader import fold_stream, is_journal, read_journal
+from ft_profiling.journal.reader import is_journal, read_journal, read_stream
 from ft_profiling.logs.collection import Logs
 from ft_profiling.logs.stream import Opened, as_utf8
 
@@ -96,7 +96,7 @@ class Sources:
         if file.path and opened.as_stored and file.path.is_file():
             self._nodes += read_journal(file.path)
         else:
-            self._nodes += fold_stream(opened.stream, file.name)[1].histories()
+            self._nodes += read_stream(opened.stream, file.name)
 
     def _warn(self, text: str) -> None:
         if len(self.warnings) < _MOST_WARNINGS and text not in self.warnings:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
@@ -11,21 +12,52 @@ from ft_profiling.errors import InputError
 from ft_profiling.history import NodeHistory
 from ft_profiling.journal import FORMAT, VERSION, Record
 from ft_profiling.journal.fold import MALFORMED, Fold
-from ft_profiling.journal.pulse import read_pulse
+from ft_profiling.journal.pulse import Pulse, read_pulse
 
 LINE_LIMIT = 4 << 20
 _BLOCK = 1 << 15  # its records stay in the processor's cache until they are folded
+_FORMAT_NAME = json.dumps(FORMAT).encode()
+# Also in mid-line, since the journal before it may be cut. Inside a text, its quotes are escaped.
+_HEADER = re.compile(
+    rb'(?:\xef\xbb\xbf)?(\{\s*"format"\s*:\s*' + re.escape(_FORMAT_NAME) + rb".*\n?)"
+)
 
 
 def is_journal(beginning: bytes) -> bool:
     first_line = beginning.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0]
-    return first_line.startswith(b"{") and json.dumps(FORMAT).encode() in first_line
+    return first_line.startswith(b"{") and _FORMAT_NAME in first_line
 
 
 def read_journal(path: Path) -> list[NodeHistory]:
+    """The file may be one that an agent still writes, with a pulse beside it."""
     pulse = read_pulse(path)  # first, so that the journal is at least as new
     with path.open("rb") as file:
-        header, fold = fold_stream(file, str(path))
+        return read_stream(file, str(path), pulse)
+
+
+def read_stream(file: BufferedIOBase, name: str, pulse: Pulse | None = None) -> list[NodeHistory]:
+    """Journals that were joined end to end are read as the separate journals that they are."""
+    journals = [_begin(_first_line(file), name)]
+    for block in _whole_lines(file, name):
+        lines, *headed = _HEADER.split(block) if _FORMAT_NAME in block else [block]
+        journals[-1][1].add(_parse(lines))
+        for header, lines in zip(headed[::2], headed[1::2], strict=True):
+            journals.append(_begin(header, name))
+            journals[-1][1].add(_parse(lines))
+    return [node for header, fold in journals for node in _finish(header, fold, name, pulse)]
+
+
+def _begin(line: bytes, name: str) -> tuple[Record, Fold]:
+    header = _read_header(line, name)
+    try:
+        return header, Fold(header)
+    except MALFORMED:
+        raise InputError(f"{name}: the journal's first line is damaged") from None
+
+
+def _finish(header: Record, fold: Fold, name: str, pulse: Pulse | None) -> list[NodeHistory]:
+    if fold.unreadable:
+        fold.primary.warn(f"{fold.unreadable} cut or damaged line(s) in {name} were skipped.")
     if pulse and fold.primary.ended_at is None:
         pulse.add_to(fold, header)
     nodes = fold.histories()
@@ -34,23 +66,14 @@ def read_journal(path: Path) -> list[NodeHistory]:
     return nodes
 
 
-def fold_stream(file: BufferedIOBase, name: str) -> tuple[Record, Fold]:
-    header = _read_header(file, name)
-    try:
-        fold = Fold(header)
-    except MALFORMED:
-        raise InputError(f"{name}: the journal's first line is damaged") from None
-    for block in _whole_lines(file, name):
-        fold.add(_parse(block))
-    if fold.unreadable:
-        fold.primary.warn(f"{fold.unreadable} cut or damaged line(s) in {name} were skipped.")
-    return header, fold
-
-
-def _read_header(file: BufferedIOBase, name: str) -> Record:
+def _first_line(file: BufferedIOBase) -> bytes:
     line = file.readline(LINE_LIMIT)
     while line and not line.removeprefix(codecs.BOM_UTF8).strip():
         line = file.readline(LINE_LIMIT)
+    return line
+
+
+def _read_header(line: bytes, name: str) -> Record:
     header = _parse_line(line.removeprefix(codecs.BOM_UTF8))
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         problem = "the journal's first line is damaged" if is_journal(line) else "not a journal"
