@@ -40,15 +40,17 @@ def own_identity() -> dict[str, Any]:
     return {"pid": os.getpid(), "start_ticks": ticks, "pid_space": _pid_space()}
 
 
-def has_ended(identity: dict[str, Any]) -> bool:
-    """True only with proof, which takes a reader on the same host."""
+def is_active(identity: dict[str, Any]) -> bool | None:
+    """False if it has ended. None if it is stopped, or is not on this host."""
     if identity["pid_space"] is None or identity["pid_space"] != _pid_space():
-        return False
+        return None
     pid = int(identity["pid"])
     stat = _stat(pid)
-    return not is_running(pid) or (
-        stat is not None and stat[_START_TICKS] != identity["start_ticks"]
-    )
+    if stat is None:
+        return None if is_running(pid) else False  # /proc may hide other users' processes
+    if stat[_STATE] in "ZX" or stat[_START_TICKS] != identity["start_ticks"]:
+        return False
+    return None if stat[_STATE] in "Tt" else True
 
 
 def is_running(pid: int) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import tempfile
 import time
@@ -14,7 +15,7 @@ from ft_profiling.journal.fold import MALFORMED, Fold
 
 SILENCE_LIMIT_S = 30.0
 _FRESH_S = 6.0
-_CLOCKS_DIFFER_S = 900.0
+_COPIED_AFTER_S = 900.0  # a file stamped this far from every clock of its agent is a copy
 _SIZE_LIMIT = 1 << 20
 
 
@@ -31,21 +32,25 @@ class Pulse:
                 return
             if record["t"] >= node.last_seen:
                 fold.add([*record["pending"], {"k": "alive", "t": record["t"]}])
-            if header.get("replay") or processes.has_ended(header["process"]):
-                return
-            age = self._age()
-            node.alive = age < SILENCE_LIMIT_S
-            if node.alive:
-                fold.add([{"k": "alive", "t": record["t"] + age}])
+            if not header.get("replay"):
+                self._add_life(fold, processes.is_active(header["process"]))
         except MALFORMED:
             node.warn("A pulse file was damaged and was skipped.")
 
+    def _add_life(self, fold: Fold, active: bool | None) -> None:
+        """On the agent's own host its process tells, whatever the clocks say."""
+        age = math.inf if active is False else self._age()
+        fold.primary.alive = bool(active) or age < SILENCE_LIMIT_S
+        if age < SILENCE_LIMIT_S:
+            fold.add([{"k": "alive", "t": self.record["t"] + age}])
+
     def _age(self) -> float:
-        """By the file system's clock, since the agent's and ours may both be minutes off."""
-        if abs(self.written - self.record["wall"]) > _CLOCKS_DIFFER_S:
-            return float("inf")  # a copy, made long afterwards
+        """By the file system's clock, since the agent's and ours may be off by any amount."""
+        clocks = self.record["wall"], self.record.get("stamp", math.inf)
+        if all(abs(self.written - clock) > _COPIED_AFTER_S for clock in clocks):
+            return math.inf
         age = time.time() - self.written
-        if not 0 <= age < _FRESH_S and abs(age) < _CLOCKS_DIFFER_S:
+        if not 0 <= age < _FRESH_S:
             with contextlib.suppress(OSError):
                 age = time_in(self.folder) - self.written
         return max(0.0, age)

@@ -10,6 +10,8 @@ _MOST_NODES = 30
 
 def render(report: Report, now: float) -> str:
     job = report.job
+    if job.outcome == "running":
+        now = job.started_at + job.wall_s  # the job's own clock, which no step of ours moves
     states = Counter(node.state for node in report.nodes)
     lines = [
         f"Job {plain(job.id)}: {job.outcome}, {duration(job.wall_s)} in; "
