@@ -121,7 +121,11 @@ class Attempt:
     stops: tuple[Stop, ...] = ()
     failures: tuple[Failure, ...] = ()
     force_killed: tuple[int, ...] = ()
-    following: Attempt | None = field(default=None, repr=False)
+
+    @property
+    def following(self) -> Attempt | None:
+        attempts = self.node.attempts
+        return attempts[self.ordinal + 1] if self.ordinal + 1 < len(attempts) else None
 
     @property
     def started(self) -> bool:
@@ -204,12 +208,8 @@ class NodeHistory:
         return len(self.attempts) - (not (stepped or last.stops))
 
     def begin_attempt(self) -> Attempt:
-        previous = self.attempts[-1] if self.attempts else None
-        attempt = Attempt(self, previous.ordinal + 1 if previous else 0)
-        if previous:
-            previous.following = attempt
-        self.attempts.append(attempt)
-        return attempt
+        self.attempts.append(Attempt(self, len(self.attempts)))
+        return self.attempts[-1]
 
     def warn(self, text: str) -> None:
         if text not in self.warnings and len(self.warnings) < 100:

@@ -89,9 +89,9 @@ def _has_led(node: NodeHistory) -> bool:
 
 def _cut_off(node: NodeHistory, joined_in: int) -> bool:
     """Ends a peer's history where ours begins, or it would seem to have been lost since."""
-    earlier = [a for a in node.attempts if a.round is not None and a.round < joined_in]
+    kept = [a.ordinal + 1 for a in node.attempts if a.round is not None and a.round < joined_in]
+    earlier = node.attempts[: max(kept, default=0)]
     if earlier and len(earlier) < len(node.attempts):
         node.ended_at = node.last_seen = node.attempts[len(earlier)].begun_at
-        earlier[-1].following = None
     node.attempts, node.alive = earlier, False
     return bool(earlier)
