@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ft_profiling.elastic.patching import guard
+from ft_profiling.worker.wrapping import disguise
 
 Agent = TypeVar("Agent")
 
@@ -57,12 +58,10 @@ def _hook_once(target: Any, name: str, around: Callable[..., Any]) -> None:
     if getattr(original, "_ft_profiling", False):
         return
 
-    @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    vars(hooked)["_ft_profiling"] = True
-    setattr(target, name, hooked)
+    setattr(target, name, disguise(hooked, original))
 
 
 def _profiled_handler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

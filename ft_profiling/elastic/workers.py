@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import ft_profiling.worker
 from ft_profiling import processes
 from ft_profiling.elastic.patching import Patches
 from ft_profiling.elastic.tracker import Tracker
@@ -19,8 +18,8 @@ from ft_profiling.watch.scratch import Scratch
 from ft_profiling.watch.totals import share_totals
 from ft_profiling.worker import slot
 from ft_profiling.worker.probe import ProbedFunction
+from ft_profiling.worker.wrapping import disguise
 
-_BOOT = os.path.join(os.path.dirname(os.path.abspath(ft_profiling.worker.__file__)), "boot")
 _GRACE_S = 30.0
 _STOPPED = (-15, 143)
 _local = threading.local()  # .starting: the hooks whose agent is starting workers on this thread
@@ -32,13 +31,12 @@ def _hook_context_start() -> None:
 
     start = PContext.start
 
-    @functools.wraps(start)
     def hooked(context: Any, *args: Any, **kwargs: Any) -> Any:
         if hooks := getattr(_local, "starting", None):
             hooks.prepare(context)
         return start(context, *args, **kwargs)
 
-    PContext.start = hooked  # type: ignore[assignment]
+    PContext.start = disguise(hooked, start)  # type: ignore[method-assign]
 
 
 class WorkerHooks:
@@ -74,12 +72,10 @@ class WorkerHooks:
             probe = self._tracker.recorder.settings.probe
             is_program = isinstance(context.entrypoint, str)
             for environment in context.envs.values() if self._folder else ():
+                path = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
                 environment.update(
-                    {slot.FOLDER_VARIABLE: str(self._folder), slot.OWNER_VARIABLE: ""}
+                    slot.worker_variables(str(self._folder), path if probe and is_program else None)
                 )
-                if probe and is_program:
-                    path = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-                    environment["PYTHONPATH"] = _BOOT + os.pathsep + path if path else _BOOT
             if self._folder and not is_program:
                 context.entrypoint = ProbedFunction(context.entrypoint, probe)
 

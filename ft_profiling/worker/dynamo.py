@@ -31,8 +31,3 @@ def keep_eager(*functions: Any, and_their_calls: bool = True) -> None:
             frames.set_code_exec_strategy(function.__code__, strategy)
         else:
             frames.skip_code(function.__code__)
-
-
-def never_inline(wrapper: Any) -> None:
-    """Dynamo breaks the graph at the call, as it does for the function that this wraps."""
-    wrapper._torchdynamo_disable = True

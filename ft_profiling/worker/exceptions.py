@@ -8,22 +8,55 @@ from time import monotonic
 
 from ft_profiling.worker import attachment
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
 _main_thread = get_ident()
+_noted = False
 _unwinding: tuple[int, type, float] | None = None
 
 
+class WatchedName(str):
+    """A dictionary key that learns of each look-up, since an equal key must be compared with it."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if _main_thread is not None and get_ident() == _main_thread:  # None as Python shuts down
+            _note_if_fatal(sys._getframe().f_back)
+        return str.__eq__(self, other)
+
+
 def watch_for_uncaught() -> None:
-    """An audit hook sees the exception even where the script sets its own sys.excepthook."""
-    sys.addaudithook(audit)
+    """Whoever is about to print a script's last exception first looks up sys.excepthook.
+
+    So we watch that name and leave its value alone. A hook of ours would be lost when the script
+    sets its own, and an audit hook slows every call of id() and open().
+    """
+    names = vars(sys)
+    names[WatchedName("excepthook")] = names.pop("excepthook")
 
 
-def audit(event: str, arguments: tuple[object, ...]) -> None:
-    if event != "sys.excepthook":
+def _note_if_fatal(caller: FrameType | None) -> None:
+    """The caller is the interpreter, or a runner such as `coverage run` that caught the error."""
+    global _noted
+    error = getattr(sys, "last_value", None) if caller is None else sys.exc_info()[1]
+    if _noted or not isinstance(error, BaseException):
         return
-    # Native code also prints errors in this way and carries on, but not with nothing left to run.
-    fatal = sys._getframe().f_back is None and get_ident() == _main_thread
-    if fatal and isinstance(arguments[2], BaseException):
-        note(arguments[2])
+    if caller is None or _ended_the_script(error, caller):
+        _noted = True
+        note(error)
+
+
+def _ended_the_script(error: BaseException, caller: FrameType) -> bool:
+    """Libraries also print errors through the hook and carry on, but from within the script."""
+    from traceback import walk_stack, walk_tb
+
+    script = getattr(sys.modules.get("__main__"), "__dict__", None)
+    left = any(frame.f_globals is script for frame, _ in walk_tb(error.__traceback__))
+    return left and not any(frame.f_globals is script for frame, _ in walk_stack(caller))
 
 
 def note_if_unwinding() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from ft_profiling.worker.progress import complain
+from ft_profiling.worker.wrapping import skipped_by_warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class ImportWatch:
             return
         execute = loader.exec_module
 
+        @skipped_by_warnings
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module
             if context := self._around.pop(name, None):

@@ -7,6 +7,7 @@ from time import monotonic
 
 from ft_profiling.worker import attachment, exceptions, slot, torch_calls
 from ft_profiling.worker.annotations import phase
+from ft_profiling.worker.exec_calls import follow_exec
 from ft_profiling.worker.imports import ImportWatch
 from ft_profiling.worker.progress import complain
 
@@ -20,10 +21,11 @@ def start_with_interpreter() -> None:
     if progress := attachment.attach():
         progress.note({"interpreter": monotonic()})
         exceptions.watch_for_uncaught()
-        _watch_torch()
+        _wrap_calls()
 
 
-def _watch_torch() -> None:
+def _wrap_calls() -> None:
+    follow_exec()
     ImportWatch(torch_calls.patches(), {"torch": lambda: phase("import_torch")}).install()
 
 
@@ -52,4 +54,4 @@ class ProbedFunction:
         os.environ[slot.OWNER_VARIABLE] = str(os.getpid())
         attachment.decided = False
         if self._probe and attachment.attach():
-            _watch_torch()
+            _wrap_calls()

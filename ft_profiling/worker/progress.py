@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 SAVE, LOAD = "checkpoint_save", "checkpoint_load"
 _MOST_PARTS = 200
+_ENDED_BY_EXEC = slot.EXEC_AT, slot.LEAVING_AT, slot.LISTENER, slot.PHASE_LENGTH, slot.SAVING_SINCE
 
 
 def complain(what: str, error: BaseException) -> None:
@@ -30,16 +31,15 @@ class Progress:
 
     def __init__(self, folder: str, rank: str) -> None:
         self.stem = os.path.join(folder, f"{int(rank)}-{os.getpid()}")
-        self._bytes = _allocate(self.stem + slot.SLOT)
-        self.cells = memoryview(self._bytes).cast("d")
-        self.cells[slot.ATTACHED_AT] = monotonic()
-        self.cells[slot.LAYOUT] = slot.LAYOUT_ID
+        self._bytes = _open_slot(self.stem + slot.SLOT)
+        cells = self.cells = memoryview(self._bytes).cast("d")
+        for cell in _ENDED_BY_EXEC:
+            cells[cell] = 0
+        cells[slot.ATTACHED_AT] = monotonic()
+        self.source, self.count = cells[slot.SOURCE], int(cells[STEPS])
         self.training_thread = get_ident()
-        self.source = 0.0
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
-        self.count = 0
         self._phases: list[tuple[str, float, int | None]] = []
-        self._parts = 0
 
     def step(self, number: float) -> None:
         cells, count = self.cells, self.count
@@ -67,8 +67,8 @@ class Progress:
         if get_ident() != self.training_thread or (name in (SAVE, LOAD) and self.is_inside(name)):
             return False
         now, part = monotonic(), None
-        if not self.source and self._parts < _MOST_PARTS:
-            part = self._parts = self._parts + 1
+        if not self.source and self.cells[slot.PARTS] < _MOST_PARTS:
+            self.cells[slot.PARTS] = part = int(self.cells[slot.PARTS]) + 1
             self.note({"part": part, "name": name, "start": now})
         if name == SAVE:
             self.cells[slot.SAVING_SINCE] = now
@@ -103,11 +103,14 @@ class Progress:
         self.cells[slot.NOTE_COUNT] += 1
 
 
-def _allocate(path: str) -> mmap.mmap:
-    # Written in full first: a page that a full disk cannot back would kill the worker by SIGBUS.
-    with open(path + ".new", "w+b") as file:
-        file.write(bytes(slot.SIZE))
-        file.flush()
-        mapped = mmap.mmap(file.fileno(), slot.SIZE)
-    os.replace(path + ".new", path)
-    return mapped
+def _open_slot(path: str) -> mmap.mmap:
+    """A worker that has called exec finds its own slot, and counts on."""
+    if not os.path.exists(path):
+        # Written in full: a page that a full disk cannot back would kill the worker by SIGBUS.
+        content = bytearray(slot.SIZE)
+        memoryview(content).cast("d")[slot.LAYOUT] = slot.LAYOUT_ID
+        with open(path + ".new", "wb") as file:
+            file.write(content)
+        os.replace(path + ".new", path)
+    with open(path, "r+b") as file:
+        return mmap.mmap(file.fileno(), slot.SIZE)

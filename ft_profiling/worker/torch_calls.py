@@ -7,8 +7,9 @@ import sys
 
 from ft_profiling.worker import attachment, exceptions, optimizers
 from ft_profiling.worker.annotations import phase
-from ft_profiling.worker.dynamo import keep_eager, never_inline
+from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.progress import LOAD, SAVE
+from ft_profiling.worker.wrapping import disguise, skipped_by_warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,16 +101,13 @@ def patches() -> dict[str, Callable[[Any], None]]:
 def _torch_imported(torch: Any) -> None:
     optimizers.count_steps(torch)
     wrappers = (wrap(print) for wraps in _WRAPPED.values() for wrap in wraps.values())
-    keep_eager(exceptions.audit, *wrappers)
+    keep_eager(exceptions.WatchedName.__eq__, *map(skipped_by_warnings, wrappers))
 
 
 def _wrap_functions(module: Any) -> None:
-    from functools import update_wrapper
-
     for name, wrap in _WRAPPED[module.__name__].items():
         if original := vars(module).get(name):
-            wrapper = update_wrapper(wrap(original), original)
-            never_inline(wrapper)
+            wrapper = disguise(wrap(original), original)
             for holder in (module, *map(sys.modules.get, _ALSO_EXPORTED_BY)):
                 if holder is not None and vars(holder).get(name) is original:
                     setattr(holder, name, wrapper)

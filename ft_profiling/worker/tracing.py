@@ -19,6 +19,7 @@ from typing import Any, ClassVar
 from ft_profiling.worker import slot
 from ft_profiling.worker.answers import Message, reply
 from ft_profiling.worker.progress import Progress
+from ft_profiling.worker.wrapping import disguise
 
 OUTPUT = "trace"
 THEIRS_RUNS = "the script's own profiler is running"
@@ -131,11 +132,12 @@ class Trace:
         """Until the trace ends, `act` is called before `holder.name`."""
         original = getattr(holder, name)
 
-        def patched(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
             with self.guarded():
                 act()
             return original(*args, **kwargs)
 
+        patched = disguise(call, original)
         self._patched.append((holder, name, original, patched))
         setattr(holder, name, patched)
 
