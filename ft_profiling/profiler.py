@@ -56,17 +56,11 @@ class FaultToleranceProfiler:
 
         A FAILURE_DETECTED without details means that this node only learned of a failure elsewhere.
         """
-        recorder = self._recorder
-        # Recorder.submit, written out: the call would add a third to what this costs.
-        if not recorder.enabled:
-            return
-        if recorder.inbox.qsize() >= recorder.limit:
-            recorder.dropped += 1
-            return
-        recorder.inbox.put(
-            (calls.event, recorder.clock(), event, node_id, group_rank, failed_rank, failed_at,
-             exit_code, signal, message, traceback, round, world_size)
-        )  # fmt: skip
+        if self._recorder.enabled:
+            details = failed_rank, failed_at, exit_code, signal, message, traceback
+            self._recorder.submit(
+                calls.event, event, node_id, group_rank, details, round, world_size
+            )
 
     def record_step(self, step: int) -> None:
         """Record that `step` has completed, on all this node's ranks."""

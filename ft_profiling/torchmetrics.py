@@ -12,7 +12,7 @@ try:
     from torchmetrics import Metric
 except ImportError as error:
     raise ImportError(
-        "FaultToleranceMetrics needs torchmetrics: pip install 'ft-profiling[torchmetrics]'"
+        "FaultToleranceMetrics needs torchmetrics: pip install torchmetrics"
     ) from error
 
 __all__ = ["FaultToleranceMetrics"]

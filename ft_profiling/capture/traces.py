@@ -2,14 +2,30 @@
 
 import gzip
 import re
+import shutil
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
 from typing import BinaryIO
 
+from ft_profiling.capture.folder import CaptureFolder
+
 _PIECE = 1 << 20
 _OVERLAP = 4096
 _GPU_EVENT = re.compile(rb'"cat"\s*:\s*"(?:kernel|gpu_memcpy|gpu_memset)"', re.IGNORECASE)
+
+
+def store_output(folder: CaptureFolder, kind: str, rank: int, output: bytes | Path) -> int:
+    """Put a rank's stacks, or its trace from a local file, into the folder. Returns the size."""
+    with folder.new_output(kind, rank) as file:
+        if isinstance(output, bytes):
+            file.write(output)
+        elif kind == "torch":
+            pack_chrome_trace(output, file)
+        else:
+            with output.open("rb") as source:
+                shutil.copyfileobj(source, file)
+    return folder.output(kind, rank).stat().st_size
 
 
 def pack_chrome_trace(source: Path, target: BinaryIO) -> None:

@@ -62,7 +62,8 @@ class AgentHooks:
     def _rendezvous(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         """This ends once all nodes have their ranks, which is within milliseconds on each."""
         self._tracker.rendezvous_started()
-        result = original(*args, **kwargs)
+        with self._tracker.recorder.giving_way():
+            result = original(*args, **kwargs)
         with self._tracker.guard():
             group = self._group
             self._tracker.rendezvous_completed(
@@ -78,7 +79,7 @@ class AgentHooks:
 
     def _start_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         self._tracker.record("worker_start_started")
-        with self._workers.starting(self._group):
+        with self._tracker.recorder.giving_way(), self._workers.starting(self._group):
             result = original(*args, **kwargs)
         self._tracker.record("worker_start_completed")
         with self._tracker.guard():

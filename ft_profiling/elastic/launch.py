@@ -53,7 +53,8 @@ class Profile:
 
     def create_handler(self, create: Callable[[], Any]) -> Any:
         try:
-            handler = create()
+            with self.tracker.recorder.giving_way():
+                handler = create()
         except BaseException as error:
             self.tracker.agent_raised(error)
             self.tracker.end(_outcome_of(error))

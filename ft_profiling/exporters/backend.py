@@ -8,6 +8,11 @@ from typing import Protocol
 from ft_profiling.exporters.telemetry import Batch
 from ft_profiling.journal.writer import file_name_part
 
+LIBRARIES = {
+    "otlp": "opentelemetry-sdk opentelemetry-exporter-otlp",
+    "onelogger": "nv-one-logger-core pyyaml",
+}
+
 
 class ExportError(Exception):
     """The message is ours. A library's own can quote a header or a URL's password."""
@@ -35,13 +40,9 @@ def open_backend(name: str, folder: Path, owner: str, warn: Callable[[str], None
             from ft_profiling.exporters.otlp import Otlp
 
             return Otlp(routes)
-        if name == "onelogger":
-            from ft_profiling.exporters.onelogger import OneLogger
+        from ft_profiling.exporters.onelogger import OneLogger
 
-            return OneLogger(folder / f"{file_name_part(owner)}.onelogger.ndjson", warn)
-        from ft_profiling.exporters.elastic import ElasticMetrics
-
-        return ElasticMetrics()
+        return OneLogger(folder / f"{file_name_part(owner)}.onelogger.ndjson", warn)
 
 
 @contextlib.contextmanager
@@ -54,7 +55,7 @@ def explained(name: str) -> Iterator[None]:
     except ImportError as error:
         raise ExportError(
             f"The {name} back end cannot import {error.name or 'its library'}. "
-            f"Install it with: pip install 'ft-profiling[{name}]'"
+            f"Install it with: pip install {LIBRARIES.get(name, error.name)}"
         ) from None
     except Exception as error:
         reason = error.strerror if isinstance(error, OSError) else None

@@ -35,8 +35,7 @@ class OneLogger:
         provider = OneLoggerProvider.instance()
         if provider.one_logger_ready and not provider.one_logger_enabled:
             raise SwitchedOff("Nothing was sent, since OneLogger is disabled in this process.")
-        # A call to a closed recorder can switch OneLogger off for the whole process.
-        if provider.one_logger_ready and not getattr(provider.recorder, "_closed", False):
+        if application_decides():
             for span in spans:
                 _record(provider.recorder, span, None)
         elif spans:
@@ -77,6 +76,15 @@ class OneLogger:
         with quieted("nv_one_logger"):
             for exporter in self._exporters or ():
                 exporter.close()
+
+
+def application_decides() -> bool:
+    """Whether it has configured OneLogger in this process, and has not closed its recorder."""
+    provider = OneLoggerProvider.instance()
+    if not provider.one_logger_ready:
+        return False
+    # A call to a closed recorder can switch OneLogger off for the whole process.
+    return not provider.one_logger_enabled or not getattr(provider.recorder, "_closed", False)
 
 
 def _starts(exporter: Any) -> bool:

@@ -9,9 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ft_profiling.background import Background
-from ft_profiling.exporters.backend import Backend, SwitchedOff, explained, open_backend
-from ft_profiling.exporters.elastic import configured_stream
+from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
+from ft_profiling.exporters.elastic import ElasticMetrics, configured_stream
+from ft_profiling.exporters.remote import RemoteBackend
 from ft_profiling.exporters.telemetry import Batch, Sighting
+from ft_profiling.system.sidecar import Executor, Threads, has_room_for_sidecar
 
 WAITING_LIMIT = 1000
 CYCLES_PER_SEND = 100  # with their tracebacks, within gRPC's usual limit of 4 MB
@@ -25,10 +27,17 @@ class Outlet:
     """Its public methods are for one thread. It warns once, and goes on trying."""
 
     def __init__(
-        self, name: str, folder: Path, owner: str, warn: Callable[[str], None], limit: int
+        self,
+        name: str,
+        folder: Path,
+        owner: str,
+        executor: Executor,
+        warn: Callable[[str], None],
+        limit: int,
     ) -> None:
         self.name, self.dropped = name, 0
-        self._folder, self._owner, self._warn, self._limit = folder, owner, warn, limit
+        self._key, self._executor = (name, folder, owner), executor
+        self._warn, self._limit = warn, limit
         self._thread: Background | None = None
         self._backend: Backend | None = None
         self._waiting: deque[Sighting] = deque()
@@ -55,9 +64,14 @@ class Outlet:
         self._waiting.extend(batch.sightings[:room])
         self.dropped += len(batch.sightings[room:])
         self._latest.append(replace(batch, sightings=()))
-        self.open().post(self._send)
+        if has_room_for_sidecar():
+            self.open().post(self._send)
 
     def begin_closing(self) -> None:
+        if self._thread is None and not has_room_for_sidecar():
+            self._executor = Threads()  # the job is over, and needs its descriptors no more
+        if self._latest:
+            self.open().post(self._send)
         if self._thread:
             self._thread.post(self._close)
 
@@ -81,7 +95,10 @@ class Outlet:
 
     def _open(self) -> None:
         try:
-            self._backend = open_backend(self.name, self._folder, self._owner, self._warn_once)
+            if self.name == "elastic":  # the user's handler is in this process
+                self._backend = ElasticMetrics()
+            else:
+                self._backend = RemoteBackend(self._key, self._executor, self._warn_once)
         except Exception as error:
             self._unusable = True
             if not isinstance(error, SwitchedOff):

@@ -1,9 +1,11 @@
 """The files of one agent: its journal, and the pulse that shows it to be alive."""
 
 import contextlib
+import errno
 import json
 import os
 import re
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +13,14 @@ from pathlib import Path
 from ft_profiling.journal import PULSE_SUFFIX, SUFFIX, Record
 
 _PULSE_REOPEN_S = 5.0
-_LINE_END = os.urandom(8).hex()  # a text that no record holds
+_RETRY_S = 1.0
+_WILL_NOT_PASS = {
+    errno.EACCES, errno.EPERM, errno.EROFS, errno.EFBIG,
+    errno.ELOOP, errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG,
+}  # fmt: skip
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+_writers: dict[Path, "JournalWriter"] = {}
 
 
 def file_name_part(name: str) -> str:
@@ -20,52 +28,112 @@ def file_name_part(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60].lstrip("-") or "_"
 
 
-def _as_lines(records: Sequence[Record]) -> bytes:
-    """Encoded in one call, which takes a third of the time of a call for each."""
-    spaced: list[object] = [_LINE_END] * (2 * len(records))
-    spaced[::2] = records
-    return (_encode(spaced)[1:-1] + ",").replace(f',"{_LINE_END}",', "\n").encode()
+def journal_name(header: Record) -> str:
+    return f"{file_name_part(header['node'])}-{header['journal']}{SUFFIX}"
+
+
+def as_lines(records: Sequence[Record]) -> bytes:
+    return "".join(f"{_encode(record)}\n" for record in records).encode()
+
+
+def store(path: Path, offset: int, lines: bytes, pulse: Record | None) -> bool:
+    """Make the journal hold `lines` from `offset` on, and renew its pulse or remove it.
+
+    False if the file lacks what comes before them. Raises OSError, and may then be called again.
+    """
+    writer = _writers.setdefault(path, JournalWriter(path))
+    with writer.lock:
+        stored = writer.store(offset, lines, pulse)
+    if stored and pulse is None:
+        _writers.pop(path, None)
+    return stored
+
+
+def store_when_possible(path: Path, journal: bytes, patience_s: float) -> None:
+    """For a journal whose agent has ended while the folder was in trouble."""
+    deadline = time.monotonic() + patience_s
+    while time.monotonic() < deadline:
+        try:
+            store(path, 0, journal, None)
+            return
+        except OSError as error:
+            if error.errno in _WILL_NOT_PASS:
+                return
+        time.sleep(_RETRY_S)
 
 
 class JournalWriter:
-    """Used by one thread. Raises OSError; after that, only `remove_pulse` may be called."""
-
-    def __init__(self, directory: Path, header: Record) -> None:
-        self.path = directory / f"{file_name_part(header['node'])}-{header['journal']}{SUFFIX}"
-        self._header = header
-        self._created = False
+    def __init__(self, path: Path) -> None:
+        self.lock = threading.Lock()
+        self._path = path
+        self._mount: Path | None = None
         self._pulse: int | None = None
         self._pulse_opened = 0.0
+        self._file_clock_ahead: float | None = None  # of the monotonic one
 
-    def append(self, records: Sequence[Record]) -> None:
-        flags = os.O_WRONLY | os.O_APPEND
-        if not self._created:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            records, flags = [self._header, *records], flags | os.O_CREAT | os.O_EXCL
+    def store(self, offset: int, lines: bytes, pulse: Record | None) -> bool:
+        try:
+            if pulse is None or time.monotonic() - self._pulse_opened > _PULSE_REOPEN_S:
+                self._close_pulse()
+            # With no new lines, this only notices a journal that was deleted.
+            if (lines or self._pulse is None) and not self._write(offset, lines):
+                self._close_pulse()
+                return False
+            if pulse is None:
+                self._path.with_suffix(PULSE_SUFFIX).unlink(missing_ok=True)
+            else:
+                self._write_pulse(pulse)
+        except OSError:
+            self._close_pulse()
+            raise
+        return True
+
+    def _write(self, offset: int, lines: bytes) -> bool:
+        """At an offset and not by appending, so that writing the same lines twice is harmless."""
+        if offset == 0:
+            self._make_folder()
+        elif not self._path.exists():
+            return False
         # Closing is what makes a network file system show the lines to other hosts.
-        with open(os.open(self.path, flags, 0o666), "ab") as file:
-            self._created = True
-            file.write(_as_lines(records))
+        with open(_open(self._path), "wb") as file:
+            if os.fstat(file.fileno()).st_size < offset:
+                return False
+            file.seek(offset)
+            file.write(lines)
+        return True
 
-    def pulse(self, at: float, pending: Sequence[Record]) -> None:
-        """Overwrite the pulse with the time and with records that the journal has yet to get."""
-        if not self._created:
-            return
-        if time.monotonic() - self._pulse_opened > _PULSE_REOPEN_S:
-            self._close_pulse()
+    def _make_folder(self) -> None:
+        """Not in a bare mount point, where the journal would be hidden by the next mount."""
+        folder = self._path.parent.resolve()
+        if self._mount and not os.path.ismount(self._mount):
+            raise OSError(errno.ENODEV, f"{self._mount} is not mounted")
+        folder.mkdir(parents=True, exist_ok=True)
+        self._mount = next(filter(os.path.ismount, (folder, *folder.parents)))
+
+    def _write_pulse(self, pulse: Record) -> None:
+        opening = self._pulse is None
         if self._pulse is None:
-            path = self.path.with_suffix(PULSE_SUFFIX)
-            self._pulse = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+            self._pulse = _open(self._path.with_suffix(PULSE_SUFFIX))
             self._pulse_opened = time.monotonic()
-        pulse = {"journal": self._header["journal"], "t": at, "wall": time.time()}
-        os.pwrite(self._pulse, (_encode({**pulse, "pending": pending}) + "\n").encode(), 0)
+        self._overwrite(self._pulse, pulse)
+        if opening:
+            known = self._file_clock_ahead
+            self._file_clock_ahead = os.fstat(self._pulse).st_mtime - time.monotonic()
+            if known is None:
+                self._overwrite(self._pulse, pulse)
 
-    def remove_pulse(self) -> None:
-        with contextlib.suppress(OSError):
-            self._close_pulse()
-            self.path.with_suffix(PULSE_SUFFIX).unlink()
+    def _overwrite(self, descriptor: int, pulse: Record) -> None:
+        clocks = {"wall": time.time()}
+        if self._file_clock_ahead is not None:
+            clocks["stamp"] = time.monotonic() + self._file_clock_ahead
+        os.pwrite(descriptor, as_lines([{**pulse, **clocks}]), 0)
 
     def _close_pulse(self) -> None:
         descriptor, self._pulse = self._pulse, None
         if descriptor is not None:
-            os.close(descriptor)
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+
+
+def _open(path: Path) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)

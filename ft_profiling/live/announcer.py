@@ -5,20 +5,18 @@ from collections.abc import Callable, Sequence
 
 from ft_profiling.analysis.node_view import NodeCycle, node_cycles
 from ft_profiling.history import NodeHistory
-from ft_profiling.journal import Record
 from ft_profiling.live.feed import Feed
 from ft_profiling.live.job_so_far import AccountUpTo
 from ft_profiling.reports.text import cycle_line
-from ft_profiling.settings import Settings
 
 
 class Announcer:
     """Used on the recorder's thread. `say(text, level)` may be called from any."""
 
-    def __init__(self, settings: Settings, header: Record, say: Callable[[str, int], None]) -> None:
+    def __init__(self, feed: Feed, say: Callable[[str, int], None]) -> None:
         self._say = say
         self._told: dict[NodeHistory, int] = {}
-        self._feed = Feed(settings, header, say)
+        self._feed = feed
 
     def announce(self, nodes: Sequence[NodeHistory], account: AccountUpTo) -> None:
         """`account` gives the whole story so far, at a cost that grows with the job."""

@@ -24,7 +24,14 @@ _EXCEPTION = re.compile(r"[\w.]+(Error|Exception|Interrupt)\b")
 
 
 def event(
-    recorder: Recorder, at: float, which: Any, node: Any, group_rank: Any, *details: Any
+    recorder: Recorder,
+    at: float,
+    which: Any,
+    node: Any,
+    group_rank: Any,
+    details: tuple[Any, ...],
+    round: Any,
+    world_size: Any,
 ) -> None:
     if recorder.hooked:
         return  # the agent's hooks record the same events
@@ -32,33 +39,18 @@ def event(
     if not isinstance(kind, str) or kind not in _EVENTS:
         recorder.warn(f"{shorten(repr(which), NAME_LIMIT)} is not a ProfilingEvent; ignored.")
         return
-    record: Record = {"t": at, "k": kind}
-    if type(node) is str and 0 < len(node) <= NAME_LIMIT:
-        record["node"] = node
-    elif node is not None and (name := _checked(recorder, "node_id", _name, node)):
-        record["node"] = name
-    if type(group_rank) is int and 0 <= group_rank < fields.LARGEST:
-        record["group_rank"] = group_rank
-    elif group_rank is not None:
-        record["group_rank"] = _checked(recorder, "group_rank", _whole, group_rank)
-    if recorder.steps.unwritten:
-        recorder.write_steps(everything=True)
-    for detail in details:
-        if detail is not None:
-            _add_details(recorder, record, details)
-            break
+    name = None if node is None else _checked(recorder, "node_id", _name, node)
+    about = {"node": name} if name else {}
+    record: Record = {"t": at, "k": kind, **about}
+    for key, value in (("group_rank", group_rank), ("round", round), ("world_size", world_size)):
+        if value is not None:
+            record[key] = _checked(recorder, key, _whole, value)
+    recorder.write_steps(everything=True)
+    if kind == "failure_detected" and any(detail is not None for detail in details):
+        recorder.write({**_failure(recorder, at, *details), **about})
     recorder.write(record)
     if kind in _BETWEEN_ATTEMPTS and _about_primary(recorder, record):
         recorder.steps.restart(None, "script", leads=not record.get("group_rank"))
-
-
-def _add_details(recorder: Recorder, record: Record, details: tuple[Any, ...]) -> None:
-    for key, value in zip(("round", "world_size"), details[6:], strict=True):
-        if value is not None:
-            record[key] = _checked(recorder, key, _whole, value)
-    if record["k"] == "failure_detected" and any(value is not None for value in details[:6]):
-        failure = _failure(recorder, record["t"], *details[:6])
-        recorder.write({**failure, "node": record["node"]} if "node" in record else failure)
 
 
 def _about_primary(recorder: Recorder, record: Record) -> bool:

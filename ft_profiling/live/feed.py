@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,12 +12,14 @@ from ft_profiling.exporters.outlet import WAITING_LIMIT, Outlet
 from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
 from ft_profiling.history import NodeHistory
 from ft_profiling.journal import Record
+from ft_profiling.live.election import Election
 from ft_profiling.live.job_so_far import AccountUpTo, JobSoFar
+from ft_profiling.live.peers import group_rank
 from ft_profiling.live.predecessors import first_round
-from ft_profiling.live.summary import group_rank
 from ft_profiling.notices import describe_error
-from ft_profiling.report import Cause
+from ft_profiling.report import Cause, Cycle
 from ft_profiling.settings import Settings
+from ft_profiling.system.sidecar import Threads, has_room_for_sidecar, start_sidecar
 
 REFRESH_S = 60.0  # Prometheus forgets a series after five minutes
 _PREDECESSORS_BY_EXIT_S = 0.5
@@ -26,18 +29,26 @@ _DROPPED = "because its queue was full."
 class Feed:
     """Used on the recorder's thread."""
 
-    def __init__(self, settings: Settings, header: Record, say: Callable[[str, int], None]) -> None:
-        self._say = say
+    def __init__(
+        self,
+        settings: Settings,
+        header: Record,
+        so_far: JobSoFar,
+        election: Election,
+        say: Callable[[str, int], None],
+    ) -> None:
+        self._say, self._so_far, self._election = say, so_far, election
         self._journal: str = header["journal"]
         owner = f"{header['node'][:40]}-{self._journal}"
         limit = sys.maxsize if header["replay"] else WAITING_LIMIT
+        in_process = header["replay"] or set(settings.export) <= {"elastic"}
+        self._executor = Threads() if in_process else start_sidecar(linger_s=0.0)
         self._outlets = [
-            Outlet(name, settings.directory, owner, lambda text: say(text, logging.WARNING), limit)
+            Outlet(name, settings.directory, owner, self._executor, self._warn, limit)
             for name in settings.export
         ]
-        self._so_far = JobSoFar(settings.directory)
-        self._led_restarts = 0
-        self._led_startup = self._has_led = False
+        self._led: Counter[str] = Counter()  # cycles, by their kind
+        self._unranked: list[Cycle] = []  # they count once this node is elected
         self._sent_at: float | None = None
         self._awaits_predecessors = False
         self._last_call: tuple[Sequence[NodeHistory], AccountUpTo] | None = None
@@ -48,11 +59,12 @@ class Feed:
         """`ended` are the cycles that are new since the last call."""
         node, self._last_call = nodes[0], (nodes, account)
         self._count(ended, node)
+        just_elected = self._count_unranked()
         if node.attempts and node.attempts[-1].start_completed is not None:
-            # Imports take the agent's time, and now it has nothing to do but wait.
-            for outlet in self._listening():
+            # Imports take a core's time, and now the agent has nothing to do but wait.
+            for outlet in self._listening() if has_room_for_sidecar() else ():
                 outlet.open()
-        if ended or self._refresh_is_due():
+        if ended or just_elected or self._refresh_is_due():
             self._post(nodes, ended, account, final=False)
         if losses := self.losses():
             node.warnings[:] = [*(w for w in node.warnings if not w.endswith(_DROPPED)), *losses]
@@ -67,16 +79,22 @@ class Feed:
     def finish(self, deadline: float) -> None:
         wait_until = min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S)
         try:
-            self._so_far.predecessors.wait(wait_until)
-            if self._last_call and self._has_led:
+            if self._last_call and (self._count_unranked() or self._led):
                 nodes, account = self._last_call
+                if self._listening():
+                    self._so_far.predecessors.look(_leader(nodes) or nodes[0])
+                self._so_far.predecessors.wait(wait_until)
                 self._post(nodes, [], account, final=True)
         except Exception as error:  # the summary has yet to be written out
-            self._say(f"The job's totals were not sent: {describe_error(error)}", logging.WARNING)
+            self._warn(f"The job's totals were not sent: {describe_error(error)}")
         for outlet in self._outlets:
             outlet.begin_closing()
         for outlet in self._outlets:
             outlet.finish(deadline)
+        self._executor.close()
+
+    def _warn(self, text: str) -> None:
+        self._say(text, logging.WARNING)
 
     def _listening(self) -> list[Outlet]:
         return [outlet for outlet in self._outlets if outlet.listening]
@@ -84,16 +102,24 @@ class Feed:
     def _count(self, ended: list[NodeCycle], node: NodeHistory) -> None:
         """A restart is counted by whoever is group rank 0 after it."""
         # A launcher need not give group ranks. One of several agents has none until it has joined.
-        alone = node.settings.get("max_nodes", 1) == 1
+        gives_no_ranks = node.settings.get("max_nodes", 1) == 1
         for view in ended:
-            unranked = view.group_rank is None and alone and view.node_id == node.id
-            if view.group_rank == 0 or unranked:
-                self._has_led = True
-                self._led_restarts += view.cycle.kind == "restart"
-                self._led_startup |= view.cycle.kind == "startup"
+            if view.group_rank == 0:
+                self._led[view.cycle.kind] += 1
+            elif view.group_rank is None and gives_no_ranks and view.node_id == node.id:
+                self._unranked.append(view.cycle)
+                self._election.stand(node)
+
+    def _count_unranked(self) -> bool:
+        """Whether there were any to count."""
+        if not self._unranked or (after := self._election.leads_after) is None:
+            return False
+        cycles, self._unranked = self._unranked, []
+        self._led.update(c.kind for c in cycles if c.started_at + c.length_s >= after)
+        return True
 
     def _refresh_is_due(self) -> bool:
-        if self._sent_at is None or not self._has_led:
+        if self._sent_at is None or not self._led:
             return False
         now_known = self._awaits_predecessors and not self._so_far.predecessors.pending
         return now_known or time.monotonic() - self._sent_at >= REFRESH_S
@@ -110,13 +136,13 @@ class Feed:
             return
         self._sent_at = time.monotonic()
         sightings = [Sighting(self._journal, _as_seen_here(view)) for view in ended]
-        totals = self._totals(nodes, account, final) if self._has_led else None
+        totals = self._totals(nodes, account, final) if self._led else None
         batch = Batch(node.job_id or node.launch, self._journal, node.id, sightings, totals)
         for outlet in outlets:
             outlet.post(batch)
 
     def _totals(self, nodes: Sequence[NodeHistory], account: AccountUpTo, final: bool) -> Totals:
-        leader = next((node for node in nodes if not group_rank(node)), None)
+        leader = _leader(nodes)
         predecessors, goodput = self._so_far.predecessors, None
         if leader:
             predecessors.look(leader)
@@ -125,8 +151,12 @@ class Feed:
             goodput = self._so_far.report(leader, account).goodput
         # What was a startup for this agent may have been a restart for the job.
         came_later = predecessors.found or _joined_a_running_launch(nodes[0])
-        restarts = self._led_restarts + (self._led_startup and came_later)
+        restarts = self._led["restart"] + (bool(self._led["startup"]) and came_later)
         return Totals(restarts, goodput.ratio if goodput else None, nodes[0].until, final)
+
+
+def _leader(nodes: Sequence[NodeHistory]) -> NodeHistory | None:
+    return next((node for node in nodes if not group_rank(node)), None)
 
 
 def _joined_a_running_launch(node: NodeHistory) -> bool:

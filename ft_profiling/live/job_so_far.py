@@ -8,6 +8,7 @@ from ft_profiling.analysis.account import Account
 from ft_profiling.history import NodeHistory
 from ft_profiling.live.predecessors import Predecessors
 from ft_profiling.report import Report
+from ft_profiling.system.sidecar import Executor
 
 AccountUpTo = Callable[[float], Account]
 
@@ -18,8 +19,8 @@ _FREE_S = 0.005  # a short job's report is so cheap that it need not wait
 class JobSoFar:
     """Used on the recorder's thread."""
 
-    def __init__(self, directory: Path) -> None:
-        self.predecessors = Predecessors(directory)
+    def __init__(self, directory: Path, executor: Executor) -> None:
+        self.predecessors = Predecessors(directory, executor)
         self._rested_at = 0.0
 
     @property

@@ -4,10 +4,12 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from ft_profiling.analysis.hangs import open_stall
 from ft_profiling.analysis.jobs import JobHistory, group_jobs
-from ft_profiling.history import NodeHistory
+from ft_profiling.history import NodeHistory, RankState
 from ft_profiling.journal import SUFFIX
 from ft_profiling.journal.reader import LINE_LIMIT, read_journal
 
@@ -18,6 +20,28 @@ _POLL_S = 0.1
 def has_peers(node: NodeHistory) -> bool:
     """Whether other journals can belong to this node's job."""
     return bool(node.job_id or node.slurm_job or node.settings.get("max_nodes", 1) > 1)
+
+
+def group_rank(node: NodeHistory) -> int | None:
+    ranks = (attempt.group_rank for attempt in reversed(node.attempts))
+    return next((rank for rank in ranks if rank is not None), None)
+
+
+def identity_of(node: NodeHistory) -> NodeHistory:
+    """A copy with just enough to find the node's job, for another thread or process."""
+    return replace(node, attempts=[], spans=[], resources={}, warnings=[])
+
+
+def read_stalled_ranks(own: NodeHistory, directory: Path, deadline: float) -> list[RankState]:
+    """Where the other nodes' ranks stand, in the stall that they are in."""
+    job = read_own_job(own, directory, deadline)
+    return [
+        state
+        for peer in (job.launches[-1].nodes if job else [])
+        if peer.alive and peer.attempts and peer.source != own.source
+        if (stall := open_stall(peer.attempts[-1]))
+        for state in stall.ranks
+    ]
 
 
 def read_own_job(

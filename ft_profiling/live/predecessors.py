@@ -1,29 +1,29 @@
 """What a job did before this agent came: its earlier launches, and its earlier rounds."""
 
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 from ft_profiling.analysis.account import Account, account_for
 from ft_profiling.analysis.jobs import JobHistory, Launch
-from ft_profiling.background import Background
 from ft_profiling.history import NodeHistory
-from ft_profiling.live.peers import read_own_job
-from ft_profiling.live.summary import group_rank
+from ft_profiling.live.peers import group_rank, identity_of, read_own_job
 from ft_profiling.report import Report
+from ft_profiling.system.sidecar import Executor, result_of
 
 _READ_WITHIN_S = 30.0
 _TRIES, _PAUSE_S = 5, 0.1
 
+_Past = tuple[list[Launch], list[NodeHistory]]
+
 
 class Predecessors:
-    """Read once, by group rank 0 alone and on a thread of its own. Used on the recorder's."""
+    """Read once, by group rank 0 alone. Used on the recorder's thread."""
 
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._reader: Background | None = None
-        self._read = False
+    def __init__(self, directory: Path, executor: Executor) -> None:
+        self._directory, self._executor = directory, executor
+        self._reading: Future[_Past] | None = None
         self._deadline = 0.0
-        self._past: tuple[list[Launch], list[NodeHistory]] = ([], [])
 
     @property
     def found(self) -> bool:
@@ -31,18 +31,25 @@ class Predecessors:
 
     @property
     def pending(self) -> bool:
-        return not self._read and time.monotonic() < self._deadline
+        unread = self._reading is not None and not self._reading.done()
+        return unread and time.monotonic() < self._deadline
+
+    @property
+    def _past(self) -> _Past:
+        return result_of(self._reading) or ([], [])
 
     def look(self, own: NodeHistory) -> None:
-        continues = own.job_id or own.slurm_restarts or first_round(own)
-        if self._reader is None and continues and not group_rank(own):
+        """A reading that failed is tried again once its time is up."""
+        failed = self._reading and self._reading.done() and self._reading.exception()
+        due = self._reading is None or (failed and time.monotonic() > self._deadline)
+        if due and (own.job_id or own.slurm_restarts or first_round(own)) and not group_rank(own):
             self._deadline = time.monotonic() + _READ_WITHIN_S
-            self._reader = Background("predecessors", lambda error: None)
-            self._reader.post(lambda: self._look(own))
+            self._reading = self._executor.submit(
+                _read_past, identity_of(own), first_round(own) or 0, self._directory, self._deadline
+            )
 
     def wait(self, deadline: float) -> None:
-        if self._reader:
-            self._reader.finish(deadline)
+        result_of(self._reading, deadline)
 
     def whole(self, own: Account) -> Report:
         """The job so far, from this node and those that led before it."""
@@ -52,22 +59,22 @@ class Predecessors:
         present = Launch([*elders, *own.job.nodes])
         return account_for(JobHistory(own.job.id, [*launches, present])).report
 
-    def _look(self, own: NodeHistory) -> None:
-        try:
-            for _ in range(_TRIES):  # another thread may have yet to create our own journal
-                if job := read_own_job(own, self._directory, self._deadline):
-                    self._past = _before(own, job)
-                    return
-                time.sleep(_PAUSE_S)
-        finally:
-            self._read = True
+
+def _read_past(own: NodeHistory, joined_in: int, directory: Path, deadline: float) -> _Past:
+    for _ in range(_TRIES):  # another thread may have yet to create our own journal
+        if job := read_own_job(own, directory, deadline):
+            return _before(own, joined_in, job)
+        if time.monotonic() > deadline:
+            return [], []
+        time.sleep(_PAUSE_S)
+    raise FileNotFoundError(directory)
 
 
 def first_round(node: NodeHistory) -> int | None:
     return next((attempt.round for attempt in node.attempts if attempt.round is not None), None)
 
 
-def _before(own: NodeHistory, job: JobHistory) -> tuple[list[Launch], list[NodeHistory]]:
+def _before(own: NodeHistory, joined_in: int, job: JobHistory) -> _Past:
     """Only nodes that were group rank 0 are kept, so a large job costs what a small one does."""
     place = next(
         index
@@ -79,7 +86,6 @@ def _before(own: NodeHistory, job: JobHistory) -> tuple[list[Launch], list[NodeH
         for launch in job.launches[:place]
     ]
     peers = [node for node in job.launches[place].nodes if node.source != own.source]
-    joined_in = first_round(own) or 0
     return launches, [node for node in peers if _cut_off(node, joined_in) and _has_led(node)]
 
 

@@ -2,12 +2,13 @@
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -18,13 +19,19 @@ from ft_profiling.background import Background, wait_for
 from ft_profiling.journal import Record
 from ft_profiling.journal.fold import Fold
 from ft_profiling.live.announcer import Announcer
+from ft_profiling.live.election import Election
+from ft_profiling.live.feed import Feed
 from ft_profiling.live.identity import NodeName, new_header
-from ft_profiling.live.shelf import Shelf
+from ft_profiling.live.job_so_far import JobSoFar
+from ft_profiling.live.peers import group_rank
+from ft_profiling.live.sink import LINGER_S, JournalSink
 from ft_profiling.live.steplog import StepLog
-from ft_profiling.live.summary import closing_summary
+from ft_profiling.live.summary import job_summary, own_summary
 from ft_profiling.report import Report
 from ft_profiling.reports import text
 from ft_profiling.settings import Settings
+from ft_profiling.system import descriptors
+from ft_profiling.system.sidecar import Executor, Threads, disconnect_all, start_sidecar
 
 Answer = TypeVar("Answer")
 
@@ -62,10 +69,16 @@ class Recorder:
         self.measurers: list[Callable[[], None]] = []  # called before cycles are announced
         self._unstored: list[Record] = []
         self._warned: set[str] = set()
+        self._errors_told: set[tuple[type, str]] = set()
         self._log = Background("log", lambda error: None, self.limit)
-        self.shelf = Shelf(settings.directory, self.header, self.say, self.limit // 100)
-        self._announcer = Announcer(settings, self.header, self.say)
+        self.executor = Threads() if clock else _folder_sidecar()
+        self._sink = JournalSink(settings.directory, self.header, self.executor, self.say)
+        self._election = Election(self._sink.path, self.executor, self.replay)
+        so_far = JobSoFar(settings.directory, self.executor)
+        feed = Feed(settings, self.header, so_far, self._election, self.say)
+        self._announcer = Announcer(feed, self.say)
         self._running, self._summarised = True, False
+        self._paused_until: SimpleQueue[None] | None = None
         for complaint in settings.complaints:
             self.say(complaint, logging.WARNING)
         threading.Thread(target=self._run, name="ft_profiling", daemon=True).start()
@@ -94,6 +107,21 @@ class Recorder:
             deadline = time.monotonic() + EXIT_S
             wait_s = 3600 if self.replay else EXIT_S + 0.1
             self._ask(lambda at: self._finish(at, outcome, summary, deadline), wait_s)
+
+    @contextlib.contextmanager
+    def giving_way(self) -> Iterator[None]:
+        """Around a call in which the job opens many files. Near its limit, we then open none."""
+        resumed: SimpleQueue[None] = SimpleQueue()
+        try:
+            if not descriptors.are_free():
+                self._ask(lambda at: self._pause_until(resumed), wait_s=EXIT_S)
+            yield
+        finally:
+            resumed.put(None)
+
+    def _pause_until(self, resumed: "SimpleQueue[None]") -> None:
+        disconnect_all()
+        self._paused_until = resumed
 
     def _ask(self, question: Callable[[float], Answer], wait_s: float) -> Answer | None:
         """None if the question failed, took too long, or came after the end."""
@@ -146,7 +174,7 @@ class Recorder:
         for node in nodes:
             node.alive = primary.ended_at is None
         account = account_for(JobHistory(primary.job_id or primary.launch, [Launch(nodes)]))
-        return account.with_warnings([self.shelf.failure] if self.shelf.failure else [])
+        return account.with_warnings(self._sink.warnings)
 
     def _run(self) -> None:
         next_tick = time.monotonic() + TICK_S
@@ -155,30 +183,27 @@ class Recorder:
                 self._work_off(self.inbox.get(timeout=max(0, next_tick - time.monotonic())))
             due = time.monotonic() >= next_tick
             next_tick = time.monotonic() + TICK_S if due else next_tick
-            self._guarded(self._pass_on, due)
+            self.guarded(self._pass_on, due)
         self.limit = 0
 
     def _work_off(self, item: tuple[Any, ...]) -> None:
         """This item and those behind it, up to a batch; raises Empty if they run out."""
         for taken in range(1, _BATCH + 1):
-            try:
-                item[0](self, round((item[1] + self.epoch) * 1e6) / 1e6, *item[2:])
-            except Exception as error:
-                self._missing(error)
+            self.guarded(item[0], self, round(item[1] + self.epoch, 6), *item[2:])
+            if resumed := self._paused_until:
+                self._paused_until = resumed.get()
             if taken == _BATCH or not self._running:
                 return
             item = self.inbox.get_nowait()
 
-    def _missing(self, error: Exception) -> None:
-        self.warn(f"Part of the profile is missing: {notices.describe_error(error)}")
-
-    def _guarded(self, work: Callable[..., None], *arguments: Any) -> bool:
+    def guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+        """An error costs this one call, and a warning the first time."""
         try:
             work(*arguments)
         except Exception as error:
-            self._missing(error)
-            return False
-        return True
+            if (kind := (type(error), getattr(work, "__qualname__", ""))) not in self._errors_told:
+                self._errors_told.add(kind)
+                self.warn(f"Part of the profile is missing: {notices.describe_error(error)}")
 
     def _pass_on(self, tick: bool) -> None:
         if not self._running:
@@ -191,34 +216,40 @@ class Recorder:
             self._announcer.announce(self.fold.histories(), self.account)
 
     def _tick(self, now: float) -> None:
+        if not descriptors.are_free():
+            disconnect_all()
         for ticker in list(self.tickers):
-            if not self._guarded(ticker, now):
-                self.tickers.remove(ticker)
+            self.guarded(ticker, now)
         node = self.fold.primary
         if node.attempts and node.ended_at is None and now - node.last_seen > _ALIVE_S:
             self.write({"t": now, "k": "alive"})
 
     def _measure(self) -> None:
-        self.measurers[:] = [measure for measure in self.measurers if self._guarded(measure)]
+        for measure in self.measurers:
+            self.guarded(measure)
 
     def _store(self) -> None:
-        dropped = self.dropped + self.shelf.dropped
-        if dropped > self._dropped_said and self.shelf.thread.idle:
+        primary, pending = self.fold.primary, self.steps.pending()
+        if self._sink.has_room and primary.ended_at is None:
+            self._write_dropped()
+        latest = max([primary.last_seen, *(record["t"] for record in pending)])
+        records, self._unstored = self._unstored, []
+        at = latest if self.replay else self.now()
+        self._sink.store(records, at, pending if primary.ended_at is None else None)
+
+    def _write_dropped(self) -> None:
+        dropped = self.dropped + self._sink.dropped
+        if dropped > self._dropped_said:
             if not self._dropped_said:
                 self.say(
                     "Records come faster than they are stored; some are dropped.", logging.WARNING
                 )
             self._dropped_said = dropped
             self.write({"t": self.fold.primary.last_seen, "k": "dropped", "count": dropped})
-        primary, pending = self.fold.primary, self.steps.pending()
-        latest = max([primary.last_seen, *(record["t"] for record in pending)])
-        records, self._unstored = self._unstored, []
-        at = latest if self.replay else self.now()
-        self.shelf.store(records, at, pending if primary.ended_at is None else None)
 
     def _flush(self, now: float) -> bool:
         self._store()
-        return self.shelf.thread.drain(time.monotonic() + 1.0)
+        return self._sink.flush(time.monotonic() + 1.0)
 
     def _report_so_far(self, now: float) -> Report:
         self._flush(now)
@@ -232,15 +263,20 @@ class Recorder:
     def _finish(self, at: float, outcome: object, summary: bool, deadline: float) -> bool:
         if self.replay:
             deadline = time.monotonic() + EXIT_S
+        summary_by = deadline - (EXIT_S - _SUMMARY_S)
         try:
             self.end(at, outcome)
             if self.fold.primary.attempts or summary:
                 self._announcer.announce(self.fold.histories(), self.account)
+            stored = self._sink.flush(summary_by)
+            leads = self._leads(summary_by if stored else 0.0)
             if summary:
-                summary_by = deadline - (EXIT_S - _SUMMARY_S)
-                self.say(closing_summary(self.account(), self.shelf, summary_by))
+                job = self.fold.primary, self.settings.directory, self.executor
+                whole = job_summary(*job, summary_by) if leads and stored else None
+                self.say(whole or own_summary(self.account(), leads))
         finally:
-            self.shelf.thread.finish(deadline + 3600 * self.replay)
+            self._sink.finish(summary_by + 3600 * self.replay)
+            self.executor.drain(deadline - 0.4)
             self._announcer.finish(deadline - 0.1)
             self._log.finish(deadline)
             self._name.release()
@@ -248,19 +284,27 @@ class Recorder:
             _open.discard(self)
         return True
 
+    def _leads(self, deadline: float) -> bool:
+        """Whether this node speaks for the whole job as it ends."""
+        ranks = {group_rank(node) for node in self.fold.histories()}
+        if ranks != {None}:
+            return 0 in ranks
+        self._election.conclude(self.fold.primary, deadline)
+        return self._election.leads_after is not None
+
     def end(self, at: float, outcome: object) -> None:
         """Write the last record, if it is not written yet."""
         if self.fold.primary.ended_at is not None:
             return
         self.tickers.clear()
         for finisher in self.finishers:
-            self._guarded(finisher, at)
+            self.guarded(finisher, at)
         if outcome not in _OUTCOMES:
             self.warn(f"The outcome {outcome!r} is not succeeded, failed or interrupted.")
         for loss in self._announcer.losses():
             self.write({"t": at, "k": "warning", "text": loss})
         self.write_steps(everything=True)
-        self.shelf.thread.drain(time.monotonic() + 0.5)
+        self._write_dropped()
         record = {"t": at, "k": "end", "outcome": outcome if outcome in _OUTCOMES else "unknown"}
         self.fold.add([record])
         self._measure()  # the last cycles are known only now, but the end stays the last line
@@ -277,6 +321,12 @@ class Recorder:
         self._name.release()
 
 
+@functools.cache
+def _folder_sidecar() -> Executor:
+    """One for all of this process's profilers."""
+    return start_sidecar(LINGER_S)
+
+
 @atexit.register
 def _leave_all() -> None:
     for recorder in list(_open):
@@ -287,6 +337,7 @@ def _disown_all() -> None:
     for recorder in _open:
         recorder.closed, recorder._running, recorder.limit = True, False, 0
     _open.clear()
+    _folder_sidecar.cache_clear()
 
 
 os.register_at_fork(after_in_child=_disown_all)

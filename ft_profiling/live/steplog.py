@@ -48,10 +48,6 @@ class StepLog:
     def median_step(self) -> float | None:
         return median(self._durations) if self._durations else None
 
-    @property
-    def unwritten(self) -> bool:
-        return not self._latest_kept or bool(self._kept)
-
     def add(self, given: int, at: float) -> None:
         if given == self._last_given:
             return

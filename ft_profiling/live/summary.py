@@ -1,30 +1,32 @@
 """Which summary an agent logs as it ends, so that thousands do not bury the true one."""
 
 import time
+from pathlib import Path
 
 from ft_profiling.analysis.account import Account, account_for
 from ft_profiling.analysis.jobs import JobHistory
 from ft_profiling.history import NodeHistory
-from ft_profiling.live.peers import has_peers, read_own_job
-from ft_profiling.live.shelf import Shelf
+from ft_profiling.live.peers import has_peers, identity_of, read_own_job
 from ft_profiling.reports import text
+from ft_profiling.system.sidecar import Executor, result_of
 
 _PEERS_END_WITHIN_S = 1.3
 
 
-def closing_summary(own: Account, shelf: Shelf, deadline: float) -> str:
-    node = own.job.nodes[0]
-    if group_rank(node) and len(own.job.nodes) == 1:
-        return text.render(own.report) if _saw_a_cause(own) else text.one_line(own.report, node.id)
-    whole = None
-    if has_peers(node) and not shelf.failure:
-        whole = shelf.thread.ask(lambda: _whole_job(node, shelf, deadline), deadline)
-    return text.render((whole or own).report)
+def own_summary(own: Account, leads: bool) -> str:
+    if leads or len(own.job.nodes) > 1 or _saw_a_cause(own):
+        return text.render(own.report)
+    return text.one_line(own.report, own.job.nodes[0].id)
 
 
-def group_rank(node: NodeHistory) -> int | None:
-    ranks = (attempt.group_rank for attempt in reversed(node.attempts))
-    return next((rank for rank in ranks if rank is not None), None)
+def job_summary(
+    node: NodeHistory, directory: Path, executor: Executor, deadline: float
+) -> str | None:
+    """None if the node has no peers, or their journals cannot be read in time."""
+    if not has_peers(node):
+        return None
+    reading = executor.submit(_summarise_job, identity_of(node), directory, deadline)
+    return result_of(reading, deadline)
 
 
 def _saw_a_cause(own: Account) -> bool:
@@ -34,14 +36,14 @@ def _saw_a_cause(own: Account) -> bool:
     )
 
 
-def _whole_job(node: NodeHistory, shelf: Shelf, deadline: float) -> Account | None:
+def _summarise_job(node: NodeHistory, directory: Path, deadline: float) -> str | None:
     wait_until = min(deadline, time.monotonic() + _PEERS_END_WITHIN_S)
-    job = read_own_job(node, shelf.directory, deadline, wait_until)
+    job = read_own_job(node, directory, deadline, wait_until)
     if job is None:
         return None
     unfinished = _end_with_us(job, node.outcome)
     note = f"{unfinished} node(s) had not ended yet; `ft-profile report` will have the rest."
-    return account_for(job).with_warnings([note] if unfinished else [])
+    return text.render(account_for(job).with_warnings([note] if unfinished else []).report)
 
 
 def _end_with_us(job: JobHistory, outcome: str | None) -> int:

@@ -1,6 +1,6 @@
 """Takes capture requests from the profile folder, and hands them to this node's ranks.
 
-All but `_tick` and `_finish` runs on a thread of its own, in case the folder hangs. Times are
+All but `_tick` and `_finish` runs on a thread of its own, which waits for the sidecar. Times are
 `time.monotonic()`, which the workers share.
 """
 
@@ -45,7 +45,7 @@ def trusted_age(stamped_s: float, at_most_s: float) -> float:
 
 class CaptureDesk:
     def __init__(self, recorder: Recorder, crew: Crew) -> None:
-        self._recorder, self._crew = recorder, crew
+        self._recorder, self._crew, self._executor = recorder, crew, recorder.executor
         self._thread = Background("captures", self._complain)
         self._looked_at = self._listed_at = -math.inf
         self._seen: set[str] = set()
@@ -83,7 +83,7 @@ class CaptureDesk:
     def _look(self) -> None:
         self._looked_at = time.monotonic()
         try:
-            folders = pending(self._recorder.shelf.directory)
+            folders = self._executor.submit(pending, self._recorder.settings.directory).result()
         except OSError:
             return  # the journal's writer speaks of a folder that cannot be used
         previous, self._listed_at = self._listed_at, self._looked_at
@@ -96,8 +96,9 @@ class CaptureDesk:
 
     def _read(self, folder: CaptureFolder, absent_at: float) -> None:
         try:
-            request = folder.request()
-            age_s = trusted_age(folder.age(), time.monotonic() - absent_at)
+            request = self._executor.submit(folder.request).result()
+            stamped_s = self._executor.submit(folder.age).result()
+            age_s = trusted_age(stamped_s, time.monotonic() - absent_at)
         except (OSError, ValueError) as error:
             self._recorder.say(f"Capture: {refusal(folder, error)}.", logging.WARNING)
             return
@@ -118,10 +119,11 @@ class CaptureDesk:
 
     def _take_on(self, ticket: Ticket, member: Member) -> None:
         folder, request = ticket.folder, ticket.request
-        if (request.ranks and member.rank not in request.ranks) or not folder.claim(member.rank):
+        asked = not request.ranks or member.rank in request.ranks
+        if not asked or not self._executor.submit(folder.claim, member.rank).result():
             return
         kind = StackErrand if request.kind == "stacks" else TraceErrand
-        errand = kind(folder, request, member, ticket.deadline)
+        errand = kind(folder, request, member, ticket.deadline, self._executor)
         traces = (other for other in self._errands if isinstance(other, TraceErrand))
         first = next((other for other in traces if other.member is member), None)
         if first and kind is TraceErrand:
@@ -132,7 +134,7 @@ class CaptureDesk:
             self._errands.append(errand)
 
     def _store(self, errand: Errand, status: Status) -> None:
-        errand.folder.set_status(errand.member.rank, status)
+        self._executor.submit(errand.folder.set_status, errand.member.rank, status).result()
 
     def _close(self) -> None:
         while self._errands:

@@ -1,7 +1,6 @@
 """An agent's workers through their attempts. Every method runs on the recorder's thread."""
 
 import contextlib
-import os
 import shutil
 import signal
 from collections.abc import Collection, Mapping
@@ -17,6 +16,8 @@ from ft_profiling.watch.sampler import Sampler
 from ft_profiling.watch.stalls import StallWatch
 from ft_profiling.worker import slot
 
+_EXEC_TAKES_S = 0.5
+
 ExitCodes = Mapping[int, int | None]  # by rank; None while a worker runs
 
 
@@ -29,12 +30,12 @@ class Crew:
         self.members: list[Member] = []  # empty between attempts
         self.stopping_at: float | None = None
         self._folder: Path | None = None
-        self._seen: set[int] = set()
+        self._seen: set[Path] = set()
         self._started_at = 0.0
         self._lingering: list[Member] = []
         self._dying: list[Member] = []
         self._survivors: list[Member] = []
-        recorder.tickers.append(self._tick)
+        recorder.tickers += [self._sample, self._watch_for_stalls, self._stalls.log_gathered]
         recorder.finishers.append(self.dismiss)
 
     def started(self, at: float, members: list[Member], folder: Path | None) -> None:
@@ -52,9 +53,9 @@ class Crew:
         """Failures are recorded now, in case the agent does not live to see the others leave."""
         self.stopping_at, self._lingering, self._dying = at, [], []
         self._survivors = [member for member in self.members if exit_codes.get(member.rank) is None]
-        self._sampler.sample(self._refresh(), 0, at)
+        self._recorder.guarded(lambda: self._sampler.sample(self._refresh(), 0, at))
         self._recorder.write_steps(everything=True)
-        self._stalls.end_attempt(at)
+        self._recorder.guarded(self._stalls.end_attempt, at)
         for member in self.members:
             exit_code = exit_codes.get(member.rank)
             failure = failure_of(member, exit_code, at, self._meter)
@@ -94,37 +95,50 @@ class Crew:
 
     def dismiss(self, at: float) -> None:
         if self.members:
-            self._sampler.end_attempt(self._refresh(), self.stopping_at or at)
+            self._recorder.guarded(self._end_sampling, self.stopping_at or at)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         self.members, self._folder = [], None
         self._lingering, self._dying, self._survivors = [], [], []
 
-    def _tick(self, now: float) -> None:
+    def _sample(self, now: float) -> None:
         if self.members and self.stopping_at is None:
             at_work = sum(member.at_work for member in self.members)
             self._sampler.sample(self._refresh(), at_work, now)
+
+    def _end_sampling(self, now: float) -> None:
+        pythons = self._refresh()
+        self._sampler.end_attempt(pythons, now)
+        if any(python.exec_at and python.exec_at < now - _EXEC_TAKES_S for python in pythons):
+            self._recorder.warn(
+                "A worker called exec, and the probe did not start in the new program, as under "
+                "python -I. Its later steps and its exception were not seen."
+            )
+
+    def _watch_for_stalls(self, now: float) -> None:
+        if self.members and self.stopping_at is None:
             self._stalls.tick(self.members, now)
 
     def _refresh(self) -> list[Probed]:
         """Each rank's Python, with its notes read."""
         if self._folder:
             with contextlib.suppress(OSError):
-                for entry in list(os.scandir(self._folder)):
-                    # By inode, as a worker that calls exec makes a new slot of the same name.
-                    if entry.name.endswith(slot.SLOT) and entry.inode() not in self._seen:
-                        self._seen.add(entry.inode())
-                        self._meet(Path(entry.path))
+                for path in set(self._folder.glob(f"*{slot.SLOT}")) - self._seen:
+                    self._meet(path)
         pythons = [python for member in self.members if (python := member.python)]
         for python in pythons:
             python.read_notes()
         return pythons
 
     def _meet(self, path: Path) -> None:
-        with contextlib.suppress(OSError, ValueError):
+        """A slot that cannot be read yet is tried again."""
+        try:
             python = Probed(path, self._recorder.epoch, self._started_at)
-            for member in self.members:
-                if member.rank == python.rank:
-                    training = [other for other in member.pythons if other.source]
-                    recent = member.pythons[-8:]  # a shell loop may start Pythons without end
-                    member.pythons = list(dict.fromkeys([*training[-1:], *recent, python]))
+        except (OSError, ValueError):
+            return
+        self._seen.add(path)
+        for member in self.members:
+            if member.rank == python.rank:
+                training = [other for other in member.pythons if other.source]
+                recent = member.pythons[-8:]  # a shell loop may start Pythons without end
+                member.pythons = list(dict.fromkeys([*training[-1:], *recent, python]))

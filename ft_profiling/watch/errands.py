@@ -8,7 +8,8 @@ from pathlib import Path
 from ft_profiling import processes
 from ft_profiling.capture.folder import FAILED, SUCCEEDED, TIMED_OUT, CaptureFolder, Status
 from ft_profiling.capture.request import Request
-from ft_profiling.capture.traces import pack_chrome_trace
+from ft_profiling.capture.traces import store_output
+from ft_profiling.system.sidecar import Executor
 from ft_profiling.watch.member import Member
 from ft_profiling.watch.probed import Probed
 from ft_profiling.watch.questions import Message, Question, StackQuestion
@@ -22,8 +23,14 @@ _NOT_PROBED = (
 
 class Errand:
     def __init__(
-        self, folder: CaptureFolder, request: Request, member: Member, deadline: float
+        self,
+        folder: CaptureFolder,
+        request: Request,
+        member: Member,
+        deadline: float,
+        executor: Executor,
     ) -> None:
+        self._executor = executor
         self.folder, self.member = folder, member
         self._request, self._deadline = request, deadline
         self._python: Probed | None = None  # the one that was asked
@@ -65,9 +72,9 @@ class Errand:
         # A shell script may run other Pythons before the one that trains.
         return bool(self._python or python.source or python.raised)
 
-    def _stored(self) -> Status:
-        size = self.folder.output(self._request.kind, self.member.rank).stat().st_size
-        return Status(SUCCEEDED, size=size)
+    def _store(self, output: bytes | Path) -> Status:
+        what = self.folder, self._request.kind, self.member.rank, output
+        return Status(SUCCEEDED, size=self._executor.submit(store_output, *what).result())
 
     def _ask(self, python: Probed) -> Question:
         raise NotImplementedError
@@ -90,9 +97,8 @@ class StackErrand(Errand):
             self._delay = answer.get("error", "the process does not answer")
             stopped = answer and processes.is_stopped(self._asked.python.pid)
             return Status(FAILED, self._delay) if stopped else None
-        with self.folder.new_output("stacks", self.member.rank) as file:
-            file.write(_stacks_text(self._asked.python, answer).encode(errors="backslashreplace"))
-        return self._stored()
+        text = _stacks_text(self._asked.python, answer)
+        return self._store(text.encode(errors="backslashreplace"))
 
 
 class TraceErrand(Errand):
@@ -122,13 +128,7 @@ class TraceErrand(Errand):
             return Status(TIMED_OUT if answer.get("late") else FAILED, answer["error"])
         if self._local is None or not (trace := self._local / OUTPUT).exists():
             return None
-        with self.folder.new_output(self._request.kind, self.member.rank) as file:
-            if self._request.kind == "torch":
-                pack_chrome_trace(trace, file)
-            else:
-                with trace.open("rb") as source:
-                    shutil.copyfileobj(source, file)
-        return self._stored()
+        return self._store(trace)
 
     def _tidy(self) -> None:
         if self._local:

@@ -23,13 +23,15 @@ class Member:
     @property
     def python(self) -> Probed | None:
         """A shell script may start several. The one that trains counts, or else the latest."""
-        training = [python for python in self.pythons if python.source]
+        training = [python for python in self.pythons if python.source and not python.exec_at]
         return max(training or self.pythons, key=lambda p: p.cells[slot.ATTACHED_AT], default=None)
 
     @property
     def at_work(self) -> bool:
+        """Whether more steps can be expected of it."""
         python = self.python
-        return self.died_at is None and not (python and (python.leaving_at or python.raised))
+        done = python and (python.leaving_at or python.raised or python.exec_at)
+        return self.died_at is None and not done
 
     def watch_for_death(self, now: Callable[[], float]) -> None:
         """The agent polls, and so sees a death up to a whole interval late."""

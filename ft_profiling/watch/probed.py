@@ -2,11 +2,11 @@
 
 import ast
 import contextlib
-import mmap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ft_profiling.system.descriptors import map_file
 from ft_profiling.worker import slot
 
 
@@ -22,9 +22,8 @@ class Probed:
         """Raises OSError or ValueError for a file that is not a slot of our layout."""
         self.stem = str(path.with_suffix(""))
         self.rank, self.pid = map(int, path.stem.split("-"))
-        with path.open("rb") as file:
-            self._bytes = mmap.mmap(file.fileno(), slot.SIZE, access=mmap.ACCESS_READ)
-        self.cells = memoryview(self._bytes).cast("d")
+        self._bytes = map_file(path, slot.SIZE)
+        self.cells = self._bytes.cast("d")
         if self.cells[slot.LAYOUT] != slot.LAYOUT_ID:
             raise ValueError(path)
         self._epoch, self._spawned_at = epoch, spawned_at
@@ -60,13 +59,18 @@ class Probed:
         return at if at and at >= (self.last_step_at or at) else None
 
     @property
+    def exec_at(self) -> float | None:
+        """When it replaced itself with a program in which the probe has not started."""
+        return self._time(slot.EXEC_AT)
+
+    @property
     def saving_since(self) -> float | None:
         return self._time(slot.SAVING_SINCE)
 
     @property
     def phase(self) -> str | None:
         end = slot.PHASE_OFFSET + int(self.cells[slot.PHASE_LENGTH])
-        return self._bytes[slot.PHASE_OFFSET : end].decode(errors="ignore") or None
+        return str(self._bytes[slot.PHASE_OFFSET : end], errors="ignore") or None
 
     def steps_from(self, index: int) -> tuple[list[tuple[int, float]], int]:
         """Numbers and times, and the index to go on from. A fast worker overwrites some."""
@@ -107,7 +111,6 @@ class Probed:
         count = self.cells[slot.NOTE_COUNT]
         if count == self._notes_read:
             return
-        self._notes_read = count
         with contextlib.suppress(OSError), open(self.stem + slot.NOTES, "rb") as notes:
             notes.seek(self._notes_offset)
             for line in notes:
@@ -115,6 +118,7 @@ class Probed:
                     self._notes_offset += len(line)
                     with contextlib.suppress(SyntaxError, ValueError, KeyError):
                         self._take_note(ast.literal_eval(line.decode()))
+            self._notes_read = count
 
     def _take_note(self, note: dict[str, Any]) -> None:
         if "raised" in note:

@@ -1,14 +1,16 @@
 """A node-local folder, in memory where possible, for what an agent and its workers share."""
 
 import contextlib
-import fcntl
 import os
 import shutil
+import stat
 import tempfile
 import time
 from pathlib import Path
 
-_PREFIX = "ft-profiling-workers-"
+from ft_profiling.system.descriptors import lock_file
+
+_PREFIX, _LOCK = "ft-profiling-scratch-", "lock"
 _LOCKED_WITHIN_S = 60.0
 
 
@@ -18,18 +20,18 @@ class Scratch:
             self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/dev/shm"))
         except OSError:
             self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
-        self._lock = os.open(self.path, os.O_RDONLY)
         with contextlib.suppress(OSError):
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock = lock_file(self.path / _LOCK)
 
     def new_attempt(self) -> Path:
         # systemd's RemoveIPC empties /dev/shm when a user logs out.
-        self.path.mkdir(mode=0o700, exist_ok=True)
+        if not self.path.exists():
+            self.path.mkdir(mode=0o700)
+            self._lock = lock_file(self.path / _LOCK)
         return Path(tempfile.mkdtemp(dir=self.path))
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
-        os.close(self._lock)
 
     def remove_those_of_killed_agents(self) -> None:
         for folder in self.path.parent.glob(f"{_PREFIX}*"):
@@ -38,11 +40,8 @@ class Scratch:
 
 
 def _remove_if_abandoned(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        status = os.fstat(descriptor)
-        if status.st_uid == os.getuid() and time.time() - status.st_mtime > _LOCKED_WITHIN_S:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder)
-    finally:
-        os.close(descriptor)
+    status = folder.lstat()
+    ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+    if ours and time.time() - status.st_mtime > _LOCKED_WITHIN_S:
+        lock_file(folder / _LOCK)  # raises while its agent lives
+        shutil.rmtree(folder)

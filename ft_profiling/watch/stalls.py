@@ -7,21 +7,24 @@ rank that was stuck. So we look quietly during every long pause, and speak only 
 import logging
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
 
 from ft_profiling.analysis import hangs
 from ft_profiling.history import RankState
 from ft_profiling.journal import Record
-from ft_profiling.live.peers import read_own_job
+from ft_profiling.live.peers import group_rank, identity_of, read_stalled_ranks
 from ft_profiling.live.recorder import Recorder
 from ft_profiling.live.steplog import Allowance
-from ft_profiling.live.summary import group_rank
 from ft_profiling.reports.stalls import stall_line, stall_text
+from ft_profiling.system.sidecar import result_of
 from ft_profiling.watch.member import Member
 from ft_profiling.watch.questions import Message, StackQuestion
 
 _PAUSE_S = 2.0
 _LEAST_HANG_S = 60.0
 _PEERS_RECORD_WITHIN_S = 2.0
+_READ_PEERS_S = 10.0
 _STACKS_LIMIT = 12_000
 
 
@@ -35,6 +38,13 @@ class Pause:
         self.logged = False
 
 
+class _Gathering(NamedTuple):
+    others: Future[list[RankState]]
+    deadline: float
+    own: list[RankState]
+    idle_s: float
+
+
 class StallWatch:
     """Lasts for the agent's lifetime."""
 
@@ -42,6 +52,7 @@ class StallWatch:
         self._recorder = recorder
         self._allowance = Allowance(5, 3600.0)
         self._initialization_s: float | None = None
+        self._gathering: _Gathering | None = None
         self.begin_attempt(0.0)
 
     def begin_attempt(self, now: float) -> None:
@@ -122,20 +133,26 @@ class StallWatch:
         pause.logged = True
         states, idle_s = list(pause.states.values()), now - pause.since
         if gathers:
-            self._recorder.shelf.thread.post(lambda: self._log_whole_job(states, idle_s))
+            deadline = time.monotonic() + _READ_PEERS_S
+            directory = self._recorder.settings.directory
+            reading = self._recorder.executor.submit(
+                read_stalled_ranks, identity_of(node), directory, deadline
+            )
+            self._gathering = _Gathering(reading, deadline, states, idle_s)
         elif alone or not all(map(hangs.is_waiting, states)):
             self._recorder.say(stall_text(states, idle_s), logging.WARNING)
         else:
             self._recorder.say(stall_line(states, idle_s), logging.WARNING)
 
-    def _log_whole_job(self, own: list[RankState], idle_s: float) -> None:
-        node, states = self._recorder.fold.primary, list(own)
-        job = read_own_job(node, self._recorder.shelf.directory, time.monotonic() + 10)
-        for peer in job.launches[-1].nodes if job else []:
-            stall = hangs.open_stall(peer.attempts[-1]) if peer.attempts else None
-            if stall and peer.alive and peer.source != node.source:
-                states += stall.ranks
-        self._recorder.say(stall_text(states, idle_s), logging.WARNING)
+    def log_gathered(self, now: float) -> None:
+        """With the other nodes' ranks once they are read, or without them when time is up."""
+        if self._gathering is None:
+            return
+        reading, deadline, states, idle_s = self._gathering
+        if reading.done() or time.monotonic() > deadline:
+            self._gathering = None
+            others = result_of(reading) or []
+            self._recorder.say(stall_text(states + others, idle_s), logging.WARNING)
 
 
 def _state(asked: StackQuestion, answer: Message) -> RankState:

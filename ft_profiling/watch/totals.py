@@ -22,7 +22,7 @@ class _Answerer:
     def __init__(self, recorder: Recorder, folder: Path) -> None:
         self._recorder, self._folder = recorder, folder
         self._question = str(folder / QUESTION)
-        self._so_far = JobSoFar(recorder.settings.directory)
+        self._so_far = JobSoFar(recorder.settings.directory, recorder.executor)
         self._answered_at = float("-inf")
         self._answered: set[Path] = set()
 

@@ -1,0 +1,59 @@
+"""A back end whose library is imported, and whose files and sockets are opened, in a sidecar."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ft_profiling.exporters.backend import Backend, explained, open_backend
+from ft_profiling.exporters.telemetry import Batch
+from ft_profiling.system.sidecar import Executor
+
+_Key = tuple[str, Path, str]  # the back end's name, its folder and its owner
+
+_opened: dict[_Key, tuple[Backend, list[str]]] = {}  # each with the warnings that it has given
+
+
+class RemoteBackend:
+    def __init__(self, key: _Key, executor: Executor, warn: Callable[[str], None]) -> None:
+        self._key, self._executor, self._warn = key, executor, warn
+        with contextlib.suppress(OSError):  # no sidecar now; the next batch tries again
+            self.send(None)
+
+    def send(self, batch: Batch | None) -> None:
+        if self._needs_the_application():
+            warnings = _send(self._key, batch)
+        else:
+            warnings = self._executor.submit(_send, self._key, batch).result()
+        for warning in warnings:
+            self._warn(warning)
+
+    def close(self) -> None:
+        _close(self._key)
+        self._executor.submit(_close, self._key).exception()
+
+    def _needs_the_application(self) -> bool:
+        """The application may configure OneLogger at any time. It has then imported it."""
+        api = sys.modules.get("nv_one_logger.api.one_logger_provider")
+        if self._key[0] != "onelogger" or not hasattr(api, "OneLoggerProvider"):
+            return False
+        from ft_profiling.exporters.onelogger import application_decides
+
+        return application_decides()
+
+
+def _send(key: _Key, batch: Batch | None) -> list[str]:
+    """With no batch, it only opens the back end."""
+    if key not in _opened:
+        warnings: list[str] = []
+        _opened[key] = open_backend(*key, warnings.append), warnings
+    backend, warnings = _opened[key]
+    if batch:
+        with explained(key[0]):
+            backend.send(batch)
+    return warnings
+
+
+def _close(key: _Key) -> None:
+    if opened := _opened.pop(key, None):
+        opened[0].close()

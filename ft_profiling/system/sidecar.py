@@ -1,0 +1,210 @@
+"""A process beside the job's own, for work that could harm the job on a thread.
+
+A thread that is stuck in a file system keeps its process from being reaped, and a file that it
+has open blocks every fork. A thread that is importing leaves a lock held in a forked child.
+"""
+
+import contextlib
+import errno
+import itertools
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, Protocol, TypeVar
+
+from ft_profiling.background import Background
+from ft_profiling.system import descriptors
+from ft_profiling.system.sidecar_main import in_thread, receive, send
+
+Result = TypeVar("Result")
+
+_PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# It forks first, so that a launcher which waits for all its children does not wait for ours.
+_PROGRAM = (
+    "import posix, sys; posix.fork() and posix._exit(0); sys.path[:] = sys.argv[2:]; "
+    "import site; site.main(); from ft_profiling.system.sidecar_main import serve; "
+    "serve(float(sys.argv[1]))"
+)
+_TO_START = 8  # descriptors, beyond the job's reserve
+_FORKS_WITHIN_S = 1.0
+_START_AGAIN_AFTER_S = 2.0
+
+_connected: set["Sidecar"] = set()
+
+
+class Executor(Protocol):
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> "Future[Result]":
+        """Begin `function(*arguments)` on a thread of its own. Never blocks."""
+
+    def drain(self, deadline: float) -> None:
+        """Wait until all that was submitted has begun."""
+
+    def close(self) -> None: ...
+
+
+class NoSidecar(OSError):
+    """The process cannot be started now."""
+
+
+class Threads:
+    """The stand-in for a sidecar where no job can be harmed, or none can be started."""
+
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> "Future[Result]":
+        return in_thread(function, *arguments)
+
+    def drain(self, deadline: float) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Sidecar:
+    """Functions, arguments and results are pickled. A sidecar that has died is started again.
+
+    It ends when this process does, or at most `linger_s` later if it still has work.
+    """
+
+    def __init__(self, linger_s: float) -> None:
+        self._linger_s = linger_s
+        self._socket: socket.socket | None = None
+        self._awaited: dict[int, Future[Any]] = {}
+        self._ids = itertools.count()
+        self._failed_at = -_START_AGAIN_AFTER_S
+        self._sender = Background("sidecar", lambda error: None, sys.maxsize)
+        # Now, before the launcher has children and waits for any of them.
+        self._sender.ask(self._connect, time.monotonic() + _FORKS_WITHIN_S)
+
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> "Future[Result]":
+        future: Future[Result] = Future()
+        task = pickle.dumps((function, arguments))
+        self._sender.post(lambda: self._send(task, future))
+        return future
+
+    def drain(self, deadline: float) -> None:
+        self._sender.drain(deadline)
+
+    def disconnect(self) -> None:
+        """Give up the descriptor. What has not been answered fails with ConnectionError."""
+        connection, self._socket = self._socket, None
+        if connection is not None:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            self._receiver.join(_FORKS_WITHIN_S)
+
+    def close(self) -> None:
+        _connected.discard(self)
+        self._sender.post(self.disconnect)  # a task that still waits would connect again
+        self._sender.finish(time.monotonic())
+        self.disconnect()
+
+    def _send(self, task: bytes, future: "Future[Any]") -> None:
+        try:
+            connection = self._socket or self._connect()
+        except OSError as error:
+            future.set_exception(NoSidecar(error.errno, error.strerror))
+            return
+        number, awaited = next(self._ids), self._awaited
+        awaited[number] = future
+        try:
+            send(connection, number, task)
+        except OSError:
+            _fail(awaited, [number])
+
+    def _connect(self) -> socket.socket:
+        if not has_room_for_sidecar():
+            raise OSError(errno.EMFILE, "the job needs the last free file descriptors")
+        if time.monotonic() - self._failed_at < _START_AGAIN_AFTER_S:
+            raise OSError(errno.ECHILD, "our helper process does not stay up")
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(ours.close)
+            for end in (ours, theirs):
+                end.settimeout(None)
+            self._start_process(theirs)
+            on_failure.pop_all()
+        self._socket, self._awaited = ours, {}
+        self._receiver = threading.Thread(
+            target=self._receive,
+            args=(ours, self._awaited),
+            name="ft_profiling-sidecar",
+            daemon=True,
+        )
+        self._receiver.start()
+        _connected.add(self)
+        return ours
+
+    def _start_process(self, connection: socket.socket) -> None:
+        # It inherits the mask. Schedulers signal all of a job's processes, and it has to go last.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        paths = [*(entry for entry in sys.path if isinstance(entry, str)), _PACKAGE_ROOT]
+        subprocess.call(
+            [sys.executable, "-S", "-c", _PROGRAM, str(self._linger_s), *paths],
+            stdin=connection.fileno(),
+            stdout=subprocess.DEVNULL,  # whoever reads the job's output must not wait for it
+            stderr=subprocess.DEVNULL,
+            env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+            start_new_session=True,
+        )
+
+    def _receive(self, connection: socket.socket, awaited: "dict[int, Future[Any]]") -> None:
+        answered = False
+        with connection:
+            while message := receive(connection):
+                answered = True
+                _settle(awaited.pop(message[0]), message[1])
+            if self._socket is connection:
+                self._socket = None
+                self._failed_at = self._failed_at if answered else time.monotonic()
+        _fail(awaited, list(awaited))
+
+
+def _settle(future: "Future[Any]", answer: bytearray) -> None:
+    try:
+        result, raised = pickle.loads(answer)
+    except Exception as error:
+        result, raised = None, error
+    future.set_exception(raised) if raised else future.set_result(result)
+
+
+def _fail(awaited: "dict[int, Future[Any]]", numbers: list[int]) -> None:
+    for number in numbers:
+        if future := awaited.pop(number, None):
+            future.set_exception(ConnectionResetError(errno.ECONNRESET, "our helper process ended"))
+
+
+def result_of(future: "Future[Result] | None", deadline: float = 0.0) -> Result | None:
+    """None if it failed, or is not done by the deadline."""
+    if future is None or not wait([future], max(0.0, deadline - time.monotonic())).done:
+        return None
+    return None if future.exception() else future.result()
+
+
+def has_room_for_sidecar() -> bool:
+    return descriptors.are_free(descriptors.JOBS_RESERVE + _TO_START)
+
+
+def start_sidecar(linger_s: float) -> Executor:
+    """A frozen program's executable would run the launcher again, not Python."""
+    return Threads() if getattr(sys, "frozen", False) or not sys.executable else Sidecar(linger_s)
+
+
+def disconnect_all() -> None:
+    for sidecar in list(_connected):
+        sidecar.disconnect()
+
+
+def _close_in_child() -> None:
+    while _connected:
+        if connection := _connected.pop()._socket:
+            os.close(connection.detach())
+
+
+os.register_at_fork(after_in_child=_close_in_child)
