@@ -5,7 +5,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
-ALL = "calls overhead coverage reading accuracy blame advice exporters captures page big_log"
+ALL = "training_loop calls overhead coverage reading accuracy blame advice exporters captures"
+ALL += " page big_log"
 
 print(f"Python {platform.python_version()}, torch {version('torch')}, {platform.machine()}\n")
 failed = [

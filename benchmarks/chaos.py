@@ -9,8 +9,11 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from benchmarks.figures import fresh_cluster
+from benchmarks.accuracy import resumed_at
+from benchmarks.figures import fresh_cluster, spread, start
 from ft_profiling.processes import is_running
+from tests.cluster import SLACK_S
+from tests.faulty_fs import FaultyFolder, why_unavailable
 
 WORKER_FAULTS = {
     "SIGKILL": "signal",
@@ -30,6 +33,7 @@ QUICK = "last_call_timeout=3,keep_alive_interval=1,keep_alive_max_attempt=5"
 class Score:
     faults: Counter = field(default_factory=Counter)
     causes: Counter = field(default_factory=Counter)
+    delays: list = field(default_factory=list)  # of restarts, while the folder is in trouble
     problems: list = field(default_factory=list)
 
     def check(self, holds, kind, what):
@@ -112,19 +116,75 @@ def dead_collector(cluster, score, chance):
         worker_faults(cluster, score, chance, count=2, **settings)
 
 
-def full_disk(cluster, score, chance):
-    agent = cluster.start(*cluster.trainer(*ENDLESS))
-    cluster.wait_for_training(2)
-    [journal] = cluster.profile.glob("*.jsonl")
-    (cluster.root / "full").symlink_to("/dev/full")
-    (cluster.root / "full").replace(journal)
-    score.faults["full disk"] += 1
-    [(_, rank)] = series(cluster, score, 2, ["exit:3"], chance)
-    score.unharmed(cluster, [agent], 2, 2)
-    summary = " ".join(agent.output.partition("Fault tolerance summary")[2].split())
-    score.check(agent.output.count("Cannot write to") == 1, "lost", "not one warning of the disk")
-    score.check("is incomplete" in summary, "lost", "the summary does not say what is missing")
-    score.causes[f"rank {rank} on" in summary] += 1
+def gated_job(cluster, how, profiled):
+    """It fails before step 13 once the gate is open, and waits again before its last step."""
+    options = ["--annotate", "--steps=30", f"--fault=0:13:{how}", "--gate=13", "--gate=30"]
+    program = ["--monitor-interval=0.01", *cluster.trainer(*options)]
+    return start(cluster, program, profiled, workers=1)
+
+
+def story(report):
+    """What two runs of the same job have in common."""
+    cycles = [
+        (c.kind, c.ended_by, c.cause, [name for name, s in c.phases_s.items() if s is not None])
+        for c in report.cycles
+    ]
+    return cycles, report.nodes[0].step, report.goodput.redone_steps, report.warnings
+
+
+def folder_trouble(cluster, score, chance, kind, begin, end):
+    """One job three times, side by side: with the trouble, undisturbed, and without us."""
+    how = chance.choice(list(WORKER_FAULTS))
+    with fresh_cluster() as undisturbed, fresh_cluster() as stock:
+        jobs = {it: gated_job(it, how, it is not stock) for it in (cluster, undisturbed, stock)}
+        for it in jobs:
+            it.wait_for("step", step=12)
+        cluster.wait_for_report(lambda report: report.nodes[0].step == 12)
+        begin()
+        score.faults.update([f"folder {kind}", f"worker {WORKER_FAULTS[how]}"])
+        time.sleep(chance.uniform(0.5, 6))
+        took = {}
+        for it in jobs:
+            it.release("gate-13")
+            it.wait_for("step", step=29)
+            took[it] = resumed_at(it, *it.truth("fault"), 1) - it.truth("fault")[0]["t"]
+        end()
+        for it, agent in jobs.items():
+            it.release("gate-30")
+            score.unharmed(it, [agent], 1, 2)
+        score.delays.append(took[cluster] - took[stock])
+        score.check(score.delays[-1] < SLACK_S, "harm", f"restarts took {[*took.values()]} s")
+        report = cluster.report()
+        score.check(story(report) == story(undisturbed.report()), "lost", story(report))
+        if len(report.cycles) == 2:
+            off = abs(report.cycles[1].total_s - took[cluster])
+            score.check(off < SLACK_S, "wrong", f"a restart's time is {off:.2f} s off")
+        score.judge(report, [(WORKER_FAULTS[how], 0)])
+
+
+def mounted_trouble(cluster, score, chance, kind, how):
+    if why := why_unavailable():
+        print(f"  skipped: a folder that {kind} {why}")
+        return
+    with FaultyFolder(cluster.root) as folder:
+        cluster.profile = folder.path / "profile"
+        folder_trouble(cluster, score, chance, kind, lambda: folder.fail(how), folder.mend)
+
+
+def folder_hangs(cluster, score, chance):
+    mounted_trouble(cluster, score, chance, "hangs", "hang")
+
+
+def folder_errs(cluster, score, chance):
+    mounted_trouble(cluster, score, chance, "errs", chance.choice(["EIO", "ENOSPC", "ESTALE"]))
+
+
+def folder_vanishes(cluster, score, chance):
+    if chance.random() < 0.5 and not why_unavailable():
+        mounted_trouble(cluster, score, chance, "vanishes", "ENOENT")
+    else:
+        delete = lambda: cluster.profile.rename(cluster.root / "deleted")  # noqa: E731
+        folder_trouble(cluster, score, chance, "vanishes", delete, lambda: None)
 
 
 def agent_signalled(cluster, score, chance):
@@ -156,12 +216,12 @@ def agent_killed(cluster, score, chance):
 
 
 def node_comes_and_goes(cluster, score, chance):
-    def start(name):
+    def node(name):
         return cluster.node(name, *cluster.trainer(*ENDLESS, "--ddp"), nnodes="1:2", conf=QUICK)
 
-    a = start("A")
+    a = node("A")
     cluster.wait_for_training(1)
-    since, b = time.time(), start("B")
+    since, b = time.time(), node("B")
     cluster.wait_for_training(2, since)
     since, killed = time.time(), chance.random() < 0.5
     b.kill_with_workers() if killed else b.process.terminate()
@@ -177,7 +237,9 @@ SCENES = (
     three_nodes,
     agent_killed,
     agent_signalled,
-    full_disk,
+    folder_hangs,
+    folder_errs,
+    folder_vanishes,
     dead_collector,
     hang,
     ddp,
@@ -189,10 +251,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--scene", action="append", choices=[it.__name__ for it in SCENES])
     given = parser.parse_args()
+    scenes = [it for it in SCENES if not given.scene or it.__name__ in given.scene]
     chance, score = random.Random(given.seed), Score()
     while score.faults.total() < given.faults:
-        for scene in SCENES:
+        for scene in scenes:
             known = len(score.problems)
             with fresh_cluster() as cluster:
                 scene(cluster, score, chance)
@@ -202,6 +266,8 @@ def main():
     kinds = Counter(problem.partition(":")[0] for problem in score.problems)
     print(f"\nFaults: {', '.join(f'{count} {kind}' for kind, count in score.faults.most_common())}")
     print(f"Causes right: {score.causes[True]} of {score.causes.total()}")
+    if score.delays:
+        print(f"Added to a restart by a folder in trouble: {spread(score.delays, 'ms', 1e3, 0)}")
     print(f"Jobs harmed: {kinds['harm']}. Records lost or dropped unsaid: {kinds['lost']}.")
     return bool(score.problems or score.causes[False])
 

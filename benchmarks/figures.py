@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import tempfile
 
-from tests.cluster import Cluster
+from tests.cluster import TORCHRUN, Cluster
 
 
 def spread(values, unit, scale=1.0, digits=2):
@@ -25,3 +25,11 @@ def verdict(target, holds, figure=""):
 def fresh_cluster():
     with tempfile.TemporaryDirectory() as root, Cluster(root) as cluster:
         yield cluster
+
+
+def start(cluster, program, profiled, workers=2, **env):
+    """The static back end, as c10d sleeps at random, which would drown the difference."""
+    flags = ["--master-addr=127.0.0.1", f"--master-port={cluster.port}", "--max-restarts=2000"]
+    flags += [f"--nproc-per-node={workers}"]
+    folder = {"FT_PROFILING_DIR": cluster.profile} if profiled else {}
+    return cluster.spawn(*TORCHRUN, *flags, *program, **folder, **env)

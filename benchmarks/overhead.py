@@ -9,17 +9,9 @@ import time
 import psutil
 
 from benchmarks.accuracy import resumed_at
-from benchmarks.figures import fresh_cluster, row, spread, verdict
+from benchmarks.figures import fresh_cluster, row, spread, start, verdict
 from benchmarks.large_job import write_large_job
-from tests.cluster import FT_PROFILE, TORCHRUN, wait_until
-
-
-def start(cluster, program, profiled, workers=2, **env):
-    """The static back end, as c10d sleeps at random, which would drown the difference."""
-    flags = ["--master-addr=127.0.0.1", f"--master-port={cluster.port}", "--max-restarts=2000"]
-    flags += [f"--nproc-per-node={workers}"]
-    folder = {"FT_PROFILING_DIR": cluster.profile} if profiled else {}
-    return cluster.spawn(*TORCHRUN, *flags, *program, **folder, **env)
+from tests.cluster import FT_PROFILE, wait_until
 
 
 def paired_restarts(options, faults, first, second):
@@ -69,22 +61,21 @@ def restarts(title, options, faults):
 
 
 def cpu_seconds(process):
-    """To the nanosecond: psutil's own figure counts ticks of 10 ms."""
-    total = 0
-    for thread in process.threads():
-        with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as stat:
-            total += int(stat.read().split()[0])
-    return total / 1e9
+    """To the nanosecond, and with the threads that have ended, unlike psutil's figure."""
+    return time.clock_gettime(~process.pid << 3 | 2)  # as clock_getcpuclockid() makes it
 
 
 def while_training(profiled, seconds=10):
+    """The agent and its sidecar together. Memory that they share counts once."""
     with fresh_cluster() as cluster:
         program = cluster.trainer("--until=stop", "--annotate", "--step-s=0.2", "--save-every=50")
-        process = psutil.Process(start(cluster, program, profiled, workers=8).process.pid)
+        agent = psutil.Process(start(cluster, program, profiled, workers=8).process.pid)
         cluster.wait_for("step", count=8, step=10)
-        before = cpu_seconds(process)
+        sidecars = [psutil.Process(pid) for pid in cluster.sidecars()]
+        before = sum(map(cpu_seconds, [agent, *sidecars]))
         time.sleep(seconds)
-        return (cpu_seconds(process) - before) / seconds, process.memory_info().rss
+        cpu = (sum(map(cpu_seconds, [agent, *sidecars])) - before) / seconds
+        return cpu, agent.memory_info().rss + sum(it.memory_full_info().uss for it in sidecars)
 
 
 def idle():

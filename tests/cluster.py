@@ -130,6 +130,16 @@ class Cluster:
         self.agents.append(Agent(command, log, environment(**env)))
         return self.agents[-1]
 
+    def sidecars(self):
+        """The pids of the processes that this job's agents have started beside them."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                ours = (process / "cwd").readlink() == self.root.resolve()
+                if ours and b"sidecar_main" in (process / "cmdline").read_bytes():
+                    found.append(int(process.name))
+        return found
+
     def trainer(self, *options):
         return [TRAINER, self.state, *options]
 

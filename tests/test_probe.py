@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 import venv
 
@@ -9,7 +10,7 @@ import pytest
 from pytest import approx
 
 from ft_profiling.events import MESSAGE_LIMIT, TRACEBACK_LIMIT
-from tests.cluster import OLD_TORCH, SLACK_S, WORKERS
+from tests.cluster import OLD_TORCH, SLACK_S, TORCHRUN, WORKERS
 
 ODDITIES, TORCH_SCRIPTS = WORKERS / "oddities.py", WORKERS / "torch_scripts.py"
 ONCE = {"workers": 1, "restarts": 0}
@@ -99,6 +100,54 @@ def test_a_huge_exception_is_seen_past_the_scripts_own_hook_and_cut(cluster):
     assert cause.message.endswith("x end")
     assert len(cause.message) <= MESSAGE_LIMIT
     assert MESSAGE_LIMIT < len(cause.traceback) <= TRACEBACK_LIMIT
+
+
+@pytest.mark.parametrize("runner", [[], ["-m", "coverage", "run"], ["-m", "cProfile"]])
+@pytest.mark.parametrize("script", ["plain_error", "own_excepthook"])
+def test_the_exception_is_seen_under_any_runner(cluster, runner, script):
+    cluster.run("--no-python", sys.executable, *runner, ODDITIES, script, **ONCE)
+
+    cause = cluster.report().cycles[-1].cause
+    assert (cause.type, cause.message) == ("exception", "ValueError: seen")
+    assert f"in {script}" in cause.traceback
+
+
+def test_no_code_of_ours_runs_on_audited_events(cluster):
+    assert "calls: []" in cluster.run(ODDITIES, "audit_hooks", **ONCE).output
+
+
+def test_a_script_that_looks_at_torch_sees_what_it_would_without_us(cluster):
+    def seen(agent):
+        assert agent.wait() == 0
+        return re.findall("SEEN.*", re.sub("0x[0-9a-f]+", "", agent.output))
+
+    program = [*cluster.alone(1, 0), TORCH_SCRIPTS, "looks_at_torch", cluster.state]
+    stock = seen(cluster.spawn(*TORCHRUN, *program))
+    shutil.rmtree(cluster.state / "dcp")
+
+    assert seen(cluster.spawn(*TORCHRUN, *program, FT_PROFILING_DIR=cluster.profile)) == stock
+    assert any(str(TORCH_SCRIPTS) in line for line in stock), "a warning that points at the script"
+    assert records(cluster, "initialization")[-1]["names"].count("checkpoint_load") == 2
+
+
+@pytest.mark.parametrize("how", ["execv", "execvpe", "through a shell"])
+def test_the_probe_follows_an_exec(cluster, how):
+    agent = cluster.run(ODDITIES, "fail_after_exec", how, **ONCE)
+
+    assert (cluster.report().cycles[-1].cause.message, agent.warnings) == ("ValueError: seen", [])
+
+
+def test_an_exec_that_the_probe_cannot_follow_is_told(cluster):
+    agent = cluster.run(ODDITIES, "fail_after_exec", "isolated", **ONCE)
+
+    assert agent.process.returncode == 0
+    assert any("A worker called exec" in text for text in cluster.report().warnings)
+
+
+def test_a_slot_that_is_not_ready_at_first_sight_is_read_later(cluster):
+    cluster.run(ODDITIES, "slot_that_comes_late", **ONCE, FT_PROFILING_PROBE=0)
+
+    assert cluster.report().nodes[0].step == 2
 
 
 def test_a_native_abort_is_read_from_redirected_stderr(cluster):

@@ -16,7 +16,7 @@ from ft_profiling import FaultToleranceProfiler
 from ft_profiling import ProfilingEvent as Event
 from ft_profiling.live import recorder
 from ft_profiling.live.steplog import SaveLog, StepLog
-from tests.cluster import WORKERS, environment, wait_until
+from tests.cluster import WORKERS, environment
 from tests.replay import Node, report_of
 
 
@@ -141,21 +141,6 @@ profiler.close("succeeded")
     assert 0 < report_of(tmp_path).job.restarts < 20
 
 
-def test_a_folder_that_hangs_holds_up_neither_recording_nor_the_summary(
-    tmp_path, monkeypatch, caplog
-):
-    released = threading.Event()
-    monkeypatch.setattr(
-        "ft_profiling.journal.writer.JournalWriter.append", lambda *_: released.wait()
-    )
-    profiler = FaultToleranceProfiler(tmp_path)
-    profiler.record_event(Event.WORKER_START_COMPLETED)
-    profiler.close("succeeded")
-
-    wait_until(lambda: "Fault tolerance summary" in caplog.text)
-    released.set()
-
-
 def test_what_a_full_queue_drops_is_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "QUEUE_LIMIT", 1000)
     entered, released = threading.Event(), threading.Event()
@@ -202,9 +187,9 @@ def test_an_id_never_steers_a_path(tmp_path, name):
     folder = tmp_path / "a" / "b"
     Node(folder, name, job_id=name).start(0, 1, 2).close(3)
 
-    [journal] = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert journal.parent == folder
-    assert re.fullmatch(r"[\w-]+\.jsonl", journal.name, re.ASCII)
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert [path.parent for path in files] == [folder] * 2
+    assert all(re.fullmatch(r"[\w-]+\.(jsonl|leader)", path.name, re.ASCII) for path in files)
     assert report_of(folder).job.id[:50] == name[:50]
 
 

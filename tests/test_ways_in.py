@@ -6,9 +6,10 @@ import sys
 import pytest
 from pytest import approx
 
-from tests.cluster import FT_PROFILE, OLD_TORCH, SLACK_S, TORCHRUN, WORKERS
+from tests.cluster import FT_PROFILE, OLD_TORCH, SLACK_S, TORCHRUN, WORKERS, wait_until
 
 SUMMARY = "Fault tolerance summary"
+LAUNCHER = WORKERS / "launcher.py"
 FAULT = ["--fault=1:4:exit:5", "--steps=60", "--together", "--annotate", "--sigterm-s=1"]
 
 
@@ -96,3 +97,37 @@ def test_a_store_that_nobody_hosts(cluster):
     assert final.cause.type == "agent_error"
     assert "RendezvousConnectionError" in final.cause.message
     assert "No worker ever started" in agent.output
+
+
+@pytest.mark.parametrize("exporter", ["otlp", "onelogger"])
+def test_an_agent_that_forks_imports_no_exporter_and_so_holds_no_module_lock(cluster, exporter):
+    """The library's import never ends, and the forked workers import that same module."""
+    library = {"otlp": "opentelemetry", "onelogger": "nv_one_logger"}[exporter]
+    (cluster.root / f"{library}.py").write_text(
+        "import os, time\n"
+        "if 'RANK' not in os.environ:\n"
+        "    open('importing', 'w').close()\n"
+        "    time.sleep(600)\n"
+    )
+    program = [LAUNCHER, "install", "fork", "--", cluster.state, "--until=stop"]
+    settings = {"FT_PROFILING_DIR": cluster.profile, "FT_PROFILING_EXPORT": exporter}
+    agent = cluster.spawn(
+        sys.executable, *program, f"--import={library}", PYTHONPATH=cluster.root, **settings
+    )
+    wait_until((cluster.root / "importing").exists, "the import")
+    cluster.fail_in_turn(agent, 2, ["exit:1"])
+
+    assert cluster.report().job.restarts == 1
+    wait_until(lambda: not cluster.sidecars(), "our own processes to end")
+
+
+def test_a_part_of_ours_that_fails_once_is_tried_again_and_fails_alone(cluster):
+    program = [LAUNCHER, "install", "faulty_tickers", "spawn", "--", cluster.state, "--annotate"]
+    agent = cluster.spawn(
+        sys.executable, *program, "--until=stop", FT_PROFILING_DIR=cluster.profile
+    )
+    cluster.wait_for_report(lambda report: (report.nodes[0].step or 0) > 20)
+    cluster.fail_in_turn(agent, 2, ["exit:3"])
+
+    assert [cycle.cause.exit_code for cycle in cluster.report().cycles[1:]] == [3]
+    assert sorted(text.rpartition(": ")[2] for text in agent.warnings) == ["always", "once"]

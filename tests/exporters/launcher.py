@@ -1,15 +1,8 @@
-"""A launcher without torch that restarts twice, and prints how long its calls took.
+"""A launcher without torch that restarts twice, and prints how long its calls took."""
 
-Its arguments are Python statements to run first.
-"""
-
-import sys
 import time
 
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent
-
-for statement in sys.argv[1:]:
-    exec(statement)
 
 profiler = FaultToleranceProfiler()
 longest = 0.0

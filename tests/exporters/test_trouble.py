@@ -10,7 +10,7 @@ import pytest
 import ft_profiling
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent
 from ft_profiling.live import feed
-from tests.cluster import SLACK_S, environment, wait_until
+from tests.cluster import SLACK_S, environment, ft_profile, wait_until
 from tests.exporters.collectors import broken_collector
 from tests.exporters.jobs import crash_once, export, warnings_in
 from tests.replay import Node
@@ -19,9 +19,9 @@ LAUNCHER = Path(__file__).with_name("launcher.py")
 TOKEN = "s3cr3t-t0ken"
 
 
-def launch(folder, *statements, **env):
+def launch(folder, **env):
     """Returns its warnings, after checking that the job itself was not held up."""
-    command = [sys.executable, LAUNCHER, *statements]
+    command = [sys.executable, LAUNCHER]
     env = environment(FT_PROFILING_DIR=folder, **env)
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=True, timeout=120)
     restart_s, close_s = map(float, done.stdout.split())
@@ -123,16 +123,14 @@ def test_cycles_beyond_the_queues_limit_are_counted_in_the_report(tmp_path, otlp
     [("otlp", "opentelemetry"), ("onelogger", "nv_one_logger"), ("onelogger", "yaml")],
 )
 def test_a_missing_library_gives_its_install_command(tmp_path, sink, name, absent):
-    uninstall = f"import sys; sys.modules[{absent!r}] = None"
-    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url}
-    install = f"pip install 'ft-profiling[{name}]'"
+    (tmp_path / f"{absent}.py").write_text(f"raise ModuleNotFoundError(name={absent!r})")
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url, "PYTHONPATH": tmp_path}
+    install = f"pip install {'opentelemetry-sdk' if name == 'otlp' else 'nv-one-logger-core'}"
 
-    (warning,) = launch(tmp_path, uninstall, FT_PROFILING_EXPORT=name, **env)
+    (warning,) = launch(tmp_path / "profile", FT_PROFILING_EXPORT=name, **env)
 
     assert install in warning
-    program = f"{uninstall}; from ft_profiling.cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", program, "export", tmp_path, "--to", name]
-    done = subprocess.run(command, env=environment(**env), capture_output=True, text=True)
+    done = ft_profile("export", tmp_path / "profile", "--to", name, env=env)
     assert (done.returncode, done.stderr.count("\n"), install in done.stderr) == (1, 1, True)
 
 

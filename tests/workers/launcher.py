@@ -69,6 +69,21 @@ def launch(how, arguments):
     elastic_launch(config, trainer.main)(*arguments)
 
 
+def break_tickers():
+    """The sampler fails once, and the watch for stalls every time."""
+    from ft_profiling.watch.sampler import Sampler
+    from ft_profiling.watch.stalls import StallWatch
+
+    def fail_once(*_):
+        Sampler.sample = sample
+        raise ValueError("once")
+
+    def fail_always(*_):
+        raise ValueError("always")
+
+    sample, Sampler.sample, StallWatch.tick = Sampler.sample, fail_once, fail_always
+
+
 def rename_what_the_hooks_read():
     def hidden_from_us(context, name):
         if (
@@ -84,6 +99,8 @@ def rename_what_the_hooks_read():
 if __name__ == "__main__":
     split = sys.argv.index("--")
     how, arguments = sys.argv[1:split], sys.argv[split + 1 :]
+    if "faulty_tickers" in how:
+        break_tickers()
     if "install" in how:
         ft_profiling.install()
     (run_own_agent if "instrument" in how else launch)(how, arguments)

@@ -1,6 +1,8 @@
 """Small workers, one for each function: oddities.py NAME [ARGUMENT...]"""
 
+import contextlib
 import os
+import struct
 import subprocess
 import sys
 import time
@@ -19,8 +21,32 @@ def recorded():
 
 
 def own_excepthook_and_a_huge_error():
-    sys.excepthook = lambda *_: os._exit(1)
+    sys.excepthook = lambda *_: os.kill(os.getpid(), 9)
     raise ValueError("begin " + "x" * 5_000_000 + " end")
+
+
+def plain_error():
+    assert sys.excepthook is sys.__excepthook__
+    assert not [name for name in vars(sys) if name.startswith("last_")]
+    raise ValueError("seen")
+
+
+def own_excepthook():
+    def hook(*_):
+        os._exit(1)
+
+    sys.excepthook = hook
+    assert sys.excepthook is hook
+    raise ValueError("seen")
+
+
+def audit_hooks():
+    """An audit hook, once added, would hear this event, and show up among the calls made."""
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    id(calls)
+    sys.setprofile(None)
+    print("calls:", calls)
 
 
 def native_abort():
@@ -74,6 +100,7 @@ def errors_that_were_survived():
     try:
         raise ValueError("bad batch")
     except ValueError:
+        sys.excepthook(*sys.exc_info())
         traceback.print_exc()
     time.sleep(0.1)
     ft_profiling.step(1)
@@ -108,13 +135,95 @@ def exec_and_die_in_a_save(again=""):
     import ft_profiling
 
     if not again:
-        time.sleep(1.2)  # for the agent to find the first slot
+        ft_profiling.step(1)
+        time.sleep(1.2)  # for the agent to find the slot
         os.execv(sys.executable, [sys.executable, *sys.argv, "again"])
-    ft_profiling.step(1)
     ft_profiling.step(2)
     with ft_profiling.phase("checkpoint_save"):
         time.sleep(2)
         os._exit(1)
+
+
+def slot_that_comes_late():
+    path = Path(os.environ["FT_PROFILING_WORKER_FOLDER"], f"0-{os.getpid()}.slot")
+    path.touch()
+    time.sleep(1.2)  # for the agent to find it
+    import ft_profiling
+    from ft_profiling.worker import slot
+
+    with path.open("r+b") as file:
+        file.write(bytes(slot.SIZE))
+        file.seek(8 * slot.LAYOUT)
+        file.write(struct.pack("d", slot.LAYOUT_ID))
+    ft_profiling.step(1)
+    ft_profiling.step(2)
+
+
+def fail_after_exec(how):
+    again = [sys.executable, __file__, "plain_error"]
+    with contextlib.suppress(FileNotFoundError):
+        os.execv("/no/such/program", again)
+    assert "boot" not in subprocess.getoutput("echo $PYTHONPATH")
+    if how == "execv":
+        os.execv(sys.executable, again)
+    elif how == "execvpe":
+        os.execvpe(sys.executable, again, os.environ)
+    elif how == "through a shell":
+        os.execlp("sh", "sh", "-c", '"$@"; exit $?', "sh", *again)
+    else:
+        os.execl(sys.executable, sys.executable, "-I", "-c", "import time; time.sleep(1)")
+
+
+def unranked_launcher(state, restarts):
+    import ft_profiling
+
+    def wait_for(name):
+        while not Path(state, name).exists():
+            time.sleep(0.02)
+
+    profiler, events = ft_profiling.FaultToleranceProfiler(), list(ft_profiling.ProfilingEvent)
+    for attempt in range(int(restarts) + 1):
+        if attempt:
+            wait_for(f"restart-{attempt - 1}")
+        for event in events[0 if attempt else 2 :]:
+            profiler.record_event(event, round=attempt)
+        profiler.record_step(attempt)
+    wait_for("stop")
+    profiler.close()
+
+
+def launcher_that_runs_short(folder):
+    """Opens as many files as it could without us, restarts meanwhile, and closes them again."""
+    import resource
+
+    import ft_profiling
+
+    def open_all():
+        with contextlib.suppress(OSError):
+            while True:
+                hoard.append(os.open(os.devnull, os.O_RDONLY))
+        return len(hoard)
+
+    def close_all():
+        while hoard:
+            os.close(hoard.pop())
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+    hoard, events = [], list(ft_profiling.ProfilingEvent)
+    without_us = open_all()
+    close_all()
+    profiler = ft_profiling.FaultToleranceProfiler(folder)
+    for event in events[2:]:
+        profiler.record_event(event)
+    profiler.report()
+    while open_all() < without_us:
+        time.sleep(0.05)
+    for event in events:
+        profiler.record_event(event)
+    close_all()
+    while not ft_profiling.load(folder).job.restarts:
+        time.sleep(0.05)
+    profiler.close()
 
 
 def eat_memory():

@@ -82,6 +82,49 @@ def compiled(state):
     print("RESULT", json.dumps([losses, graphs, breaks, warned]))
 
 
+def looks_at_torch(state):
+    """Prints what a script can learn of the functions that the probe wraps."""
+    import copy
+    import functools
+    import inspect
+    import pickle
+    from unittest import mock
+
+    import torch.distributed.checkpoint as dcp
+    import torch.distributed.checkpoint.state_dict
+    from torch.distributed.elastic.rendezvous import registry
+
+    functions = [torch.load, torch.save, dist.init_process_group, dist.destroy_process_group]
+    functions += [dcp.save, dcp.async_save, dcp.load, dcp.state_dict._init_optim_state]
+    for function in [*functions, registry.get_rendezvous_handler]:
+        code = function.__code__
+        print("SEEN", code.co_name, code.co_filename, code.co_varnames, function.__defaults__)
+        print("SEEN", function.__kwdefaults__, inspect.getfullargspec(function), vars(function))
+        print("SEEN", inspect.isfunction(function), len(inspect.getsource(function)), dir(function))
+        print("SEEN", vars(functools.wraps(function)(lambda: None)).keys(), function.__module__)
+        assert pickle.loads(pickle.dumps(function)) is copy.deepcopy(function) is function
+    print("SEEN", os.execv, inspect.isbuiltin(os.execv), os.execve in os.supports_fd)
+
+    class Holder:
+        load = torch.load
+
+    assert Holder().load.__func__ is Holder.load is torch.load
+    with mock.patch("torch.load", autospec=True):
+        torch.load("anything")
+    torch.save(Path("not a tensor"), state / "path.pt")
+    torch.load.__kwdefaults__ = {**torch.load.__kwdefaults__, "weights_only": False}
+    assert torch.load(state / "path.pt") == Path("not a tensor")
+
+    torch.jit.save(torch.jit.script(torch.nn.Linear(1, 1)), state / "script.pt")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.load(state / "script.pt")
+        dist.init_process_group("gloo")
+        dcp.save_state_dict({"a": torch.ones(1)}, dcp.FileSystemWriter(state / "dcp"))
+    for warning in caught:
+        print("SEEN", warning.filename, warning.lineno)
+
+
 def long_save(state):
     """Rank 0 saves for longer than rank 1 will wait."""
 

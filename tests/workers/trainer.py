@@ -31,6 +31,10 @@ def options(argv=None):
     parser.add_argument("--linger-s", type=float, default=0.0, help="time to leave after a raise")
     parser.add_argument("--annotate", action="store_true", help="call step() and phase()")
     parser.add_argument("--together", action="store_true", help="wait for all ranks to start")
+    parser.add_argument("--import", dest="module", help="import this as it starts")
+    parser.add_argument(
+        "--gate", type=int, action="append", default=[], help="wait for STATE/gate-N"
+    )
     parser.add_argument("--ddp", action="store_true")
     parser.add_argument("--timeout-s", type=float, default=60.0, help="of collectives")
     parser.add_argument("--victims-exit", action="store_true", help="os._exit(1) on a lost peer")
@@ -126,6 +130,8 @@ class Trainer:
     def run(self):
         signal.signal(signal.SIGTERM, self.obey_sigterm)
         self.tell("started")
+        if self.given.module:
+            __import__(self.given.module)
         if self.given.ddp:
             self.join_peers()
         step = int(self.checkpoint.read_text()) if self.checkpoint.exists() else 0
@@ -135,6 +141,8 @@ class Trainer:
             time.sleep(self.given.load_s)
         while self.goes_on(step):
             step += 1
+            while step in self.given.gate and not (self.given.state / f"gate-{step}").exists():
+                time.sleep(0.005)
             self.misbehave(step)
             self.compute()
             self.step_done(step)
