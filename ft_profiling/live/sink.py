@@ -70,7 +70,9 @@ class JournalSink:
 
     def flush(self, deadline: float) -> bool:
         """Whether all is written. A folder that is known to hang is not waited for."""
-        return self._thread.drain(min(deadline, self._hung_at())) and not self._trouble
+        busy = self._writing_since is not None or not self._thread.idle or self._unwritten
+        drained = not busy or self._thread.drain(min(deadline, self._hung_at()))
+        return drained and not self._trouble
 
     def finish(self, deadline: float) -> None:
         """What cannot be written in time is left to the executor, which may outlive us."""
