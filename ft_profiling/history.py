@@ -92,10 +92,15 @@ class Stall:
 
 
 @dataclass(slots=True)
-class Span:
+class LauncherSpan:
+    """A stretch of its own work that a launcher named and timed."""
+
     name: str
     start: float
     end: float | None = None
+
+
+Span = LauncherSpan
 
 
 @dataclass(slots=True, eq=False)
@@ -180,7 +185,7 @@ class NodeHistory:
     slurm_restarts: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
-    spans: list[Span] = field(default_factory=list)
+    spans: list[LauncherSpan] = field(default_factory=list)
     resources: dict[int, Resources] = field(default_factory=dict)  # by this node's cycle
     ended_at: float | None = None
     outcome: str | None = None

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ft_profiling.analysis.evidence import Evidence, gather
-from ft_profiling.analysis.hang_cause import hang_verdict
+from ft_profiling.analysis.diagnosis import OF_WORKERS, Diagnosis, victims_of
+from ft_profiling.analysis.evidence import Evidence, gather_evidence
+from ft_profiling.analysis.hang_cause import diagnose_hang
 from ft_profiling.analysis.signatures import category_of
-from ft_profiling.analysis.turns import Turn
-from ft_profiling.analysis.verdict import OF_WORKERS, Verdict, victims_of
+from ft_profiling.analysis.transitions import Transition
 from ft_profiling.history import Failure
 from ft_profiling.report import Cause
 
@@ -18,36 +18,36 @@ _SLOW_DEATH_S = 1.0
 _TOO_LATE_S = 1.0
 
 
-def judge(turn: Turn) -> Verdict | None:
-    """None if nothing shows that the turn's attempts were cut short."""
-    evidence = gather(turn)
+def diagnose(transition: Transition) -> Diagnosis | None:
+    """None if nothing shows that the transition's attempts were cut short."""
+    evidence = gather_evidence(transition)
     noticed = [
         moment
-        for attempt in turn.ended
+        for attempt in transition.ended
         for stop in attempt.stops
         if (moment := stop.terminated if stop.detected is None else stop.detected) is not None
     ]
     if not evidence:
-        return _unexplained(turn, min(noticed)) if noticed else None
+        return _unexplained(transition, min(noticed)) if noticed else None
     first_sign = min([evidence[0].failure.at, *noticed])
-    if verdict := hang_verdict(turn, evidence):
-        verdict.at = min(verdict.at, first_sign)
-        return verdict
+    if diagnosis := diagnose_hang(transition, evidence):
+        diagnosis.at = min(diagnosis.at, first_sign)
+        return diagnosis
     candidates = _candidates(evidence, first_sign)
     if not candidates:
-        return _unexplained(turn, first_sign)
+        return _unexplained(transition, first_sign)
     root = candidates[0]
     cause = _as_cause(root, certain=not root.secondary and _clearly_first(root, candidates[1:]))
-    if cause.type == "membership_change" and root.attempt in turn.ended:
+    if cause.type == "membership_change" and root.attempt in transition.ended:
         cause = replace(cause, node=None)  # the newcomer's journal is missing
     timed = root.failure.timed and root.failure.type != "membership_change"
-    return Verdict(cause, first_sign, timed, victims_of(root.failure, evidence), root.failure)
+    return Diagnosis(cause, first_sign, timed, victims_of(root.failure, evidence), root.failure)
 
 
-def _unexplained(turn: Turn, at: float) -> Verdict:
-    elsewhere = any(stop.nodes_waiting for attempt in turn.ended for stop in attempt.stops)
+def _unexplained(transition: Transition, at: float) -> Diagnosis:
+    elsewhere = any(stop.nodes_waiting for attempt in transition.ended for stop in attempt.stops)
     message = "Another node asked for a new rendezvous." if elsewhere else None
-    return Verdict(Cause(type="unknown", message=message), at, timed=False)
+    return Diagnosis(Cause(type="unknown", message=message), at, timed=False)
 
 
 def _candidates(evidence: list[Evidence], first_sign: float) -> list[Evidence]:

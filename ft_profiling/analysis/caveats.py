@@ -4,21 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ft_profiling.analysis import hangs
-from ft_profiling.analysis.cycles import Course, Gap
-from ft_profiling.analysis.goodput import Ledger
+from ft_profiling.analysis.cycles import Downtime, JobTimeline
+from ft_profiling.analysis.goodput import TimeBreakdown
 from ft_profiling.history import Attempt, NodeHistory, Stall
 
 _MOST_STALLS = 5
 
 
-def caveats(nodes: Sequence[NodeHistory], course: Course, ledger: Ledger) -> list[str]:
+def caveats(
+    nodes: Sequence[NodeHistory], timeline: JobTimeline, breakdown: TimeBreakdown
+) -> list[str]:
     return [
-        *_from_nodes(nodes, course.unrecorded),
-        *_missing_events(course),
-        *_missing_journals(course),
-        *_slow_nodes(course),
-        *_stalls(course),
-        *_about_steps(course, ledger),
+        *_from_nodes(nodes, timeline.unrecorded),
+        *_missing_events(timeline),
+        *_missing_journals(timeline),
+        *_slow_nodes(timeline),
+        *_stalls(timeline),
+        *_about_steps(timeline, breakdown),
     ]
 
 
@@ -43,22 +45,22 @@ def some_of(names: Sequence[object]) -> str:
     return ", ".join(map(str, names[:5])) + more
 
 
-def _missing_events(course: Course) -> Iterator[str]:
+def _missing_events(timeline: JobTimeline) -> Iterator[str]:
     cycles = defaultdict(list)
-    for index, gap in enumerate(course.gaps):
-        for event in gap.missing:
+    for index, downtime in enumerate(timeline.downtimes):
+        for event in downtime.missing:
             cycles[event].append(index)
     for event, indexes in sorted(cycles.items()):
         yield f"{event} is missing in cycle {some_of(indexes)}; its phase may be null."
-    last = course.gaps[-1]
-    if course.outcome == "succeeded" and not last.turn.restarted:
+    last = timeline.downtimes[-1]
+    if timeline.outcome == "succeeded" and not last.transition.restarted:
         yield "The job succeeded after a failure, but no worker start was recorded after it."
 
 
-def _missing_journals(course: Course) -> Iterator[str]:
-    for gap in course.gaps:
-        seen = len(gap.turn.running)
-        expected = (gap.turn.running[0].node_count or 0) if seen else 0
+def _missing_journals(timeline: JobTimeline) -> Iterator[str]:
+    for downtime in timeline.downtimes:
+        seen = len(downtime.transition.running)
+        expected = (downtime.transition.running[0].node_count or 0) if seen else 0
         if seen < expected:
             yield (
                 f"This covers {seen} of {expected} nodes, so a cause may lie on another. "
@@ -67,38 +69,40 @@ def _missing_journals(course: Course) -> Iterator[str]:
             return
 
 
-def _slow_nodes(course: Course) -> Iterator[str]:
+def _slow_nodes(timeline: JobTimeline) -> Iterator[str]:
     slow: set[str] = set()
-    for gap in course.gaps:
-        turn = gap.turn
-        if turn.restarted and turn.round is not None:
-            members = {attempt.node for attempt in turn.begun}
+    for downtime in timeline.downtimes:
+        transition = downtime.transition
+        if transition.restarted and transition.round is not None:
+            members = {attempt.node for attempt in transition.begun}
             slow.update(
                 attempt.node.id
-                for attempt in turn.ended
-                if attempt.node not in members and attempt.node.until > turn.begun[0].begun_at
+                for attempt in transition.ended
+                if attempt.node not in members and attempt.node.until > transition.begun[0].begun_at
             )
     if slow:
         yield f"Slow, not lost: {some_of(sorted(slow))} missed a rendezvous while still alive."
 
 
-def _stalls(course: Course) -> Iterator[str]:
+def _stalls(timeline: JobTimeline) -> Iterator[str]:
     texts = []
-    for gap, following in zip(course.gaps, [*course.gaps[1:], None], strict=True):
+    for downtime, following in zip(
+        timeline.downtimes, [*timeline.downtimes[1:], None], strict=True
+    ):
         stalls = [
             (stall, attempt)
-            for attempt in gap.turn.begun
+            for attempt in downtime.transition.begun
             for stall in attempt.stalls
             if stall.reported and not _became_the_cause(stall, attempt, following)
         ]
         for together in _simultaneous(stalls):
-            texts.append(_stall_text(together, course))
+            texts.append(_stall_text(together, timeline))
     yield from texts[-_MOST_STALLS:]
     if len(texts) > _MOST_STALLS:
         yield f"There were {len(texts) - _MOST_STALLS} earlier stalls."
 
 
-def _became_the_cause(stall: Stall, attempt: Attempt, following: Gap | None) -> bool:
+def _became_the_cause(stall: Stall, attempt: Attempt, following: Downtime | None) -> bool:
     cause = following.cause if following else None
     return cause is not None and cause.type == "hang" and stall is hangs.open_stall(attempt)
 
@@ -113,27 +117,33 @@ def _simultaneous(stalls: list[tuple[Stall, Attempt]]) -> list[list[Stall]]:
     return groups
 
 
-def _stall_text(stalls: list[Stall], course: Course) -> str:
+def _stall_text(stalls: list[Stall], timeline: JobTimeline) -> str:
     states = [state for stall in stalls for state in stall.ranks]
     behind = hangs.suspects(states)
     phase = hangs.stall_name(behind or states)
     return (
-        f"A stall began {stalls[0].since - course.start:.0f} s into the job"
+        f"A stall began {stalls[0].since - timeline.start:.0f} s into the job"
         + (f", in {phase}" if phase else "")
         + (f"; behind: rank {some_of([state.rank for state in behind])}." if behind else ".")
     )
 
 
-def _about_steps(course: Course, ledger: Ledger) -> Iterator[str]:
-    if ledger.goodput is None:
-        if any(attempt.started for gap in course.gaps for attempt in gap.turn.begun):
+def _about_steps(timeline: JobTimeline, breakdown: TimeBreakdown) -> Iterator[str]:
+    if breakdown.goodput is None:
+        if any(
+            attempt.started
+            for downtime in timeline.downtimes
+            for attempt in downtime.transition.begun
+        ):
             yield (
                 "No attempt reached a step that we could see, so cycles end at the worker start "
                 "and leave out initialization. Optimizer steps and ft_profiling.step() count."
             )
-        elif course.outcome != "running" and course.gaps[0].turn.begun:
+        elif timeline.outcome != "running" and timeline.downtimes[0].transition.begun:
             yield "No worker ever started."
-    elif ledger.goodput.estimated and all(run.progress.checkpointed is None for run in ledger.runs):
+    elif breakdown.goodput.estimated and all(
+        run.progress.checkpointed is None for run in breakdown.runs
+    ):
         yield (
             "No checkpoint was seen, so all steps of an attempt that failed are taken as redone. "
             'Mark saves with ft_profiling.phase("checkpoint_save").'

@@ -88,9 +88,9 @@ def _shift_attempt(attempt: Attempt, by: float) -> None:
         _move(stall, by, "since", "seen_at")
         for state in stall.ranks:
             _move(state, by, "last_step_at")
-    for way in filter(None, (attempt.slowest, *attempt.unfinished)):
-        _move(way, by, "first_step")
-        way.times = array("d", (moment + by for moment in way.times))
+    for init in filter(None, (attempt.slowest, *attempt.unfinished)):
+        _move(init, by, "first_step")
+        init.times = array("d", (moment + by for moment in init.times))
     if attempt.steps:
         attempt.steps.times = array("d", (moment + by for moment in attempt.steps.times))
 

@@ -1,10 +1,10 @@
-"""Everything that could explain why a turn's attempts ended."""
+"""Everything that could explain why a transition's attempts ended."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.signatures import blames_a_peer
-from ft_profiling.analysis.turns import Turn, node_count, world_size
+from ft_profiling.analysis.transitions import Transition, node_count, world_size
 from ft_profiling.history import Attempt, Failure
 
 # A scheduler signals agents and workers at once, and a worker may be the first to show it.
@@ -23,24 +23,24 @@ class Evidence(NamedTuple):
     secondary: bool  # it blames a peer, or for another reason explains little by itself
 
 
-def gather(turn: Turn) -> list[Evidence]:
+def gather_evidence(transition: Transition) -> list[Evidence]:
     """In order of time."""
     found = [
         Evidence(failure, attempt, blames_a_peer(failure))
-        for attempt in turn.ended
+        for attempt in transition.ended
         if attempt.failures
         for failure in _own_failures(attempt)
     ]
     left = [entry for entry in found if entry.failure.only_left]
     found = [entry for entry in found if not entry.failure.only_left]
-    found += _lost_nodes(turn, found)
-    found += _ended_nodes(turn)
-    found += _admission(turn)
-    found += _deserters(left, found)
+    found += _lost_nodes(transition, found)
+    found += _ended_nodes(transition)
+    found += _admission(transition)
+    found += _early_exits(left, found)
     return sorted(found, key=_time_and_rank)
 
 
-def _deserters(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
+def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
     """A rank that merely left matters if the others then missed a peer, and nothing else did."""
     if not left or not others or not all(entry.secondary for entry in others):
         return []
@@ -52,10 +52,10 @@ def _deserters(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
     return [first._replace(failure=replace(first.failure, message=message))]
 
 
-def _ended_nodes(turn: Turn) -> list[Evidence]:
+def _ended_nodes(transition: Transition) -> list[Evidence]:
     """A launcher of another kind may say no more than how a node ended."""
     found = []
-    for attempt in turn.ended:
+    for attempt in transition.ended:
         node, following = attempt.node, attempt.following
         if node.ended_at is None or attempt.failures or (following and following.started):
             continue
@@ -97,53 +97,57 @@ def _same_signal(failure: Failure, interruption: Failure) -> bool:
     )
 
 
-def _silent(turn: Turn) -> list[Attempt]:
+def _silent(transition: Transition) -> list[Attempt]:
     return [
         attempt
-        for attempt in turn.ended
+        for attempt in transition.ended
         if attempt.node.ended_at is None
         and attempt.finished_at is None
         and not (attempt.following and attempt.following.started)
     ]
 
 
-def went_on_unrecorded(turn: Turn) -> list[Attempt]:
+def went_on_unrecorded(transition: Transition) -> list[Attempt]:
     """Those whose records stop, although the next round's size shows that they were in it."""
-    silent = _silent(turn) if turn.restarted else []
-    if not silent or _ran_without_meeting(turn):
+    silent = _silent(transition) if transition.restarted else []
+    if not silent or _ran_without_meeting(transition):
         return []
-    before, after = ({attempt.node for attempt in side} for side in (turn.ended, turn.running))
-    shrunk_by = _shrunk_by(turn)
+    before, after = (
+        {attempt.node for attempt in side} for side in (transition.ended, transition.running)
+    )
+    shrunk_by = _shrunk_by(transition)
     if shrunk_by is None or before.isdisjoint(after):
         return []
     known_to_have_left = len(before - after - {attempt.node for attempt in silent})
     return silent if shrunk_by + len(after - before) <= known_to_have_left else []
 
 
-def _ran_without_meeting(turn: Turn) -> bool:
+def _ran_without_meeting(transition: Transition) -> bool:
     """The static back end restarts at full size whoever is there, so only a step is proof."""
-    static = any(attempt.node.settings.get("backend") == "static" for attempt in turn.begun[:1])
-    return static and not any(attempt.steps for attempt in turn.begun)
+    static = any(
+        attempt.node.settings.get("backend") == "static" for attempt in transition.begun[:1]
+    )
+    return static and not any(attempt.steps for attempt in transition.begun)
 
 
-def _shrunk_by(turn: Turn) -> int | None:
+def _shrunk_by(transition: Transition) -> int | None:
     """In nodes. None if that is not known."""
-    before, after = node_count(turn.ended), node_count(turn.begun)
+    before, after = node_count(transition.ended), node_count(transition.begun)
     if before and after:
         return before - after
-    before, after = world_size(turn.ended), turn.world_size
+    before, after = world_size(transition.ended), transition.world_size
     return 0 if before and after and after >= before else None
 
 
-def _lost_nodes(turn: Turn, failures: list[Evidence]) -> list[Evidence]:
-    silent = _silent(turn)
-    if not silent or went_on_unrecorded(turn):
+def _lost_nodes(transition: Transition, failures: list[Evidence]) -> list[Evidence]:
+    silent = _silent(transition)
+    if not silent or went_on_unrecorded(transition):
         return []
-    steps = [attempt.last_step for attempt in turn.ended if attempt.last_step is not None]
+    steps = [attempt.last_step for attempt in transition.ended if attempt.last_step is not None]
     own_errors = [entry.failure.at for entry in failures if not entry.secondary]
-    first_error = float("inf") if turn.restarted else min(own_errors, default=float("inf"))
+    first_error = float("inf") if transition.restarted else min(own_errors, default=float("inf"))
     lost = []
-    for attempt in _gone(silent, turn):
+    for attempt in _gone(silent, transition):
         last_seen = attempt.node.last_seen
         # The others' steps were not possible without its workers.
         at = max([last_seen, *steps])
@@ -151,17 +155,17 @@ def _lost_nodes(turn: Turn, failures: list[Evidence]) -> list[Evidence]:
         # A scheduler kills the other nodes as soon as one has failed for good.
         killed_for_it = first_error < last_seen + _PULSE_GAP_S
         # Without a next round to miss, only its journal may have stopped.
-        outlived = (bool(own_errors) or not turn.restarted) and at - last_seen > _OUTLIVED_S
+        outlived = (bool(own_errors) or not transition.restarted) and at - last_seen > _OUTLIVED_S
         lost.append(Evidence(failure, attempt, killed_for_it or outlived))
     return lost
 
 
-def _gone(silent: list[Attempt], turn: Turn) -> list[Attempt]:
+def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:
     """A node that missed the round but still wrote afterwards was slow, not lost."""
-    if turn.restarted:
-        restarted_at = max(attempt.begun_at for attempt in turn.begun)
+    if transition.restarted:
+        restarted_at = max(attempt.begun_at for attempt in transition.begun)
         return [attempt for attempt in silent if attempt.node.last_seen < restarted_at]
-    noticed = [attempt.node for attempt in turn.ended if attempt.stops or attempt.failures]
+    noticed = [attempt.node for attempt in transition.ended if attempt.stops or attempt.failures]
     return [
         attempt
         for attempt in silent
@@ -173,13 +177,13 @@ def _gone(silent: list[Attempt], turn: Turn) -> list[Attempt]:
     ]
 
 
-def _admission(turn: Turn) -> list[Evidence]:
+def _admission(transition: Transition) -> list[Evidence]:
     """Nodes also wait after a failure elsewhere, so it takes a newcomer to prove a join."""
-    if not turn.restarted or not turn.ended:
+    if not transition.restarted or not transition.ended:
         return []
-    known = {attempt.node for attempt in turn.ended}
-    newcomers = [attempt for attempt in turn.begun if attempt.node not in known]
-    before, after = world_size(turn.ended), turn.world_size
+    known = {attempt.node for attempt in transition.ended}
+    newcomers = [attempt for attempt in transition.begun if attempt.node not in known]
+    before, after = world_size(transition.ended), transition.world_size
     if not newcomers and not (before and after and after > before):
         return []
     asked_at = min(
@@ -187,7 +191,7 @@ def _admission(turn: Turn) -> list[Evidence]:
     )
     decisions = [
         (stop.detected, attempt)
-        for attempt in turn.ended
+        for attempt in transition.ended
         for stop in attempt.stops[:1]
         if stop.detected is not None and (stop.nodes_waiting or not attempt.failures)
     ]

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from ft_profiling.analysis.cycles import Course, Gap
+from ft_profiling.analysis.cycles import Downtime, JobTimeline
 from ft_profiling.analysis.intervals import clamp, seconds
-from ft_profiling.analysis.progress import Progress, lead_attempt, median_step
+from ft_profiling.analysis.progress import StepProgress, lead_attempt, median_step
 from ft_profiling.history import Attempt
 from ft_profiling.report import Goodput
 
@@ -14,40 +14,45 @@ _Numbers = tuple[int, int]  # the first and the last of a range of steps
 
 
 @dataclass(eq=False)
-class Run:
+class TrainingRun:
     """The lead rank's steps in one attempt, and the cycle that put an end to them."""
 
-    progress: Progress
-    ended_by: Gap | None = None
+    progress: StepProgress
+    ended_by: Downtime | None = None
     redone: list[_Numbers] = field(default_factory=list)
     estimated: bool = False
 
 
 @dataclass
-class Ledger:
+class TimeBreakdown:
     goodput: Goodput | None
-    lost: dict[Gap, float]  # with the steps that each cycle's cause undid
-    runs: list[Run]
+    lost: dict[Downtime, float]  # with the steps that each cycle's cause undid
+    runs: list[TrainingRun]
     median_step: float | None
 
 
-def settle(course: Course) -> Ledger:
-    runs = _runs_after(course.gaps)
+def break_down_time(timeline: JobTimeline) -> TimeBreakdown:
+    runs = _runs_after(timeline.downtimes)
     distinct = list(dict.fromkeys(run for run in runs if run))
-    lost = {gap: 0.0 if gap.kind == "startup" else gap.end - gap.start for gap in course.gaps}
+    lost = {
+        downtime: 0.0 if downtime.kind == "startup" else downtime.end - downtime.start
+        for downtime in timeline.downtimes
+    }
     if not distinct:
-        return Ledger(None, lost, [], None)
+        return TimeBreakdown(None, lost, [], None)
     _mark_redone(distinct)
     step = median_step(run.progress for run in distinct)
     shares = dict.fromkeys(_SHARES, 0.0)
-    ends = [*(gap.start for gap in course.gaps[1:]), course.end]
-    for gap, run, end in zip(course.gaps, runs, ends, strict=True):
-        credit = _book_cycle(shares, gap, step if run and gap.ended_by == "step" else None)
-        lost[gap] -= credit if gap.kind != "startup" else 0.0
+    ends = [*(downtime.start for downtime in timeline.downtimes[1:]), timeline.end]
+    for downtime, run, end in zip(timeline.downtimes, runs, ends, strict=True):
+        credit = _book_cycle(
+            shares, downtime, step if run and downtime.ended_by == "step" else None
+        )
+        lost[downtime] -= credit if downtime.kind != "startup" else 0.0
         if run:
-            redone = _book_training(shares, run, gap.end, end, credit)
-            lost[run.ended_by or gap] += redone
-    wall = seconds(course.end - course.start)
+            redone = _book_training(shares, run, downtime.end, end, credit)
+            lost[run.ended_by or downtime] += redone
+    wall = seconds(timeline.end - timeline.start)
     rounded = {name: seconds(value) for name, value in shares.items()}
     goodput = Goodput(
         ratio=round(min(1.0, rounded["productive"] / wall), 6) if wall else 0.0,
@@ -55,33 +60,33 @@ def settle(course: Course) -> Ledger:
         estimated=any(run.estimated for run in distinct),
         seconds={**rounded, "other": seconds(wall - sum(rounded.values()))},
     )
-    return Ledger(goodput, lost, distinct, step)
+    return TimeBreakdown(goodput, lost, distinct, step)
 
 
-def _runs_after(gaps: list[Gap]) -> list[Run | None]:
+def _runs_after(downtimes: list[Downtime]) -> list[TrainingRun | None]:
     """For each cycle, the run that followed it. A run outlasts cycles of other nodes only."""
-    by_lead: dict[Attempt, Run] = {}
-    runs: list[Run | None] = []
-    for gap, following in zip(gaps, [*gaps[1:], None], strict=True):
-        lead = lead_attempt(gap.turn.running)
+    by_lead: dict[Attempt, TrainingRun] = {}
+    runs: list[TrainingRun | None] = []
+    for downtime, following in zip(downtimes, [*downtimes[1:], None], strict=True):
+        lead = lead_attempt(downtime.transition.running)
         if lead is None or lead.steps is None:
             runs.append(None)
             continue
         if lead not in by_lead:
-            by_lead[lead] = Run(Progress(lead, lead.steps, gap.turn.running))
+            by_lead[lead] = TrainingRun(StepProgress(lead, lead.steps, downtime.transition.running))
         by_lead[lead].ended_by = following
         runs.append(by_lead[lead])
     return runs
 
 
-def _cut_short(run: Run) -> bool:
-    gap = run.ended_by
-    if gap is None or gap.cause is None or gap.cause.type == "relaunch":
+def _cut_short(run: TrainingRun) -> bool:
+    downtime = run.ended_by
+    if downtime is None or downtime.cause is None or downtime.cause.type == "relaunch":
         return False
-    return gap.cause.is_failure or gap.kind == "restart"
+    return downtime.cause.is_failure or downtime.kind == "restart"
 
 
-def _mark_redone(runs: list[Run]) -> None:
+def _mark_redone(runs: list[TrainingRun]) -> None:
     last = runs[-1]
     repeated: list[_Numbers] = []
     if _cut_short(last) and last.progress.numbered:
@@ -122,18 +127,20 @@ def _joined(ranges: list[_Numbers]) -> list[_Numbers]:
     return joined
 
 
-def _book_cycle(shares: dict[str, float], gap: Gap, first_step: float | None) -> float:
+def _book_cycle(shares: dict[str, float], downtime: Downtime, first_step: float | None) -> float:
     """Returns the time taken off the cycle for its first step."""
-    rescheduling = sum(end - start for name, start, end in gap.phases if name == "rescheduling")
-    own = gap.end - gap.start - rescheduling
+    rescheduling = sum(
+        end - start for name, start, end in downtime.phases if name == "rescheduling"
+    )
+    own = downtime.end - downtime.start - rescheduling
     credit = min(first_step or 0.0, own)
     shares["rescheduling"] += rescheduling
-    shares["startup" if gap.kind == "startup" else "restart"] += own - credit
+    shares["startup" if downtime.kind == "startup" else "restart"] += own - credit
     return credit
 
 
 def _book_training(
-    shares: dict[str, float], run: Run, start: float, end: float, first_step: float
+    shares: dict[str, float], run: TrainingRun, start: float, end: float, first_step: float
 ) -> float:
     """Returns the part that was redone."""
     progress = run.progress

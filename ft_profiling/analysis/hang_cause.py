@@ -3,23 +3,25 @@
 from dataclasses import replace
 
 from ft_profiling.analysis import hangs
+from ft_profiling.analysis.diagnosis import OF_WORKERS, Diagnosis, victims_of
 from ft_profiling.analysis.evidence import Evidence
-from ft_profiling.analysis.progress import Progress, median_step
+from ft_profiling.analysis.progress import StepProgress, median_step
 from ft_profiling.analysis.signatures import category_of, recognise
-from ft_profiling.analysis.turns import Turn, world_size
-from ft_profiling.analysis.verdict import OF_WORKERS, Verdict, victims_of
+from ft_profiling.analysis.transitions import Transition, world_size
 from ft_profiling.history import Failure, RankState
 from ft_profiling.report import Cause
 
 _SHORTEST_STALL_S = 2.0
 
 
-def hang_verdict(turn: Turn, evidence: list[Evidence]) -> Verdict | None:
-    ending = _end_of_a_wait(turn, evidence)
+def diagnose_hang(transition: Transition, evidence: list[Evidence]) -> Diagnosis | None:
+    ending = _end_of_a_wait(transition, evidence)
     if ending is None:
         return None
-    stalls = [(attempt, stall) for attempt in turn.ended if (stall := hangs.open_stall(attempt))]
-    progress = Progress.of(turn.ended)
+    stalls = [
+        (attempt, stall) for attempt in transition.ended if (stall := hangs.open_stall(attempt))
+    ]
+    progress = StepProgress.of(transition.ended)
     if not stalls and not (progress and _paused(progress, ending.at)):
         return None
     victims = victims_of(None, evidence)
@@ -38,18 +40,18 @@ def hang_verdict(turn: Turn, evidence: list[Evidence]) -> Verdict | None:
         if any(state.rank in behind_ranks for state in stall.ranks)
     }
     if len(nodes) == 1:
-        all_seen = len({*victims, *(s.rank for s in states)}) >= (world_size(turn.ended) or 0)
+        all_seen = len({*victims, *(s.rank for s in states)}) >= (world_size(transition.ended) or 0)
         rank, stack = (behind[0].rank, behind[0].stack) if len(behind) == 1 else (None, None)
         cause = replace(cause, rank=rank, node=nodes.pop(), certain=all_seen, traceback=stack)
     last_steps = [state.last_step_at for state in behind if state.last_step_at is not None]
     lead_stopped = progress.last_at if progress and not behind else ending.at
     at = min(last_steps, default=lead_stopped)
-    return Verdict(cause, at, True, [rank for rank in victims if rank != cause.rank], ending)
+    return Diagnosis(cause, at, True, [rank for rank in victims if rank != cause.rank], ending)
 
 
-def _end_of_a_wait(turn: Turn, evidence: list[Evidence]) -> Failure | None:
+def _end_of_a_wait(transition: Transition, evidence: list[Evidence]) -> Failure | None:
     """The timeout or abort that came before any rank's own error."""
-    reported = any((s := hangs.open_stall(attempt)) and s.reported for attempt in turn.ended)
+    reported = any((s := hangs.open_stall(attempt)) and s.reported for attempt in transition.ended)
     for index, (failure, attempt, secondary) in enumerate(evidence):
         category = category_of(failure)
         aborted = reported and failure.signal == "SIGABRT" and category == "crash"
@@ -69,7 +71,7 @@ def _end_of_a_wait(turn: Turn, evidence: list[Evidence]) -> Failure | None:
     return None
 
 
-def _paused(progress: Progress, until: float) -> bool:
+def _paused(progress: StepProgress, until: float) -> bool:
     return until - progress.last_at > max(_SHORTEST_STALL_S, 3 * (median_step([progress]) or 0))
 
 

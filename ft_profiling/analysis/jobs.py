@@ -101,7 +101,7 @@ def _overlap(node: NodeHistory, launch: Launch, until: dict[Launch, float]) -> b
 
 
 def _tell_namesakes_apart(launch: Launch) -> None:
-    """One name in turn is a node that came back; one name at once is two nodes."""
+    """A name that is used again later is a node that came back. Used at once, it is two nodes."""
     taken_until: dict[str, float] = {}
     for node in sorted(launch.nodes, key=lambda node: node.started_at):
         name, number = node.id, 1

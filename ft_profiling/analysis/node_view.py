@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ft_profiling.analysis.cycles import Gap, trace_job
+from ft_profiling.analysis.cycles import Downtime, build_timeline
 from ft_profiling.analysis.describe import describe
 from ft_profiling.analysis.jobs import Launch
 from ft_profiling.analysis.phases import Phase
@@ -30,19 +30,21 @@ def node_cycles(node: NodeHistory, first: int = 0) -> list[NodeCycle]:
     skipped = max(0, first - 1)
     recent = replace(node, attempts=node.attempts[skipped:])
     node_steps = any(attempt.steps for attempt in reversed(node.attempts))
-    gaps = trace_job([Launch([recent])], node_steps).gaps
-    next_causes = [*(gap.cause for gap in gaps[1:]), None]
+    downtimes = build_timeline([Launch([recent])], node_steps).downtimes
+    next_causes = [*(downtime.cause for downtime in downtimes[1:]), None]
     views = []
-    for index, (gap, next_cause) in enumerate(zip(gaps, next_causes, strict=True), skipped):
+    for index, (downtime, next_cause) in enumerate(
+        zip(downtimes, next_causes, strict=True), skipped
+    ):
         if index >= first:
-            lost = 0.0 if gap.kind == "startup" else gap.end - gap.start
-            views.append(_view(node, gap, describe(gap, index, lost, next_cause, [node])))
+            lost = 0.0 if downtime.kind == "startup" else downtime.end - downtime.start
+            views.append(_view(node, downtime, describe(downtime, index, lost, next_cause, [node])))
     return views
 
 
-def _view(node: NodeHistory, gap: Gap, cycle: Cycle) -> NodeCycle:
-    ended = gap.turn.ended[0] if gap.turn.ended else None
-    begun = gap.turn.begun[0] if gap.turn.begun else None
+def _view(node: NodeHistory, downtime: Downtime, cycle: Cycle) -> NodeCycle:
+    ended = downtime.transition.ended[0] if downtime.transition.ended else None
+    begun = downtime.transition.begun[0] if downtime.transition.begun else None
     ranks = [a.group_rank for a in (begun, ended) if a and a.group_rank is not None]
     return NodeCycle(
         job_id=node.job_id or node.launch,
@@ -51,7 +53,7 @@ def _view(node: NodeHistory, gap: Gap, cycle: Cycle) -> NodeCycle:
         group_rank=ranks[0] if ranks else None,
         round=_round(ended, begun),
         cycle=cycle,
-        phases=tuple(gap.phases),
+        phases=tuple(downtime.phases),
         events=_events(ended, begun),
     )
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ft_profiling.analysis.intervals import Interval, clamp, seconds, union
-from ft_profiling.analysis.turns import Turn
+from ft_profiling.analysis.transitions import Transition
 from ft_profiling.history import Attempt, Initialization
 from ft_profiling.report import PHASES
 
@@ -18,7 +18,7 @@ class Phase(NamedTuple):
     end: float
 
 
-class Timeline:
+class PhaseLayout:
     """Each phase begins no earlier than the one before it ended. `missing` names absent events."""
 
     def __init__(self, start: float, end: float) -> None:
@@ -31,20 +31,24 @@ class Timeline:
         self._cursor = clamp(end, start, self._end)
         self.phases.append(Phase(name, start, self._cursor))
 
-    def add_teardown(self, turn: Turn, timed: bool) -> None:
+    def add_teardown(self, transition: Transition, timed: bool) -> None:
         """`timed` says that the cycle's start is known to be when the failure happened."""
-        stops = union(self._stops(turn))
+        stops = union(self._stops(transition))
         for start, end in stops:
             if timed or start > self._cursor:
                 self.add("detection", self._cursor, start)
             self.add("termination", start, end)
-        if timed and not stops and (noticed := [at for a in turn.ended for at in a.noticed]):
+        if timed and not stops and (noticed := [at for a in transition.ended for at in a.noticed]):
             self.add("detection", self._cursor, min(noticed))
 
-    def _stops(self, turn: Turn) -> Iterable[Interval]:
+    def _stops(self, transition: Transition) -> Iterable[Interval]:
         # A node that noticed only after the others had restarted was not on their path.
-        cutoff = max(a.begun_at for a in turn.begun) if turn.restarted and turn.begun else self._end
-        for attempt in turn.ended:
+        cutoff = (
+            max(a.begun_at for a in transition.begun)
+            if transition.restarted and transition.begun
+            else self._end
+        )
+        for attempt in transition.ended:
             if not attempt.stops and attempt.following and attempt.following.started:
                 self.missing.add("FAILURE_DETECTED")
             for stop in attempt.stops:
@@ -100,15 +104,15 @@ def phase_seconds(phases: Iterable[Phase], total: float) -> dict[str, float | No
     return {name: sums.get(name) for name in PHASES}
 
 
-def initialization_seconds(way: Initialization, phase: Phase) -> dict[str, float | None]:
+def initialization_seconds(init: Initialization, phase: Phase) -> dict[str, float | None]:
     """Of nested parts, the innermost gets the time."""
     parts = [
         (clamp(start, phase.start, phase.end), clamp(end, phase.start, phase.end), name)
-        for name, start, end in zip(way.names, way.times[::2], way.times[1::2], strict=True)
+        for name, start, end in zip(init.names, init.times[::2], init.times[1::2], strict=True)
     ]
     parts.sort(key=lambda part: (part[0], -part[1]))
     edges = sorted({edge for start, end, _ in parts for edge in (start, end)})
-    sums = dict.fromkeys(way.names, 0.0)
+    sums = dict.fromkeys(init.names, 0.0)
     around: list[tuple[float, float, str]] = []
     upcoming = parts[::-1]
     for start, end in pairwise(edges):

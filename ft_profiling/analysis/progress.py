@@ -17,7 +17,7 @@ def lead_attempt(attempts: Iterable[Attempt]) -> Attempt | None:
     return min(stepping, key=lambda entry: entry[0], default=(None, None))[1]
 
 
-class Progress:
+class StepProgress:
     def __init__(self, lead: Attempt, steps: Steps, attempts: Sequence[Attempt]) -> None:
         self.numbered = steps.numbered
         self._numbers, self._times = [steps.numbers[0]], [steps.times[0]]
@@ -33,7 +33,7 @@ class Progress:
         self.checkpointed = self.number_at(last_save) if last_save > self.first_at else None
 
     @classmethod
-    def of(cls, attempts: Sequence[Attempt]) -> "Progress | None":
+    def of(cls, attempts: Sequence[Attempt]) -> "StepProgress | None":
         lead = lead_attempt(attempts)
         return cls(lead, lead.steps, attempts) if lead and lead.steps else None
 
@@ -80,7 +80,10 @@ class Progress:
         ]
 
 
-def median_step(progresses: Iterable[Progress]) -> float | None:
+Progress = StepProgress
+
+
+def median_step(progresses: Iterable[StepProgress]) -> float | None:
     times = sorted(entry for progress in progresses for entry in progress.step_times())
     total, seen = sum(count for _, count in times), 0
     for index, (duration, count) in enumerate(times):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.account import Account
-from ft_profiling.analysis.cycles import Gap, trace_job
+from ft_profiling.analysis.cycles import Downtime, build_timeline
 from ft_profiling.analysis.intervals import seconds
 from ft_profiling.analysis.jobs import Launch
 from ft_profiling.analysis.node_view import NodeCycle, node_cycles
@@ -36,48 +36,59 @@ def job_batch(account: Account) -> Batch:
 
 def _sightings(account: Account, over: bool) -> Iterator[Sighting]:
     launch_ids = [launch.id for launch in account.job.launches]
-    parts_of = _parts_by_gap(account)
+    parts_of = _parts_by_downtime(account)
     taken: set[tuple[int, int]] = set()
-    for gap in account.gaps:
-        parts = parts_of.get(gap)
+    for downtime in account.downtimes:
+        parts = parts_of.get(downtime)
         # Sent again once it has ended, an open cycle would have the same ids and other times.
-        if not parts or (gap.ended_by is None and not over):
+        if not parts or (downtime.ended_by is None and not over):
             continue
         launch = max(part.launch for part in parts)
         number = max(part.view.round for part in parts if part.launch == launch)
-        if gap.turn.round is not None:
-            number = gap.turn.round
-        while gap.turn.round is None and (launch, number) in taken:
+        if downtime.transition.round is not None:
+            number = downtime.transition.round
+        while downtime.transition.round is None and (launch, number) in taken:
             number += 1  # without rounds, nodes that restart by themselves count differently
         taken.add((launch, number))
-        for journal, view in _as_of_the_job(gap, _across_a_requeue(gap, parts)):
+        for journal, view in _as_of_the_job(downtime, _across_a_requeue(downtime, parts)):
             yield Sighting(journal, replace(view, launch=launch_ids[launch], round=number))
     for _, journal, view in parts_of.get(None, ()):
         if over or view.cycle.ended_by:
             yield Sighting(journal, view)
 
 
-def _parts_by_gap(account: Account) -> dict[Gap | None, list[_Part]]:
+def _parts_by_downtime(account: Account) -> dict[Downtime | None, list[_Part]]:
     """Under None are those of no cycle of the job, such as a spare node's wait."""
-    begun = {attempt: gap for gap in account.gaps for attempt in gap.turn.begun}
-    ended = {attempt: gap for gap in account.gaps for attempt in gap.turn.ended}
-    parts: dict[Gap | None, list[_Part]] = {}
+    begun = {
+        attempt: downtime for downtime in account.downtimes for attempt in downtime.transition.begun
+    }
+    ended = {
+        attempt: downtime for downtime in account.downtimes for attempt in downtime.transition.ended
+    }
+    parts: dict[Downtime | None, list[_Part]] = {}
     for place, launch in enumerate(account.job.launches):
         for node in launch.nodes:
-            for own, view in zip(_own_gaps(node), node_cycles(node), strict=True):
-                gaps = [*map(begun.get, own.turn.begun), *map(ended.get, own.turn.ended)]
-                gap = next(filter(None, gaps if own.turn.restarted else gaps[::-1]), None)
-                parts.setdefault(gap, []).append(_Part(place, node.source, view))
+            for own, view in zip(_own_downtimes(node), node_cycles(node), strict=True):
+                downtimes = [
+                    *map(begun.get, own.transition.begun),
+                    *map(ended.get, own.transition.ended),
+                ]
+                downtime = next(
+                    filter(None, downtimes if own.transition.restarted else downtimes[::-1]), None
+                )
+                parts.setdefault(downtime, []).append(_Part(place, node.source, view))
     return parts
 
 
-def _own_gaps(node: NodeHistory) -> list[Gap]:
-    return trace_job([Launch([node])], any(attempt.steps for attempt in node.attempts)).gaps
+def _own_downtimes(node: NodeHistory) -> list[Downtime]:
+    return build_timeline(
+        [Launch([node])], any(attempt.steps for attempt in node.attempts)
+    ).downtimes
 
 
-def _across_a_requeue(gap: Gap, parts: list[_Part]) -> list[_Part]:
+def _across_a_requeue(downtime: Downtime, parts: list[_Part]) -> list[_Part]:
     """A node's last cycle of one launch and its first of the next become one."""
-    wait = next((phase for phase in gap.phases if phase.name == "rescheduling"), None)
+    wait = next((phase for phase in downtime.phases if phase.name == "rescheduling"), None)
     if wait is None:
         return parts
     before = {part.view.node_id: part for part in parts if part.view.cycle.kind != "startup"}
@@ -101,11 +112,13 @@ def _joined(final: NodeCycle | None, wait: Phase, startup: NodeCycle) -> NodeCyc
     return replace(startup, cycle=cycle, phases=phases, events=events)
 
 
-def _as_of_the_job(gap: Gap, parts: list[_Part]) -> Iterator[Sighting]:
+def _as_of_the_job(downtime: Downtime, parts: list[_Part]) -> Iterator[Sighting]:
     """One span has the traceback, the culprit's if it has one: a thousand copies tell no more."""
-    cause = gap.cause
+    cause = downtime.cause
     culprits = (part for part in parts if cause and part.view.node_id == cause.node)
     bearer, brief = next(culprits, parts[0]), cause and replace(cause, traceback=None)
     for part in parts:
-        cycle = replace(part.view.cycle, kind=gap.kind, cause=cause if part is bearer else brief)
+        cycle = replace(
+            part.view.cycle, kind=downtime.kind, cause=cause if part is bearer else brief
+        )
         yield Sighting(part.journal, replace(part.view, cycle=cycle))

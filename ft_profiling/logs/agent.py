@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from ft_profiling.errors import InputError
 from ft_profiling.events import signal_name
 from ft_profiling.history import Attempt, NodeHistory, Stop
-from ft_profiling.logs.blame import Death, LoggedFailure, Wreck, claim_errors, failures_of
-from ft_profiling.logs.tracebacks import Error, Tracebacks
+from ft_profiling.logs.blame import LoggedFailure, Teardown, WorkerExit, claim_errors, failures_of
+from ft_profiling.logs.tracebacks import LoggedError, Tracebacks
 
 MOST_ATTEMPTS = 100_000
 MOST_STARTS = 5_000
@@ -15,7 +15,7 @@ _SAME_STOP_S = 1.0
 
 
 @dataclass
-class Allowance:
+class MemoryBudget:
     """What bounds the memory that all the logs of one report may take."""
 
     attempts: int = MOST_ATTEMPTS
@@ -38,12 +38,12 @@ class Allowance:
 
 
 @dataclass(eq=False)
-class Agent:
+class LoggedAgent:
     file: str
     label: str
     pid: int | None  # torch 2.4 prints a thread's id
     node: NodeHistory
-    allowance: Allowance
+    budget: MemoryBudget
     tracebacks: Tracebacks
     nvrx: bool = False
     shared: bool = False  # other launchers' lines lie between its own, unlabelled
@@ -52,7 +52,7 @@ class Agent:
     workers: int | None = None
     first_rank: int | None = None
     forced: int = 0
-    wreck: Wreck | None = None
+    teardown: Teardown | None = None
     hung: str | None = None
     last_line: tuple[float, int] | None = None  # its time and its hash
     _running: Attempt | None = None
@@ -63,7 +63,7 @@ class Agent:
         attempts = self.node.attempts
         if attempts and not (attempts[-1].started or attempts[-1].stops):
             return attempts[-1]
-        self.allowance.spend(self.file)
+        self.budget.spend(self.file)
         if len(attempts) >= MOST_STARTS:
             raise InputError(
                 f"{self.file}: a launcher starts its workers more than {MOST_STARTS:,} times, "
@@ -74,14 +74,14 @@ class Agent:
     def rendezvous_started(self, at: float) -> None:
         self.logs_starts = True
         self.terminated(at)
-        self.close_wreck()
+        self.close_teardown()
         attempt = self.upcoming()
         if attempt.rendezvous_started is None:
             attempt.rendezvous_started = at
 
     def workers_started(self, at: float) -> None:
         self.logs_starts = True
-        self.close_wreck()
+        self.close_teardown()
         last = self.node.attempts[-1] if self.node.attempts else None
         starting = last and last.start_started is not None and last.start_completed is None
         self._running = last if last and starting else self.upcoming()
@@ -89,16 +89,16 @@ class Agent:
         for error in () if self.shared else self.tracebacks.recent(self.label):
             error.spent = True
 
-    def noticed(self, at: float, nodes_waiting: bool = False) -> Wreck:
+    def noticed(self, at: float, nodes_waiting: bool = False) -> Teardown:
         """The stop of the running workers, begun now unless it is under way."""
-        if self.wreck and not self._was_another_stop(self.wreck, at):
-            return self.wreck
+        if self.teardown and not self._was_another_stop(self.teardown, at):
+            return self.teardown
         attempt = self._attempt_that_ran()
         if not attempt.stops:
             attempt.stops = (Stop(at, None, nodes_waiting),)
-        self.wreck = Wreck(at, self.tracebacks.recent(self.label), hung=self.hung)
+        self.teardown = Teardown(at, self.tracebacks.recent(self.label), hung=self.hung)
         self.hung = None
-        return self.wreck
+        return self.teardown
 
     def signalled(self, at: float, pid: int) -> None:
         if self.node.outcome != "succeeded":
@@ -106,21 +106,21 @@ class Agent:
 
     def force_killed(self, at: float, pid: int) -> None:
         self.forced += 1
-        if self.wreck:
-            _note(self.wreck.forced, pid)
+        if self.teardown:
+            _note(self.teardown.forced, pid)
             if not self.nvrx and self._running:
                 self._running.stops[-1].terminated = at
 
-    def named(self, at: float, pid: int, death: Death, of_function: bool) -> None:
+    def named(self, at: float, pid: int, death: WorkerExit, of_function: bool) -> None:
         """torchrun names a worker once the others are gone; NVRx, before it stops them."""
-        wreck = self.wreck
-        if wreck is None or (wreck.deaths and not self.logs_starts):
-            self.close_wreck()
-            wreck = self.noticed(at)
+        teardown = self.teardown
+        if teardown is None or (teardown.deaths and not self.logs_starts):
+            self.close_teardown()
+            teardown = self.noticed(at)
         self._closes_after_naming = self.nvrx or of_function
-        if not wreck.deaths:
-            wreck.deaths[pid] = death
-            claim_errors(wreck, self.tracebacks.recent(self.label), self._ranks(), self.shared)
+        if not teardown.deaths:
+            teardown.deaths[pid] = death
+            claim_errors(teardown, self.tracebacks.recent(self.label), self._ranks(), self.shared)
         if not self._closes_after_naming and self._running:
             self._running.stops[-1].terminated = at
 
@@ -133,7 +133,7 @@ class Agent:
             name = signal_name(signal) if isinstance(signal, int) else signal
             self._end("interrupted", LoggedFailure("interrupted", at, signal=name))
 
-    def raised(self, error: Error) -> None:
+    def raised(self, error: LoggedError) -> None:
         """The launcher's own traceback has no time."""
         kind, at = (error.message or "").partition(":")[0], self.node.last_seen
         if kind == "ChildFailedError":
@@ -142,35 +142,35 @@ class Agent:
             self.interrupted(at, "SIGINT" if kind == "KeyboardInterrupt" else None)
         elif self.node.outcome is None:
             failure = LoggedFailure("agent_error", at, timed=False, message=error.message)
-            failure.traceback = self.allowance.keep(error.traceback)
+            failure.traceback = self.budget.keep(error.traceback)
             self._end("failed", failure)
         elif self._running and self._running.failures:
             last = self._running.failures[-1]
             if last.type == "agent_error":  # a chain of exceptions has gone on
-                last.message, last.traceback = error.message, self.allowance.keep(error.traceback)
+                last.message, last.traceback = error.message, self.budget.keep(error.traceback)
 
     def finished(self, at: float) -> None:
         self._attempt_that_ran().finished_at = at
         self.node.outcome = "succeeded"
 
-    def close_wreck(self) -> None:
-        wreck, self.wreck = self.wreck, None
-        if wreck is None or self._running is None:
+    def close_teardown(self) -> None:
+        teardown, self.teardown = self.teardown, None
+        if teardown is None or self._running is None:
             return
-        failures = failures_of(wreck, self.first_rank, self.workers)
-        self.allowance.spend(self.file, max(0, len(failures) - 1))
+        failures = failures_of(teardown, self.first_rank, self.workers)
+        self.budget.spend(self.file, max(0, len(failures) - 1))
         for failure in failures:
-            failure.message = self.allowance.keep(failure.message, fallback=200)
-            failure.traceback = self.allowance.keep(failure.traceback)
+            failure.message = self.budget.keep(failure.message, fallback=200)
+            failure.traceback = self.budget.keep(failure.traceback)
         self._running.failures += tuple(failures)
         if self.first_rank is not None:
-            forced = (death for pid, death in wreck.deaths.items() if pid in wreck.forced)
+            forced = (death for pid, death in teardown.deaths.items() if pid in teardown.forced)
             self._running.force_killed = tuple(self.first_rank + d.local_rank for d in forced)
 
     def _end(self, outcome: str, failure: LoggedFailure) -> None:
-        stopping = self.wreck is not None and not self.wreck.deaths and outcome == "failed"
-        if stopping and self.wreck:
-            failure.at = self.wreck.at  # the workers were stopped because of this error
+        stopping = self.teardown is not None and not self.teardown.deaths and outcome == "failed"
+        if stopping and self.teardown:
+            failure.at = self.teardown.at  # the workers were stopped because of this error
         elif self._running is None and outcome == "failed" and not self.logs_starts:
             self._running = self.upcoming()
         elif outcome == "interrupted" and not self._in_rendezvous():
@@ -182,14 +182,16 @@ class Agent:
     def _in_rendezvous(self) -> bool:
         return self.logs_starts and not (self.node.attempts and self.node.attempts[-1].started)
 
-    def _was_another_stop(self, wreck: Wreck, at: float) -> bool:
+    def _was_another_stop(self, teardown: Teardown, at: float) -> bool:
         if self.logs_starts or self.node.outcome:
             return False
-        return at - wreck.at > _SAME_STOP_S or bool(wreck.deaths and not self._closes_after_naming)
+        return at - teardown.at > _SAME_STOP_S or bool(
+            teardown.deaths and not self._closes_after_naming
+        )
 
     def _attempt_that_ran(self) -> Attempt:
         """Workers that stop were started. Unseen, that is put at the last moment before it."""
-        self.close_wreck()
+        self.close_teardown()
         previous = self._running
         if previous and (self.logs_starts or not previous.stops):
             return previous

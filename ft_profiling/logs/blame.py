@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ft_profiling.events import signal_name
 from ft_profiling.history import Failure
-from ft_profiling.logs.tracebacks import Error
+from ft_profiling.logs.tracebacks import LoggedError
 
 _BY_SIGTERM = (-15, 143)
 _IN_ORDER_S = 1e-6  # the log gives errors an order but no times
@@ -20,41 +20,45 @@ class LoggedFailure(Failure):
 
 
 @dataclass(slots=True)
-class Death:
+class WorkerExit:
     local_rank: int
     exit_code: int
-    error: Error | None = None  # from its error file
+    error: LoggedError | None = None  # from its error file
 
 
 @dataclass(slots=True)
-class Wreck:
+class Teardown:
     at: float
-    before: list[Error]  # printed before the agent noticed
-    errors: list[Error] = field(default_factory=list)  # those put down to this node
-    deaths: dict[int, Death] = field(default_factory=dict)  # by pid
+    before: list[LoggedError]  # printed before the agent noticed
+    errors: list[LoggedError] = field(default_factory=list)  # those put down to this node
+    deaths: dict[int, WorkerExit] = field(default_factory=dict)  # by pid
     signalled: set[int] = field(default_factory=set)
     forced: set[int] = field(default_factory=set)
     guessed: bool = False  # the errors could be another node's
     hung: str | None = None  # why NVRx's monitor killed a rank
 
 
-def claim_errors(wreck: Wreck, since: list[Error], ranks: range | None, shared: bool) -> None:
+def claim_errors(
+    teardown: Teardown, since: list[LoggedError], ranks: range | None, shared: bool
+) -> None:
     """`shared`: other nodes write to the same log, with nothing to tell their lines apart."""
-    exited = any(death.exit_code > 0 or death.exit_code == -6 for death in wreck.deaths.values())
+    exited = any(death.exit_code > 0 or death.exit_code == -6 for death in teardown.deaths.values())
     # Errors after the agent's signal are its effects, unless --tee held the only one back.
-    errors = [e for e in wreck.before if not e.spent] or (since if exited else [])
+    errors = [e for e in teardown.before if not e.spent] or (since if exited else [])
     if shared:
         ours = [e for e in errors if ranks and e.rank is not None and e.rank in ranks]
         errors = ours or [e for e in errors if exited and (e.rank is None or not ranks)]
-        wreck.guessed = exited and not ours and len(errors) != 1
+        teardown.guessed = exited and not ours and len(errors) != 1
     for error in errors if shared else [*errors, *since]:
         error.spent = True
-    wreck.errors, wreck.before = errors, []
+    teardown.errors, teardown.before = errors, []
 
 
-def failures_of(wreck: Wreck, first_rank: int | None, workers: int | None) -> list[LoggedFailure]:
-    deaths = [death for pid, death in wreck.deaths.items() if not _stopped(wreck, pid, death)]
-    errors = [_placed(error, first_rank, workers) for error in wreck.errors]
+def failures_of(
+    teardown: Teardown, first_rank: int | None, workers: int | None
+) -> list[LoggedFailure]:
+    deaths = [death for pid, death in teardown.deaths.items() if not _stopped(teardown, pid, death)]
+    errors = [_placed(error, first_rank, workers) for error in teardown.errors]
     raised = [error for error in errors if not error.native]
     failures = []
     for death in deaths:
@@ -62,34 +66,34 @@ def failures_of(wreck: Wreck, first_rank: int | None, workers: int | None) -> li
         own = _own_error(death, rank, raised)
         raised = [error for error in raised if error is not own]
         said = own or death.error or _last_native_words(death, rank, errors)
-        failures.append(_of_death(wreck, death, rank, said))
-    others = [_of_error(wreck, error) for error in raised if _was_fatal(error, deaths)]
+        failures.append(_of_death(teardown, death, rank, said))
+    others = [_of_error(teardown, error) for error in raised if _was_fatal(error, deaths)]
     # One of these is the worker that torch named, but the log does not say which.
     failures = others + [f for f in failures if not (f.type == "exit" and _may_be(f, others))]
-    if wreck.deaths and not failures:
-        failures = [LoggedFailure("unknown", wreck.at, timed=False)]
-    unexplained = _died_unasked(wreck, workers) > len(failures)
+    if teardown.deaths and not failures:
+        failures = [LoggedFailure("unknown", teardown.at, timed=False)]
+    unexplained = _died_unasked(teardown, workers) > len(failures)
     order = {error.message: index for index, error in reversed(list(enumerate(errors)))}
     for failure in failures:
         failure.at += _IN_ORDER_S * order.get(failure.message, len(errors))
-        failure.doubtful = wreck.guessed or (unexplained and failure.type == "exit")
+        failure.doubtful = teardown.guessed or (unexplained and failure.type == "exit")
     return failures
 
 
-def _stopped(wreck: Wreck, pid: int, death: Death) -> bool:
-    if pid not in wreck.signalled or death.error:
+def _stopped(teardown: Teardown, pid: int, death: WorkerExit) -> bool:
+    if pid not in teardown.signalled or death.error:
         return False
-    return pid in wreck.forced or death.exit_code >= 0 or death.exit_code in _BY_SIGTERM
+    return pid in teardown.forced or death.exit_code >= 0 or death.exit_code in _BY_SIGTERM
 
 
-def _died_unasked(wreck: Wreck, workers: int | None) -> int:
+def _died_unasked(teardown: Teardown, workers: int | None) -> int:
     if workers is not None:
-        return workers - len(wreck.signalled)
-    fewest = 1 + max((death.local_rank for death in wreck.deaths.values()), default=0)
-    return fewest - len(wreck.signalled)
+        return workers - len(teardown.signalled)
+    fewest = 1 + max((death.local_rank for death in teardown.deaths.values()), default=0)
+    return fewest - len(teardown.signalled)
 
 
-def _placed(error: Error, first_rank: int | None, workers: int | None) -> Error:
+def _placed(error: LoggedError, first_rank: int | None, workers: int | None) -> LoggedError:
     if first_rank is None:
         return error
     if error.local_rank is not None:
@@ -99,7 +103,9 @@ def _placed(error: Error, first_rank: int | None, workers: int | None) -> Error:
     return error
 
 
-def _own_error(death: Death, rank: int | None, raised: list[Error]) -> Error | None:
+def _own_error(
+    death: WorkerExit, rank: int | None, raised: list[LoggedError]
+) -> LoggedError | None:
     if death.exit_code < 0 and death.exit_code != -6:
         return None
     for error in reversed(raised):
@@ -112,12 +118,14 @@ def _own_error(death: Death, rank: int | None, raised: list[Error]) -> Error | N
     return unplaced[0] if same and death.exit_code > 0 else None
 
 
-def _last_native_words(death: Death, rank: int | None, errors: list[Error]) -> Error | None:
+def _last_native_words(
+    death: WorkerExit, rank: int | None, errors: list[LoggedError]
+) -> LoggedError | None:
     said = [e for e in errors if e.native and (None in (rank, e.rank) or e.rank == rank)]
     return replace(said[0], rank=None) if said and death.exit_code < 0 else None
 
 
-def _was_fatal(error: Error, deaths: list[Death]) -> bool:
+def _was_fatal(error: LoggedError, deaths: list[WorkerExit]) -> bool:
     """torch puts a rank only before an uncaught exception. Others may have been handled."""
     killed = bool(deaths) and all(death.exit_code < 0 for death in deaths)
     return error.rank is not None or not killed
@@ -127,10 +135,10 @@ def _may_be(failure: LoggedFailure, others: list[LoggedFailure]) -> bool:
     return any(other.local_rank is None and None in (other.rank, failure.rank) for other in others)
 
 
-def _of_error(wreck: Wreck, error: Error) -> LoggedFailure:
+def _of_error(teardown: Teardown, error: LoggedError) -> LoggedFailure:
     return LoggedFailure(
         "exception",
-        wreck.at,
+        teardown.at,
         timed=False,
         rank=error.rank,
         message=error.message,
@@ -139,16 +147,18 @@ def _of_error(wreck: Wreck, error: Error) -> LoggedFailure:
     )
 
 
-def _of_death(wreck: Wreck, death: Death, rank: int | None, said: Error | None) -> LoggedFailure:
-    failure = _of_error(wreck, said or Error(None, None))
+def _of_death(
+    teardown: Teardown, death: WorkerExit, rank: int | None, said: LoggedError | None
+) -> LoggedFailure:
+    failure = _of_error(teardown, said or LoggedError(None, None))
     failure.local_rank = death.local_rank
     failure.rank = failure.rank if rank is None else rank
     if death.exit_code < 0:
         failure.signal = signal_name(-death.exit_code)
     else:
         failure.exit_code = death.exit_code
-    if said is None and wreck.hung and failure.signal:
-        failure.type, failure.message = "hang", wreck.hung
+    if said is None and teardown.hung and failure.signal:
+        failure.type, failure.message = "hang", teardown.hung
     elif said is None or said.native:
         failure.type = "signal" if failure.signal else "exit"
     return failure

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ft_profiling.analysis.account import Account
 from ft_profiling.analysis.caveats import some_of
-from ft_profiling.analysis.cycles import Gap
+from ft_profiling.analysis.cycles import Downtime
 from ft_profiling.analysis.nodes import describe_nodes
 from ft_profiling.logs.blame import LoggedFailure
 from ft_profiling.logs.launches import LoggedLaunch
@@ -16,7 +16,10 @@ _OF_JOURNALS = ("No end record from", "No attempt reached a step", "Slow, not lo
 
 def amend(account: Account, launch: LoggedLaunch) -> Account:
     report = account.report
-    cycles = [_cycle(c, gap, launch) for c, gap in zip(report.cycles, account.gaps, strict=True)]
+    cycles = [
+        _cycle(c, downtime, launch)
+        for c, downtime in zip(report.cycles, account.downtimes, strict=True)
+    ]
     lost = {c.cause.node for c in cycles if c.cause and c.cause.type == "node_lost"}
     nodes = [
         replace(node, state="unknown") if node.state == "lost" and node.id not in lost else node
@@ -33,12 +36,12 @@ def amend(account: Account, launch: LoggedLaunch) -> Account:
     return replace(account, report=report)
 
 
-def _cycle(cycle: Cycle, gap: Gap, launch: LoggedLaunch) -> Cycle:
+def _cycle(cycle: Cycle, downtime: Downtime, launch: LoggedLaunch) -> Cycle:
     # A phase of no length lies between two moments that one line stood for.
     phases = {name: spent or None for name, spent in cycle.phases_s.items()}
     if phases["rendezvous"] is not None:
         phases["other"] = cycle.phases_s["other"]
-    cause, failure = cycle.cause, _failure(gap)
+    cause, failure = cycle.cause, _failure(downtime)
     if cause and failure and failure.doubtful:
         cause = replace(cause, certain=False)
     elif cause and cause.type == "node_lost":
@@ -47,8 +50,8 @@ def _cycle(cycle: Cycle, gap: Gap, launch: LoggedLaunch) -> Cycle:
     return replace(cycle, total_s=cycle.total_s or None, phases_s=phases, cause=cause, round=number)
 
 
-def _failure(gap: Gap) -> LoggedFailure | None:
-    failure = gap.verdict.failure if gap.verdict else None
+def _failure(downtime: Downtime) -> LoggedFailure | None:
+    failure = downtime.diagnosis.failure if downtime.diagnosis else None
     return failure if isinstance(failure, LoggedFailure) else None
 
 
@@ -79,7 +82,9 @@ def _unseen(account: Account, launch: LoggedLaunch) -> Iterator[str]:
 
 
 def _doubts(account: Account, launch: LoggedLaunch) -> Iterator[str]:
-    failures = [(index, f) for index, gap in enumerate(account.gaps) if (f := _failure(gap))]
+    failures = [
+        (index, f) for index, downtime in enumerate(account.downtimes) if (f := _failure(downtime))
+    ]
     local = [
         f"local rank {failure.local_rank} in cycle {index}"
         for index, failure in failures

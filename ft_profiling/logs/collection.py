@@ -5,7 +5,7 @@ from io import BufferedIOBase
 
 from ft_profiling.analysis.account import Account
 from ft_profiling.history import NodeHistory
-from ft_profiling.logs.agent import TEXT_KEPT, Agent, Allowance
+from ft_profiling.logs.agent import TEXT_KEPT, LoggedAgent, MemoryBudget
 from ft_profiling.logs.caveats import amend
 from ft_profiling.logs.dates import Calendar
 from ft_profiling.logs.launches import LoggedLaunch, assemble
@@ -15,8 +15,8 @@ from ft_profiling.logs.reader import LogReader
 class Logs:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._calendar, self._allowance = Calendar(), Allowance()
-        self._agents: list[Agent] = []
+        self._calendar, self._budget = Calendar(), MemoryBudget()
+        self._agents: list[LoggedAgent] = []
         self._launches: dict[str, LoggedLaunch] = {}
         self._assumed: str | None = None
 
@@ -25,7 +25,7 @@ class Logs:
 
     def read(self, file: BufferedIOBase, name: str, written_at: float) -> str | None:
         """Returns why the file is of no use, if it is of none."""
-        reader = LogReader(name, self._calendar, self._allowance, self._warn)
+        reader = LogReader(name, self._calendar, self._budget, self._warn)
         agents = reader.read(file)
         if not agents:
             return reader.why_none
@@ -38,7 +38,7 @@ class Logs:
         if not self._agents:
             return []
         self._assumed = self._calendar.settle()
-        if self._allowance.text < 0:
+        if self._budget.text < 0:
             self._warn(f"Tracebacks after the first {TEXT_KEPT >> 20} MiB of them were left out.")
         launches = assemble(self._agents, self._calendar.unix)
         self._launches = {launch.agents[0].node.launch: launch for launch in launches}

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ft_profiling.history import NodeHistory
-from ft_profiling.logs.agent import Agent
+from ft_profiling.logs.agent import LoggedAgent
 
 _STARTS_APART_S = 60.0
 _COLLECTIVE_TIMEOUT_S = 1800.0
@@ -21,19 +21,19 @@ _AFTER_S = 0.001
 
 @dataclass
 class LoggedLaunch:
-    agents: list[Agent] = field(default_factory=list)
+    agents: list[LoggedAgent] = field(default_factory=list)
     last_seen: float = float("-inf")
     ended: bool = True
     outputs: set[tuple[str, str]] = field(default_factory=set)
     counted_rounds: bool = False  # its rounds are our count, not the rendezvous's own numbers
 
-    def add(self, agent: Agent) -> None:
+    def add(self, agent: LoggedAgent) -> None:
         self.agents.append(agent)
         self.last_seen = max(self.last_seen, agent.node.last_seen)
         self.ended = self.ended and agent.node.outcome is not None
         self.outputs.add((agent.file, agent.label))
 
-    def takes(self, agent: Agent) -> bool:
+    def takes(self, agent: LoggedAgent) -> bool:
         gap = agent.node.started_at - self.last_seen
         if agent.openings:
             return gap < (0 if self.ended else _STARTS_APART_S)
@@ -44,7 +44,7 @@ class LoggedLaunch:
         )
 
 
-def assemble(agents: Sequence[Agent], unix: Callable[[float], float]) -> list[LoggedLaunch]:
+def assemble(agents: Sequence[LoggedAgent], unix: Callable[[float], float]) -> list[LoggedLaunch]:
     distinct = {_identity(agent): agent for agent in agents}
     for agent in distinct.values():
         _set_times(agent.node, unix)
@@ -59,7 +59,7 @@ def assemble(agents: Sequence[Agent], unix: Callable[[float], float]) -> list[Lo
     return launches
 
 
-def _identity(agent: Agent) -> Hashable:
+def _identity(agent: LoggedAgent) -> Hashable:
     """Equal for the same log given twice."""
     node = agent.node
     ranks = tuple(attempt.group_rank for attempt in node.attempts)
@@ -84,7 +84,7 @@ def _set_times(node: NodeHistory, unix: Callable[[float], float]) -> None:
             convert(failure, "at")
 
 
-def _group(agents: list[Agent]) -> Iterator[LoggedLaunch]:
+def _group(agents: list[LoggedAgent]) -> Iterator[LoggedLaunch]:
     latest: dict[Hashable, LoggedLaunch] = {}
     for agent in agents:
         settings = agent.node.settings
@@ -101,7 +101,7 @@ def _group(agents: list[Agent]) -> Iterator[LoggedLaunch]:
             launch.add(agent)
 
 
-def _name(agents: list[Agent], launch: str) -> None:
+def _name(agents: list[LoggedAgent], launch: str) -> None:
     choices = [_names_for(agent, len(agents) > 1) for agent in agents]
     uses = Counter(name for names in choices for name in set(names))
     for number, (agent, names) in enumerate(zip(agents, choices, strict=True)):
@@ -110,7 +110,7 @@ def _name(agents: list[Agent], launch: str) -> None:
         node.source, node.own_launch, node.agreed_launch = f"{launch}/{number}", launch, launch
 
 
-def _names_for(agent: Agent, among_others: bool) -> list[str]:
+def _names_for(agent: LoggedAgent, among_others: bool) -> list[str]:
     """The most telling first. A lone node's name does not depend on how its log was saved."""
     label = agent.label if among_others else ""
     ranks = [a.group_rank for a in agent.node.attempts if a.group_rank is not None]
@@ -162,7 +162,7 @@ def _fill_silences(launch: LoggedLaunch) -> None:
             node.last_seen = launch.last_seen
 
 
-def _assume_it_ran(agent: Agent, launch_start: float) -> None:
+def _assume_it_ran(agent: LoggedAgent, launch_start: float) -> None:
     node = agent.node
     if not node.attempts:
         node.begin_attempt().start_completed = node.started_at

@@ -68,7 +68,7 @@ def _ends(line: bytes) -> bytes:
     return line if len(line) <= LINE_KEPT else line[: LINE_KEPT // 2] + line[-LINE_KEPT // 2 :]
 
 
-class Splitter:
+class PrefixStripper:
     """Takes the prefixes off lines."""
 
     def __init__(self) -> None:

@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Callable
 
-from ft_profiling.history import Span
-from ft_profiling.logs.agent import Agent
-from ft_profiling.logs.blame import Death
-from ft_profiling.logs.tracebacks import Error, names_an_exception
+from ft_profiling.history import LauncherSpan
+from ft_profiling.logs.agent import LoggedAgent
+from ft_profiling.logs.blame import WorkerExit
+from ft_profiling.logs.tracebacks import LoggedError, names_an_exception
 
-Meaning = Callable[[Agent, float, re.Match[str]], None]
+Handler = Callable[[LoggedAgent, float, re.Match[str]], None]
 
 OPENING = re.compile(
     r"Rendezvous info:|Using nproc_per_node=|Setting OMP_NUM_THREADS|Starting elastic_operator"
@@ -27,14 +27,14 @@ _DEFAULT_LAST_CALL_S = 30.0
 _N = r"(\d{1,9})"
 
 
-def meaning_of(message: str) -> tuple[Meaning, re.Match[str]] | None:
-    for pattern, meaning in _MEANINGS:
+def handler_for(message: str) -> tuple[Handler, re.Match[str]] | None:
+    for pattern, handler in _HANDLERS:
         if found := pattern.match(message):
-            return meaning, found
+            return handler, found
     return None
 
 
-def setting(agent: Agent, at: float, found: re.Match[str]) -> None:
+def setting(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     name, value, settings = found[1], found[2], agent.node.settings
     if name in _TEXT_SETTINGS:
         settings[_TEXT_SETTINGS[name]] = value.rpartition("@")[2][:200]
@@ -48,18 +48,18 @@ def setting(agent: Agent, at: float, found: re.Match[str]) -> None:
             agent.workers = math.floor(float(value))
 
 
-def function_raised(agent: Agent, message: str) -> None:
+def function_raised(agent: LoggedAgent, message: str) -> None:
     """With a function as the entry point, the launcher logs its traceback, the cause last."""
-    deaths = list(agent.wreck.deaths.values()) if agent.wreck else []
+    deaths = list(agent.teardown.deaths.values()) if agent.teardown else []
     if deaths and deaths[0].exit_code > 0 and not agent.nvrx and names_an_exception(message):
-        deaths[0].error = Error(None, None, message[:2000])
+        deaths[0].error = LoggedError(None, None, message[:2000])
 
 
-def _rendezvous_completed(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _rendezvous_completed(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.upcoming().rendezvous_completed = at
 
 
-def _result(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _result(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     name, number = found[1], int(found[2])
     if name == "global_ranks":
         agent.first_rank, agent.workers = number, found[0].count(",") + 1
@@ -68,27 +68,27 @@ def _result(agent: Agent, at: float, found: re.Match[str]) -> None:
         setattr(agent.node.attempts[-1], field.get(name, name), number)
 
 
-def _named(agent: Agent, at: float, found: re.Match[str]) -> None:
-    agent.named(at, int(found[3]), Death(int(found[2]), int(found[1])), found[4] == "fn")
+def _named(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
+    agent.named(at, int(found[3]), WorkerExit(int(found[2]), int(found[1])), found[4] == "fn")
 
 
-def _interrupted(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _interrupted(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.interrupted(at, int(found[1]) if found[1] else found[2])
 
 
-def _nodes_waiting(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _nodes_waiting(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.noticed(at, nodes_waiting=True)
 
 
-def _host(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _host(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.node.host = agent.node.host or found[1]
 
 
-def _nvrx_round(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _nvrx_round(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.upcoming().round = int(found[1])
 
 
-def _nvrx_joined(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _nvrx_joined(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     if not agent.nvrx:
         return
     attempt = agent.upcoming()
@@ -98,7 +98,7 @@ def _nvrx_joined(agent: Agent, at: float, found: re.Match[str]) -> None:
         attempt.world_size = attempt.node_count * agent.workers
 
 
-def _nvrx_event(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _nvrx_event(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     spans = agent.node.spans
     match found[1]:
         case "rendezvous_started":
@@ -114,21 +114,21 @@ def _nvrx_event(agent: Agent, at: float, found: re.Match[str]) -> None:
         case "worker_terminated":
             agent.terminated(at)
         case "await_round_started" if len(spans) <= len(agent.node.attempts):
-            spans.append(Span("await_round", at))
+            spans.append(LauncherSpan("await_round", at))
         case "await_round_completed" if spans:
             spans[-1].end = at
 
 
-def _nvrx_hang(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _nvrx_hang(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.hung = f"ft_launcher's rank monitor gave up on it: {found[1]}"
 
 
-def _nvrx_failed(agent: Agent, at: float, found: re.Match[str]) -> None:
+def _nvrx_failed(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.node.outcome = agent.node.outcome or "failed"
 
 
 _ROLE = r"\[\S{0,200}\] "
-_TABLE: dict[str, Meaning] = {
+_TABLE: dict[str, Handler] = {
     rf"  (group_rank|group_world_size|global_ranks|global_world_sizes)=\[?{_N}.*": _result,
     SETTING.pattern: setting,
     rf"(?:Sending|Closing) process {_N} ": lambda a, at, m: a.signalled(at, int(m[1])),
@@ -149,4 +149,4 @@ _TABLE: dict[str, Meaning] = {
     ),
     r".*Agent's exit code = [1-9]": _nvrx_failed,
 }
-_MEANINGS = [(re.compile(pattern, re.ASCII), meaning) for pattern, meaning in _TABLE.items()]
+_HANDLERS = [(re.compile(pattern, re.ASCII), handler) for pattern, handler in _TABLE.items()]

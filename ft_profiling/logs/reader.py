@@ -9,10 +9,10 @@ from itertools import islice
 from ft_profiling.errors import InputError
 from ft_profiling.history import NodeHistory
 from ft_profiling.logs import messages, tracebacks
-from ft_profiling.logs.agent import Agent, Allowance
+from ft_profiling.logs.agent import LoggedAgent, MemoryBudget
 from ft_profiling.logs.dates import Calendar
-from ft_profiling.logs.lines import Line, Splitter, blocks
-from ft_profiling.logs.summary import Summary
+from ft_profiling.logs.failure_table import FailureTable
+from ft_profiling.logs.lines import Line, PrefixStripper, blocks
 
 _TORCH = re.compile(
     r"([VIWEC])(\d\d)(\d\d) (\d\d):(\d\d):(\d\d\.\d{6}) +(\d{1,20}) "
@@ -46,33 +46,33 @@ _SEARCHED = 64  # launchers of one label, the last to speak first
 
 class LogReader:
     def __init__(
-        self, name: str, calendar: Calendar, allowance: Allowance, warn: Callable[[str], None]
+        self, name: str, calendar: Calendar, budget: MemoryBudget, warn: Callable[[str], None]
     ) -> None:
-        self._name, self._calendar, self._allowance, self._warn = name, calendar, allowance, warn
-        self._splitter = Splitter()
+        self._name, self._calendar, self._budget, self._warn = name, calendar, budget, warn
+        self._prefixes = PrefixStripper()
         self._tracebacks = tracebacks.Tracebacks()
-        self._agents: list[Agent] = []
+        self._agents: list[LoggedAgent] = []
         # By label, then by pid or by NVRx's host. The one that spoke last is last.
-        self._speakers: dict[str, dict[int | str, Agent]] = defaultdict(dict)
-        self._summaries: dict[str, Summary] = {}
+        self._speakers: dict[str, dict[int | str, LoggedAgent]] = defaultdict(dict)
+        self._tables: dict[str, FailureTable] = {}
         self._ranks_mislead = False
         self._slurm_said: str | None = None
         self._backwards = 0  # how many more lines went back in time than on
         self.why_none = "not a journal, and no line in it is from torchrun or ft_launcher"
 
-    def read(self, file: BufferedIOBase) -> list[Agent]:
+    def read(self, file: BufferedIOBase) -> list[LoggedAgent]:
         attentive = False
         for block in blocks(file, self._name, self._warn):
             # Most of a large log is the job's own output, which need not be split into lines.
             marked = any(marker in block for marker in _MARKERS)
             if marked or attentive or self._tracebacks:
-                for line in self._splitter.lines(block):
+                for line in self._prefixes.lines(block):
                     self._read_line(line)
             attentive = marked
         if self._backwards > 0:
             raise InputError(f"{self._name}: the newest lines come first; reverse it with tac")
         for agent in self._agents:
-            agent.close_wreck()
+            agent.close_teardown()
         if self._slurm_said:
             self._warn(f"Slurm wrote in the log: {self._slurm_said}")
         return self._agents
@@ -94,7 +94,7 @@ class LogReader:
                 f"{self._name}: the log's lines are wrapped in JSON or CSV; "
                 "extract their text first, for example with jq -r"
             )
-        learnt = column and "" not in self._speakers and self._splitter.learn_host(line, column)
+        learnt = column and "" not in self._speakers and self._prefixes.learn_host(line, column)
         return learnt or line
 
     def _torch_line(self, line: Line, head: re.Match[str], message: str) -> None:
@@ -137,18 +137,18 @@ class LogReader:
             self._calendar.learn_zone(at, line.stamp)
         return at
 
-    def _hear(self, line: Line, key: int | str, at: float, message: str) -> Agent | None:
+    def _hear(self, line: Line, key: int | str, at: float, message: str) -> LoggedAgent | None:
         opening = messages.OPENING.match(message)
-        meaning = None if opening else messages.meaning_of(message)
+        handler = None if opening else messages.handler_for(message)
         agent = self._speakers.get(line.label, {}).get(key)
         if agent and agent.last_line == (at, hash(message)):
             return None  # a second handler printed it again
         if opening and agent and (opening[0] in agent.openings or agent.node.attempts):
             self._check_relaunch(agent, key, at)
             agent = None
-        elif meaning and agent and _is_long_over(agent, at):
+        elif handler and agent and _is_long_over(agent, at):
             agent = None
-        if agent is None and not opening and not (meaning and "The node" not in message):
+        if agent is None and not opening and not (handler and "The node" not in message):
             return None  # under torch 2.4, each thread has an id of its own
         agent = self._speaks(agent or self._new_agent(line.label, key, at), key)
         if agent.last_line and at != agent.last_line[0]:
@@ -160,13 +160,13 @@ class LogReader:
         self._ranks_mislead = self._ranks_mislead or (bool(opening) and line.rank is not None)
         if opening:
             agent.openings += (opening[0],)
-        elif meaning:
+        elif handler:
             if "Rendezvous complete" in message and _has_just_met(agent):
                 raise self._mixed_up(key)
-            meaning[0](agent, at, meaning[1])
+            handler[0](agent, at, handler[1])
         return agent
 
-    def _check_relaunch(self, earlier: Agent, key: int | str, at: float) -> None:
+    def _check_relaunch(self, earlier: LoggedAgent, key: int | str, at: float) -> None:
         """Containers give every launcher the same pid."""
         node = earlier.node
         got_going = node.outcome or any(attempt.started for attempt in node.attempts)
@@ -180,15 +180,17 @@ class LogReader:
             "apart; give a file for each node, or use srun --label or kubectl logs --prefix"
         )
 
-    def _new_agent(self, label: str, key: int | str, at: float) -> Agent:
-        self._allowance.spend(self._name, _AGENT_COST)
+    def _new_agent(self, label: str, key: int | str, at: float) -> LoggedAgent:
+        self._budget.spend(self._name, _AGENT_COST)
         host = key if isinstance(key, str) else None
         node = NodeHistory(id="", source="", started_at=at, last_seen=at, host=host)
-        agent = Agent(self._name, label, None, node, self._allowance, self._tracebacks, bool(host))
+        agent = LoggedAgent(
+            self._name, label, None, node, self._budget, self._tracebacks, bool(host)
+        )
         self._agents.append(agent)
         return agent
 
-    def _speaks(self, agent: Agent, key: int | str) -> Agent:
+    def _speaks(self, agent: LoggedAgent, key: int | str) -> LoggedAgent:
         speakers = self._speakers[agent.label]
         speakers.pop(key, None)
         last = next(reversed(speakers.values()), agent)
@@ -198,7 +200,7 @@ class LogReader:
         speakers[key] = agent
         return agent
 
-    def _last_speakers(self, label: str) -> Iterator[Agent]:
+    def _last_speakers(self, label: str) -> Iterator[LoggedAgent]:
         return islice(reversed(self._speakers.get(label, {}).values()), _SEARCHED)
 
     def _other_line(self, line: Line) -> None:
@@ -220,10 +222,10 @@ class LogReader:
             self.why_none = "this log is from a torch before 2.4, whose lines are not read"
 
     def _continues_a_launcher(self, line: Line) -> bool:
-        summary = self._summaries.get(line.label)
-        if summary is None:
-            summary = self._summaries[line.label] = Summary(self._calendar)
-        if summary.add(line.text, self._last_speakers(line.label)):
+        table = self._tables.get(line.label)
+        if table is None:
+            table = self._tables[line.label] = FailureTable(self._calendar)
+        if table.add(line.text, self._last_speakers(line.label)):
             return True
         if line.text.startswith("  ") and (found := messages.SETTING.match(line.text)):
             agent = next(self._last_speakers(line.label), None)
@@ -233,11 +235,11 @@ class LogReader:
         return False
 
 
-def _is_long_over(agent: Agent, at: float) -> bool:
+def _is_long_over(agent: LoggedAgent, at: float) -> bool:
     """So this is a later launch with the same pid, at a level that logs no start."""
     return bool(agent.node.outcome) and not agent.logs_starts and at - agent.node.last_seen > 60
 
 
-def _has_just_met(agent: Agent) -> bool:
+def _has_just_met(agent: LoggedAgent) -> bool:
     last = agent.node.attempts[-1] if agent.node.attempts else None
     return last is not None and last.rendezvous_completed is not None and not last.stops

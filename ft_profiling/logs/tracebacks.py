@@ -28,7 +28,7 @@ MARKERS = (b"Traceback", b"Error: ", b"what():", b"Watchdog", b"access fault", b
 
 
 @dataclass(slots=True, eq=False)
-class Error:
+class LoggedError:
     rank: int | None
     local_rank: int | None
     message: str | None = None
@@ -65,10 +65,10 @@ def names_an_exception(text: str, after_a_frame: bool = False) -> bool:
 
 
 @dataclass(slots=True)
-class _Voice:
+class _OpenTraceback:
     """One worker's traceback in progress, or all of a node's where lines name no rank."""
 
-    error: Error
+    error: LoggedError
     column: int = 0  # the width of a prefix that we do not know
     in_frames: bool = True
     chained: bool = False
@@ -76,23 +76,25 @@ class _Voice:
 
 
 @dataclass(slots=True)
-class _Node:
-    errors: list[Error] = field(default_factory=list)
-    voices: dict[tuple[int | None, int | None], _Voice] = field(default_factory=dict)
+class _NodeOutput:
+    errors: list[LoggedError] = field(default_factory=list)
+    open_tracebacks: dict[tuple[int | None, int | None], _OpenTraceback] = field(
+        default_factory=dict
+    )
     others: int = 0
 
 
 class Tracebacks:
     def __init__(self) -> None:
-        self._nodes: dict[str, _Node] = {}
-        self._with_frames: deque[Error] = deque()
+        self._nodes: dict[str, _NodeOutput] = {}
+        self._with_frames: deque[LoggedError] = deque()
         self._held = 0
         self._harmless: Line | None = None
 
     def __bool__(self) -> bool:
         return bool(self._nodes)
 
-    def recent(self, label: str) -> list[Error]:
+    def recent(self, label: str) -> list[LoggedError]:
         node = self._nodes.get(label)
         errors = node.errors if node else []
         return [e for e in errors if e.message and not e.spent and not e.of_launcher]
@@ -100,18 +102,20 @@ class Tracebacks:
     def interrupt(self, label: str) -> None:
         """What follows a launcher's line does not go on from a finished traceback."""
         if node := self._nodes.get(label):
-            node.voices = {key: v for key, v in node.voices.items() if v.in_frames}
+            node.open_tracebacks = {
+                key: v for key, v in node.open_tracebacks.items() if v.in_frames
+            }
 
-    def add(self, line: Line) -> Error | None:
+    def add(self, line: Line) -> LoggedError | None:
         """Returns the launcher's own error, if this line completes one."""
         node, text = self._nodes.get(line.label), line.text
-        voice = node.voices.get((line.rank, line.local_rank)) if node else None
+        current = node.open_tracebacks.get((line.rank, line.local_rank)) if node else None
         if text.endswith(HEADER):
-            self._begin(line, voice)
-        elif node and voice and _continues(voice, line):
-            voice.error.seen_at = node.others
-            if voice.error.of_launcher and not voice.in_frames:
-                return voice.error
+            self._begin(line, current)
+        elif node and current and _continues(current, line):
+            current.error.seen_at = node.others
+            if current.error.of_launcher and not current.in_frames:
+                return current.error
         elif text.startswith(_HARMLESS):
             self._harmless = line
         elif text.startswith(_SYNTAX_ERRORS):  # in the script itself, it has no header
@@ -125,52 +129,52 @@ class Tracebacks:
                 self._forget(line.label, node.errors[0])
         return None
 
-    def _begin(self, line: Line, voice: _Voice | None) -> None:
-        if voice and (voice.chained or line.text.startswith("Original ")):
-            voice.in_frames, voice.chained = True, False
+    def _begin(self, line: Line, current: _OpenTraceback | None) -> None:
+        if current and (current.chained or line.text.startswith("Original ")):
+            current.in_frames, current.chained = True, False
         else:
-            voice = _Voice(self._hold(line), len(line.text) - len(HEADER))
-            self._nodes[line.label].voices[line.rank, line.local_rank] = voice
+            current = _OpenTraceback(self._hold(line), len(line.text) - len(HEADER))
+            self._nodes[line.label].open_tracebacks[line.rank, line.local_rank] = current
             if self._harmless and self._harmless.label == line.label:
-                voice.error.spent, self._harmless = True, None
-            self._with_frames.append(voice.error)
+                current.error.spent, self._harmless = True, None
+            self._with_frames.append(current.error)
             if len(self._with_frames) > _MOST_WITH_FRAMES:
                 oldest = self._with_frames.popleft()
                 oldest.lines, oldest.size = [], 0
-        voice.error.add(HEADER)
+        current.error.add(HEADER)
 
-    def _hold(self, line: Line) -> Error:
+    def _hold(self, line: Line) -> LoggedError:
         if self._held >= MOST_HELD:
             label = next(iter(self._nodes))
             self._forget(label, self._nodes[label].errors[0])
-        node = self._nodes.setdefault(line.label, _Node())
+        node = self._nodes.setdefault(line.label, _NodeOutput())
         if len(node.errors) >= _MOST_OF_A_NODE:
             first, second = node.errors[:2]
             # The first that blames no peer is likely the cause of a flood of those that do.
             self._forget(line.label, second if second.blames_a_peer and not first.spent else first)
-        node.errors.append(Error(line.rank, line.local_rank, seen_at=node.others))
+        node.errors.append(LoggedError(line.rank, line.local_rank, seen_at=node.others))
         self._held += 1
         return node.errors[-1]
 
-    def _forget(self, label: str, error: Error) -> None:
+    def _forget(self, label: str, error: LoggedError) -> None:
         node, key = self._nodes[label], (error.rank, error.local_rank)
         node.errors.remove(error)
         self._held -= 1
-        if key in node.voices and node.voices[key].error is error:
-            del node.voices[key]
+        if key in node.open_tracebacks and node.open_tracebacks[key].error is error:
+            del node.open_tracebacks[key]
         if not node.errors:
             del self._nodes[label]
 
 
-def _continues(voice: _Voice, line: Line) -> bool:
-    error, text = voice.error, line.text
-    if voice.column and len(error.lines) == 1 and not text.startswith("  File ", voice.column):
-        voice.column = 0  # the header only followed on from a progress bar
-    text = text[voice.column :]
-    if voice.in_frames:
-        return _within_frames(voice, text)
+def _continues(current: _OpenTraceback, line: Line) -> bool:
+    error, text = current.error, line.text
+    if current.column and len(error.lines) == 1 and not text.startswith("  File ", current.column):
+        current.column = 0  # the header only followed on from a progress bar
+    text = text[current.column :]
+    if current.in_frames:
+        return _within_frames(current, text)
     if text.startswith(_CHAINS):
-        voice.chained = True
+        current.chained = True
         error.add(f"\n{text}\n")
         return True
     if line.rank is not None and text[:1] != "[" and len(error.lines) < _MOST_FRAME_LINES // 2:
@@ -178,13 +182,13 @@ def _continues(voice: _Voice, line: Line) -> bool:
     return False
 
 
-def _within_frames(voice: _Voice, text: str) -> bool:
-    error, after_a_frame = voice.error, voice.last_was_a_frame
-    voice.last_was_a_frame = text.startswith(("  File ", "    ", "  [Previous line"))
-    if voice.last_was_a_frame:
+def _within_frames(current: _OpenTraceback, text: str) -> bool:
+    error, after_a_frame = current.error, current.last_was_a_frame
+    current.last_was_a_frame = text.startswith(("  File ", "    ", "  [Previous line"))
+    if current.last_was_a_frame:
         error.of_launcher = error.of_launcher or bool(_LAUNCHER_FRAME.search(text))
     elif names_an_exception(text, after_a_frame):
-        voice.in_frames = False
+        current.in_frames = False
         qualified, colon, said = text.partition(":")
         error.message = shorten(qualified.rpartition(".")[2] + colon + said, MESSAGE_LIMIT)
     else:

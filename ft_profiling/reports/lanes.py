@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ft_profiling.analysis.account import Account
-from ft_profiling.analysis.cycles import Gap
+from ft_profiling.analysis.cycles import Downtime
 from ft_profiling.analysis.intervals import clamp
-from ft_profiling.analysis.phases import Phase, Timeline
-from ft_profiling.analysis.turns import Turn
+from ft_profiling.analysis.phases import Phase, PhaseLayout
+from ft_profiling.analysis.transitions import Transition
 from ft_profiling.history import Attempt
 
 
 class Lanes(NamedTuple):
     """One cycle and the run that followed it, with each node's attempts by its id."""
 
-    gap: Gap
+    downtime: Downtime
     run_until: float
     ended: dict[str, Attempt]
     begun: dict[str, Attempt]
@@ -22,35 +22,44 @@ class Lanes(NamedTuple):
 
     @classmethod
     def of(cls, account: Account, index: int) -> "Lanes":
-        gap, job = account.gaps[index], account.report.job
-        following = account.gaps[index + 1 : index + 2]
+        downtime, job = account.downtimes[index], account.report.job
+        following = account.downtimes[index + 1 : index + 2]
         until = following[0].start if following else job.started_at + job.wall_s
-        turn = gap.turn
-        return cls(gap, until, _by_node(turn.ended), _by_node(turn.begun), _by_node(turn.running))
+        transition = downtime.transition
+        return cls(
+            downtime,
+            until,
+            _by_node(transition.ended),
+            _by_node(transition.begun),
+            _by_node(transition.running),
+        )
 
     @property
     def nodes(self) -> list[str]:
         return sorted({*self.ended, *self.begun, *self.running})
 
     def job_phases(self) -> list[Phase]:
-        return _lasting(self.gap.phases)
+        return _lasting(self.downtime.phases)
 
     def job_run(self) -> list[Phase]:
-        if self.gap.ended_by not in ("step", "worker_start") or self.run_until <= self.gap.end:
+        if (
+            self.downtime.ended_by not in ("step", "worker_start")
+            or self.run_until <= self.downtime.end
+        ):
             return []
-        return [Phase(_doing(self.gap.ended_by == "step"), self.gap.end, self.run_until)]
+        return [Phase(_doing(self.downtime.ended_by == "step"), self.downtime.end, self.run_until)]
 
     def phases(self, node: str) -> list[Phase]:
         """The cycle as this node went through it, by the same rules as the job's phases."""
-        gap, ended, begun = self.gap, self.ended.get(node), self.begun.get(node)
-        timeline = Timeline(gap.start, self._back_at(begun))
-        if ended and gap.verdict:
-            timeline.add_teardown(Turn([ended], restarted=False), gap.verdict.timed)
+        downtime, ended, begun = self.downtime, self.ended.get(node), self.begun.get(node)
+        layout = PhaseLayout(downtime.start, self._back_at(begun))
+        if ended and downtime.diagnosis:
+            layout.add_teardown(Transition([ended], restarted=False), downtime.diagnosis.timed)
         if begun:
-            timeline.add_start([begun])
-            if gap.phases and gap.phases[-1].name == "initialization":
-                timeline.add_initialization([begun])
-        return _lasting(timeline.phases)
+            layout.add_start([begun])
+            if downtime.phases and downtime.phases[-1].name == "initialization":
+                layout.add_initialization([begun])
+        return _lasting(layout.phases)
 
     def run(self, node: str) -> list[Phase]:
         attempt = self.running.get(node)
@@ -62,9 +71,11 @@ class Lanes(NamedTuple):
 
     def _back_at(self, begun: Attempt | None) -> float:
         if begun is None:
-            return self.gap.end
+            return self.downtime.end
         stepped = begun.first_step
-        return clamp(begun.node.until if stepped is None else stepped, self.gap.start, self.gap.end)
+        return clamp(
+            begun.node.until if stepped is None else stepped, self.downtime.start, self.downtime.end
+        )
 
 
 def _by_node(attempts: Iterable[Attempt]) -> dict[str, Attempt]:

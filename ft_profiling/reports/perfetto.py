@@ -44,8 +44,8 @@ class _Trace:
                 yield _encode({"ph": "M", "name": what, "pid": track, "tid": track, "args": args})
 
     def events(self, cycle: Cycle, lanes: Lanes) -> Iterator[str]:
-        gap = lanes.gap
-        whole = Phase(f"{cycle.kind} {cycle.index}", gap.start, gap.end)
+        downtime = lanes.downtime
+        whole = Phase(f"{cycle.kind} {cycle.index}", downtime.start, downtime.end)
         yield from self._slices(_JOB_TRACK, [whole], f',"args":{_encode(_facts(cycle))}')
         yield from self._slices(_JOB_TRACK, lanes.job_phases() + lanes.job_run())
         for node in lanes.nodes:
@@ -53,7 +53,7 @@ class _Trace:
         if cause := cycle.cause:
             track = self._tracks.get(cause.node or "", _JOB_TRACK)
             mark = {"ph": "i", "s": "t", "name": cause_in_words(cause), "args": _facts(cycle)}
-            yield _encode({**mark, "pid": track, "tid": track, "ts": self._micros(gap.start)})
+            yield _encode({**mark, "pid": track, "tid": track, "ts": self._micros(downtime.start)})
 
     def _slices(self, track: int, phases: Iterable[Phase], rest: str = "") -> Iterator[str]:
         """Their names are our own, and need no escaping."""

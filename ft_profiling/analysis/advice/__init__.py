@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ft_profiling.analysis.advice import checkpoints, failures, restarts
-from ft_profiling.analysis.advice.case import Case
-from ft_profiling.analysis.cycles import Gap
-from ft_profiling.analysis.goodput import Ledger
+from ft_profiling.analysis.advice.facts import JobFacts
+from ft_profiling.analysis.cycles import Downtime
+from ft_profiling.analysis.goodput import TimeBreakdown
 from ft_profiling.analysis.intervals import seconds
 from ft_profiling.report import Advice, Report
 
 # Each rule gives the seconds that the job would have saved and what to do, or None.
 # Its name is the advice's id.
-_RULES: tuple[Callable[[Case], tuple[float | None, str] | None], ...] = (
+_RULES: tuple[Callable[[JobFacts], tuple[float | None, str] | None], ...] = (
     failures.repeated_failure,
     failures.stale_store_keys,
     failures.bad_node,
@@ -27,12 +27,15 @@ _RULES: tuple[Callable[[Case], tuple[float | None, str] | None], ...] = (
 
 
 def advise(
-    report: Report, gaps: Sequence[Gap], ledger: Ledger, settings: Mapping[str, Any]
+    report: Report,
+    downtimes: Sequence[Downtime],
+    breakdown: TimeBreakdown,
+    settings: Mapping[str, Any],
 ) -> list[Advice]:
-    case = Case(report, gaps, ledger, settings)
+    facts = JobFacts(report, downtimes, breakdown, settings)
     advice = []
     for rule in _RULES:
-        if found := rule(case):
+        if found := rule(facts):
             saves, text = found
             advice.append(
                 Advice(

@@ -3,28 +3,28 @@
 import math
 from statistics import median
 
-from ft_profiling.analysis.advice.case import WORTH_SAYING_S, Case, Finding
-from ft_profiling.analysis.progress import Progress
+from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
+from ft_profiling.analysis.progress import StepProgress
 
 _NEAR_ENOUGH = 1.5
 
 
-def checkpoint_interval(case: Case) -> Finding:
-    goodput, between_failures = case.report.goodput, case.report.job.mean_time_between_failures_s
+def checkpoint_interval(facts: JobFacts) -> Suggestion:
+    goodput, between_failures = facts.report.goodput, facts.report.job.mean_time_between_failures_s
     if goodput is None or not between_failures:
         return None
-    saves = [save for run in case.ledger.runs for save in _checkpoints(run.progress)]
+    saves = [save for run in facts.breakdown.runs for save in _checkpoints(run.progress)]
     if not saves:
         return None
     cost, interval = median(cost for cost, _ in saves), median(work for _, work in saves)
-    step = case.ledger.median_step or 0.0
+    step = facts.breakdown.median_step or 0.0
     best = max(step, math.sqrt(2 * cost * between_failures))
     if not best or not interval or 1 / _NEAR_ENOUGH < interval / best < _NEAR_ENOUGH:
         return None
     training = goodput.seconds["productive"] + goodput.seconds["redone"]
-    expected = training * cost / best + len(case.failures) * best / 2
+    expected = training * cost / best + len(facts.failures) * best / 2
     gain = goodput.seconds["checkpoint"] + goodput.seconds["redone"] - expected
-    in_theory = training * cost / interval + len(case.failures) * interval / 2 - expected
+    in_theory = training * cost / interval + len(facts.failures) * interval / 2 - expected
     if min(gain, in_theory) < WORTH_SAYING_S:
         return None
     steps = f" ({max(1, round(best / step))} steps)" if step else ""
@@ -34,7 +34,7 @@ def checkpoint_interval(case: Case) -> Finding:
     )
 
 
-def _checkpoints(progress: Progress) -> list[tuple[float, float]]:
+def _checkpoints(progress: StepProgress) -> list[tuple[float, float]]:
     """Each checkpoint's cost and the work before it. Saves with no step between are one."""
     found: list[tuple[float, float]] = []
     previous_end, previous_step = progress.first_at, None

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
-from ft_profiling.analysis.advice.case import Case, Finding
+from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.progress import lead_attempt
 from ft_profiling.analysis.signatures import recognise
 from ft_profiling.history import Attempt
@@ -14,26 +14,26 @@ _NOT_THE_NODES_FAULT = ("user_code", "numerical", "storage", "out_of_memory")
 _STALE_KEYS = "connectFullMesh"
 
 
-def repeated_failure(case: Case) -> Finding:
-    if len(case.failures) < 2 or case.report.job.outcome == "succeeded":
+def repeated_failure(facts: JobFacts) -> Suggestion:
+    if len(facts.failures) < 2 or facts.report.job.outcome == "succeeded":
         return None
-    last_cycle, last = case.failures[-1]
-    turn = case.gaps[last_cycle.index].turn
-    step = _step_reached(turn.ended)
-    got_further = (_step_reached(turn.begun) or 0) > (step or 0)
-    if last.type not in _OF_WORKERS or got_further or _on_stale_keys(case, last_cycle, last):
+    last_cycle, last = facts.failures[-1]
+    transition = facts.downtimes[last_cycle.index].transition
+    step = _step_reached(transition.ended)
+    got_further = (_step_reached(transition.begun) or 0) > (step or 0)
+    if last.type not in _OF_WORKERS or got_further or _on_stale_keys(facts, last_cycle, last):
         return None
-    in_vain = _at_the_same_place(case, step, last)
+    in_vain = _at_the_same_place(facts, step, last)
     saves: float | None = None
     # Without steps or a message, two deaths may be days and much progress apart.
     if len(in_vain) >= (2 if step is not None or last.type == "exception" else 3):
-        job = case.report.job
+        job = facts.report.job
         saves = job.started_at + job.wall_s - in_vain[-1].started_at
         how = f"{len(in_vain)} times " + (
             "in the same way" if step is None else f"after step {step}"
         )
-    elif len(case.failures) >= 3 and all(_same_exception(c, last) for _, c in case.failures):
-        how = f"{len(case.failures)} times with the same error"
+    elif len(facts.failures) >= 3 and all(_same_exception(c, last) for _, c in facts.failures):
+        how = f"{len(facts.failures)} times with the same error"
     else:
         return None
     return saves, (
@@ -42,11 +42,11 @@ def repeated_failure(case: Case) -> Finding:
     )
 
 
-def _at_the_same_place(case: Case, step: int | None, last: Cause) -> list[Cycle]:
+def _at_the_same_place(facts: JobFacts, step: int | None, last: Cause) -> list[Cycle]:
     """The latest failures that came after one step, or before any and alike. The last first."""
     found = []
-    for cycle, cause in reversed(case.failures):
-        ended = case.gaps[cycle.index].turn.ended
+    for cycle, cause in reversed(facts.failures):
+        ended = facts.downtimes[cycle.index].transition.ended
         # Counted from an attempt's start, equal steps are the same only if nothing was saved.
         moved_on = any(a.saves and a.steps and not a.steps.numbered for a in ended)
         alike = cause.type != "signal" and _error(cause) == _error(last)
@@ -69,8 +69,8 @@ def _step_reached(attempts: list[Attempt]) -> int | None:
     return lead.steps.numbers[-1] if lead and lead.steps else None
 
 
-def _on_stale_keys(case: Case, cycle: Cycle, cause: Cause) -> bool:
-    ended = case.gaps[cycle.index].turn.ended
+def _on_stale_keys(facts: JobFacts, cycle: Cycle, cause: Cause) -> bool:
+    ended = facts.downtimes[cycle.index].transition.ended
     return (
         _STALE_KEYS in f"{cause.message}{cause.traceback}"
         and any(attempt.ordinal for attempt in ended)
@@ -78,30 +78,30 @@ def _on_stale_keys(case: Case, cycle: Cycle, cause: Cause) -> bool:
     )
 
 
-def stale_store_keys(case: Case) -> Finding:
-    cycles = [cycle for cycle, cause in case.failures if _on_stale_keys(case, cycle, cause)]
+def stale_store_keys(facts: JobFacts) -> Suggestion:
+    cycles = [cycle for cycle, cause in facts.failures if _on_stale_keys(facts, cycle, cause)]
     if not cycles:
         return None
-    if case.settings.get("backend") == "static":
+    if facts.settings.get("backend") == "static":
         cure = "Use --rdzv-backend c10d with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
     else:
         cure = "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
-    wasted = [case.report.cycles[c.index - 1] if c.kind == "final" else c for c in cycles]
+    wasted = [facts.report.cycles[c.index - 1] if c.kind == "final" else c for c in cycles]
     return sum(cycle.length_s for cycle in wasted) if cycles[-1].kind == "restart" else None, (
         f"{len(cycles)} attempt(s) died on the store keys that an earlier attempt left: "
         f"a side effect of restarting, not a network fault. {cure}"
     )
 
 
-def bad_node(case: Case) -> Finding:
-    others = len(case.report.nodes) - 1
+def bad_node(facts: JobFacts) -> Suggestion:
+    others = len(facts.report.nodes) - 1
     caused: dict[str, list[Cycle]] = defaultdict(list)
-    for cycle, cause in case.failures:
-        blameless = cause.category in _NOT_THE_NODES_FAULT or _on_stale_keys(case, cycle, cause)
+    for cycle, cause in facts.failures:
+        blameless = cause.category in _NOT_THE_NODES_FAULT or _on_stale_keys(facts, cycle, cause)
         if cause.certain and cause.node and not blameless:
             caused[cause.node].append(cycle)
     total = sum(map(len, caused.values()))
-    broken = {cause.node for _, cause in case.failures if cause.category == "hardware"}
+    broken = {cause.node for _, cause in facts.failures if cause.category == "hardware"}
     bad = {}
     for node, cycles in caused.items():
         usual = (total - len(cycles)) / others if others else len(cycles)
@@ -110,22 +110,22 @@ def bad_node(case: Case) -> Finding:
     if not bad:
         return None
     worst = sorted(bad, key=lambda node: (-len(caused[node]), node))[:5]
-    sharing = Counter(node.host for node in case.report.nodes)
-    hosts = {n.id: n.host if n.host and sharing[n.host] == 1 else n.id for n in case.report.nodes}
+    sharing = Counter(node.host for node in facts.report.nodes)
+    hosts = {n.id: n.host if n.host and sharing[n.host] == 1 else n.id for n in facts.report.nodes}
     counts = ", ".join(
         f"{node} caused {len(caused[node])}" + " (a hardware error)" * (node in broken)
         for node in worst
     )
     return sum(bad[node] for node in worst) or None, (
-        f"Of {len(case.failures)} failure(s), {counts}. Have it checked and leave it out: "
+        f"Of {len(facts.failures)} failure(s), {counts}. Have it checked and leave it out: "
         f"sbatch --exclude={','.join(dict.fromkeys(hosts[node] for node in worst))}, "
         "or kubectl cordon."
     )
 
 
-def no_restarts_allowed(case: Case) -> Finding:
-    last = case.report.cycles[-1]
-    if case.settings.get("max_restarts") != 0 or last.kind != "final" or last.cause is None:
+def no_restarts_allowed(facts: JobFacts) -> Suggestion:
+    last = facts.report.cycles[-1]
+    if facts.settings.get("max_restarts") != 0 or last.kind != "final" or last.cause is None:
         return None
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps

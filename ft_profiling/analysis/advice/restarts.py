@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 
-from ft_profiling.analysis.advice.case import WORTH_SAYING_S, Case, Finding
-from ft_profiling.analysis.cycles import Gap
+from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
+from ft_profiling.analysis.cycles import Downtime
 
 _PROMPT_EXIT_S = 0.1
 _POLL_S = 0.1
@@ -21,9 +21,9 @@ _REMEDIES = {
 _USUAL_S = {"import_torch": 10.0, "process_group": 10.0, "other": 10.0}
 
 
-def slow_termination(case: Case) -> Finding:
+def slow_termination(facts: JobFacts) -> Suggestion:
     stopped = [
-        c for c in case.report.cycles if c.cause and (c.kind == "restart" or c.cause.is_failure)
+        c for c in facts.report.cycles if c.cause and (c.kind == "restart" or c.cause.is_failure)
     ]
     slow = [wait for c in stopped if (wait := c.phases_s["termination"] or 0) > WORTH_SAYING_S]
     if not slow:
@@ -35,15 +35,15 @@ def slow_termination(case: Case) -> Finding:
     )
 
 
-def slow_detection(case: Case) -> Finding:
+def slow_detection(facts: JobFacts) -> Suggestion:
     found = [
         (saves, text)
-        for saves, text in (_polling(case), _lingering(case), _timeouts(case))
+        for saves, text in (_polling(facts), _lingering(facts), _timeouts(facts))
         if saves > WORTH_SAYING_S
     ]
     if found:
         return sum(saves for saves, _ in found), " ".join(text for _, text in found)
-    waits = [c.phases_s["detection"] or 0 for c, cause in case.failures if cause.type != "hang"]
+    waits = [c.phases_s["detection"] or 0 for c, cause in facts.failures if cause.type != "hang"]
     if max(waits, default=0) < 5 * WORTH_SAYING_S:
         return None
     return None, (
@@ -52,9 +52,9 @@ def slow_detection(case: Case) -> Finding:
     )
 
 
-def _polling(case: Case) -> tuple[float, str]:
-    interval = case.settings.get("monitor_interval", _POLL_S)
-    late = [min(_poll_delay(case.gaps[cycle.index]), interval) for cycle, _ in case.failures]
+def _polling(facts: JobFacts) -> tuple[float, str]:
+    interval = facts.settings.get("monitor_interval", _POLL_S)
+    late = [min(_poll_delay(facts.downtimes[cycle.index]), interval) for cycle, _ in facts.failures]
     saves = sum(max(0.0, delay - _POLL_S / 2) for delay in late) if interval > _POLL_S else 0.0
     return (
         saves,
@@ -62,22 +62,27 @@ def _polling(case: Case) -> tuple[float, str]:
     )
 
 
-def _poll_delay(gap: Gap) -> float:
+def _poll_delay(downtime: Downtime) -> float:
     deaths = [
-        f.died_at for a in gap.turn.ended for f in a.failures if f.died_at and not f.only_left
+        f.died_at
+        for a in downtime.transition.ended
+        for f in a.failures
+        if f.died_at and not f.only_left
     ]
-    noticed = [start for name, start, _ in gap.phases if name == "termination"]
+    noticed = [start for name, start, _ in downtime.phases if name == "termination"]
     return noticed[0] - min(deaths) if deaths and noticed else 0.0
 
 
-def _lingering(case: Case) -> tuple[float, str]:
+def _lingering(facts: JobFacts) -> tuple[float, str]:
     waits = []
-    for cycle, cause in case.failures:
+    for cycle, cause in facts.failures:
         if cause.type == "exception":
-            waits.append((cycle.phases_s["detection"] or 0) - _poll_delay(case.gaps[cycle.index]))
-            verdict = case.gaps[cycle.index].verdict
-            if verdict and verdict.failure and verdict.failure.died_at is not None:
-                waits[-1] = min(waits[-1], verdict.failure.died_at - verdict.failure.at)
+            waits.append(
+                (cycle.phases_s["detection"] or 0) - _poll_delay(facts.downtimes[cycle.index])
+            )
+            diagnosis = facts.downtimes[cycle.index].diagnosis
+            if diagnosis and diagnosis.failure and diagnosis.failure.died_at is not None:
+                waits[-1] = min(waits[-1], diagnosis.failure.died_at - diagnosis.failure.at)
     # An interpreter that has imported torch needs about a second to leave in any case.
     slow = [wait for wait in waits if wait > 3 * WORTH_SAYING_S]
     return sum(slow), (
@@ -86,18 +91,18 @@ def _lingering(case: Case) -> tuple[float, str]:
     )
 
 
-def _timeouts(case: Case) -> tuple[float, str]:
+def _timeouts(facts: JobFacts) -> tuple[float, str]:
     """A stall in a save wants a longer timeout, not a shorter one."""
     waits = [
         cycle.phases_s["detection"] or 0
-        for cycle, cause in case.failures
+        for cycle, cause in facts.failures
         if cause.type == "hang" and "checkpoint_save" not in (cause.message or "")
     ]
     if not waits:
         return 0.0, ""
-    pauses = [pause for run in case.ledger.runs for pause, _ in run.progress.step_times()]
-    pauses += [b - a for run in case.ledger.runs for a, b in run.progress.saving.intervals]
-    pauses += [cycle.phases_s["initialization"] or 0 for cycle in case.report.cycles]
+    pauses = [pause for run in facts.breakdown.runs for pause, _ in run.progress.step_times()]
+    pauses += [b - a for run in facts.breakdown.runs for a, b in run.progress.saving.intervals]
+    pauses += [cycle.phases_s["initialization"] or 0 for cycle in facts.report.cycles]
     timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * max(pauses, default=0)))
     return sum(max(0.0, wait - timeout) for wait in waits), (
         f"A hang lasted up to {max(waits):.0f} s before it timed out. Pass "
@@ -106,21 +111,23 @@ def _timeouts(case: Case) -> tuple[float, str]:
     )
 
 
-def last_call_timeout(case: Case) -> Finding:
-    last_call, most = case.settings.get("last_call_timeout"), case.settings.get("max_nodes")
+def last_call_timeout(facts: JobFacts) -> Suggestion:
+    last_call, most = facts.settings.get("last_call_timeout"), facts.settings.get("max_nodes")
     if not last_call or not most:
         return None
     waits, spread = 0, 0.0
-    for gap in case.gaps:
-        met = [a for a in gap.turn.begun if a.rendezvous_started and a.rendezvous_completed]
+    for downtime in facts.downtimes:
+        met = [
+            a for a in downtime.transition.begun if a.rendezvous_started and a.rendezvous_completed
+        ]
         arrivals = [attempt.rendezvous_started or 0.0 for attempt in met]
         if met and (met[0].node_count or len(met)) < most:
             waits += (met[0].rendezvous_completed or 0.0) - min(arrivals) >= last_call
-            spread = max(spread, max(arrivals) - max(min(arrivals), gap.start))
+            spread = max(spread, max(arrivals) - max(min(arrivals), downtime.start))
     shorter = max(_SHORTEST_LAST_CALL_S, math.ceil(2 * spread))
     if waits * (last_call - shorter) < WORTH_SAYING_S:
         return None
-    lost_a_node = any(cause.type == "node_lost" for _, cause in case.failures)
+    lost_a_node = any(cause.type == "node_lost" for _, cause in facts.failures)
     return waits * (last_call - shorter), (
         f"{waits} rendezvous waited {last_call:g} s for nodes that never came. "
         f"Pass --rdzv-conf last_call_timeout={shorter}."
@@ -128,13 +135,13 @@ def last_call_timeout(case: Case) -> Finding:
     )
 
 
-def slow_initialization(case: Case) -> Finding:
-    cycles = [cycle for cycle in case.restarts if cycle.phases_s["initialization"]]
+def slow_initialization(facts: JobFacts) -> Suggestion:
+    cycles = [cycle for cycle in facts.restarts if cycle.phases_s["initialization"]]
     means: Counter[str] = Counter()
     for cycle in cycles:
         parts = cycle.initialization_s or {"other": cycle.phases_s["initialization"]}
         means.update({name: (spent or 0) / len(cycles) for name, spent in parts.items()})
-    step = case.ledger.median_step or 0.0
+    step = facts.breakdown.median_step or 0.0
     for name, spent in means.most_common():
         if spent - (step if name == "other" else 0) > _USUAL_S.get(name, 2 * WORTH_SAYING_S):
             remedy = _REMEDIES.get(name, "Cache its result, or save its state in the checkpoint.")
@@ -143,11 +150,11 @@ def slow_initialization(case: Case) -> Finding:
     return None
 
 
-def cpu_throttling(case: Case) -> Finding:
+def cpu_throttling(facts: JobFacts) -> Suggestion:
     """The kernel adds up throttled time over all cores, so no saving follows from it."""
     throttled = [
         used
-        for cycle in case.restarts
+        for cycle in facts.restarts
         for used in cycle.resources
         if (used.throttled_s or 0) > max(WORTH_SAYING_S, 0.1 * cycle.length_s)
     ]

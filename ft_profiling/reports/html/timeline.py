@@ -131,14 +131,14 @@ def _bars(phases: Iterable[Phase], origin: float, cycle: int) -> list[list[float
 
 def _filled(lanes: Lanes) -> Iterable[Phase]:
     """The job's phases, with `other` in the spaces between them."""
-    cursor = lanes.gap.start
+    cursor = lanes.downtime.start
     for phase in lanes.job_phases():
         if phase.start > cursor:
             yield Phase("other", cursor, phase.start)
         yield phase
         cursor = phase.end
-    if lanes.gap.end > cursor:
-        yield Phase("other", cursor, lanes.gap.end)
+    if lanes.downtime.end > cursor:
+        yield Phase("other", cursor, lanes.downtime.end)
 
 
 def _about(cycle: Cycle, origin: float) -> dict[str, Any]:

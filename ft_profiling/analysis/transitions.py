@@ -12,7 +12,7 @@ _ECHO_S = 5.0
 
 
 @dataclass(eq=False)
-class Turn:
+class Transition:
     """The attempts that ended together, and those that took their place."""
 
     ended: list[Attempt] = field(default_factory=list)
@@ -37,30 +37,35 @@ def node_count(attempts: Sequence[Attempt]) -> int | None:
     return next((attempt.node_count for attempt in attempts if attempt.node_count), None)
 
 
-def line_up(nodes: Sequence[NodeHistory]) -> list[Turn]:
+def match_attempts(nodes: Sequence[NodeHistory]) -> list[Transition]:
     """The startup, each restart, and last whatever followed the last worker start."""
     attempts = [attempt for node in nodes for attempt in node.attempts if attempt.started]
     if not attempts:
         first = [node.attempts[0] for node in nodes if node.attempts]
-        turns = [Turn([], first, first)]
+        transitions = [Transition([], first, first)]
     elif _rounds_are_usable(nodes):
-        turns = _by_round(attempts)
+        transitions = _by_round(attempts)
     else:
-        turns = _by_time(attempts)
-    last = turns[-1].running
+        transitions = _by_time(attempts)
+    last = transitions[-1].running
     waiting = [a.following for a in last if a.following and not a.following.started]
-    return [*_after_a_failed_startup(turns, nodes), Turn(last, waiting, [], restarted=False)]
+    return [
+        *_after_a_failed_startup(transitions, nodes),
+        Transition(last, waiting, [], restarted=False),
+    ]
 
 
-def _after_a_failed_startup(turns: list[Turn], nodes: Sequence[NodeHistory]) -> list[Turn]:
+def _after_a_failed_startup(
+    transitions: list[Transition], nodes: Sequence[NodeHistory]
+) -> list[Transition]:
     """A failure before any worker started ends the startup, and what follows is a restart."""
     unstarted = [node.attempts[0] for node in nodes if node.attempts]
-    begun = set(turns[0].begun)
+    begun = set(transitions[0].begun)
     failed = [a for a in unstarted if not a.started and a.following in begun]
     if not failed:
-        return turns
-    turns[0].ended = failed
-    return [Turn([], failed, failed), *turns]
+        return transitions
+    transitions[0].ended = failed
+    return [Transition([], failed, failed), *transitions]
 
 
 def _rounds_are_usable(nodes: Sequence[NodeHistory]) -> bool:
@@ -75,40 +80,40 @@ def _rounds_are_usable(nodes: Sequence[NodeHistory]) -> bool:
     return True
 
 
-def _by_round(attempts: list[Attempt]) -> list[Turn]:
+def _by_round(attempts: list[Attempt]) -> list[Transition]:
     rounds: dict[int, list[Attempt]] = defaultdict(list)
     for attempt in attempts:
         rounds[attempt.round or 0].append(attempt)
     members = [rounds[number] for number in sorted(rounds)]
-    return [Turn(old, new, new) for old, new in zip([[], *members], members, strict=False)]
+    return [Transition(old, new, new) for old, new in zip([[], *members], members, strict=False)]
 
 
-def _by_time(attempts: list[Attempt]) -> list[Turn]:
+def _by_time(attempts: list[Attempt]) -> list[Transition]:
     """Without round numbers, as under the static back end, each node restarts by itself."""
-    turns = [Turn()]
+    transitions = [Transition()]
     current: dict[NodeHistory, Attempt] = {}
-    in_turn: set[NodeHistory] = set()
+    joined: set[NodeHistory] = set()
     job_steps = any(attempt.steps for attempt in attempts)
     resumed = _Resumption()
     for attempt in _in_time_order(attempts):
         previous = current.get(attempt.node)
         if previous:
             late = resumed.before_end_of(previous, job_steps)
-            opens_a_turn = attempt.node in in_turn or len(turns) == 1 or late
+            opens_another = attempt.node in joined or len(transitions) == 1 or late
         else:
-            opens_a_turn = resumed.stopped_before(attempt)
-        if opens_a_turn:
-            turns[-1].running = _still_running(current, turns[-1])
-            turns.append(Turn())
-            in_turn, resumed = set(), _Resumption()
+            opens_another = resumed.stopped_before(attempt)
+        if opens_another:
+            transitions[-1].running = _still_running(current, transitions[-1])
+            transitions.append(Transition())
+            joined, resumed = set(), _Resumption()
         if previous:
-            turns[-1].ended.append(previous)
-        turns[-1].begun.append(attempt)
-        in_turn.add(attempt.node)
+            transitions[-1].ended.append(previous)
+        transitions[-1].begun.append(attempt)
+        joined.add(attempt.node)
         resumed.add(attempt)
         current[attempt.node] = attempt
-    turns[-1].running = _still_running(current, turns[-1])
-    return turns
+    transitions[-1].running = _still_running(current, transitions[-1])
+    return transitions
 
 
 def _in_time_order(attempts: list[Attempt]) -> list[Attempt]:
@@ -121,18 +126,21 @@ def _in_time_order(attempts: list[Attempt]) -> list[Attempt]:
     return sorted(attempts, key=place.__getitem__)
 
 
-def _still_running(current: dict[NodeHistory, Attempt], turn: Turn) -> list[Attempt]:
-    """Moves the attempts of nodes that this turn left behind into its `ended`."""
-    if turn.ended:
-        begun, restarted_at = set(turn.begun), max(attempt.begun_at for attempt in turn.begun)
+def _still_running(current: dict[NodeHistory, Attempt], transition: Transition) -> list[Attempt]:
+    """Moves the attempts of nodes that this transition left behind into its `ended`."""
+    if transition.ended:
+        begun, restarted_at = (
+            set(transition.begun),
+            max(attempt.begun_at for attempt in transition.begun),
+        )
         for node, attempt in list(current.items()):
             if attempt not in begun and node.until < restarted_at and not node.alive:
-                turn.ended.append(current.pop(node))
+                transition.ended.append(current.pop(node))
     return list(current.values())
 
 
 class _Resumption:
-    """When the nodes that have restarted in a turn were back at work."""
+    """When the nodes that have restarted in a transition were back at work."""
 
     def __init__(self) -> None:
         self._started = float("-inf")

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ft_profiling.analysis.cycles import Gap
-from ft_profiling.analysis.goodput import Ledger
+from ft_profiling.analysis.cycles import Downtime
+from ft_profiling.analysis.goodput import TimeBreakdown
 from ft_profiling.report import Cause, Cycle, Report
 
 WORTH_SAYING_S = 1.0
 
-Finding = tuple[float | None, str] | None
+Suggestion = tuple[float | None, str] | None
 
 
 @dataclass(frozen=True)
-class Case:
+class JobFacts:
     report: Report
-    gaps: Sequence[Gap]  # by cycle index
-    ledger: Ledger
+    downtimes: Sequence[Downtime]  # by cycle index
+    breakdown: TimeBreakdown
     settings: Mapping[str, Any]
 
     @property

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ft_profiling.events import MESSAGE_LIMIT, shorten
-from ft_profiling.logs.agent import Agent
-from ft_profiling.logs.blame import Death
+from ft_profiling.logs.agent import LoggedAgent
+from ft_profiling.logs.blame import WorkerExit
 from ft_profiling.logs.dates import Calendar
-from ft_profiling.logs.tracebacks import HEADER, Error, names_an_exception
+from ft_profiling.logs.tracebacks import HEADER, LoggedError, names_an_exception
 
 _FIELD = re.compile(
     r"""\ \ (?:
@@ -25,16 +25,16 @@ _MOST_WORKERS = 1024
 
 
 @dataclass
-class Summary:
+class FailureTable:
     """One label's, entry by entry."""
 
     calendar: Calendar
     _host: str | None = None
     _ranks: tuple[int, int] | None = None
-    _death: Death | None = None
-    _error: Error | None = None
+    _death: WorkerExit | None = None
+    _error: LoggedError | None = None
 
-    def add(self, text: str, agents: Iterable[Agent]) -> bool:
+    def add(self, text: str, agents: Iterable[LoggedAgent]) -> bool:
         """Whether the line belongs to the table."""
         found = _FIELD.search(text) if " : " in text else None
         if found is None:
@@ -49,7 +49,7 @@ class Summary:
         elif found["pid"]:
             self._died(int(found["pid"]), int(found["code"]), agents)
         elif found["traceback"] == HEADER and self._death:
-            self._error = Error(None, None)
+            self._error = LoggedError(None, None)
             self._error.add(HEADER)
         return True
 
@@ -57,20 +57,22 @@ class Summary:
         with contextlib.suppress(ValueError):
             self.calendar.learn_year(self.calendar.reading(month, day, hour, minute, second), year)
 
-    def _died(self, pid: int, exit_code: int, agents: Iterable[Agent]) -> None:
+    def _died(self, pid: int, exit_code: int, agents: Iterable[LoggedAgent]) -> None:
         """A worker that no line named belongs to the launcher that spoke last."""
-        wrecked = [(agent, agent.wreck) for agent in agents if agent.wreck and agent.wreck.deaths]
-        knowing = [(a, w) for a, w in wrecked if pid in w.deaths or pid in w.signalled]
-        knowing = knowing or [(a, w) for a, w in wrecked if a.node.host == self._host] or wrecked
+        stopping = [
+            (agent, agent.teardown) for agent in agents if agent.teardown and agent.teardown.deaths
+        ]
+        knowing = [(a, w) for a, w in stopping if pid in w.deaths or pid in w.signalled]
+        knowing = knowing or [(a, w) for a, w in stopping if a.node.host == self._host] or stopping
         self._death, ranks, self._ranks = None, self._ranks, None
         if not knowing or ranks is None:
             return
-        agent, wreck = knowing[0]
+        agent, teardown = knowing[0]
         agent.node.outcome, agent.first_rank = "failed", ranks[0] - ranks[1]
         agent.node.host = agent.node.host or self._host
-        if len(wreck.deaths) < _MOST_WORKERS:
-            agent.allowance.spend(agent.file)
-            self._death = wreck.deaths.setdefault(pid, Death(ranks[1], exit_code))
+        if len(teardown.deaths) < _MOST_WORKERS:
+            agent.budget.spend(agent.file)
+            self._death = teardown.deaths.setdefault(pid, WorkerExit(ranks[1], exit_code))
 
     def _add_to_traceback(self, text: str) -> bool:
         error = self._error

@@ -1,4 +1,4 @@
-"""What was found of a turn: its cause, when that showed, and who failed as a result."""
+"""What was found of a transition: its cause, when that showed, and who failed as a result."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ OF_WORKERS = ("exception", "signal", "exit", "unknown")
 
 
 @dataclass
-class Verdict:
+class Diagnosis:
     cause: Cause
     at: float  # the earliest evidence
     timed: bool  # whether that is when it happened, and not only when it was noticed
