@@ -7,10 +7,12 @@ hundreds of thousands of attempts, so what is usually empty is a shared empty tu
 from __future__ import annotations
 
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ft_profiling.report import Resources
+from ft_profiling.vocabulary import BlindSpot
 
 
 @dataclass(slots=True)
@@ -38,6 +40,9 @@ class Failure:
     oom_killed: bool | None = None
     only_left: bool = False  # it ended, or began to, with no sign of an error
     died_slowly: bool = False  # it was still dying when the agent came to stop it
+    local_rank: int | None = None
+    order: int = 0  # among failures with the same `at`, where the source shows their order
+    doubt: str | None = None  # why it cannot be a certain cause, as the end of a warning
 
 
 @dataclass(slots=True)
@@ -126,6 +131,7 @@ class Attempt:
     stops: tuple[Stop, ...] = ()
     failures: tuple[Failure, ...] = ()
     force_killed: tuple[int, ...] = ()
+    start_unseen: bool = False  # its workers ran, but the source does not show their start
 
     @property
     def following(self) -> Attempt | None:
@@ -134,9 +140,16 @@ class Attempt:
 
     @property
     def started(self) -> bool:
-        return not (
-            self.start_completed is None and self.start_started is None and self.steps is None
-        )
+        unrecorded = self.start_completed is None and self.start_started is None
+        return not unrecorded or self.steps is not None or self.start_unseen
+
+    @property
+    def running_since(self) -> float | None:
+        """When its workers had been started or, if that went unseen, the earliest possible time."""
+        if not self.start_unseen:
+            return self.start_completed
+        stops = self.node.attempts[self.ordinal - 1].stops if self.ordinal else ()
+        return (stops[-1].terminated or stops[-1].detected) if stops else self.node.started_at
 
     @property
     def noticed(self) -> list[float]:
@@ -157,16 +170,12 @@ class Attempt:
     @property
     def begun_at(self) -> float:
         """The moment nearest to the start of its workers."""
-        for moment in (
-            self.start_completed,
-            self.start_started,
-            self.rendezvous_completed,
-            self.rendezvous_started,
-            self.first_step,
-        ):
-            if moment is not None:
-                return moment
-        return self.node.started_at
+        if (since := self.running_since) is not None:
+            return since
+        earlier = (self.start_started, self.rendezvous_completed, self.rendezvous_started)
+        return next(
+            at for at in (*earlier, self.first_step, self.node.started_at) if at is not None
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -192,6 +201,9 @@ class NodeHistory:
     alive: bool = False
     clock_error: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    source_kind: str = "journal"  # what warnings call the source
+    # What the source cannot show, each with the warning that tells the user, if one is needed.
+    unobserved: dict[BlindSpot, str | None] = field(default_factory=dict)
 
     @property
     def launch(self) -> str:
@@ -219,3 +231,33 @@ class NodeHistory:
     def warn(self, text: str) -> None:
         if text not in self.warnings and len(self.warnings) < 100:
             self.warnings.append(text)
+
+    def convert_times(self, convert: Callable[[float], float]) -> None:
+        """Put every time in this history on another clock."""
+
+        def move(fact: object, *names: str) -> None:
+            for name in names:
+                if (moment := getattr(fact, name)) is not None:
+                    setattr(fact, name, convert(moment))
+
+        move(self, "started_at", "last_seen", "ended_at")
+        for span in self.spans:
+            move(span, "start", "end")
+        for attempt in self.attempts:
+            move(attempt, "rendezvous_started", "rendezvous_completed")
+            move(attempt, "start_started", "start_completed", "finished_at")
+            for stop in attempt.stops:
+                move(stop, "detected", "terminated")
+            for failure in attempt.failures:
+                move(failure, "at", "died_at")
+            for save in attempt.saves:
+                move(save, "start", "end")
+            for stall in attempt.stalls:
+                move(stall, "since", "seen_at")
+                for state in stall.ranks:
+                    move(state, "last_step_at")
+            for init in filter(None, (attempt.slowest, *attempt.unfinished)):
+                move(init, "first_step")
+                init.times = array("d", map(convert, init.times))
+            if attempt.steps:
+                attempt.steps.times = array("d", map(convert, attempt.steps.times))

@@ -1,8 +1,7 @@
 """From the paths that a user names to the account of one job."""
 
 import os
-from collections.abc import Container, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from ft_profiling.analysis.account import Account, account_for
 from ft_profiling.analysis.jobs import JobHistory, group_jobs
@@ -31,21 +30,16 @@ def load_account(
     sources = Sources()
     jobs = group_jobs(sources.read(paths, progress))
     warnings = sources.warnings
-    job = _latest(jobs, sources.logs, warnings) if job_id is None else _named(jobs, job_id)
-    account = account_for(job)
-    if job.id in sources.logs:
-        account = sources.logs.amend(account)
-    elif captures := captures_of(job, sources.folders):
-        account = replace(account, report=replace(account.report, captures=captures))
-    return account.with_warnings(warnings)
+    job = _latest(jobs, warnings) if job_id is None else _named(jobs, job_id)
+    return account_for(job, warnings, [] if job.unobserved else captures_of(job, sources.folders))
 
 
-def _latest(jobs: list[JobHistory], logged: Container[str], warnings: list[str]) -> JobHistory:
+def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:
     """A journal knows more than a log of the same job, which seems to start later."""
     job = jobs[-1]
-    if job.id in logged:
+    if job.unobserved:
         start = job.launches[0].started_at
-        during = [j for j in jobs if j.id not in logged and j.launches[-1].until >= start]
+        during = [j for j in jobs if not j.unobserved and j.launches[-1].until >= start]
         job = during[-1] if during else job
     if others := [other for other in jobs if other is not job]:
         warnings.append(f"This is the latest job. Others, for --job: {_ids(others)}.")

@@ -75,7 +75,8 @@ def _likely_time(entry: Evidence) -> float:
 
 
 def _clearly_first(root: Evidence, rivals: list[Evidence]) -> bool:
-    if root.failure.only_left or (root.failure.type == "unknown" and root.failure.rank is None):
+    nameless = root.failure.type == "unknown" and root.failure.rank is None
+    if nameless or root.failure.only_left or root.failure.doubt:
         return False
     node = root.attempt.node
     for rival in rivals:

@@ -6,27 +6,53 @@ from collections.abc import Iterable, Iterator, Sequence
 from ft_profiling.analysis import hangs
 from ft_profiling.analysis.cycles import Downtime, JobTimeline
 from ft_profiling.analysis.goodput import TimeBreakdown
+from ft_profiling.analysis.jobs import JobHistory
 from ft_profiling.history import Attempt, NodeHistory, Stall
 
 _MOST_STALLS = 5
 
 
-def caveats(
-    nodes: Sequence[NodeHistory], timeline: JobTimeline, breakdown: TimeBreakdown
-) -> list[str]:
-    return [
-        *_from_nodes(nodes, timeline.unrecorded),
-        *_missing_events(timeline),
-        *_missing_journals(timeline),
-        *_slow_nodes(timeline),
+def caveats(job: JobHistory, timeline: JobTimeline, breakdown: TimeBreakdown) -> list[str]:
+    unobserved = job.unobserved
+    found = [
+        unobserved.get("steps"),
+        unobserved.get("worker_starts"),
+        unobserved.get("launcher_start"),
+        unobserved.get("liveness") if timeline.outcome == "unknown" else None,
+        *_about_causes(timeline),
+        *_from_nodes(job.nodes, timeline.unrecorded),
+        *(() if "event_times" in unobserved else _missing_events(timeline)),
+        *_missing_restart(timeline),
+        *_missing_nodes(timeline),
+        *(() if "liveness" in unobserved else _slow_nodes(timeline)),
         *_stalls(timeline),
-        *_about_steps(timeline, breakdown),
+        *_about_steps(timeline, breakdown, observable="steps" not in unobserved),
+        unobserved.get("date"),
     ]
+    return list(filter(None, found))
+
+
+def _about_causes(timeline: JobTimeline) -> Iterator[str]:
+    local, doubts = [], defaultdict(list)
+    for index, downtime in enumerate(timeline.downtimes):
+        failure = downtime.diagnosis.failure if downtime.diagnosis else None
+        if failure and failure.rank is None and failure.local_rank is not None:
+            local.append(f"local rank {failure.local_rank} in cycle {index}")
+        if failure and failure.doubt:
+            doubts[failure.doubt].append(index)
+    if local:
+        yield (
+            f"Ranks are null where the log has only local ones: {_some_of(local)}. On a single "
+            "node they are the same. LOGLEVEL=INFO gives global ranks."
+        )
+    for doubt, indexes in doubts.items():
+        yield f"In cycle {_some_of(indexes)}, {doubt}"
 
 
 def _from_nodes(nodes: Sequence[NodeHistory], unrecorded: set[NodeHistory]) -> Iterator[str]:
     yield from dict.fromkeys(text for node in nodes for text in node.warnings)
-    silent = {node for node in nodes if node.ended_at is None and not node.alive} - unrecorded
+    watched = {node for node in nodes if "liveness" not in node.unobserved} - unrecorded
+    silent = {node for node in watched if node.ended_at is None and not node.alive}
     if silent:
         yield f"No end record from {_names(silent)}: killed, or the journal is incomplete."
     if unrecorded:
@@ -37,10 +63,10 @@ def _from_nodes(nodes: Sequence[NodeHistory], unrecorded: set[NodeHistory]) -> I
 
 
 def _names(nodes: Iterable[NodeHistory]) -> str:
-    return some_of(sorted({node.id for node in nodes}))
+    return _some_of(sorted({node.id for node in nodes}))
 
 
-def some_of(names: Sequence[object]) -> str:
+def _some_of(names: Sequence[object]) -> str:
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(map(str, names[:5])) + more
 
@@ -51,20 +77,21 @@ def _missing_events(timeline: JobTimeline) -> Iterator[str]:
         for event in downtime.missing:
             cycles[event].append(index)
     for event, indexes in sorted(cycles.items()):
-        yield f"{event} is missing in cycle {some_of(indexes)}; its phase may be null."
-    last = timeline.downtimes[-1]
-    if timeline.outcome == "succeeded" and not last.transition.restarted:
+        yield f"{event} is missing in cycle {_some_of(indexes)}; its phase may be null."
+
+
+def _missing_restart(timeline: JobTimeline) -> Iterator[str]:
+    if timeline.outcome == "succeeded" and not timeline.downtimes[-1].transition.restarted:
         yield "The job succeeded after a failure, but no worker start was recorded after it."
 
 
-def _missing_journals(timeline: JobTimeline) -> Iterator[str]:
+def _missing_nodes(timeline: JobTimeline) -> Iterator[str]:
     for downtime in timeline.downtimes:
-        seen = len(downtime.transition.running)
-        expected = (downtime.transition.running[0].node_count or 0) if seen else 0
-        if seen < expected:
+        seen = downtime.transition.running
+        if seen and len(seen) < (expected := seen[0].node_count or 0):
             yield (
-                f"This covers {seen} of {expected} nodes, so a cause may lie on another. "
-                "Run `ft-profile report` on all nodes' journals together."
+                f"This covers {len(seen)} of {expected} nodes, so a cause may lie on another. "
+                f"Run `ft-profile report` on all nodes' {seen[0].node.source_kind}s together."
             )
             return
 
@@ -81,19 +108,17 @@ def _slow_nodes(timeline: JobTimeline) -> Iterator[str]:
                 if attempt.node not in members and attempt.node.until > transition.begun[0].begun_at
             )
     if slow:
-        yield f"Slow, not lost: {some_of(sorted(slow))} missed a rendezvous while still alive."
+        yield f"Slow, not lost: {_some_of(sorted(slow))} missed a rendezvous while still alive."
 
 
 def _stalls(timeline: JobTimeline) -> Iterator[str]:
     texts = []
-    for downtime, following in zip(
-        timeline.downtimes, [*timeline.downtimes[1:], None], strict=True
-    ):
+    for downtime in timeline.downtimes:
         stalls = [
             (stall, attempt)
             for attempt in downtime.transition.begun
             for stall in attempt.stalls
-            if stall.reported and not _became_the_cause(stall, attempt, following)
+            if stall.reported and not _became_the_cause(stall, attempt, downtime.following)
         ]
         for together in _simultaneous(stalls):
             texts.append(_stall_text(together, timeline))
@@ -124,27 +149,25 @@ def _stall_text(stalls: list[Stall], timeline: JobTimeline) -> str:
     return (
         f"A stall began {stalls[0].since - timeline.start:.0f} s into the job"
         + (f", in {phase}" if phase else "")
-        + (f"; behind: rank {some_of([state.rank for state in behind])}." if behind else ".")
+        + (f"; behind: rank {_some_of([state.rank for state in behind])}." if behind else ".")
     )
 
 
-def _about_steps(timeline: JobTimeline, breakdown: TimeBreakdown) -> Iterator[str]:
-    if breakdown.goodput is None:
-        if any(
-            attempt.started
-            for downtime in timeline.downtimes
-            for attempt in downtime.transition.begun
-        ):
+def _about_steps(
+    timeline: JobTimeline, breakdown: TimeBreakdown, observable: bool
+) -> Iterator[str]:
+    goodput, runs = breakdown.goodput, breakdown.runs
+    if goodput:
+        if goodput.estimated and all(run.progress.checkpointed is None for run in runs):
             yield (
-                "No attempt reached a step that we could see, so cycles end at the worker start "
-                "and leave out initialization. Optimizer steps and ft_profiling.step() count."
+                "No checkpoint was seen, so all steps of an attempt that failed are taken as "
+                'redone. Mark saves with ft_profiling.phase("checkpoint_save").'
             )
-        elif timeline.outcome != "running" and timeline.downtimes[0].transition.begun:
+    elif not any(a.started for it in timeline.downtimes for a in it.transition.begun):
+        if timeline.outcome != "running" and timeline.downtimes[0].transition.begun:
             yield "No worker ever started."
-    elif breakdown.goodput.estimated and all(
-        run.progress.checkpointed is None for run in breakdown.runs
-    ):
+    elif observable:
         yield (
-            "No checkpoint was seen, so all steps of an attempt that failed are taken as redone. "
-            'Mark saves with ft_profiling.phase("checkpoint_save").'
+            "No attempt reached a step that we could see, so cycles end at the worker start "
+            "and leave out initialization. Optimizer steps and ft_profiling.step() count."
         )

@@ -1,12 +1,13 @@
 """Nodes' clocks, set beside each other by the rendezvous that they left together."""
 
-from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from operator import add
 from statistics import median
-from typing import Any
 
-from ft_profiling.history import Attempt, NodeHistory
+from ft_profiling.analysis.transitions import counted_rounds
+from ft_profiling.history import NodeHistory
 
 TRUSTED_WITHIN_S = 2.0
 
@@ -21,7 +22,7 @@ def align_clocks(nodes: Sequence[NodeHistory]) -> None:
         return
     offsets = _estimate_offsets(rounds)
     for node in nodes:
-        _shift(node, -offsets.get(node.source, 0.0))
+        node.convert_times(partial(add, -offsets.get(node.source, 0.0)))
         node.clock_error = TRUSTED_WITHIN_S
     spread = max(offsets.values()) - min(offsets.values())
     nodes[0].warn(
@@ -35,11 +36,13 @@ def _round_ends(nodes: Sequence[NodeHistory]) -> list[_Ends]:
     # Without round numbers, nodes with equally many attempts are taken to have begun together.
     unnumbered = all(attempt.round is None for node in nodes for attempt in node.attempts[:1])
     together = unnumbered and len({sum(a.started for a in node.attempts) for node in nodes}) == 1
-    for node in sorted(nodes, key=_first_group_rank):
+    nodes = sorted(nodes, key=_first_group_rank)
+    counted = {a: number for number, met in enumerate(counted_rounds(nodes)) for a in met}
+    for node in nodes:
         # The static back end waits for all nodes the first time only.
-        static = together or node.settings.get("backend") == "static"
+        static = (together and not counted) or node.settings.get("backend") == "static"
         for attempt in node.attempts[:1] if static else node.attempts:
-            number = 0 if static else attempt.round
+            number = 0 if static else counted.get(attempt, attempt.round)
             if number is not None and attempt.rendezvous_completed is not None:
                 rounds[number][node.source] = attempt.rendezvous_completed
     return [rounds[number] for number in sorted(rounds)]
@@ -65,37 +68,3 @@ def _majority_time(ends: list[float]) -> float:
     """The first node's, unless most of the others disagree with it."""
     agreeing = sum(abs(end - ends[0]) <= TRUSTED_WITHIN_S for end in ends)
     return ends[0] if 2 * agreeing >= len(ends) else sorted(ends)[len(ends) // 2]
-
-
-def _shift(node: NodeHistory, by: float) -> None:
-    _move(node, by, "started_at", "last_seen", "ended_at")
-    for span in node.spans:
-        _move(span, by, "start", "end")
-    for attempt in node.attempts:
-        _shift_attempt(attempt, by)
-
-
-def _shift_attempt(attempt: Attempt, by: float) -> None:
-    _move(attempt, by, "rendezvous_started", "rendezvous_completed")
-    _move(attempt, by, "start_started", "start_completed", "finished_at")
-    for stop in attempt.stops:
-        _move(stop, by, "detected", "terminated")
-    for failure in attempt.failures:
-        _move(failure, by, "at", "died_at")
-    for save in attempt.saves:
-        _move(save, by, "start", "end")
-    for stall in attempt.stalls:
-        _move(stall, by, "since", "seen_at")
-        for state in stall.ranks:
-            _move(state, by, "last_step_at")
-    for init in filter(None, (attempt.slowest, *attempt.unfinished)):
-        _move(init, by, "first_step")
-        init.times = array("d", (moment + by for moment in init.times))
-    if attempt.steps:
-        attempt.steps.times = array("d", (moment + by for moment in attempt.steps.times))
-
-
-def _move(fact: Any, by: float, *names: str) -> None:
-    for name in names:
-        if (moment := getattr(fact, name)) is not None:
-            setattr(fact, name, moment + by)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise, zip_longest
 
 from ft_profiling.analysis.cause import diagnose
 from ft_profiling.analysis.diagnosis import Diagnosis
@@ -17,24 +18,34 @@ from ft_profiling.report import Cause
 
 @dataclass(eq=False)
 class Downtime:
-    """A cycle with the facts behind it. `transition` holds each node's part."""
+    """A stretch in which the job does not train: a report's cycle, with the facts behind it."""
 
     kind: str
     start: float
     end: float
-    ended_by: str | None
     transition: Transition
     diagnosis: Diagnosis | None
+    ended_by: str | None = None
     phases: list[Phase] = field(default_factory=list)
-    missing: set[str] = field(default_factory=set)
+    missing: set[str] = field(default_factory=set)  # events that should have been recorded
+    following: "Downtime | None" = field(default=None, repr=False)
 
     @property
     def cause(self) -> Cause | None:
         return self.diagnosis.cause if self.diagnosis else None
 
+    @property
+    def lost(self) -> float:
+        return 0.0 if self.kind == "startup" else self.end - self.start
+
+    def time_in(self, phase: str) -> float:
+        return sum(end - start for name, start, end in self.phases if name == phase)
+
 
 @dataclass
 class JobTimeline:
+    """All of a job's downtimes in order, and how the job ended."""
+
     downtimes: list[Downtime]
     outcome: str
     end: float
@@ -46,26 +57,21 @@ class JobTimeline:
     @cached_property
     def unrecorded(self) -> set[NodeHistory]:
         """The nodes that went on after their records stop."""
-        return {
-            attempt.node
-            for downtime in self.downtimes
-            for attempt in went_on_unrecorded(downtime.transition)
-        }
+        return {a.node for it in self.downtimes for a in went_on_unrecorded(it.transition)}
 
 
 def build_timeline(launches: Sequence[Launch], job_steps: bool) -> JobTimeline:
-    timeline = _launch_timeline(
-        launches[0], launches[0].started_at, job_steps, relaunched=len(launches) > 1
-    )
-    for launch in launches[1:]:
+    """Find the job's downtimes. `job_steps` says whether any training step was seen in the job."""
+    first, *others = launches
+    timeline = _launch_timeline(first, first.started_at, job_steps, relaunched=bool(others))
+    for launch in others:
         start = max(launch.started_at, timeline.end)
-        later = _launch_timeline(launch, start, job_steps, relaunched=launch is not launches[-1])
-        downtimes = [
-            *timeline.downtimes[:-1],
-            _requeue(timeline.downtimes[-1], later.downtimes[0]),
-            *later.downtimes[1:],
-        ]
-        timeline = JobTimeline(downtimes, later.outcome, later.end)
+        later = _launch_timeline(launch, start, job_steps, relaunched=launch is not others[-1])
+        *earlier, final = timeline.downtimes
+        later.downtimes[:1] = [*earlier, _requeue(final, later.downtimes[0])]
+        timeline = later
+    for downtime, following in pairwise(timeline.downtimes):
+        downtime.following = following
     return timeline
 
 
@@ -85,31 +91,25 @@ def _launch_timeline(
     launch: Launch, start: float, job_steps: bool, relaunched: bool
 ) -> JobTimeline:
     """A launch that another followed always ends with a final cycle, for `_requeue` to extend."""
-    *transitions, last = match_attempts(launch.nodes)
+    startup, *restarts, last = match_attempts(launch.nodes)
     # A spare node may outlive the job.
     end = max(start, *([attempt.node.until for attempt in last.ended] or [launch.until]))
-    diagnoses: list[Diagnosis | None] = [None]
-    diagnoses += [diagnose(transition) or _unnoticed(transition) for transition in transitions[1:]]
+    downtimes = [Downtime("startup", start, end, startup, None)]
+    downtimes += [
+        Downtime("restart", start, end, it, diagnose(it) or _unnoticed(it)) for it in restarts
+    ]
     ending = diagnose(last)
     outcome = _outcome(launch, last, ending)
-    ending = ending or _silent_ending(launch, outcome, end, relaunched)
-    if ending:
-        transitions.append(last)
-        diagnoses.append(ending)
     over = relaunched or (outcome != "running" and _all_ended(launch, last, outcome))
-    downtimes: list[Downtime] = []
-    for transition, diagnosis, upcoming in zip(
-        transitions, diagnoses, [*diagnoses[1:], None], strict=True
-    ):
-        began = clamp(diagnosis.at, downtimes[-1].end, end) if diagnosis else start
-        downtime = Downtime(
-            "restart" if diagnosis else "startup", began, end, None, transition, diagnosis
-        )
-        if transition is last and over and (relaunched or outcome != "succeeded"):
-            downtime.kind = "final"
+    if ending := ending or _silent_ending(launch, outcome, end, relaunched):
+        final = over and (relaunched or outcome != "succeeded")
+        downtimes.append(Downtime("final" if final else "restart", start, end, last, ending))
+    for downtime, following in zip_longest(downtimes, downtimes[1:]):
+        upcoming = following.diagnosis if following else None
         _find_end(downtime, upcoming, job_steps, over)
         _lay_out(downtime, job_steps)
-        downtimes.append(downtime)
+        if following and upcoming:
+            following.start = clamp(upcoming.at, downtime.end, end)
     return JobTimeline(downtimes, outcome, end)
 
 
@@ -166,10 +166,8 @@ def _find_end(downtime: Downtime, upcoming: Diagnosis | None, job_steps: bool, o
     limit = clamp(upcoming.at, downtime.start, downtime.end) if upcoming else downtime.end
     resumed = _resumed_at(downtime.transition, job_steps, failed=upcoming is not None)
     if resumed is not None and resumed <= limit:
-        downtime.end, downtime.ended_by = (
-            max(downtime.start, resumed),
-            "step" if job_steps else "worker_start",
-        )
+        downtime.end = max(downtime.start, resumed)
+        downtime.ended_by = "step" if job_steps else "worker_start"
     elif upcoming:
         downtime.end = limit
         downtime.ended_by = "job_end" if upcoming.cause.type == "relaunch" else "failure"
@@ -178,16 +176,11 @@ def _find_end(downtime: Downtime, upcoming: Diagnosis | None, job_steps: bool, o
 
 
 def _resumed_at(transition: Transition, job_steps: bool, failed: bool) -> float | None:
-    if not transition.restarted:
+    begun = transition.begun if transition.restarted else []
+    if job_steps and failed and any(init.expected_to_step for a in begun for init in a.unfinished):
         return None
-    if not job_steps:
-        return max(
-            (a.start_completed for a in transition.begun if a.start_completed is not None),
-            default=None,
-        )
-    if failed and any(init.expected_to_step for a in transition.begun for init in a.unfinished):
-        return None
-    return max((step for a in transition.begun if (step := a.first_step) is not None), default=None)
+    moments = (attempt.first_step if job_steps else attempt.running_since for attempt in begun)
+    return max((at for at in moments if at is not None), default=None)
 
 
 def _lay_out(downtime: Downtime, job_steps: bool) -> None:

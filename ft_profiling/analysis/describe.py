@@ -1,45 +1,45 @@
-"""A downtime, put into the report's terms."""
+"""Downtimes and nodes, put into the report's terms."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
 
-from ft_profiling.analysis.cycles import Downtime
+from ft_profiling.analysis.cycles import Downtime, JobTimeline
+from ft_profiling.analysis.hangs import open_stall
 from ft_profiling.analysis.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.phases import initialization_seconds, phase_seconds
 from ft_profiling.history import Initialization, NodeHistory
-from ft_profiling.report import Cause, Cycle, Resources, WaitedFor
+from ft_profiling.report import Cycle, Node, Resources, WaitedFor
 
 
-def describe(
-    downtime: Downtime,
-    index: int,
-    lost: float,
-    next_cause: Cause | None,
-    with_spans: Sequence[NodeHistory],
+def describe_cycle(
+    downtime: Downtime, index: int, lost: float, nodes: Sequence[NodeHistory]
 ) -> Cycle:
-    total = seconds(downtime.end - downtime.start)
-    slowest = _slowest(downtime, next_cause)
-    initialization = next((p for p in downtime.phases if p.name == "initialization"), None)
-    parts = initialization_seconds(slowest, initialization) if slowest and initialization else None
+    transition, total = downtime.transition, seconds(downtime.end - downtime.start)
+    phases = phase_seconds(downtime.phases, total)
+    # Where one line can stand for both ends of a stretch, no length means that it was not timed.
+    coarse = any("event_times" in node.unobserved for node in nodes)
+    if coarse:
+        other = phases["other"] if phases["rendezvous"] else phases["other"] or None
+        phases = {name: spent or None for name, spent in phases.items()} | {"other": other}
+    phase = next((p for p in downtime.phases if p.name == "initialization"), None)
+    slowest = _slowest(downtime) if phase else None
     return Cycle(
         index=index,
         kind=downtime.kind,
-        round=downtime.transition.round,
-        world_size=downtime.transition.world_size,
+        round=transition.round,
+        world_size=transition.world_size,
         started_at=round(float(downtime.start), 6),
-        total_s=total,
+        total_s=None if coarse and not total else total,
         lost_s=seconds(lost),
         ended_by=downtime.ended_by,
-        phases_s=phase_seconds(downtime.phases, total),
-        initialization_s=parts,
-        slowest_rank=slowest.rank if slowest and initialization else None,
-        spans_s=_span_seconds(downtime, with_spans),
+        phases_s=phases,
+        initialization_s=initialization_seconds(slowest, phase) if slowest and phase else None,
+        slowest_rank=slowest.rank if slowest else None,
+        spans_s=_span_seconds(downtime, nodes),
         waited_for=_waited_for(downtime),
         cause=downtime.cause,
         victims=downtime.diagnosis.victims if downtime.diagnosis else [],
-        force_killed=sorted(
-            rank for attempt in downtime.transition.ended for rank in attempt.force_killed
-        ),
+        force_killed=sorted(rank for attempt in transition.ended for rank in attempt.force_killed),
         resources=_resources(downtime),
     )
 
@@ -53,9 +53,10 @@ def _resources(downtime: Downtime) -> list[Resources]:
     return [used for used in found if used is not None]
 
 
-def _slowest(downtime: Downtime, next_cause: Cause | None) -> Initialization | None:
+def _slowest(downtime: Downtime) -> Initialization | None:
     unfinished = [init for attempt in downtime.transition.begun for init in attempt.unfinished]
     if downtime.ended_by != "step" and unfinished:
+        next_cause = downtime.following.cause if downtime.following else None
         culprit = next_cause.rank if next_cause else None
         return next((init for init in unfinished if init.rank == culprit), unfinished[0])
     finished = (attempt.slowest for attempt in downtime.transition.begun if attempt.slowest)
@@ -65,7 +66,7 @@ def _slowest(downtime: Downtime, next_cause: Cause | None) -> Initialization | N
 def _span_seconds(downtime: Downtime, nodes: Sequence[NodeHistory]) -> dict[str, float]:
     """Of each name, the node that spent longest in it."""
     longest: dict[str, float] = {}
-    for node in nodes:
+    for node in (node for node in nodes if node.spans):
         by_name: dict[str, list[Interval]] = defaultdict(list)
         for span in node.spans:
             end = node.until if span.end is None else span.end
@@ -89,10 +90,47 @@ def _waited_for(downtime: Downtime) -> WaitedFor | None:
     )
     requeued = any(phase.name == "rescheduling" for phase in downtime.phases)
     if cause and cause.type == "node_lost" and cause.node and arrivals and not requeued:
-        waits = [end - start for name, start, end in downtime.phases if name == "rendezvous"]
-        return WaitedFor(node=cause.node, seconds=seconds(sum(waits)))
+        return WaitedFor(node=cause.node, seconds=seconds(downtime.time_in("rendezvous")))
     if len(arrivals) < 2:
         return None
     (next_to_last, _), (last, node) = arrivals[-2:]
     wait = seconds(min(last, downtime.end) - next_to_last)
     return WaitedFor(node=node, seconds=wait) if wait else None
+
+
+def describe_nodes(histories: Sequence[NodeHistory], timeline: JobTimeline) -> list[Node]:
+    """Return a row for each node. One that was launched several times is shown as it last was."""
+    causes = [downtime.cause for downtime in timeline.downtimes if downtime.cause]
+    caused = Counter(cause.node for cause in causes if cause.is_failure and cause.certain)
+    lost = {cause.node for cause in causes if cause.type == "node_lost"}
+    latest = {node.id: node for node in sorted(histories, key=lambda node: node.started_at)}
+    return [
+        _row(node, caused[name], "unknown" if node in timeline.unrecorded else _state(node, lost))
+        for name, node in sorted(latest.items())
+    ]
+
+
+def _row(node: NodeHistory, failures: int, state: str) -> Node:
+    steps = next((attempt.steps for attempt in reversed(node.attempts) if attempt.steps), None)
+    return Node(
+        id=node.id,
+        host=node.host,
+        failures_caused=failures,
+        state=state,
+        step=steps.numbers[-1] if steps else None,
+        last_step_at=round(steps.times[-1], 6) if steps else None,
+    )
+
+
+def _state(node: NodeHistory, lost: Container[str | None]) -> str:
+    if node.ended_at is not None:
+        return "ended"
+    if not node.alive:
+        return "unknown" if "liveness" in node.unobserved and node.id not in lost else "lost"
+    if not node.attempts:
+        return "starting"
+    attempt = node.attempts[-1]
+    if attempt.stops or not attempt.started:
+        return "restarting" if attempt.stops or attempt.ordinal else "starting"
+    stall = open_stall(attempt)
+    return "stalled" if stall and stall.reported else "running"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ft_profiling.analysis.signatures import blames_a_peer
 from ft_profiling.analysis.transitions import Transition, node_count, world_size
-from ft_profiling.history import Attempt, Failure
+from ft_profiling.history import Attempt, Failure, NodeHistory
 
 # A scheduler signals agents and workers at once, and a worker may be the first to show it.
 _SAME_SIGNAL_S = 1.0
@@ -67,8 +67,8 @@ def _ended_nodes(transition: Transition) -> list[Evidence]:
     return found
 
 
-def _time_and_rank(evidence: Evidence) -> tuple[float, int]:
-    return evidence.failure.at, evidence.failure.rank or 0
+def _time_and_rank(evidence: Evidence) -> tuple[float, int, int]:
+    return evidence.failure.at, evidence.failure.order, evidence.failure.rank or 0
 
 
 def _own_failures(attempt: Attempt) -> list[Failure] | tuple[Failure, ...]:
@@ -151,13 +151,19 @@ def _lost_nodes(transition: Transition, failures: list[Evidence]) -> list[Eviden
         last_seen = attempt.node.last_seen
         # The others' steps were not possible without its workers.
         at = max([last_seen, *steps])
-        failure = Failure("node_lost", at, message="The node fell silent and left no end record.")
+        failure = Failure("node_lost", at, message=_how_it_vanished(attempt.node))
         # A scheduler kills the other nodes as soon as one has failed for good.
         killed_for_it = first_error < last_seen + _PULSE_GAP_S
         # Without a next round to miss, only its journal may have stopped.
         outlived = (bool(own_errors) or not transition.restarted) and at - last_seen > _OUTLIVED_S
         lost.append(Evidence(failure, attempt, killed_for_it or outlived))
     return lost
+
+
+def _how_it_vanished(node: NodeHistory) -> str:
+    if "liveness" in node.unobserved:
+        return f"Its {node.source_kind} stops, and it missed the next rendezvous."
+    return "The node fell silent and left no end record."
 
 
 def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:

@@ -33,25 +33,21 @@ class TimeBreakdown:
 
 def break_down_time(timeline: JobTimeline) -> TimeBreakdown:
     runs = _runs_after(timeline.downtimes)
-    distinct = list(dict.fromkeys(run for run in runs if run))
-    lost = {
-        downtime: 0.0 if downtime.kind == "startup" else downtime.end - downtime.start
-        for downtime in timeline.downtimes
-    }
+    distinct = list(dict.fromkeys(runs.values()))
+    lost = {downtime: downtime.lost for downtime in timeline.downtimes}
     if not distinct:
         return TimeBreakdown(None, lost, [], None)
     _mark_redone(distinct)
     step = median_step(run.progress for run in distinct)
     shares = dict.fromkeys(_SHARES, 0.0)
-    ends = [*(downtime.start for downtime in timeline.downtimes[1:]), timeline.end]
-    for downtime, run, end in zip(timeline.downtimes, runs, ends, strict=True):
-        credit = _book_cycle(
-            shares, downtime, step if run and downtime.ended_by == "step" else None
-        )
+    for downtime in timeline.downtimes:
+        run = runs.get(downtime)
+        first_step = step if run and downtime.ended_by == "step" else None
+        credit = _book_cycle(shares, downtime, first_step)
         lost[downtime] -= credit if downtime.kind != "startup" else 0.0
         if run:
-            redone = _book_training(shares, run, downtime.end, end, credit)
-            lost[run.ended_by or downtime] += redone
+            end = downtime.following.start if downtime.following else timeline.end
+            lost[run.ended_by or downtime] += _book_training(shares, run, downtime.end, end, credit)
     wall = seconds(timeline.end - timeline.start)
     rounded = {name: seconds(value) for name, value in shares.items()}
     goodput = Goodput(
@@ -63,19 +59,17 @@ def break_down_time(timeline: JobTimeline) -> TimeBreakdown:
     return TimeBreakdown(goodput, lost, distinct, step)
 
 
-def _runs_after(downtimes: list[Downtime]) -> list[TrainingRun | None]:
-    """For each cycle, the run that followed it. A run outlasts cycles of other nodes only."""
+def _runs_after(downtimes: list[Downtime]) -> dict[Downtime, TrainingRun]:
+    """Return the run that followed each cycle. A run outlasts cycles of other nodes only."""
     by_lead: dict[Attempt, TrainingRun] = {}
-    runs: list[TrainingRun | None] = []
-    for downtime, following in zip(downtimes, [*downtimes[1:], None], strict=True):
-        lead = lead_attempt(downtime.transition.running)
-        if lead is None or lead.steps is None:
-            runs.append(None)
-            continue
-        if lead not in by_lead:
-            by_lead[lead] = TrainingRun(StepProgress(lead, lead.steps, downtime.transition.running))
-        by_lead[lead].ended_by = following
-        runs.append(by_lead[lead])
+    runs = {}
+    for downtime in downtimes:
+        running = downtime.transition.running
+        if (lead := lead_attempt(running)) and lead.steps:
+            if lead not in by_lead:
+                by_lead[lead] = TrainingRun(StepProgress(lead, lead.steps, running))
+            runs[downtime] = by_lead[lead]
+            runs[downtime].ended_by = downtime.following
     return runs
 
 
@@ -129,9 +123,7 @@ def _joined(ranges: list[_Numbers]) -> list[_Numbers]:
 
 def _book_cycle(shares: dict[str, float], downtime: Downtime, first_step: float | None) -> float:
     """Returns the time taken off the cycle for its first step."""
-    rescheduling = sum(
-        end - start for name, start, end in downtime.phases if name == "rescheduling"
-    )
+    rescheduling = downtime.time_in("rescheduling")
     own = downtime.end - downtime.start - rescheduling
     credit = min(first_step or 0.0, own)
     shares["rescheduling"] += rescheduling

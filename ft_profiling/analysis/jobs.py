@@ -5,7 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ft_profiling.analysis.clocks import align_clocks
+from ft_profiling.analysis.presence import infer_presence
 from ft_profiling.history import NodeHistory
+from ft_profiling.vocabulary import BlindSpot
 
 
 @dataclass(eq=False)
@@ -35,11 +37,22 @@ class JobHistory:
     def nodes(self) -> list[NodeHistory]:
         return [node for launch in self.launches for node in launch.nodes]
 
+    @property
+    def unobserved(self) -> dict[BlindSpot, str | None]:
+        """What the source of any of its nodes cannot show."""
+        return {spot: text for node in self.nodes for spot, text in node.unobserved.items()}
+
 
 def group_jobs(nodes: Iterable[NodeHistory]) -> list[JobHistory]:
-    """The jobs, the one launched last at the end. Corrects the histories' clocks in place."""
+    """Return the jobs, the one launched last at the end.
+
+    Changes the histories in place: their clocks, their names, and how long each node was there.
+    """
     launches = list(_group_launches(_without_copies(nodes)))
     for launch in launches:
+        if any(node.unobserved for node in launch.nodes):
+            infer_presence(launch.nodes)
+            launch.nodes.sort(key=_start_and_name)
         align_clocks(launch.nodes)
         _tell_namesakes_apart(launch)
     jobs: list[JobHistory] = []
@@ -54,13 +67,17 @@ def group_jobs(nodes: Iterable[NodeHistory]) -> list[JobHistory]:
 def _without_copies(nodes: Iterable[NodeHistory]) -> list[NodeHistory]:
     longest: dict[tuple[str, str], NodeHistory] = {}
     for node in nodes:
-        rival = longest.setdefault((node.source, node.id), node)
-        if (node.ended_at is not None, node.last_seen) > (
-            rival.ended_at is not None,
-            rival.last_seen,
-        ):
-            longest[node.source, node.id] = node
-    return sorted(longest.values(), key=lambda node: (node.started_at, node.id, node.source))
+        known = longest.get((node.source, node.id), node)
+        longest[node.source, node.id] = max(known, node, key=_completeness)
+    return sorted(longest.values(), key=_start_and_name)
+
+
+def _completeness(node: NodeHistory) -> tuple[bool, float]:
+    return node.ended_at is not None, node.last_seen
+
+
+def _start_and_name(node: NodeHistory) -> tuple[float, str, str]:
+    return node.started_at, node.id, node.source
 
 
 def meeting_place(node: NodeHistory) -> Hashable:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ft_profiling.analysis.cycles import Downtime, build_timeline
-from ft_profiling.analysis.describe import describe
+from ft_profiling.analysis.describe import describe_cycle
 from ft_profiling.analysis.jobs import Launch
 from ft_profiling.analysis.phases import Phase
 from ft_profiling.events import ProfilingEvent
@@ -26,23 +26,19 @@ class NodeCycle:
 
 
 def node_cycles(node: NodeHistory, first: int = 0) -> list[NodeCycle]:
-    """Cycle n leads to attempt n. Starting at `first` keeps the cost flat in a long job."""
-    skipped = max(0, first - 1)
+    """Return the node's cycles from `first` on. Cycle n leads to attempt n."""
+    return list(views_by_downtime(node, first).values())
+
+
+def views_by_downtime(node: NodeHistory, first: int = 0) -> dict[Downtime, NodeCycle]:
+    skipped = max(0, first - 1)  # this keeps the cost flat in a long job
     recent = replace(node, attempts=node.attempts[skipped:])
     node_steps = any(attempt.steps for attempt in reversed(node.attempts))
-    downtimes = build_timeline([Launch([recent])], node_steps).downtimes
-    next_causes = [*(downtime.cause for downtime in downtimes[1:]), None]
-    views = []
-    for index, (downtime, next_cause) in enumerate(
-        zip(downtimes, next_causes, strict=True), skipped
-    ):
-        if index >= first:
-            lost = 0.0 if downtime.kind == "startup" else downtime.end - downtime.start
-            views.append(_view(node, downtime, describe(downtime, index, lost, next_cause, [node])))
-    return views
+    downtimes = enumerate(build_timeline([Launch([recent])], node_steps).downtimes, skipped)
+    return {it: _view(node, it, index) for index, it in downtimes if index >= first}
 
 
-def _view(node: NodeHistory, downtime: Downtime, cycle: Cycle) -> NodeCycle:
+def _view(node: NodeHistory, downtime: Downtime, index: int) -> NodeCycle:
     ended = downtime.transition.ended[0] if downtime.transition.ended else None
     begun = downtime.transition.begun[0] if downtime.transition.begun else None
     ranks = [a.group_rank for a in (begun, ended) if a and a.group_rank is not None]
@@ -52,7 +48,7 @@ def _view(node: NodeHistory, downtime: Downtime, cycle: Cycle) -> NodeCycle:
         node_id=node.id,
         group_rank=ranks[0] if ranks else None,
         round=_round(ended, begun),
-        cycle=cycle,
+        cycle=describe_cycle(downtime, index, downtime.lost, [node]),
         phases=tuple(downtime.phases),
         events=_events(ended, begun),
     )

@@ -54,7 +54,7 @@ class PhaseLayout:
             for stop in attempt.stops:
                 if stop.detected is None:
                     self.missing.add("FAILURE_DETECTED")
-                elif stop.terminated is None and attempt.following:
+                elif stop.terminated is None and not _ran_to_the_end(attempt):
                     self.missing.add("WORKER_TERMINATED")
                 elif stop.detected <= cutoff:
                     end = attempt.node.until if stop.terminated is None else stop.terminated
@@ -93,6 +93,11 @@ class PhaseLayout:
         starts = [a.start_completed for a in attempts if a.start_completed is not None]
         if starts:
             self.add("initialization", max(starts), self._end)
+
+
+def _ran_to_the_end(attempt: Attempt) -> bool:
+    """Say whether a stop with no end was still under way when its node was last seen."""
+    return attempt.following is None and "liveness" not in attempt.node.unobserved
 
 
 def phase_seconds(phases: Iterable[Phase], total: float) -> dict[str, float | None]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from ft_profiling.analysis.signatures import blames_a_peer
 from ft_profiling.history import Attempt, NodeHistory
@@ -43,8 +44,8 @@ def match_attempts(nodes: Sequence[NodeHistory]) -> list[Transition]:
     if not attempts:
         first = [node.attempts[0] for node in nodes if node.attempts]
         transitions = [Transition([], first, first)]
-    elif _rounds_are_usable(nodes):
-        transitions = _by_round(attempts)
+    elif rounds := _numbered_rounds(nodes) or counted_rounds(nodes):
+        transitions = [Transition(old, new, new) for old, new in pairwise([[], *rounds])]
     else:
         transitions = _by_time(attempts)
     last = transitions[-1].running
@@ -68,24 +69,34 @@ def _after_a_failed_startup(
     return [Transition([], failed, failed), *transitions]
 
 
-def _rounds_are_usable(nodes: Sequence[NodeHistory]) -> bool:
-    for node in nodes:
-        previous = None
-        for attempt in node.attempts:
-            if attempt.round is None or (previous is not None and attempt.round <= previous):
-                if attempt.started:
-                    return False
-            else:
-                previous = attempt.round
-    return True
-
-
-def _by_round(attempts: list[Attempt]) -> list[Transition]:
+def _numbered_rounds(nodes: Sequence[NodeHistory]) -> list[list[Attempt]]:
+    """Return each round's attempts, or nothing unless every node's round numbers rise."""
     rounds: dict[int, list[Attempt]] = defaultdict(list)
-    for attempt in attempts:
-        rounds[attempt.round or 0].append(attempt)
-    members = [rounds[number] for number in sorted(rounds)]
-    return [Transition(old, new, new) for old, new in zip([[], *members], members, strict=False)]
+    for node in nodes:
+        previous = float("-inf")
+        for attempt in node.attempts:
+            if attempt.round is not None and attempt.round > previous:
+                previous = attempt.round
+                if attempt.started:
+                    rounds[attempt.round].append(attempt)
+            elif attempt.started:
+                return []
+    return [rounds[number] for number in sorted(rounds)]
+
+
+def counted_rounds(nodes: Sequence[NodeHistory]) -> list[list[Attempt]]:
+    """Return each round's attempts where rounds go unobserved but every node was in every one."""
+    if not all(map(_shows_every_rendezvous, nodes)):
+        return []
+    met = [[attempt for attempt in node.attempts if attempt.started] for node in nodes]
+    if len(set(map(len, met))) > 1 or any(a.node_count != len(met) for own in met for a in own):
+        return []
+    return [list(attempts) for attempts in zip(*met, strict=True)]
+
+
+def _shows_every_rendezvous(node: NodeHistory) -> bool:
+    meets_others = node.settings.get("backend") not in (None, "static")
+    return meets_others and "rounds" in node.unobserved and "launcher_start" not in node.unobserved
 
 
 def _by_time(attempts: list[Attempt]) -> list[Transition]:

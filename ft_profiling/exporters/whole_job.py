@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.account import Account
-from ft_profiling.analysis.cycles import Downtime, build_timeline
+from ft_profiling.analysis.cycles import Downtime
 from ft_profiling.analysis.intervals import seconds
-from ft_profiling.analysis.jobs import Launch
-from ft_profiling.analysis.node_view import NodeCycle, node_cycles
+from ft_profiling.analysis.node_view import NodeCycle, views_by_downtime
 from ft_profiling.analysis.phases import Phase, phase_seconds
 from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
-from ft_profiling.history import NodeHistory
 
 
 class _Part(NamedTuple):
@@ -59,31 +57,17 @@ def _sightings(account: Account, over: bool) -> Iterator[Sighting]:
 
 def _parts_by_downtime(account: Account) -> dict[Downtime | None, list[_Part]]:
     """Under None are those of no cycle of the job, such as a spare node's wait."""
-    begun = {
-        attempt: downtime for downtime in account.downtimes for attempt in downtime.transition.begun
-    }
-    ended = {
-        attempt: downtime for downtime in account.downtimes for attempt in downtime.transition.ended
-    }
+    begun = {attempt: it for it in account.downtimes for attempt in it.transition.begun}
+    ended = {attempt: it for it in account.downtimes for attempt in it.transition.ended}
     parts: dict[Downtime | None, list[_Part]] = {}
     for place, launch in enumerate(account.job.launches):
         for node in launch.nodes:
-            for own, view in zip(_own_downtimes(node), node_cycles(node), strict=True):
-                downtimes = [
-                    *map(begun.get, own.transition.begun),
-                    *map(ended.get, own.transition.ended),
-                ]
-                downtime = next(
-                    filter(None, downtimes if own.transition.restarted else downtimes[::-1]), None
-                )
+            for own, view in views_by_downtime(node).items():
+                transition = own.transition
+                found = [*map(begun.get, transition.begun), *map(ended.get, transition.ended)]
+                downtime = next(filter(None, found if transition.restarted else found[::-1]), None)
                 parts.setdefault(downtime, []).append(_Part(place, node.source, view))
     return parts
-
-
-def _own_downtimes(node: NodeHistory) -> list[Downtime]:
-    return build_timeline(
-        [Launch([node])], any(attempt.steps for attempt in node.attempts)
-    ).downtimes
 
 
 def _across_a_requeue(downtime: Downtime, parts: list[_Part]) -> list[_Part]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from ft_profiling.errors import InputError
 from ft_profiling.events import signal_name
-from ft_profiling.history import Attempt, NodeHistory, Stop
-from ft_profiling.logs.blame import LoggedFailure, Teardown, WorkerExit, claim_errors, failures_of
+from ft_profiling.history import Attempt, Failure, NodeHistory, Stop
+from ft_profiling.logs.blame import Teardown, WorkerExit, claim_errors, failures_of
 from ft_profiling.logs.tracebacks import LoggedError, Tracebacks
 
 MOST_ATTEMPTS = 100_000
@@ -131,7 +131,7 @@ class LoggedAgent:
     def interrupted(self, at: float, signal: int | str | None) -> None:
         if self.node.outcome is None:
             name = signal_name(signal) if isinstance(signal, int) else signal
-            self._end("interrupted", LoggedFailure("interrupted", at, signal=name))
+            self._end("interrupted", Failure("interrupted", at, signal=name))
 
     def raised(self, error: LoggedError) -> None:
         """The launcher's own traceback has no time."""
@@ -141,7 +141,7 @@ class LoggedAgent:
         elif kind in ("SignalException", "KeyboardInterrupt"):
             self.interrupted(at, "SIGINT" if kind == "KeyboardInterrupt" else None)
         elif self.node.outcome is None:
-            failure = LoggedFailure("agent_error", at, timed=False, message=error.message)
+            failure = Failure("agent_error", at, timed=False, message=error.message)
             failure.traceback = self.budget.keep(error.traceback)
             self._end("failed", failure)
         elif self._running and self._running.failures:
@@ -167,7 +167,7 @@ class LoggedAgent:
             forced = (death for pid, death in teardown.deaths.items() if pid in teardown.forced)
             self._running.force_killed = tuple(self.first_rank + d.local_rank for d in forced)
 
-    def _end(self, outcome: str, failure: LoggedFailure) -> None:
+    def _end(self, outcome: str, failure: Failure) -> None:
         stopping = self.teardown is not None and not self.teardown.deaths and outcome == "failed"
         if stopping and self.teardown:
             failure.at = self.teardown.at  # the workers were stopped because of this error
@@ -190,15 +190,11 @@ class LoggedAgent:
         )
 
     def _attempt_that_ran(self) -> Attempt:
-        """Workers that stop were started. Unseen, that is put at the last moment before it."""
+        """Return the attempt whose workers have just ended, even if no line showed their start."""
         self.close_teardown()
-        previous = self._running
-        if previous and (self.logs_starts or not previous.stops):
-            return previous
-        stop = previous.stops[-1] if previous else None
-        began = (stop.terminated or stop.detected) if stop else None
-        self._running = self.upcoming()
-        self._running.start_completed = self.node.started_at if began is None else began
+        if self._running is None or (self._running.stops and not self.logs_starts):
+            self._running = self.upcoming()
+            self._running.start_unseen = True
         return self._running
 
     def _ranks(self) -> range | None:

@@ -10,13 +10,10 @@ from ft_profiling.history import Failure
 from ft_profiling.logs.tracebacks import LoggedError
 
 _BY_SIGTERM = (-15, 143)
-_IN_ORDER_S = 1e-6  # the log gives errors an order but no times
-
-
-@dataclass(slots=True)
-class LoggedFailure(Failure):
-    local_rank: int | None = None
-    doubtful: bool = False  # the log leaves room for another worker to have failed first
+_SEVERAL_FAILED = (
+    "several workers failed and the log does not show which was first. "
+    "Label each node's lines (srun --label), or use `ft-profile run`."
+)
 
 
 @dataclass(slots=True)
@@ -54,9 +51,7 @@ def claim_errors(
     teardown.errors, teardown.before = errors, []
 
 
-def failures_of(
-    teardown: Teardown, first_rank: int | None, workers: int | None
-) -> list[LoggedFailure]:
+def failures_of(teardown: Teardown, first_rank: int | None, workers: int | None) -> list[Failure]:
     deaths = [death for pid, death in teardown.deaths.items() if not _stopped(teardown, pid, death)]
     errors = [_placed(error, first_rank, workers) for error in teardown.errors]
     raised = [error for error in errors if not error.native]
@@ -71,12 +66,13 @@ def failures_of(
     # One of these is the worker that torch named, but the log does not say which.
     failures = others + [f for f in failures if not (f.type == "exit" and _may_be(f, others))]
     if teardown.deaths and not failures:
-        failures = [LoggedFailure("unknown", teardown.at, timed=False)]
+        failures = [Failure("unknown", teardown.at, timed=False)]
     unexplained = _died_unasked(teardown, workers) > len(failures)
     order = {error.message: index for index, error in reversed(list(enumerate(errors)))}
     for failure in failures:
-        failure.at += _IN_ORDER_S * order.get(failure.message, len(errors))
-        failure.doubtful = teardown.guessed or (unexplained and failure.type == "exit")
+        failure.order = order.get(failure.message, len(errors))
+        if teardown.guessed or (unexplained and failure.type == "exit"):
+            failure.doubt = _SEVERAL_FAILED
     return failures
 
 
@@ -131,12 +127,12 @@ def _was_fatal(error: LoggedError, deaths: list[WorkerExit]) -> bool:
     return error.rank is not None or not killed
 
 
-def _may_be(failure: LoggedFailure, others: list[LoggedFailure]) -> bool:
+def _may_be(failure: Failure, others: list[Failure]) -> bool:
     return any(other.local_rank is None and None in (other.rank, failure.rank) for other in others)
 
 
-def _of_error(teardown: Teardown, error: LoggedError) -> LoggedFailure:
-    return LoggedFailure(
+def _of_error(teardown: Teardown, error: LoggedError) -> Failure:
+    return Failure(
         "exception",
         teardown.at,
         timed=False,
@@ -149,7 +145,7 @@ def _of_error(teardown: Teardown, error: LoggedError) -> LoggedFailure:
 
 def _of_death(
     teardown: Teardown, death: WorkerExit, rank: int | None, said: LoggedError | None
-) -> LoggedFailure:
+) -> Failure:
     failure = _of_error(teardown, said or LoggedError(None, None))
     failure.local_rank = death.local_rank
     failure.rank = failure.rank if rank is None else rank

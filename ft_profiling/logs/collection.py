@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from io import BufferedIOBase
 
-from ft_profiling.analysis.account import Account
 from ft_profiling.history import NodeHistory
 from ft_profiling.logs.agent import TEXT_KEPT, LoggedAgent, MemoryBudget
-from ft_profiling.logs.caveats import amend
 from ft_profiling.logs.dates import Calendar
-from ft_profiling.logs.launches import LoggedLaunch, assemble
+from ft_profiling.logs.launches import assemble
 from ft_profiling.logs.reader import LogReader
+from ft_profiling.vocabulary import BlindSpot
 
 
 class Logs:
@@ -17,11 +16,6 @@ class Logs:
         self._warn = warn
         self._calendar, self._budget = Calendar(), MemoryBudget()
         self._agents: list[LoggedAgent] = []
-        self._launches: dict[str, LoggedLaunch] = {}
-        self._assumed: str | None = None
-
-    def __contains__(self, job_id: object) -> bool:
-        return job_id in self._launches
 
     def read(self, file: BufferedIOBase, name: str, written_at: float) -> str | None:
         """Returns why the file is of no use, if it is of none."""
@@ -37,13 +31,38 @@ class Logs:
         """Call it once, after the last log."""
         if not self._agents:
             return []
-        self._assumed = self._calendar.settle()
+        assumed = self._calendar.settle()
         if self._budget.text < 0:
             self._warn(f"Tracebacks after the first {TEXT_KEPT >> 20} MiB of them were left out.")
-        launches = assemble(self._agents, self._calendar.unix)
-        self._launches = {launch.agents[0].node.launch: launch for launch in launches}
-        return [agent.node for launch in launches for agent in launch.agents]
+        for agent in self._agents:
+            node = agent.node
+            node.convert_times(self._calendar.unix)
+            node.ended_at = node.last_seen if node.outcome else None
+            node.unobserved = _blind_spots(agent, assumed)
+        return assemble(self._agents)
 
-    def amend(self, account: Account) -> Account:
-        amended = amend(account, self._launches[account.job.id])
-        return amended.with_warnings([self._assumed] if self._assumed else [])
+
+def _blind_spots(agent: LoggedAgent, date_assumed: str | None) -> dict[BlindSpot, str | None]:
+    found: dict[BlindSpot, str | None] = {
+        "steps": "A log shows no steps, and a failure only once it was noticed. So goodput, "
+        "initialization and the time to notice are null, and the time lost is a lower bound. "
+        "For those, launch with `ft-profile run` in place of torchrun.",
+        "liveness": "The log does not show how the job ended, so it is timed to the launcher's "
+        "last line.",
+        "event_times": None,
+    }
+    if not (agent.logs_starts or agent.node.settings):
+        found["worker_starts"] = (
+            "At its default level a log shows no rendezvous, worker start or success, so a cycle "
+            "runs from its first line to its last, and with one line is null. "
+            "Set LOGLEVEL=INFO to get them."
+        )
+    if not agent.openings:
+        found["launcher_start"] = (
+            "The launcher's start is not in the log, so the job is timed from its first line."
+        )
+    if all(attempt.round is None for attempt in agent.node.attempts):
+        found["rounds"] = None
+    if date_assumed:
+        found["date"] = date_assumed
+    return found

@@ -184,6 +184,7 @@ class LogReader:
         self._budget.spend(self._name, _AGENT_COST)
         host = key if isinstance(key, str) else None
         node = NodeHistory(id="", source="", started_at=at, last_seen=at, host=host)
+        node.source_kind = "log"
         agent = LoggedAgent(
             self._name, label, None, node, self._budget, self._tracebacks, bool(host)
         )

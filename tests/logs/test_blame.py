@@ -2,6 +2,9 @@
 
 import pytest
 
+from ft_profiling.exporters.telemetry import cycle_span
+from ft_profiling.exporters.whole_job import job_batch
+from ft_profiling.loading import load_account
 from tests.logs.samples import (
     EXHAUSTED,
     NVRX,
@@ -12,6 +15,7 @@ from tests.logs.samples import (
     prefixed,
     report_of,
     said,
+    saved,
     signalled,
     started,
     traceback,
@@ -83,6 +87,36 @@ def test_the_cause(tmp_path, case):
     report = report_of(tmp_path, started(0) + log)
     assert causes(report, "type", "rank", "message", "certain") == [expected]
     assert report.nodes[0].failures_caused == expected[-1]
+
+
+def exported(folder, log):
+    batch = job_batch(load_account([saved(folder, log)]))
+    return [cycle_span(sighting) for sighting in batch.sightings]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_export_is_as_certain_as_the_report(tmp_path, case):
+    log, (*_, certain) = CASES[case]
+    _, restart = exported(tmp_path, started(0) + log)
+    assert restart.attributes["ft.cause.certain"] is certain
+
+
+def test_export_sends_only_the_events_that_the_log_shows(tmp_path):
+    spans = exported(tmp_path, started(0) + STOP + failed(6, -9))
+    assert [[name for name, _ in span.events] for span in spans] == [
+        [],
+        ["ft.failure_detected", "ft.worker_terminated"],
+    ]
+
+
+def test_a_cause_in_doubt_makes_no_node_a_bad_one(tmp_path):
+    def advice(stopped):
+        log = "".join(signalled(n, 10) * stopped + failed(n, 1) for n in (10, 20, 30))
+        report = report_of(tmp_path, started(0) + log, started(0, pid=8))
+        return [item.id for item in report.advice]
+
+    assert advice(stopped=True) == ["bad_node"]
+    assert advice(stopped=False) == []
 
 
 def test_the_table_gives_the_rank_that_the_root_cause_hides(tmp_path):

@@ -1,18 +1,14 @@
 """What to change, worked out from the job's own figures."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from ft_profiling.analysis.advice import checkpoints, failures, restarts
-from ft_profiling.analysis.advice.facts import JobFacts
-from ft_profiling.analysis.cycles import Downtime
-from ft_profiling.analysis.goodput import TimeBreakdown
+from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.intervals import seconds
-from ft_profiling.report import Advice, Report
+from ft_profiling.report import Advice
 
-# Each rule gives the seconds that the job would have saved and what to do, or None.
-# Its name is the advice's id.
-_RULES: tuple[Callable[[JobFacts], tuple[float | None, str] | None], ...] = (
+# A rule's name is the id of its advice.
+_RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     failures.repeated_failure,
     failures.stale_store_keys,
     failures.bad_node,
@@ -26,20 +22,11 @@ _RULES: tuple[Callable[[JobFacts], tuple[float | None, str] | None], ...] = (
 )
 
 
-def advise(
-    report: Report,
-    downtimes: Sequence[Downtime],
-    breakdown: TimeBreakdown,
-    settings: Mapping[str, Any],
-) -> list[Advice]:
-    facts = JobFacts(report, downtimes, breakdown, settings)
-    advice = []
-    for rule in _RULES:
-        if found := rule(facts):
-            saves, text = found
-            advice.append(
-                Advice(
-                    id=rule.__name__, saves_s=None if saves is None else seconds(saves), text=text
-                )
-            )
+def advise(facts: JobFacts) -> list[Advice]:
+    """Return what every rule suggests, the largest saving first."""
+    found = {rule.__name__: suggestion for rule in _RULES if (suggestion := rule(facts))}
+    advice = [
+        Advice(id=name, saves_s=None if saves is None else seconds(saves), text=text)
+        for name, (saves, text) in found.items()
+    ]
     return sorted(advice, key=lambda item: (item.saves_s is None, -(item.saves_s or 0)))

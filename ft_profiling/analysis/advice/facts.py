@@ -6,19 +6,25 @@ from typing import Any
 
 from ft_profiling.analysis.cycles import Downtime
 from ft_profiling.analysis.goodput import TimeBreakdown
+from ft_profiling.analysis.jobs import JobHistory
 from ft_profiling.report import Cause, Cycle, Report
 
 WORTH_SAYING_S = 1.0
 
+# The seconds that the job would have saved, if that is known, and what to do.
 Suggestion = tuple[float | None, str] | None
 
 
 @dataclass(frozen=True)
 class JobFacts:
     report: Report
+    job: JobHistory
     downtimes: Sequence[Downtime]  # by cycle index
     breakdown: TimeBreakdown
-    settings: Mapping[str, Any]
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.job.launches[-1].nodes[0].settings
 
     @property
     def restarts(self) -> list[Cycle]:

@@ -12,10 +12,14 @@ from ft_profiling.report import Cause, Cycle
 _OF_WORKERS = ("exception", "signal", "exit", "hang")
 _NOT_THE_NODES_FAULT = ("user_code", "numerical", "storage", "out_of_memory")
 _STALE_KEYS = "connectFullMesh"
+_SOON_S = 600.0
 
 
 def repeated_failure(facts: JobFacts) -> Suggestion:
     if len(facts.failures) < 2 or facts.report.job.outcome == "succeeded":
+        return None
+    # Where steps go unobserved, failures that are days apart look like ones in the same place.
+    if "steps" in facts.job.unobserved and not _ended_soon_after(*facts.report.cycles[-2:]):
         return None
     last_cycle, last = facts.failures[-1]
     transition = facts.downtimes[last_cycle.index].transition
@@ -40,6 +44,10 @@ def repeated_failure(facts: JobFacts) -> Suggestion:
         f"The job failed {how}: restarting will not help. "
         "Fix the error, and pass --max-restarts 0 until then."
     )
+
+
+def _ended_soon_after(before: Cycle, last: Cycle) -> bool:
+    return last.kind == "final" and last.started_at - before.started_at - before.length_s < _SOON_S
 
 
 def _at_the_same_place(facts: JobFacts, step: int | None, last: Cause) -> list[Cycle]:

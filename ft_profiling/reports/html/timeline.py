@@ -28,7 +28,7 @@ _LAST_TO_END: dict[str, _Moment] = {
 }
 _LAST_TO_BEGIN: dict[str, _Moment] = {
     "last to arrive": lambda attempt: attempt.rendezvous_started,
-    "last to start": lambda attempt: attempt.start_completed,
+    "last to start": lambda attempt: attempt.running_since,
     "last to step": lambda attempt: attempt.first_step,
 }
 
