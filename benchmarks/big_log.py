@@ -62,7 +62,7 @@ def tracebacks(size):
 
 def failures(size):
     """As many as are allowed, each with a message of its own."""
-    from ft_profiling.logs.agent import MOST_STARTS
+    from ft_profiling.sources.logs.agent import MOST_STARTS
 
     yield BANNER
     for number in range(MOST_STARTS):

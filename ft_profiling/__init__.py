@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     )
     from ft_profiling.elastic.install import install, instrument
     from ft_profiling.events import ProfilingEvent
-    from ft_profiling.loading import load
     from ft_profiling.profiler import FaultToleranceProfiler
     from ft_profiling.report import Report
+    from ft_profiling.sources.loading import load
 
 __all__ = [
     "FaultToleranceProfiler",
@@ -44,7 +44,7 @@ _HOMES = {
     "Report": "report",
     "install": "elastic.install",
     "instrument": "elastic.install",
-    "load": "loading",
+    "load": "sources.loading",
 }
 
 if not TYPE_CHECKING:

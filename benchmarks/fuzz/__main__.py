@@ -10,8 +10,8 @@ import atheris
 
 with atheris.instrument_imports(include=["ft_profiling"]):
     from ft_profiling.errors import InputError
-    from ft_profiling.loading import load
     from ft_profiling.reports import text
+    from ft_profiling.sources.loading import load
 
 SAMPLES = Path(__file__).parents[2] / "tests" / "logs" / "samples"
 NEXT_FILE = b"\n\f\n"

@@ -10,8 +10,8 @@ from ft_profiling.exporters.backend import ExportError, explained, open_backend
 from ft_profiling.exporters.outlet import in_parts
 from ft_profiling.exporters.telemetry import Batch
 from ft_profiling.exporters.whole_job import job_batch
-from ft_profiling.loading import load_account
 from ft_profiling.reports.words import plain
+from ft_profiling.sources.loading import load_account
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ft_profiling.analysis.account import Account
 from ft_profiling.errors import InputError
-from ft_profiling.loading import load_account
 from ft_profiling.reports import csv, destination, html, json, perfetto, text
+from ft_profiling.sources.loading import load_account
 
 _FORMATS: dict[str, Callable[[Account], Iterable[str]]] = {
     "text": lambda account: [text.render(account.report)],

@@ -4,8 +4,8 @@ import argparse
 import sys
 import time
 
-from ft_profiling.loading import load
 from ft_profiling.reports import json, status
+from ft_profiling.sources.loading import load
 
 _REFRESH_S = 2.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"

@@ -20,7 +20,8 @@ import pytest
 import ft_profiling
 from ft_profiling.capture.folder import CaptureFolder
 from ft_profiling.capture.request import Request
-from ft_profiling.logs import agent, lines, stream
+from ft_profiling.sources import files
+from ft_profiling.sources.logs import agent, lines
 from tests.cluster import FT_PROFILE, ft_profile
 from tests.logs.samples import (
     DEFAULT,
@@ -245,7 +246,7 @@ def test_a_long_line_is_cut_and_an_endless_one_refused(tmp_path):
 
 
 def test_a_gzip_bomb_is_refused(tmp_path):
-    bomb = gzip.compress(b"\n" * stream.FREE_EXPANSION) * 50
+    bomb = gzip.compress(b"\n" * files.FREE_EXPANSION) * 50
     with pytest.raises(ValueError, match="expands more than 200-fold"):
         report_of(tmp_path, bomb)
 

@@ -4,7 +4,7 @@ import pytest
 
 from ft_profiling.exporters.telemetry import cycle_span
 from ft_profiling.exporters.whole_job import job_batch
-from ft_profiling.loading import load_account
+from ft_profiling.sources.loading import load_account
 from tests.logs.samples import (
     EXHAUSTED,
     NVRX,

@@ -1,6 +1,6 @@
 """Small jobs with known times, for each format's tests."""
 
-from ft_profiling.loading import load_account
+from ft_profiling.sources.loading import load_account
 from tests.replay import Node
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & \'"'

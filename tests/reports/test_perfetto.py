@@ -4,8 +4,8 @@ from collections import defaultdict
 import pytest
 
 from benchmarks.large_job import write_large_job
-from ft_profiling.loading import load_account
 from ft_profiling.reports.perfetto import render
+from ft_profiling.sources.loading import load_account
 from tests.replay import Node
 from tests.reports import jobs
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from ft_profiling.errors import InputError
 from ft_profiling.events import signal_name
 from ft_profiling.history import Attempt, Failure, NodeHistory, Stop
-from ft_profiling.logs.blame import Teardown, WorkerExit, claim_errors, failures_of
-from ft_profiling.logs.tracebacks import LoggedError, Tracebacks
+from ft_profiling.sources.logs.blame import Teardown, WorkerExit, claim_errors, failures_of
+from ft_profiling.sources.logs.tracebacks import LoggedError, Tracebacks
 
 MOST_ATTEMPTS = 100_000
 MOST_STARTS = 5_000

@@ -8,7 +8,7 @@ from ft_profiling.analysis.jobs import JobHistory, group_jobs
 from ft_profiling.capture.listing import captures_of
 from ft_profiling.errors import InputError
 from ft_profiling.report import Report
-from ft_profiling.sources import Sources
+from ft_profiling.sources.registry import read_paths
 
 _MOST_JOBS_NAMED = 20
 
@@ -27,11 +27,11 @@ def load_account(
     """`progress` shows a bar on stderr, if that is a terminal and there is much to read."""
     if not paths:
         raise InputError("name at least one profile folder, journal or log")
-    sources = Sources()
-    jobs = group_jobs(sources.read(paths, progress))
-    warnings = sources.warnings
+    collected = read_paths(paths, progress)
+    jobs, warnings = group_jobs(collected.nodes), collected.warnings
     job = _latest(jobs, warnings) if job_id is None else _named(jobs, job_id)
-    return account_for(job, warnings, [] if job.unobserved else captures_of(job, sources.folders))
+    captures = [] if job.unobserved else captures_of(job, collected.profile_folders)
+    return account_for(job, warnings, captures)
 
 
 def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:

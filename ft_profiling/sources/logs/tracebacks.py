@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ft_profiling.analysis.signatures import recognise
 from ft_profiling.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
-from ft_profiling.logs.lines import Line
+from ft_profiling.sources.logs.lines import Line
 
 HEADER = "Traceback (most recent call last):"
 JUST_BEFORE = 200  # lines of other output, from the same node

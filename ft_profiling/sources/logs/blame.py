@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ft_profiling.events import signal_name
 from ft_profiling.history import Failure
-from ft_profiling.logs.tracebacks import LoggedError
+from ft_profiling.sources.logs.tracebacks import LoggedError
 
 _BY_SIGTERM = (-15, 143)
 _SEVERAL_FAILED = (

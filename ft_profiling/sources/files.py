@@ -1,11 +1,16 @@
 """A file as somebody saved it, opened as a stream of UTF-8."""
 
 import codecs
+import contextlib
 import gzip
 import io
+import sys
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 from ft_profiling.errors import InputError
 
@@ -28,22 +33,30 @@ _MARKED_ENCODINGS = {
 }
 
 
-class Opened(NamedTuple):
-    stream: io.BufferedIOBase
+class InputFile(NamedTuple):
+    name: str
+    path: Path | None  # None is standard input
+    stream: io.BufferedIOBase  # from its first byte
     beginning: bytes
     as_stored: bool  # nothing had to be unpacked or decoded
 
 
-def as_utf8(file: io.BufferedIOBase, name: str, warn: Callable[[str], None]) -> Opened:
-    """Reads forwards only, so `file` may be a pipe."""
-    beginning = stored = file.read(_BLOCK)
-    stream = _rejoined(beginning, file)
-    if beginning.startswith(_GZIP):
-        beginning, stream = _with_beginning(_gunzipped(stream, name, warn))
-    _refuse_other_packings(beginning, name)
-    if encoding := _wide_encoding(beginning):
-        beginning, stream = _with_beginning(_transcoded(stream, encoding))
-    return Opened(stream, beginning, beginning is stored)
+@contextlib.contextmanager
+def open_input(path: Path | None, warn: Callable[[str], None]) -> Iterator[InputFile]:
+    """Open a file, or standard input. It is read forwards only, so it may be a pipe."""
+    name = str(path or "standard input")
+    if path is None and not hasattr(sys.stdin, "buffer"):
+        raise InputError("standard input is closed")
+    with path.open("rb") if path else contextlib.nullcontext(sys.stdin.buffer) as file:
+        stored, stream = _peek(_blocks(file))
+        beginning = stored
+        if beginning.startswith(_GZIP):
+            beginning, stream = _peek(_gunzipped(stream, name, warn))
+        _refuse_other_packings(beginning, name)
+        if encoding := _wide_encoding(beginning):
+            texts = codecs.iterdecode(_blocks(stream), encoding, errors="replace")
+            beginning, stream = _peek(text.encode(errors="replace") for text in texts)
+        yield InputFile(name, path, stream, beginning, beginning is stored)
 
 
 class _Chunks(io.RawIOBase):
@@ -62,23 +75,15 @@ class _Chunks(io.RawIOBase):
         return size
 
 
-def _blocks(file: io.BufferedIOBase) -> Iterator[bytes]:
-    while block := file.read(_BLOCK):
-        yield block
+def _blocks(file: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
+    return iter(partial(file.read, _BLOCK), b"")
 
 
-def _rejoined(beginning: bytes, file: io.BufferedIOBase) -> io.BufferedIOBase:
-    def chunks() -> Iterator[bytes]:
-        yield beginning
-        yield from _blocks(file)
-
-    return io.BufferedReader(_Chunks(chunks()))
-
-
-def _with_beginning(chunks: Iterator[bytes]) -> tuple[bytes, io.BufferedIOBase]:
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, io.BufferedIOBase]:
+    """Return the first block, and a stream that still begins with it."""
     file = io.BufferedReader(_Chunks(chunks))
     beginning = file.read(_BLOCK)
-    return beginning, _rejoined(beginning, file)
+    return beginning, io.BufferedReader(_Chunks(chain([beginning], _blocks(file))))
 
 
 def _gunzipped(file: io.BufferedIOBase, name: str, warn: Callable[[str], None]) -> Iterator[bytes]:
@@ -117,8 +122,3 @@ def _wide_encoding(beginning: bytes) -> str | None:
     if max(zeros) > len(sample) / 4 and min(zeros) < max(zeros) / 10:
         return "utf-16-be" if zeros[0] > zeros[1] else "utf-16-le"
     return None
-
-
-def _transcoded(file: io.BufferedIOBase, encoding: str) -> Iterator[bytes]:
-    for text in codecs.iterdecode(_blocks(file), encoding, errors="replace"):
-        yield text.encode(errors="replace")

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 
 from ft_profiling.history import LauncherSpan
-from ft_profiling.logs.agent import LoggedAgent
-from ft_profiling.logs.blame import WorkerExit
-from ft_profiling.logs.tracebacks import LoggedError, names_an_exception
+from ft_profiling.sources.logs.agent import LoggedAgent
+from ft_profiling.sources.logs.blame import WorkerExit
+from ft_profiling.sources.logs.tracebacks import LoggedError, names_an_exception
 
 Handler = Callable[[LoggedAgent, float, re.Match[str]], None]
 

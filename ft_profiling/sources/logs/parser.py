@@ -8,11 +8,11 @@ from itertools import islice
 
 from ft_profiling.errors import InputError
 from ft_profiling.history import NodeHistory
-from ft_profiling.logs import messages, tracebacks
-from ft_profiling.logs.agent import LoggedAgent, MemoryBudget
-from ft_profiling.logs.dates import Calendar
-from ft_profiling.logs.failure_table import FailureTable
-from ft_profiling.logs.lines import Line, PrefixStripper, blocks
+from ft_profiling.sources.logs import messages, tracebacks
+from ft_profiling.sources.logs.agent import LoggedAgent, MemoryBudget
+from ft_profiling.sources.logs.dates import Calendar
+from ft_profiling.sources.logs.failure_table import FailureTable
+from ft_profiling.sources.logs.lines import Line, PrefixStripper, blocks
 
 _TORCH = re.compile(
     r"([VIWEC])(\d\d)(\d\d) (\d\d):(\d\d):(\d\d\.\d{6}) +(\d{1,20}) "
@@ -44,7 +44,7 @@ _AGENT_COST = 5  # in attempts, by their memory
 _SEARCHED = 64  # launchers of one label, the last to speak first
 
 
-class LogReader:
+class LogParser:
     def __init__(
         self, name: str, calendar: Calendar, budget: MemoryBudget, warn: Callable[[str], None]
     ) -> None:

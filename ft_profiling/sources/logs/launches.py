@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ft_profiling.history import NodeHistory
-from ft_profiling.logs.agent import LoggedAgent
+from ft_profiling.sources.logs.agent import LoggedAgent
 
 _STARTS_APART_S = 60.0
 _COLLECTIVE_TIMEOUT_S = 1800.0

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ft_profiling.events import MESSAGE_LIMIT, shorten
-from ft_profiling.logs.agent import LoggedAgent
-from ft_profiling.logs.blame import WorkerExit
-from ft_profiling.logs.dates import Calendar
-from ft_profiling.logs.tracebacks import HEADER, LoggedError, names_an_exception
+from ft_profiling.sources.logs.agent import LoggedAgent
+from ft_profiling.sources.logs.blame import WorkerExit
+from ft_profiling.sources.logs.dates import Calendar
+from ft_profiling.sources.logs.tracebacks import HEADER, LoggedError, names_an_exception
 
 _FIELD = re.compile(
     r"""\ \ (?:

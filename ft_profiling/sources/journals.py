@@ -1,0 +1,19 @@
+"""The reader of journals."""
+
+from ft_profiling.journal.reader import is_journal, read_journal, read_stream
+from ft_profiling.sources.files import InputFile
+from ft_profiling.sources.reader import Collected, Reader
+
+
+class JournalReader(Reader):
+    def recognises(self, beginning: bytes) -> bool:
+        return is_journal(beginning)
+
+    def read(self, file: InputFile, collected: Collected) -> None:
+        if file.path:
+            collected.profile_folders.append(file.path.parent)
+        # Only a journal that is as its agent left it can be live, and have a pulse beside it.
+        if file.path and file.as_stored and file.path.is_file():
+            collected.nodes += read_journal(file.path)
+        else:
+            collected.nodes += read_stream(file.stream, file.name)

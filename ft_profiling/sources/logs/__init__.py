@@ -1,0 +1,1 @@
+"""Launchers' logs, read into histories. docs/logs.md says how."""

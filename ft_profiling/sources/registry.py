@@ -1,0 +1,79 @@
+"""Hands each file behind a user's paths to the reader that recognises its content."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ft_profiling.errors import InputError
+from ft_profiling.journal import SUFFIX
+from ft_profiling.journal.reader import is_journal
+from ft_profiling.journal.scan import find_journals
+from ft_profiling.sources.files import open_input
+from ft_profiling.sources.journals import JournalReader
+from ft_profiling.sources.logs.reader import LogReader
+from ft_profiling.sources.reader import Collected, Reader
+
+# The first that recognises a file reads it. A log can begin with anything, so it comes last.
+READERS: tuple[Callable[[], Reader], ...] = (JournalReader, LogReader)
+
+_MANY_FILES = 32
+
+
+class _Entry(NamedTuple):
+    path: Path | None  # None is standard input
+    folder: Path | None = None  # where we found it, if the user did not name it
+
+
+def read_paths(paths: Sequence[str | os.PathLike[str]], progress: bool) -> Collected:
+    readers, collected = [make() for make in READERS], Collected()
+    try:
+        entries = [entry for path in dict.fromkeys(paths) for entry in _entries_at(path)]
+        with _progress_bar(entries, progress) as counted:
+            fruitful = {entry.folder for entry in counted if _read(entry, readers, collected)}
+    except OSError as error:
+        raise InputError(f"{error.filename or paths[0]}: {error.strerror or error}") from None
+    for folder in (Path(path) for path in paths if path != "-"):
+        if folder not in fruitful and folder.is_dir():
+            raise InputError(
+                f"{folder}: no journal (*{SUFFIX}) in this folder; logs are named one by one"
+            )
+    for reader in readers:
+        reader.finish(collected)
+    return collected
+
+
+def _entries_at(given: str | os.PathLike[str]) -> list[_Entry]:
+    path = None if given == "-" else Path(given)
+    if path is None or not path.is_dir():
+        return [_Entry(path)]
+    os.scandir(path).close()  # or an unreadable folder would pass for an empty one
+    return [_Entry(journal, path) for journal in find_journals(path, copies=True)]
+
+
+def _read(entry: _Entry, readers: list[Reader], collected: Collected) -> bool:
+    """Return whether it was read. Of a folder's files, only journals are."""
+    path, folder = entry
+    with open_input(path, collected.warn) as file:
+        if path and folder and not _has_a_whole_header(file.beginning):
+            if path.parent == folder and "onelogger" not in path.name:
+                collected.warn(f"Skipped {path.name}: not a journal, or cut within its first line.")
+            return False
+        next(it for it in readers if it.recognises(file.beginning)).read(file, collected)
+        return True
+
+
+def _has_a_whole_header(beginning: bytes) -> bool:
+    return is_journal(beginning) and (b"\n" in beginning or beginning.endswith(b"}"))
+
+
+def _progress_bar(
+    entries: list[_Entry], wanted: bool
+) -> contextlib.AbstractContextManager[Iterable[_Entry]]:
+    if wanted and len(entries) >= _MANY_FILES and sys.stderr and sys.stderr.isatty():
+        from tqdm import tqdm
+
+        return tqdm(entries, desc="Reading", unit=" files", leave=False)
+    return contextlib.nullcontext(entries)
