@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ft_profiling.report import Resources
-from ft_profiling.vocabulary import BlindSpot
+from ft_profiling.vocabulary import BlindSpot, CauseType, Outcome
 
 
 @dataclass(slots=True)
@@ -26,9 +26,9 @@ class Stop:
 
 @dataclass(slots=True)
 class Failure:
-    """Something that went wrong on a node. `type` is one of the report's cause types."""
+    """Something that went wrong on a node."""
 
-    type: str
+    type: CauseType
     at: float
     timed: bool = True  # false when `at` is only the moment at which it was noticed
     rank: int | None = None
@@ -197,7 +197,7 @@ class NodeHistory:
     spans: list[LauncherSpan] = field(default_factory=list)
     resources: dict[int, Resources] = field(default_factory=dict)  # by this node's cycle
     ended_at: float | None = None
-    outcome: str | None = None
+    outcome: Outcome | None = None
     alive: bool = False
     clock_error: float = 0.0
     warnings: list[str] = field(default_factory=list)

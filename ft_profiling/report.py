@@ -5,23 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
+from ft_profiling import vocabulary
+
 SCHEMA = "ft_profiling.report/1"
-PHASES = (
-    "detection",
-    "termination",
-    "rescheduling",
-    "rendezvous",
-    "worker_start",
-    "initialization",
-    "other",
-)
-_NOT_FAILURES = ("interrupted", "relaunch", "membership_change")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
-    outcome: str
+    outcome: vocabulary.Outcome
     started_at: float
     wall_s: float
     world_size: int | None
@@ -37,26 +29,26 @@ class Node:
     id: str
     host: str | None
     failures_caused: int
-    state: str
+    state: vocabulary.NodeState
     step: int | None
     last_step_at: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
-    type: str
+    type: vocabulary.CauseType
     rank: int | None = None
     node: str | None = None
     certain: bool = False
     exit_code: int | None = None
     signal: str | None = None
-    category: str | None = None
+    category: vocabulary.Category | None = None
     message: str | None = None
     traceback: str | None = None
 
     @property
     def is_failure(self) -> bool:
-        return self.type not in _NOT_FAILURES
+        return self.type not in vocabulary.NOT_FAILURES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +73,14 @@ class Resources:
 @dataclass(frozen=True, kw_only=True)
 class Cycle:
     index: int
-    kind: str
+    kind: vocabulary.CycleKind
     round: int | None
     world_size: int | None
     started_at: float
     total_s: float | None  # None only from a log that shows one moment of the cycle
     lost_s: float
-    ended_by: str | None
-    phases_s: dict[str, float | None]
+    ended_by: vocabulary.CycleEnd | None
+    phases_s: dict[vocabulary.PhaseName, float | None]
     initialization_s: dict[str, float | None] | None
     slowest_rank: int | None
     spans_s: dict[str, float]
@@ -109,7 +101,7 @@ class Goodput:
     ratio: float
     redone_steps: int
     estimated: bool
-    seconds: dict[str, float]
+    seconds: dict[vocabulary.Share, float]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,35 @@
 """The fixed sets of words that histories and reports use. docs/report.md explains the report's."""
 
-from typing import Literal
+from typing import Literal, get_args
+
+WorkerFailure = Literal["exception", "signal", "exit", "unknown"]
+NotAFailure = Literal["interrupted", "relaunch", "membership_change"]
+CauseType = Literal[WorkerFailure, NotAFailure, "hang", "node_lost", "agent_error"]
+Category = Literal[
+    "out_of_memory",
+    "hardware",
+    "network",
+    "storage",
+    "collective_timeout",
+    "peer_lost",
+    "numerical",
+    "user_code",
+    "crash",
+]
+Outcome = Literal["succeeded", "failed", "interrupted", "running", "unknown"]
+NodeState = Literal["starting", "running", "stalled", "restarting", "ended", "lost", "unknown"]
+CycleKind = Literal["startup", "restart", "final"]
+CycleEnd = Literal["step", "worker_start", "failure", "job_end"]
+PhaseName = Literal[
+    "detection",
+    "termination",
+    "rescheduling",
+    "rendezvous",
+    "worker_start",
+    "initialization",
+    "other",
+]
+Share = Literal["productive", "redone", "startup", "restart", "rescheduling", "checkpoint", "other"]
 
 # What a source may be unable to show of a node.
 BlindSpot = Literal[
@@ -12,3 +41,8 @@ BlindSpot = Literal[
     "rounds",  # the numbers of the rendezvous
     "date",  # the year or the time zone
 ]
+
+WORKER_FAILURES: tuple[WorkerFailure, ...] = get_args(WorkerFailure)
+NOT_FAILURES: tuple[NotAFailure, ...] = get_args(NotAFailure)
+PHASES: tuple[PhaseName, ...] = get_args(PhaseName)
+SHARES: tuple[Share, ...] = get_args(Share)

@@ -56,7 +56,9 @@ def _totals(name: str, timeline: JobTimeline, breakdown: TimeBreakdown, cycles: 
     wall = seconds(timeline.end - timeline.start)
     failures = [cycle.cause for cycle in cycles if cycle.cause and cycle.cause.is_failure]
     if goodput := breakdown.goodput:
-        lost = sum(goodput.seconds[share] for share in ("restart", "rescheduling", "redone"))
+        lost = (
+            goodput.seconds["restart"] + goodput.seconds["rescheduling"] + goodput.seconds["redone"]
+        )
     else:
         lost = sum(cycle.length_s for cycle in cycles if cycle.kind != "startup")
     size = next((cycle.world_size for cycle in reversed(cycles) if cycle.world_size), None)

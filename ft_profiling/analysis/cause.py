@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from ft_profiling.analysis.diagnosis import OF_WORKERS, Diagnosis, victims_of
+from ft_profiling.analysis.diagnosis import Diagnosis, victims_of
 from ft_profiling.analysis.evidence import Evidence, gather_evidence
 from ft_profiling.analysis.hang_cause import diagnose_hang
 from ft_profiling.analysis.signatures import category_of
 from ft_profiling.analysis.transitions import Transition
 from ft_profiling.history import Failure
 from ft_profiling.report import Cause
+from ft_profiling.vocabulary import WORKER_FAILURES
 
 # No rank dies of these because a peer did, and its victims can be seen to leave first.
 _NEVER_AN_EFFECT = ("SIGKILL", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
@@ -55,13 +56,13 @@ def _candidates(evidence: list[Evidence], first_sign: float) -> list[Evidence]:
     in_time = [
         entry
         for entry in evidence
-        if entry.failure.type in OF_WORKERS
+        if entry.failure.type in WORKER_FAILURES
         or entry.failure.type == "node_lost"
         or entry.failure.at <= first_sign + _TOO_LATE_S + entry.attempt.node.clock_error
     ]
     primary = [entry for entry in in_time if not entry.secondary]
     primary.sort(key=_likely_time)
-    return primary or sorted(in_time, key=lambda entry: entry.failure.type in OF_WORKERS)
+    return primary or sorted(in_time, key=lambda entry: entry.failure.type in WORKER_FAILURES)
 
 
 def _likely_time(entry: Evidence) -> float:

@@ -14,18 +14,19 @@ from ft_profiling.analysis.phases import Phase, PhaseLayout
 from ft_profiling.analysis.transitions import Transition, match_attempts
 from ft_profiling.history import Attempt, NodeHistory
 from ft_profiling.report import Cause
+from ft_profiling.vocabulary import CycleEnd, CycleKind, Outcome, PhaseName
 
 
 @dataclass(eq=False)
 class Downtime:
     """A stretch in which the job does not train: a report's cycle, with the facts behind it."""
 
-    kind: str
+    kind: CycleKind
     start: float
     end: float
     transition: Transition
     diagnosis: Diagnosis | None
-    ended_by: str | None = None
+    ended_by: CycleEnd | None = None
     phases: list[Phase] = field(default_factory=list)
     missing: set[str] = field(default_factory=set)  # events that should have been recorded
     following: "Downtime | None" = field(default=None, repr=False)
@@ -38,7 +39,7 @@ class Downtime:
     def lost(self) -> float:
         return 0.0 if self.kind == "startup" else self.end - self.start
 
-    def time_in(self, phase: str) -> float:
+    def time_in(self, phase: PhaseName) -> float:
         return sum(end - start for name, start, end in self.phases if name == phase)
 
 
@@ -47,7 +48,7 @@ class JobTimeline:
     """All of a job's downtimes in order, and how the job ended."""
 
     downtimes: list[Downtime]
-    outcome: str
+    outcome: Outcome
     end: float
 
     @property
@@ -113,7 +114,7 @@ def _launch_timeline(
     return JobTimeline(downtimes, outcome, end)
 
 
-def _all_ended(launch: Launch, last: Transition, outcome: str) -> bool:
+def _all_ended(launch: Launch, last: Transition, outcome: Outcome) -> bool:
     nodes = [attempt.node for attempt in last.ended] or launch.nodes
     return outcome != "unknown" or all(node.ended_at is not None for node in nodes)
 
@@ -127,7 +128,7 @@ def _unnoticed(transition: Transition) -> Diagnosis:
     return Diagnosis(Cause(type="unknown"), at, timed=False)
 
 
-def _outcome(launch: Launch, last: Transition, ending: Diagnosis | None) -> str:
+def _outcome(launch: Launch, last: Transition, ending: Diagnosis | None) -> Outcome:
     """Only the nodes of the last round count: the job went on without the others."""
     nodes = [attempt.node for attempt in last.ended] or launch.nodes
     if any(node.alive for node in nodes):
@@ -142,11 +143,13 @@ def _outcome(launch: Launch, last: Transition, ending: Diagnosis | None) -> str:
     return "succeeded" if outcomes == {"succeeded"} and ended else "unknown"
 
 
-def _node_outcome(attempt: Attempt) -> str | None:
+def _node_outcome(attempt: Attempt) -> Outcome | None:
     return attempt.node.outcome or (None if attempt.finished_at is None else "succeeded")
 
 
-def _silent_ending(launch: Launch, outcome: str, end: float, relaunched: bool) -> Diagnosis | None:
+def _silent_ending(
+    launch: Launch, outcome: Outcome, end: float, relaunched: bool
+) -> Diagnosis | None:
     if outcome == "failed":
         cause = Cause(type="unknown")
     elif outcome == "interrupted":

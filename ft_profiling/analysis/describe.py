@@ -9,6 +9,7 @@ from ft_profiling.analysis.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.phases import initialization_seconds, phase_seconds
 from ft_profiling.history import Initialization, NodeHistory
 from ft_profiling.report import Cycle, Node, Resources, WaitedFor
+from ft_profiling.vocabulary import NodeState
 
 
 def describe_cycle(
@@ -19,8 +20,8 @@ def describe_cycle(
     # Where one line can stand for both ends of a stretch, no length means that it was not timed.
     coarse = any("event_times" in node.unobserved for node in nodes)
     if coarse:
-        other = phases["other"] if phases["rendezvous"] else phases["other"] or None
-        phases = {name: spent or None for name, spent in phases.items()} | {"other": other}
+        exact = {"other"} if phases["rendezvous"] else ()
+        phases = {name: spent if name in exact else spent or None for name, spent in phases.items()}
     phase = next((p for p in downtime.phases if p.name == "initialization"), None)
     slowest = _slowest(downtime) if phase else None
     return Cycle(
@@ -110,7 +111,7 @@ def describe_nodes(histories: Sequence[NodeHistory], timeline: JobTimeline) -> l
     ]
 
 
-def _row(node: NodeHistory, failures: int, state: str) -> Node:
+def _row(node: NodeHistory, failures: int, state: NodeState) -> Node:
     steps = next((attempt.steps for attempt in reversed(node.attempts) if attempt.steps), None)
     return Node(
         id=node.id,
@@ -122,7 +123,7 @@ def _row(node: NodeHistory, failures: int, state: str) -> Node:
     )
 
 
-def _state(node: NodeHistory, lost: Container[str | None]) -> str:
+def _state(node: NodeHistory, lost: Container[str | None]) -> NodeState:
     if node.ended_at is not None:
         return "ended"
     if not node.alive:

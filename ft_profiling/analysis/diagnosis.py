@@ -7,8 +7,6 @@ from ft_profiling.analysis.signatures import recognise
 from ft_profiling.history import Failure
 from ft_profiling.report import Cause
 
-OF_WORKERS = ("exception", "signal", "exit", "unknown")
-
 
 @dataclass
 class Diagnosis:

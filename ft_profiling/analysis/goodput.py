@@ -7,8 +7,7 @@ from ft_profiling.analysis.intervals import clamp, seconds
 from ft_profiling.analysis.progress import StepProgress, lead_attempt, median_step
 from ft_profiling.history import Attempt
 from ft_profiling.report import Goodput
-
-_SHARES = ("productive", "redone", "startup", "restart", "rescheduling", "checkpoint")
+from ft_profiling.vocabulary import SHARES, Share
 
 _Numbers = tuple[int, int]  # the first and the last of a range of steps
 
@@ -39,7 +38,7 @@ def break_down_time(timeline: JobTimeline) -> TimeBreakdown:
         return TimeBreakdown(None, lost, [], None)
     _mark_redone(distinct)
     step = median_step(run.progress for run in distinct)
-    shares = dict.fromkeys(_SHARES, 0.0)
+    shares = dict.fromkeys(SHARES, 0.0)
     for downtime in timeline.downtimes:
         run = runs.get(downtime)
         first_step = step if run and downtime.ended_by == "step" else None
@@ -121,7 +120,7 @@ def _joined(ranges: list[_Numbers]) -> list[_Numbers]:
     return joined
 
 
-def _book_cycle(shares: dict[str, float], downtime: Downtime, first_step: float | None) -> float:
+def _book_cycle(shares: dict[Share, float], downtime: Downtime, first_step: float | None) -> float:
     """Returns the time taken off the cycle for its first step."""
     rescheduling = downtime.time_in("rescheduling")
     own = downtime.end - downtime.start - rescheduling
@@ -132,7 +131,7 @@ def _book_cycle(shares: dict[str, float], downtime: Downtime, first_step: float 
 
 
 def _book_training(
-    shares: dict[str, float], run: TrainingRun, start: float, end: float, first_step: float
+    shares: dict[Share, float], run: TrainingRun, start: float, end: float, first_step: float
 ) -> float:
     """Returns the part that was redone."""
     progress = run.progress

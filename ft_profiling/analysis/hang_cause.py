@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from ft_profiling.analysis import hangs
-from ft_profiling.analysis.diagnosis import OF_WORKERS, Diagnosis, victims_of
+from ft_profiling.analysis.diagnosis import Diagnosis, victims_of
 from ft_profiling.analysis.evidence import Evidence
 from ft_profiling.analysis.progress import StepProgress, median_step
 from ft_profiling.analysis.signatures import category_of, recognise
 from ft_profiling.analysis.transitions import Transition, world_size
 from ft_profiling.history import Failure, RankState
 from ft_profiling.report import Cause
+from ft_profiling.vocabulary import WORKER_FAILURES
 
 _SHORTEST_STALL_S = 2.0
 
@@ -55,7 +56,7 @@ def _end_of_a_wait(transition: Transition, evidence: list[Evidence]) -> Failure 
     for index, (failure, attempt, secondary) in enumerate(evidence):
         category = category_of(failure)
         aborted = reported and failure.signal == "SIGABRT" and category == "crash"
-        if failure.type in OF_WORKERS and (
+        if failure.type in WORKER_FAILURES and (
             category == "collective_timeout"
             or (aborted and not recognise(failure.message, failure.traceback))
         ):
@@ -63,7 +64,7 @@ def _end_of_a_wait(transition: Transition, evidence: list[Evidence]) -> Failure 
             explained = any(
                 not later.secondary and later.failure.at < failure.at + doubt
                 for later in evidence[index + 1 :]
-                if later.failure.signal != "SIGABRT" and later.failure.type in OF_WORKERS
+                if later.failure.signal != "SIGABRT" and later.failure.type in WORKER_FAILURES
             )
             return None if explained else failure
         if not secondary:

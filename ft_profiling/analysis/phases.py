@@ -7,13 +7,13 @@ from typing import NamedTuple
 from ft_profiling.analysis.intervals import Interval, clamp, seconds, union
 from ft_profiling.analysis.transitions import Transition
 from ft_profiling.history import Attempt, Initialization
-from ft_profiling.report import PHASES
+from ft_profiling.vocabulary import PHASES, PhaseName
 
 _STANDARD_PARTS = ("interpreter", "import_torch", "process_group", "checkpoint_load")
 
 
 class Phase(NamedTuple):
-    name: str
+    name: PhaseName
     start: float
     end: float
 
@@ -26,7 +26,7 @@ class PhaseLayout:
         self.missing: set[str] = set()
         self._cursor, self._end = start, end
 
-    def add(self, name: str, start: float, end: float) -> None:
+    def add(self, name: PhaseName, start: float, end: float) -> None:
         start = clamp(start, self._cursor, self._end)
         self._cursor = clamp(end, start, self._end)
         self.phases.append(Phase(name, start, self._cursor))
@@ -79,7 +79,7 @@ class PhaseLayout:
             )
 
     def _add_between(
-        self, name: str, starts: list[float], ends: list[float], went_on: bool
+        self, name: PhaseName, starts: list[float], ends: list[float], went_on: bool
     ) -> None:
         if starts and (ends or not went_on):
             self.add(name, min(starts), max(ends, default=self._end))
@@ -100,8 +100,8 @@ def _ran_to_the_end(attempt: Attempt) -> bool:
     return attempt.following is None and "liveness" not in attempt.node.unobserved
 
 
-def phase_seconds(phases: Iterable[Phase], total: float) -> dict[str, float | None]:
-    sums: dict[str, float] = {}
+def phase_seconds(phases: Iterable[Phase], total: float) -> dict[PhaseName, float | None]:
+    sums: dict[PhaseName, float] = {}
     for name, start, end in phases:
         sums[name] = sums.get(name, 0.0) + end - start
     sums = {name: seconds(value) for name, value in sums.items()}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ft_profiling.history import Failure
+from ft_profiling.vocabulary import Category
 
 CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 
@@ -15,13 +16,13 @@ CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 @dataclass(frozen=True)
 class Signature:
     fragment: str
-    category: str
+    category: Category
     victim: bool = False  # another rank failed first, if any did
     restart_helps: bool = False
     only_with: str = ""  # a pattern that the error or its traceback must match too
 
 
-def _group(category: str, *fragments: str, victim: bool, helps: bool) -> list[Signature]:
+def _group(category: Category, *fragments: str, victim: bool, helps: bool) -> list[Signature]:
     return [Signature(fragment, category, victim, helps) for fragment in fragments]
 
 
@@ -136,7 +137,7 @@ def recognise(message: str | None, traceback: str | None = None) -> Signature | 
     return next((match for pattern, match in _LAST_RESORTS if pattern.search(message)), None)
 
 
-def category_of(failure: Failure) -> str | None:
+def category_of(failure: Failure) -> Category | None:
     if failure.oom_killed:
         return "out_of_memory"
     if signature := recognise(failure.message, failure.traceback):

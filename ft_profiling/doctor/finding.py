@@ -1,10 +1,10 @@
 """What a check gives."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    level: str  # ok | note | problem
+    level: Literal["ok", "note", "problem"]
     text: str
     remedy: str | None = None
 

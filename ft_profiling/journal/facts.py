@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable
 from sys import intern
+from typing import cast
 
 from ft_profiling.history import (
     Failure,
@@ -26,13 +27,14 @@ from ft_profiling.journal.fields import (
 )
 from ft_profiling.journal.lifecycle import running_attempt, stepping_attempt
 from ft_profiling.report import Resources
+from ft_profiling.vocabulary import CauseType
 
 
 def _failure(node: NodeHistory, at: float, record: Record) -> None:
     get = record.get
     began = get("at")
     failure = Failure(
-        intern(record["type"]),
+        cast(CauseType, intern(record["type"])),
         at if began is None else min(at, moment(began)),
         began is not None,
         whole(get("rank")),

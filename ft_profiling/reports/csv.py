@@ -3,8 +3,9 @@
 import csv
 import io
 
-from ft_profiling.report import PHASES, Cycle, Report
+from ft_profiling.report import Cycle, Report
 from ft_profiling.reports.words import plain
+from ft_profiling.vocabulary import PHASES
 
 # Users' scripts may count columns, so new ones go at the end.
 _OF_THE_CYCLE = ("index", "kind", "round", "world_size", "started_at", "total_s", "lost_s")

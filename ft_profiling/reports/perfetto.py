@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ft_profiling.analysis.account import Account
-from ft_profiling.analysis.phases import Phase
 from ft_profiling.report import Cycle
-from ft_profiling.reports.lanes import Lanes
+from ft_profiling.reports.lanes import Bar, Lanes
 from ft_profiling.reports.words import cause_in_words, plain
 
 _JOB_TRACK = 1
@@ -22,7 +21,7 @@ def render(account: Account) -> Iterator[str]:
     trace = _Trace(account)
     yield ",\n".join(trace.track_names())
     for cycle in report.cycles:
-        yield ",\n" + ",\n".join(trace.events(cycle, Lanes.of(account, cycle.index)))
+        yield ",\n" + ",\n".join(trace.events(cycle, Lanes(account, cycle.index)))
     yield "\n]}"
 
 
@@ -45,7 +44,7 @@ class _Trace:
 
     def events(self, cycle: Cycle, lanes: Lanes) -> Iterator[str]:
         downtime = lanes.downtime
-        whole = Phase(f"{cycle.kind} {cycle.index}", downtime.start, downtime.end)
+        whole = (f"{cycle.kind} {cycle.index}", downtime.start, downtime.end)
         yield from self._slices(_JOB_TRACK, [whole], f',"args":{_encode(_facts(cycle))}')
         yield from self._slices(_JOB_TRACK, lanes.job_phases() + lanes.job_run())
         for node in lanes.nodes:
@@ -55,9 +54,9 @@ class _Trace:
             mark = {"ph": "i", "s": "t", "name": cause_in_words(cause), "args": _facts(cycle)}
             yield _encode({**mark, "pid": track, "tid": track, "ts": self._micros(downtime.start)})
 
-    def _slices(self, track: int, phases: Iterable[Phase], rest: str = "") -> Iterator[str]:
+    def _slices(self, track: int, bars: Iterable[Bar], rest: str = "") -> Iterator[str]:
         """Their names are our own, and need no escaping."""
-        for name, start, end in phases:
+        for name, start, end in bars:
             # Rounding the ends, and not the lengths, keeps neighbours from overlapping.
             since, until = self._micros(start), self._micros(end)
             yield (

@@ -3,10 +3,10 @@
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ft_profiling.events import shorten
-from ft_profiling.report import PHASES, Cycle, Report
+from ft_profiling.report import Cycle, Report
 from ft_profiling.reports.words import (
     cause_in_words,
     counted,
@@ -15,6 +15,7 @@ from ft_profiling.reports.words import (
     plain,
     remarks,
 )
+from ft_profiling.vocabulary import PHASES
 
 WIDTH = 100
 _MOST_ROWS = 8
@@ -150,11 +151,11 @@ def _totals(report: Report) -> Iterator[str]:
                 parts[name] = parts.get(name, 0.0) + spent
     if parts:
         label = "Initialization in restarts" if restarts else "Initialization"
-        yield from _wrapped(f"{label}: {_largest_first(parts)}", "", "  ")
+        yield from _wrapped(f"{label}: {_largest_first(parts.items())}", "", "  ")
     if goodput := report.goodput:
         estimated = " (estimated)" if goodput.estimated else ""
         redone = f"; {counted(goodput.redone_steps, 'step')} redone" if goodput.redone_steps else ""
-        shares = _largest_first(goodput.seconds)
+        shares = _largest_first(goodput.seconds.items())
         yield from _wrapped(f"Goodput {goodput.ratio:.1%}{estimated}: {shares}{redone}", "", "  ")
     if sum(report.job.failures_by_category.values()) >= _MOST_ROWS:
         by_node = Counter({node.id: node.failures_caused for node in report.nodes})
@@ -166,8 +167,8 @@ def _totals(report: Report) -> Iterator[str]:
                 yield from _wrapped(f"Failures by {label}: {listed}", "", "  ")
 
 
-def _largest_first(seconds: dict[str, float]) -> str:
-    shares = sorted(seconds.items(), key=lambda share: -share[1])[:8]
+def _largest_first(seconds: Iterable[tuple[str, float]]) -> str:
+    shares = sorted(seconds, key=lambda share: -share[1])[:8]
     # The no-break spaces keep a name and its figure on one line.
     return ", ".join(
         f"{plain(name)} {duration(spent)}".replace(" ", "\xa0") for name, spent in shares if spent

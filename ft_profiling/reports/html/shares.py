@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
-from ft_profiling.report import PHASES, Report
+from ft_profiling.report import Report
 from ft_profiling.reports.html.labels import MEANINGS, label
 from ft_profiling.reports.html.markup import Markup, section, tag
 from ft_profiling.reports.words import duration
+from ft_profiling.vocabulary import PHASES
 
-Shares = Mapping[str, float | None]
+Shares = Mapping[Any, float | None]  # by phase, by share of goodput, or by a user's name
 
 
 def where_the_time_went(report: Report) -> Markup:

@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ft_profiling.analysis.account import Account
-from ft_profiling.analysis.phases import Phase
 from ft_profiling.history import Attempt
-from ft_profiling.report import PHASES, Cycle, Report
+from ft_profiling.report import Cycle, Report
 from ft_profiling.reports.html.labels import cycle_name, label, sentence
 from ft_profiling.reports.html.listings import most_failing
 from ft_profiling.reports.html.markup import Markup, aside, section, tag
 from ft_profiling.reports.html.shares import key
-from ft_profiling.reports.lanes import Lanes
+from ft_profiling.reports.lanes import Bar, Lanes
 from ft_profiling.reports.words import cause_in_words, counted, duration, plain
+from ft_profiling.vocabulary import PHASES
 
 _MOST_LANES = 12
 _PAINTS = ("training", "running", *PHASES)
@@ -98,7 +98,7 @@ def _data(account: Account) -> dict[str, Any]:
     cycles = []
     before: Lanes | None = None
     for cycle in report.cycles:
-        now = Lanes.of(account, cycle.index)
+        now = Lanes(account, cycle.index)
         job["bars"] += _bars([*_filled(now), *now.job_run()], origin, cycle.index)
         for node, lane in lanes.items():
             lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
@@ -122,23 +122,23 @@ def _lane(name: str, why: str, bars: Iterable[list[float]] = ()) -> dict[str, An
     return {"name": plain(name), "why": why, "bars": list(bars)}
 
 
-def _bars(phases: Iterable[Phase], origin: float, cycle: int) -> list[list[float]]:
+def _bars(phases: Iterable[Bar], origin: float, cycle: int) -> list[list[float]]:
     return [
         [_PAINTS.index(name), round(start - origin, 4), round(end - origin, 4), cycle]
         for name, start, end in phases
     ]
 
 
-def _filled(lanes: Lanes) -> Iterable[Phase]:
+def _filled(lanes: Lanes) -> Iterable[Bar]:
     """The job's phases, with `other` in the spaces between them."""
     cursor = lanes.downtime.start
-    for phase in lanes.job_phases():
-        if phase.start > cursor:
-            yield Phase("other", cursor, phase.start)
-        yield phase
-        cursor = phase.end
+    for name, start, end in lanes.job_phases():
+        if start > cursor:
+            yield "other", cursor, start
+        yield name, start, end
+        cursor = end
     if lanes.downtime.end > cursor:
-        yield Phase("other", cursor, lanes.downtime.end)
+        yield "other", cursor, lanes.downtime.end
 
 
 def _about(cycle: Cycle, origin: float) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from ft_profiling.events import signal_name
 from ft_profiling.history import Attempt, Failure, NodeHistory, Stop
 from ft_profiling.sources.logs.blame import Teardown, WorkerExit, claim_errors, failures_of
 from ft_profiling.sources.logs.tracebacks import LoggedError, Tracebacks
+from ft_profiling.vocabulary import Outcome
 
 MOST_ATTEMPTS = 100_000
 MOST_STARTS = 5_000
@@ -167,7 +168,7 @@ class LoggedAgent:
             forced = (death for pid, death in teardown.deaths.items() if pid in teardown.forced)
             self._running.force_killed = tuple(self.first_rank + d.local_rank for d in forced)
 
-    def _end(self, outcome: str, failure: Failure) -> None:
+    def _end(self, outcome: Outcome, failure: Failure) -> None:
         stopping = self.teardown is not None and not self.teardown.deaths and outcome == "failed"
         if stopping and self.teardown:
             failure.at = self.teardown.at  # the workers were stopped because of this error
