@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ft_profiling.report import Resources
-from ft_profiling.vocabulary import BlindSpot, CauseType, Outcome
+from ft_profiling.vocabulary import BlindSpot, Category, CauseType, Outcome
 
 
 @dataclass(slots=True)
@@ -22,6 +22,14 @@ class Stop:
     detected: float | None
     terminated: float | None = None
     nodes_waiting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """Something that helps to explain a failure but is not one, such as a counter that rose."""
+
+    text: str
+    category: Category | None = None  # what it proves the failure to be, whatever its message says
 
 
 @dataclass(slots=True)
@@ -37,12 +45,16 @@ class Failure:
     message: str | None = None
     traceback: str | None = None
     died_at: float | None = None
-    oom_killed: bool | None = None
+    observations: tuple[Observation, ...] = ()
     only_left: bool = False  # it ended, or began to, with no sign of an error
     died_slowly: bool = False  # it was still dying when the agent came to stop it
     local_rank: int | None = None
     order: int = 0  # among failures with the same `at`, where the source shows their order
     doubt: str | None = None  # why it cannot be a certain cause, as the end of a warning
+
+    @property
+    def proven_category(self) -> Category | None:
+        return next((seen.category for seen in self.observations if seen.category), None)
 
 
 @dataclass(slots=True)

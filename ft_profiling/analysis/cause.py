@@ -7,7 +7,6 @@ from ft_profiling.analysis.evidence import Evidence, gather_evidence
 from ft_profiling.analysis.hang_cause import diagnose_hang
 from ft_profiling.analysis.signatures import category_of
 from ft_profiling.analysis.transitions import Transition
-from ft_profiling.history import Failure
 from ft_profiling.report import Cause
 from ft_profiling.vocabulary import WORKER_FAILURES
 
@@ -104,14 +103,6 @@ def _as_cause(root: Evidence, certain: bool) -> Cause:
         exit_code=failure.exit_code,
         signal=failure.signal,
         category=category_of(failure),
-        message=failure.message or _about_the_oom_killer(failure),
+        message=failure.message or "; ".join(seen.text for seen in failure.observations) or None,
         traceback=failure.traceback,
     )
-
-
-def _about_the_oom_killer(failure: Failure) -> str | None:
-    if failure.oom_killed is None:
-        return None
-    if failure.oom_killed:
-        return "the cgroup counted an OOM kill"
-    return "usually the OOM killer, but the cgroup counted no OOM kill"

@@ -28,6 +28,6 @@ def victims_of(root: Failure | None, evidence: list[Evidence]) -> list[int]:
 
 
 def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
-    if failure.oom_killed or recognise(failure.message, failure.traceback):
+    if failure.proven_category or recognise(failure.message, failure.traceback):
         return True
     return root is not None and failure.message is not None and failure.message == root.message

@@ -138,8 +138,8 @@ def recognise(message: str | None, traceback: str | None = None) -> Signature | 
 
 
 def category_of(failure: Failure) -> Category | None:
-    if failure.oom_killed:
-        return "out_of_memory"
+    if failure.proven_category:
+        return failure.proven_category
     if signature := recognise(failure.message, failure.traceback):
         return signature.category
     return "crash" if failure.signal in CRASH_SIGNALS and failure.type == "signal" else None
@@ -147,4 +147,4 @@ def category_of(failure: Failure) -> Category | None:
 
 def blames_a_peer(failure: Failure) -> bool:
     signature = recognise(failure.message, failure.traceback)
-    return signature is not None and signature.victim and not failure.oom_killed
+    return signature is not None and signature.victim and not failure.proven_category

@@ -10,6 +10,7 @@ from ft_profiling.history import (
     Failure,
     Initialization,
     NodeHistory,
+    Observation,
     RankState,
     Save,
     Stall,
@@ -29,6 +30,12 @@ from ft_profiling.journal.lifecycle import running_attempt, stepping_attempt
 from ft_profiling.report import Resources
 from ft_profiling.vocabulary import CauseType
 
+_OOM_COUNT = {
+    True: (Observation("the cgroup counted an OOM kill", "out_of_memory"),),
+    False: (Observation("usually the OOM killer, but the cgroup counted no OOM kill"),),
+    None: (),
+}
+
 
 def _failure(node: NodeHistory, at: float, record: Record) -> None:
     get = record.get
@@ -43,7 +50,7 @@ def _failure(node: NodeHistory, at: float, record: Record) -> None:
         text(get("message")),
         text(get("traceback")),
         optional_moment(get("died_at")),
-        flag(get("oom_killed")),
+        _OOM_COUNT[flag(get("oom_killed"))],
         "only_left" in record,
         "died_slowly" in record,
     )
