@@ -1,10 +1,11 @@
 """`ft-profile status`"""
 
 import argparse
+import json
 import sys
 import time
 
-from ft_profiling.reports import json, status
+from ft_profiling.reports import status
 from ft_profiling.sources.loading import load
 
 _REFRESH_S = 2.0
@@ -21,7 +22,7 @@ def main(arguments: argparse.Namespace) -> int:
     while True:
         report = load(arguments.directory)
         if arguments.format == "json":
-            print(json.render(report, indent=None if arguments.watch else 2), flush=True)
+            print(json.dumps(report.to_dict(), indent=None if arguments.watch else 2), flush=True)
         else:
             clear = _CLEAR_SCREEN if arguments.watch and sys.stdout.isatty() else ""
             print(clear + status.render(report, time.time()), flush=True)

@@ -1,1 +1,1 @@
-"""A report, rendered. One module for each format."""
+"""A report, rendered. One module for each format, and `formats.py` lists them."""

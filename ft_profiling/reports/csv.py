@@ -2,8 +2,10 @@
 
 import csv
 import io
+from collections.abc import Iterator
 
-from ft_profiling.report import Cycle, Report
+from ft_profiling.analysis.account import Account
+from ft_profiling.report import Cycle
 from ft_profiling.reports.words import plain
 from ft_profiling.vocabulary import PHASES
 
@@ -13,13 +15,13 @@ _OF_THE_CAUSE = ("type", "rank", "node", "certain", "exit_code", "signal", "cate
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def render(report: Report) -> str:
-    rows = [_row(report.job.id, cycle) for cycle in report.cycles]
+def stream(account: Account) -> Iterator[str]:
+    rows = [_row(account.report.job.id, cycle) for cycle in account.report.cycles]
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(rows[0])
     writer.writerows(map(_cell, row.values()) for row in rows)
-    return table.getvalue().removesuffix("\n")
+    yield table.getvalue().removesuffix("\n")
 
 
 def _row(job_id: str, cycle: Cycle) -> dict[str, object]:

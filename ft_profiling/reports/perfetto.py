@@ -13,8 +13,7 @@ _JOB_TRACK = 1
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def render(account: Account) -> Iterator[str]:
-    """In pieces, since a large job has over a million events."""
+def stream(account: Account) -> Iterator[str]:
     report = account.report
     about = {"schema": report.schema, "job": report.job.id, "started_at": report.job.started_at}
     yield f'{{"displayTimeUnit":"ms","otherData":{_encode(about)},"traceEvents":[\n'

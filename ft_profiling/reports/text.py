@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from ft_profiling.analysis.account import Account
 from ft_profiling.events import shorten
 from ft_profiling.report import Cycle, Report
 from ft_profiling.reports.words import (
@@ -35,6 +36,10 @@ _HEADINGS = {
     "initialization": "init",
     "other": "other",
 }
+
+
+def stream(account: Account) -> Iterator[str]:
+    yield render(account.report)
 
 
 def render(report: Report) -> str:

@@ -3,13 +3,13 @@ import io
 
 import pytest
 
-from ft_profiling.reports.csv import render
+from ft_profiling.reports.csv import stream
 from tests.replay import EPOCH
 from tests.reports import jobs
 
 
 def rows_of(account):
-    return list(csv.DictReader(io.StringIO(render(account.report))))
+    return list(csv.DictReader(io.StringIO("".join(stream(account)))))
 
 
 def test_each_cycle_has_a_row_and_what_was_not_seen_is_empty(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.large_job import write_large_job
 from ft_profiling.report import Advice, Capture, CapturedRank, Resources
-from ft_profiling.reports.html import render
+from ft_profiling.reports.html import stream
 from ft_profiling.sources.loading import load_account
 from tests.cluster import PATIENCE_S
 from tests.replay import Node
@@ -32,7 +32,7 @@ def visit(browser, tmp_path):
     complaints, requests, path = [], set(), tmp_path / "report.html"
 
     def open_page(account, width=1280, **options):
-        path.write_text(render(account))
+        path.write_text("".join(stream(account)))
         context = browser.new_context(viewport={"width": width, "height": 900}, **options)
         page = contexts.enter_context(context).new_page()
         page.set_default_timeout(PATIENCE_S * 1000)
@@ -261,7 +261,7 @@ def test_without_scripts_all_but_the_timeline_works(visit, tmp_path):
 
 def test_the_page_does_not_grow_with_the_number_of_nodes(tmp_path):
     few, many = (
-        len(render(load_account([write_large_job(tmp_path / str(nodes), nodes, restarts=5)])))
+        sum(map(len, stream(load_account([write_large_job(tmp_path / str(nodes), nodes, 5)]))))
         for nodes in (20, 200)
     )
     assert many < 1.1 * few

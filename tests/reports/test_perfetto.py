@@ -4,14 +4,14 @@ from collections import defaultdict
 import pytest
 
 from benchmarks.large_job import write_large_job
-from ft_profiling.reports.perfetto import render
+from ft_profiling.reports.perfetto import stream
 from ft_profiling.sources.loading import load_account
 from tests.replay import Node
 from tests.reports import jobs
 
 
 def tracks_of(account, kind="X"):
-    events = json.loads("".join(render(account)))["traceEvents"]
+    events = json.loads("".join(stream(account)))["traceEvents"]
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     tracks = defaultdict(list)
     for event in events:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from importlib.resources import files
 
 from ft_profiling.analysis.account import Account
@@ -10,7 +11,7 @@ from ft_profiling.reports.html.markup import Markup, tag
 from ft_profiling.version import __version__
 
 
-def render(account: Account) -> str:
+def stream(account: Account) -> Iterator[str]:
     report = account.report
     script = _asset("timeline.js") + _asset("cycles.js")
     sections = [
@@ -38,7 +39,7 @@ def render(account: Account) -> str:
     ]
     page = tag("html", tag("head", head), tag("body", body), lang="en")
     # In ASCII it survives any terminal's encoding and any mail program's guess at one.
-    return "<!doctype html>\n" + page.encode("ascii", "xmlcharrefreplace").decode()
+    yield "<!doctype html>\n" + page.encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _asset(name: str) -> str:
