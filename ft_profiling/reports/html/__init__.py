@@ -5,9 +5,11 @@ import hashlib
 from collections.abc import Iterator
 from importlib.resources import files
 
+from markupsafe import Markup
+
 from ft_profiling.analysis.account import Account
 from ft_profiling.reports.html import answer, cycles, listings, shares, timeline
-from ft_profiling.reports.html.markup import Markup, tag
+from ft_profiling.reports.html.markup import tag
 from ft_profiling.version import __version__
 
 

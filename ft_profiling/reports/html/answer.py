@@ -3,10 +3,12 @@
 import time
 from collections import defaultdict
 
+from markupsafe import Markup
+
 from ft_profiling.events import shorten
 from ft_profiling.report import Advice, Cause, Cycle, Job, Report
 from ft_profiling.reports.html.labels import cycle_name, label, sentence
-from ft_profiling.reports.html.markup import Content, Markup, aside, prose, tag
+from ft_profiling.reports.html.markup import Content, aside, prose, tag
 from ft_profiling.reports.words import cause_in_words, counted, duration
 
 _OUTCOMES = {"succeeded": "✓", "failed": "✕", "running": "▶", "interrupted": "■"}

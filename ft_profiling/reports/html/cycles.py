@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from markupsafe import Markup
+
 from ft_profiling.report import Cause, Cycle, Report
 from ft_profiling.reports.html import resources, shares
 from ft_profiling.reports.html.labels import cycle_name, sentence
-from ft_profiling.reports.html.markup import Content, Markup, aside, preformatted, section, tag
+from ft_profiling.reports.html.markup import Content, aside, preformatted, section, tag
 from ft_profiling.reports.words import cause_in_words, duration, into_the_job, remarks
 
 _MOST_PARTS = 10
@@ -15,31 +17,21 @@ _ENDINGS = {
     "failure": "cut short by the next failure",
     "worker_start": "measured up to the worker start, since no step was seen",
 }
+_ORDERS = Markup(
+    '<div class="buttons scripted"><button data-order="index" aria-pressed="true">In order</button>'
+    '<button data-order="lost" aria-pressed="false">Costliest first</button></div>'
+)
 
 
 def cycle_list(report: Report) -> Markup:
-    heading = tag("div", (tag("span", name) for name in _COLUMNS), class_="row heading")
-    orders = [
-        tag("button", "In order", data_order="index", aria_pressed="true"),
-        tag("button", "Costliest first", data_order="lost", aria_pressed="false"),
+    meaning = aside("A cycle is a stretch without training. Lost includes the steps that it undid.")
+    toolbar = tag("div", meaning, _ORDERS if len(report.cycles) > 3 else None, class_="toolbar")
+    listing = [
+        tag("div", (tag("span", name) for name in _COLUMNS), class_="row heading"),
+        tag("div", (_entry(report, cycle) for cycle in report.cycles), id="cycle-list"),
+        tag("button", f"Show all {len(report.cycles):,}", id="all-cycles", hidden=""),
     ]
-    return section(
-        "cycles",
-        "Cycles",
-        tag(
-            "div",
-            aside("A cycle is a stretch without training. Lost includes the steps that it undid."),
-            tag("div", orders, class_="buttons scripted") if len(report.cycles) > 3 else None,
-            class_="toolbar",
-        ),
-        tag(
-            "div",
-            heading,
-            tag("div", (_entry(report, cycle) for cycle in report.cycles), id="cycle-list"),
-            tag("button", f"Show all {len(report.cycles):,}", id="all-cycles", hidden=""),
-            class_="card flush",
-        ),
-    )
+    return section("cycles", "Cycles", toolbar, tag("div", listing, class_="card flush"))
 
 
 def _entry(report: Report, cycle: Cycle) -> Markup:

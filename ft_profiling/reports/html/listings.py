@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from urllib.parse import quote
 
+from markupsafe import Markup
+
 from ft_profiling.events import MESSAGE_LIMIT, shorten
 from ft_profiling.report import Capture, CapturedRank, Cycle, Node, Report
 from ft_profiling.reports.html.answer import cause_kind, saving
 from ft_profiling.reports.html.labels import label
-from ft_profiling.reports.html.markup import Content, Markup, aside, prose, section, table, tag
+from ft_profiling.reports.html.markup import Content, aside, prose, section, table, tag
 from ft_profiling.reports.words import counted, duration
 
 _MOST_NODES = 10

@@ -2,21 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from html import escape
 from typing import TypeAlias
 
+from markupsafe import Markup, escape
+
 from ft_profiling.reports.words import plain
-
-
-class Markup(str):
-    """Safe to put into the page as it is."""
-
 
 Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(name: str, /, *children: Content, **attributes: object) -> Markup:
-    """`class_` stands for class and `data_x` for data-x. What is None is left out."""
+    """Return an element. `class_` stands for class, `data_x` for data-x, and None is left out."""
     given = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(plain(str(value)))}"'
         for key, value in attributes.items()
@@ -26,16 +22,14 @@ def tag(name: str, /, *children: Content, **attributes: object) -> Markup:
 
 
 def joined(content: Content) -> Markup:
-    if isinstance(content, Markup):
-        return content
     if isinstance(content, str):
-        return Markup(escape(plain(content), quote=False))
-    return Markup("".join(map(joined, content or ())))
+        return content if isinstance(content, Markup) else escape(plain(content))
+    return Markup().join(map(joined, content or ()))
 
 
 def preformatted(text: str) -> Markup:
-    lines = "\n".join(joined(line.expandtabs()) for line in text.rstrip().splitlines())
-    return tag("pre", Markup(lines), tabindex=0)
+    lines = (plain(line.expandtabs()) for line in text.rstrip().splitlines())
+    return tag("pre", Markup("\n").join(lines), tabindex=0)
 
 
 def prose(text: str) -> list[Content]:

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from markupsafe import Markup
+
 from ft_profiling.report import Report
 from ft_profiling.reports.html.labels import MEANINGS, label
-from ft_profiling.reports.html.markup import Markup, section, tag
+from ft_profiling.reports.html.markup import section, tag
 from ft_profiling.reports.words import duration
 from ft_profiling.vocabulary import PHASES
 

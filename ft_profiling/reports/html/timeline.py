@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from markupsafe import Markup
+
 from ft_profiling.analysis.account import Account
 from ft_profiling.history import Attempt
 from ft_profiling.report import Cycle, Report
 from ft_profiling.reports.html.labels import cycle_name, label, sentence
 from ft_profiling.reports.html.listings import most_failing
-from ft_profiling.reports.html.markup import Markup, aside, section, tag
+from ft_profiling.reports.html.markup import joined, section, tag
 from ft_profiling.reports.html.shares import key
 from ft_profiling.reports.lanes import Bar, Lanes
 from ft_profiling.reports.words import cause_in_words, counted, duration, plain
@@ -31,63 +33,34 @@ _LAST_TO_BEGIN: dict[str, _Moment] = {
     "last to start": lambda attempt: attempt.running_since,
     "last to step": lambda attempt: attempt.first_step,
 }
+_FRAME = Markup(
+    '<noscript><p class="aside">The timeline needs JavaScript.</p></noscript>'
+    '<div class="card scripted"><div class="toolbar"><div class="buttons">'
+    '<button data-move="previous" aria-label="Previous cycle">Previous</button>'
+    '<select id="chosen" aria-label="Cycle to show"><option value="">Whole job</option>{options}'
+    '</select><button data-move="next" aria-label="Next cycle">Next</button></div>'
+    '<div class="buttons"><button data-move="out" aria-label="Zoom out">\N{MINUS SIGN}</button>'
+    '<button data-move="in" aria-label="Zoom in">+</button>'
+    '<button data-move="whole">Whole job</button></div></div>'
+    '<p id="caption" aria-live="polite"></p><div id="chart" tabindex="0" role="group" '
+    'aria-label="Nodes against time" aria-describedby="keys"></div>'
+    '<div class="legend">{legend}'
+    '<span class="key" data-paint="mark"><span class="swatch mark"></span>Cause</span></div>'
+    '<p id="keys" class="aside">Click a cycle or drag across a stretch to zoom in. Keys: N and P '
+    "for the next and previous cycle, + and - to zoom, arrows to move, 0 for the whole job.</p>"
+    '</div><script type="application/json" id="timeline-data">{data}</script>'
+)
 
 
 def timeline(account: Account) -> Markup:
-    data = _data(account)
-    cause = tag("span", tag("span", class_="swatch mark"), "Cause", class_="key", data_paint="mark")
-    legend = [*map(key, (*_PAINTS, "cycle")), cause]
-    chart = tag(
-        "div",
-        id="chart",
-        tabindex=0,
-        role="group",
-        aria_label="Nodes against time",
-        aria_describedby="keys",
-    )
-    # No tag can open or close inside a script once every < is escaped.
-    encoded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return section(
-        "timeline",
-        "Timeline",
-        tag("noscript", aside("The timeline needs JavaScript.")),
-        tag(
-            "div",
-            _controls(account.report),
-            tag("p", id="caption", aria_live="polite"),
-            chart,
-            tag("div", legend, class_="legend"),
-            tag(
-                "p",
-                "Click a cycle or drag across a stretch to zoom in. Keys: N and P for the next "
-                "and previous cycle, + and - to zoom, arrows to move, 0 for the whole job.",
-                id="keys",
-                class_="aside",
-            ),
-            class_="card scripted",
-        ),
-        tag("script", Markup(encoded), type="application/json", id="timeline-data"),
-    )
-
-
-def _controls(report: Report) -> Markup:
-    options = [tag("option", "Whole job", value="")]
-    options += [
+    options = joined(
         tag("option", f"{cycle_name(cycle)} ({duration(cycle.total_s)})", value=cycle.index)
-        for cycle in report.cycles
-    ]
-    choice = [
-        tag("button", "Previous", data_move="previous", aria_label="Previous cycle"),
-        tag("select", options, id="chosen", aria_label="Cycle to show"),
-        tag("button", "Next", data_move="next", aria_label="Next cycle"),
-    ]
-    zoom = [
-        tag("button", "\N{MINUS SIGN}", data_move="out", aria_label="Zoom out"),
-        tag("button", "+", data_move="in", aria_label="Zoom in"),
-        tag("button", "Whole job", data_move="whole"),
-    ]
-    groups = (tag("div", group, class_="buttons") for group in (choice, zoom))
-    return tag("div", groups, class_="toolbar")
+        for cycle in account.report.cycles
+    )
+    legend = joined(map(key, (*_PAINTS, "cycle")))
+    # No tag can open or close inside a script once every < is escaped.
+    data = Markup(json.dumps(_data(account), separators=(",", ":")).replace("<", "\\u003c"))
+    return section("timeline", "Timeline", _FRAME.format(options=options, legend=legend, data=data))
 
 
 def _data(account: Account) -> dict[str, Any]:
