@@ -151,6 +151,11 @@ class Attempt:
         return attempts[self.ordinal + 1] if self.ordinal + 1 < len(attempts) else None
 
     @property
+    def replaced(self) -> bool:
+        """Whether its node went on to start workers again."""
+        return (following := self.following) is not None and following.started
+
+    @property
     def started(self) -> bool:
         unrecorded = self.start_completed is None and self.start_started is None
         return not unrecorded or self.steps is not None or self.start_unseen
@@ -220,6 +225,11 @@ class NodeHistory:
     @property
     def launch(self) -> str:
         return self.agreed_launch or self.own_launch
+
+    @property
+    def static(self) -> bool:
+        """Whether it uses the static rendezvous back end, under which a node restarts alone."""
+        return self.settings.get("backend") == "static"
 
     @property
     def until(self) -> float:

@@ -97,31 +97,25 @@ def _missing_nodes(timeline: JobTimeline) -> Iterator[str]:
 
 
 def _slow_nodes(timeline: JobTimeline) -> Iterator[str]:
-    slow: set[str] = set()
-    for downtime in timeline.downtimes:
-        transition = downtime.transition
+    slow: set[NodeHistory] = set()
+    for transition in (downtime.transition for downtime in timeline.downtimes):
         if transition.restarted and transition.round is not None:
-            members = {attempt.node for attempt in transition.begun}
-            slow.update(
-                attempt.node.id
-                for attempt in transition.ended
-                if attempt.node not in members and attempt.node.until > transition.begun[0].begun_at
-            )
+            absent = {a.node for a in transition.ended} - {a.node for a in transition.begun}
+            slow.update(node for node in absent if node.until > transition.begun[0].begun_at)
     if slow:
-        yield f"Slow, not lost: {_some_of(sorted(slow))} missed a rendezvous while still alive."
+        yield f"Slow, not lost: {_names(slow)} missed a rendezvous while still alive."
 
 
 def _stalls(timeline: JobTimeline) -> Iterator[str]:
     texts = []
     for downtime in timeline.downtimes:
         stalls = [
-            (stall, attempt)
+            stall
             for attempt in downtime.transition.begun
             for stall in attempt.stalls
             if stall.reported and not _became_the_cause(stall, attempt, downtime.following)
         ]
-        for together in _simultaneous(stalls):
-            texts.append(_stall_text(together, timeline))
+        texts += [_stall_text(together, timeline) for together in _simultaneous(stalls)]
     yield from texts[-_MOST_STALLS:]
     if len(texts) > _MOST_STALLS:
         yield f"There were {len(texts) - _MOST_STALLS} earlier stalls."
@@ -132,9 +126,9 @@ def _became_the_cause(stall: Stall, attempt: Attempt, following: Downtime | None
     return cause is not None and cause.type == "hang" and stall is hangs.open_stall(attempt)
 
 
-def _simultaneous(stalls: list[tuple[Stall, Attempt]]) -> list[list[Stall]]:
+def _simultaneous(stalls: list[Stall]) -> list[list[Stall]]:
     groups: list[list[Stall]] = []
-    for stall, _ in sorted(stalls, key=lambda entry: entry[0].since):
+    for stall in sorted(stalls, key=lambda stall: stall.since):
         if groups and stall.since < groups[-1][0].seen_at:
             groups[-1].append(stall)
         else:

@@ -40,7 +40,7 @@ def _round_ends(nodes: Sequence[NodeHistory]) -> list[_Ends]:
     counted = {a: number for number, met in enumerate(counted_rounds(nodes)) for a in met}
     for node in nodes:
         # The static back end waits for all nodes the first time only.
-        static = (together and not counted) or node.settings.get("backend") == "static"
+        static = (together and not counted) or node.static
         for attempt in node.attempts[:1] if static else node.attempts:
             number = 0 if static else counted.get(attempt, attempt.round)
             if number is not None and attempt.rendezvous_completed is not None:

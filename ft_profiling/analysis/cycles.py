@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, zip_longest
 
-from ft_profiling.analysis.cause import diagnose
-from ft_profiling.analysis.diagnosis import Diagnosis
+from ft_profiling.analysis.diagnosis import Diagnosis, diagnose
 from ft_profiling.analysis.evidence import went_on_unrecorded
 from ft_profiling.analysis.intervals import clamp
 from ft_profiling.analysis.jobs import Launch
@@ -93,15 +92,17 @@ def _launch_timeline(
 ) -> JobTimeline:
     """A launch that another followed always ends with a final cycle, for `_requeue` to extend."""
     startup, *restarts, last = match_attempts(launch.nodes)
-    # A spare node may outlive the job.
-    end = max(start, *([attempt.node.until for attempt in last.ended] or [launch.until]))
+    # Only the nodes of the last round count: the job went on without the others.
+    nodes = [attempt.node for attempt in last.ended] or launch.nodes
+    end = max(start, *(node.until for node in nodes))
     downtimes = [Downtime("startup", start, end, startup, None)]
     downtimes += [
         Downtime("restart", start, end, it, diagnose(it) or _unnoticed(it)) for it in restarts
     ]
     ending = diagnose(last)
-    outcome = _outcome(launch, last, ending)
-    over = relaunched or (outcome != "running" and _all_ended(launch, last, outcome))
+    outcome = _outcome(nodes, last, ending)
+    all_ended = outcome != "unknown" or all(node.ended_at is not None for node in nodes)
+    over = relaunched or (outcome != "running" and all_ended)
     if ending := ending or _silent_ending(launch, outcome, end, relaunched):
         final = over and (relaunched or outcome != "succeeded")
         downtimes.append(Downtime("final" if final else "restart", start, end, last, ending))
@@ -114,23 +115,14 @@ def _launch_timeline(
     return JobTimeline(downtimes, outcome, end)
 
 
-def _all_ended(launch: Launch, last: Transition, outcome: Outcome) -> bool:
-    nodes = [attempt.node for attempt in last.ended] or launch.nodes
-    return outcome != "unknown" or all(node.ended_at is not None for node in nodes)
-
-
 def _unnoticed(transition: Transition) -> Diagnosis:
     """A restart with no record of a failure begins with the first event that shows it."""
-    at = min(
-        a.begun_at if a.rendezvous_started is None else a.rendezvous_started
-        for a in transition.begun
-    )
+    begun = transition.begun
+    at = min(a.begun_at if a.rendezvous_started is None else a.rendezvous_started for a in begun)
     return Diagnosis(Cause(type="unknown"), at, timed=False)
 
 
-def _outcome(launch: Launch, last: Transition, ending: Diagnosis | None) -> Outcome:
-    """Only the nodes of the last round count: the job went on without the others."""
-    nodes = [attempt.node for attempt in last.ended] or launch.nodes
+def _outcome(nodes: list[NodeHistory], last: Transition, ending: Diagnosis | None) -> Outcome:
     if any(node.alive for node in nodes):
         return "running"
     outcomes = {_node_outcome(attempt) for attempt in last.ended} or {n.outcome for n in nodes}

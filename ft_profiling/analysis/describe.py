@@ -67,16 +67,15 @@ def _slowest(downtime: Downtime) -> Initialization | None:
 def _span_seconds(downtime: Downtime, nodes: Sequence[NodeHistory]) -> dict[str, float]:
     """Of each name, the node that spent longest in it."""
     longest: dict[str, float] = {}
+    since, until = downtime.start, downtime.end
     for node in (node for node in nodes if node.spans):
         by_name: dict[str, list[Interval]] = defaultdict(list)
         for span in node.spans:
             end = node.until if span.end is None else span.end
-            if (
-                span.start < downtime.end and end > downtime.start
-            ) or downtime.start <= span.start == end <= downtime.end:
+            if (span.start < until and end > since) or since <= span.start == end <= until:
                 by_name[span.name].append((span.start, end))
         for name, intervals in by_name.items():
-            spent = seconds(Coverage(intervals).within(downtime.start, downtime.end))
+            spent = seconds(Coverage(intervals).within(since, until))
             longest[name] = max(spent, longest.get(name, 0.0))
     return longest
 

@@ -1,9 +1,10 @@
 """Everything that could explain why a transition's attempts ended."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.signatures import blames_a_peer
+from ft_profiling.analysis.signatures import blames_a_peer, recognise
 from ft_profiling.analysis.transitions import Transition, node_count, world_size
 from ft_profiling.history import Attempt, Failure, NodeHistory
 
@@ -40,6 +41,22 @@ def gather_evidence(transition: Transition) -> list[Evidence]:
     return sorted(found, key=_time_and_rank)
 
 
+def victims_of(root: Failure | None, evidence: list[Evidence]) -> list[int]:
+    """Ranks with an error of their own, or with the root's, did not fail as a result of it."""
+    ranks = {
+        failure.rank
+        for failure, _, secondary in evidence
+        if failure.rank is not None and (secondary or not _fails_by_itself(failure, root))
+    }
+    return sorted(ranks - {root.rank if root else None})
+
+
+def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
+    if failure.proven_category or recognise(failure.message, failure.traceback):
+        return True
+    return root is not None and failure.message is not None and failure.message == root.message
+
+
 def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
     """A rank that merely left matters if the others then missed a peer, and nothing else did."""
     if not left or not others or not all(entry.secondary for entry in others):
@@ -56,10 +73,10 @@ def _ended_nodes(transition: Transition) -> list[Evidence]:
     """A launcher of another kind may say no more than how a node ended."""
     found = []
     for attempt in transition.ended:
-        node, following = attempt.node, attempt.following
-        if node.ended_at is None or attempt.failures or (following and following.started):
+        node = attempt.node
+        if node.ended_at is None or attempt.failures or attempt.replaced:
             continue
-        if node.outcome == "interrupted" and not following:
+        if node.outcome == "interrupted" and not attempt.following:
             failure = Failure("interrupted", min([*attempt.noticed, node.ended_at]), timed=False)
             found.append(Evidence(failure, attempt, False))
         elif node.outcome == "failed" and not attempt.noticed:
@@ -71,7 +88,7 @@ def _time_and_rank(evidence: Evidence) -> tuple[float, int, int]:
     return evidence.failure.at, evidence.failure.order, evidence.failure.rank or 0
 
 
-def _own_failures(attempt: Attempt) -> list[Failure] | tuple[Failure, ...]:
+def _own_failures(attempt: Attempt) -> Sequence[Failure]:
     for stop in attempt.failures:
         if stop.type == "interrupted":
             return [failure for failure in attempt.failures if not _same_signal(failure, stop)]
@@ -98,36 +115,23 @@ def _same_signal(failure: Failure, interruption: Failure) -> bool:
 
 
 def _silent(transition: Transition) -> list[Attempt]:
-    return [
-        attempt
-        for attempt in transition.ended
-        if attempt.node.ended_at is None
-        and attempt.finished_at is None
-        and not (attempt.following and attempt.following.started)
-    ]
+    """Return the attempts whose node's records stop there, with no sign that it finished."""
+    unended = (attempt for attempt in transition.ended if attempt.node.ended_at is None)
+    return [attempt for attempt in unended if attempt.finished_at is None and not attempt.replaced]
 
 
 def went_on_unrecorded(transition: Transition) -> list[Attempt]:
-    """Those whose records stop, although the next round's size shows that they were in it."""
-    silent = _silent(transition) if transition.restarted else []
-    if not silent or _ran_without_meeting(transition):
+    """Return the silent attempts if the next round's size shows that their nodes were in it."""
+    silent, begun = _silent(transition) if transition.restarted else [], transition.begun
+    # The static back end restarts at full size whoever is there, so only a step is proof.
+    if not silent or (begun and begun[0].node.static and not any(a.steps for a in begun)):
         return []
-    before, after = (
-        {attempt.node for attempt in side} for side in (transition.ended, transition.running)
-    )
+    before, after = {a.node for a in transition.ended}, {a.node for a in transition.running}
     shrunk_by = _shrunk_by(transition)
     if shrunk_by is None or before.isdisjoint(after):
         return []
     known_to_have_left = len(before - after - {attempt.node for attempt in silent})
     return silent if shrunk_by + len(after - before) <= known_to_have_left else []
-
-
-def _ran_without_meeting(transition: Transition) -> bool:
-    """The static back end restarts at full size whoever is there, so only a step is proof."""
-    static = any(
-        attempt.node.settings.get("backend") == "static" for attempt in transition.begun[:1]
-    )
-    return static and not any(attempt.steps for attempt in transition.begun)
 
 
 def _shrunk_by(transition: Transition) -> int | None:
@@ -169,7 +173,7 @@ def _how_it_vanished(node: NodeHistory) -> str:
 def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:
     """A node that missed the round but still wrote afterwards was slow, not lost."""
     if transition.restarted:
-        restarted_at = max(attempt.begun_at for attempt in transition.begun)
+        restarted_at = transition.restarted_at
         return [attempt for attempt in silent if attempt.node.last_seen < restarted_at]
     noticed = [attempt.node for attempt in transition.ended if attempt.stops or attempt.failures]
     return [

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ft_profiling.analysis.cycles import Downtime, JobTimeline
-from ft_profiling.analysis.intervals import clamp, seconds
+from ft_profiling.analysis.intervals import clamp, seconds, union
 from ft_profiling.analysis.progress import StepProgress, lead_attempt, median_step
 from ft_profiling.history import Attempt
 from ft_profiling.report import Goodput
@@ -96,10 +96,8 @@ def _mark_redone(runs: list[TrainingRun]) -> None:
             run.redone = _within(repeated, progress.first, progress.last)
         elif _cut_short(run):
             first = progress.first if progress.checkpointed is None else progress.checkpointed + 1
-            run.redone, run.estimated = (
-                _within([(first, progress.last)], first, progress.last),
-                True,
-            )
+            run.redone = [(first, progress.last)] if first <= progress.last else []
+            run.estimated = True
         if progress.numbered:
             repeated = _joined([*repeated, (progress.first, progress.last)])
         resumed_with_numbers = progress.numbered
@@ -111,13 +109,8 @@ def _within(ranges: list[_Numbers], low: int, high: int) -> list[_Numbers]:
 
 
 def _joined(ranges: list[_Numbers]) -> list[_Numbers]:
-    joined: list[_Numbers] = []
-    for first, last in sorted(ranges):
-        if joined and first <= joined[-1][1] + 1:
-            joined[-1] = (joined[-1][0], max(last, joined[-1][1]))
-        elif first <= last:
-            joined.append((first, last))
-    return joined
+    merged = union((first, last + 1) for first, last in ranges if first <= last)
+    return [(int(first), int(end) - 1) for first, end in merged]
 
 
 def _book_cycle(shares: dict[Share, float], downtime: Downtime, first_step: float | None) -> float:

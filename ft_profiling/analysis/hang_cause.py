@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from ft_profiling.analysis import hangs
-from ft_profiling.analysis.diagnosis import Diagnosis, victims_of
-from ft_profiling.analysis.evidence import Evidence
+from ft_profiling.analysis.evidence import Evidence, victims_of
 from ft_profiling.analysis.progress import StepProgress, median_step
 from ft_profiling.analysis.signatures import category_of, recognise
 from ft_profiling.analysis.transitions import Transition, world_size
@@ -15,39 +14,30 @@ from ft_profiling.vocabulary import WORKER_FAILURES
 _SHORTEST_STALL_S = 2.0
 
 
-def diagnose_hang(transition: Transition, evidence: list[Evidence]) -> Diagnosis | None:
+def find_hang(transition: Transition, evidence: list[Evidence]) -> tuple[Cause, float] | None:
+    """Return the cause and when it began, if the attempts ended because of a hang."""
     ending = _end_of_a_wait(transition, evidence)
     if ending is None:
         return None
-    stalls = [
-        (attempt, stall) for attempt in transition.ended if (stall := hangs.open_stall(attempt))
-    ]
+    stalls = [(a, stall) for a in transition.ended if (stall := hangs.open_stall(a))]
     progress = StepProgress.of(transition.ended)
     if not stalls and not (progress and _paused(progress, ending.at)):
         return None
-    victims = victims_of(None, evidence)
     states = [state for _, stall in stalls for state in stall.ranks]
-    gave_up = {
-        entry.failure.rank for entry in evidence if entry.secondary or entry.failure is ending
-    }
+    gave_up = (it.failure.rank for it in evidence if it.secondary or it.failure is ending)
     behind = hangs.suspects(states, {rank for rank in gave_up if rank is not None})
-    cause = Cause(
-        type="hang", category="collective_timeout", message=_hang_message(behind, states, ending)
-    )
+    message = _hang_message(behind, states, ending)
+    cause = Cause(type="hang", category="collective_timeout", message=message)
     behind_ranks = {state.rank for state in behind}
-    nodes = {
-        attempt.node.id
-        for attempt, stall in stalls
-        if any(state.rank in behind_ranks for state in stall.ranks)
-    }
+    nodes = {a.node.id for a, stall in stalls if behind_ranks & {s.rank for s in stall.ranks}}
     if len(nodes) == 1:
-        all_seen = len({*victims, *(s.rank for s in states)}) >= (world_size(transition.ended) or 0)
+        seen = {*victims_of(None, evidence), *(state.rank for state in states)}
+        all_seen = len(seen) >= (world_size(transition.ended) or 0)
         rank, stack = (behind[0].rank, behind[0].stack) if len(behind) == 1 else (None, None)
         cause = replace(cause, rank=rank, node=nodes.pop(), certain=all_seen, traceback=stack)
     last_steps = [state.last_step_at for state in behind if state.last_step_at is not None]
     lead_stopped = progress.last_at if progress and not behind else ending.at
-    at = min(last_steps, default=lead_stopped)
-    return Diagnosis(cause, at, True, [rank for rank in victims if rank != cause.rank], ending)
+    return cause, min(last_steps, default=lead_stopped)
 
 
 def _end_of_a_wait(transition: Transition, evidence: list[Evidence]) -> Failure | None:
@@ -60,9 +50,9 @@ def _end_of_a_wait(transition: Transition, evidence: list[Evidence]) -> Failure 
             category == "collective_timeout"
             or (aborted and not recognise(failure.message, failure.traceback))
         ):
-            doubt = attempt.node.clock_error
+            margin = attempt.node.clock_error
             explained = any(
-                not later.secondary and later.failure.at < failure.at + doubt
+                not later.secondary and later.failure.at < failure.at + margin
                 for later in evidence[index + 1 :]
                 if later.failure.signal != "SIGABRT" and later.failure.type in WORKER_FAILURES
             )

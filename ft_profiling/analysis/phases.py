@@ -43,13 +43,9 @@ class PhaseLayout:
 
     def _stops(self, transition: Transition) -> Iterable[Interval]:
         # A node that noticed only after the others had restarted was not on their path.
-        cutoff = (
-            max(a.begun_at for a in transition.begun)
-            if transition.restarted and transition.begun
-            else self._end
-        )
+        cutoff = transition.restarted_at if transition.restarted and transition.begun else self._end
         for attempt in transition.ended:
-            if not attempt.stops and attempt.following and attempt.following.started:
+            if not attempt.stops and attempt.replaced:
                 self.missing.add("FAILURE_DETECTED")
             for stop in attempt.stops:
                 if stop.detected is None:

@@ -39,5 +39,5 @@ def _presume_running(node: NodeHistory, launch_start: float) -> None:
 
 def _last_rendezvous(nodes: Sequence[NodeHistory]) -> float:
     """When the last one began that led to workers. Under the static back end nodes meet alone."""
-    met = (n for n in nodes if n.settings.get("backend") != "static")
-    return max((a.rendezvous_started or 0 for n in met for a in n.attempts if a.started), default=0)
+    met = (attempt for node in nodes if not node.static for attempt in node.attempts)
+    return max((attempt.rendezvous_started or 0 for attempt in met if attempt.started), default=0)

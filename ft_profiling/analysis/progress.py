@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from ft_profiling.analysis.intervals import Coverage, Interval
 from ft_profiling.history import Attempt, Steps
@@ -9,12 +10,8 @@ from ft_profiling.history import Attempt, Steps
 
 def lead_attempt(attempts: Iterable[Attempt]) -> Attempt | None:
     """The attempt that holds the lowest rank that reports steps."""
-    stepping = (
-        ((attempt.steps.rank or 0, attempt.group_rank or 0, attempt.node.id), attempt)
-        for attempt in attempts
-        if attempt.steps
-    )
-    return min(stepping, key=lambda entry: entry[0], default=(None, None))[1]
+    stepping = {a: (a.steps.rank or 0, a.group_rank or 0, a.node.id) for a in attempts if a.steps}
+    return min(stepping, key=stepping.__getitem__, default=None)
 
 
 class StepProgress:
@@ -59,10 +56,9 @@ class StepProgress:
         index = bisect_left(self._numbers, number)
         if index == 0 or index == len(self._numbers):
             return self.last_at if index else self.first_at
-        left_to_go = (self._numbers[index] - number) / (
-            self._numbers[index] - self._numbers[index - 1]
-        )
-        return self._times[index] - left_to_go * (self._times[index] - self._times[index - 1])
+        before, after = self._numbers[index - 1 : index + 1]
+        since, until = self._times[index - 1 : index + 1]
+        return until - (after - number) / (after - before) * (until - since)
 
     def number_at(self, moment: float) -> int:
         """The last step known to have completed by then."""
@@ -73,11 +69,8 @@ class StepProgress:
 
     def step_times(self) -> list[tuple[float, int]]:
         """Each step time with the number of steps that took it."""
-        return [
-            (self.working(self._times[index - 1], self._times[index]) / count, count)
-            for index in range(1, len(self._numbers))
-            for count in [self._numbers[index] - self._numbers[index - 1]]
-        ]
+        pairs = pairwise(zip(self._numbers, self._times, strict=True))
+        return [(self.working(since, until) / (b - a), b - a) for (a, since), (b, until) in pairs]
 
 
 Progress = StepProgress

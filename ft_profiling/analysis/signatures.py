@@ -6,6 +6,7 @@ Messages nest, so the table runs from the most specific to the least, and the fi
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from ft_profiling.history import Failure
 from ft_profiling.vocabulary import Category
@@ -22,8 +23,8 @@ class Signature:
     only_with: str = ""  # a pattern that the error or its traceback must match too
 
 
-def _group(category: Category, *fragments: str, victim: bool, helps: bool) -> list[Signature]:
-    return [Signature(fragment, category, victim, helps) for fragment in fragments]
+def _group(category: Category, *fragments: str, **traits: Any) -> list[Signature]:
+    return [Signature(fragment, category, **traits) for fragment in fragments]
 
 
 SIGNATURES = (
@@ -33,8 +34,7 @@ SIGNATURES = (
         "uncorrectable NVLink error detected",
         "GPU has fallen off the bus",
         "reason :GPU Hang",
-        victim=False,
-        helps=True,
+        restart_helps=True,
     ),
     *_group(
         "out_of_memory",
@@ -48,8 +48,6 @@ SIGNATURES = (
         "unable to write to file </torch_",
         "Some of the step tasks have been OOM Killed",
         "MemoryError",
-        victim=False,
-        helps=False,
     ),
     Signature("an illegal memory access was encountered", "crash"),
     Signature("Memory access fault by GPU node", "crash", restart_helps=True),
@@ -62,8 +60,6 @@ SIGNATURES = (
         "Detected mismatch between collectives on ranks",
         "ncclInvalidUsage",
         "Communication with the workers is no longer possible",
-        victim=False,
-        helps=False,
     ),
     Signature("Stale file handle", "storage", restart_helps=True),
     *_group(
@@ -73,8 +69,6 @@ SIGNATURES = (
         "PytorchStreamWriter failed writing file",
         "PytorchStreamReader failed reading",
         "Error while deserializing header",
-        victim=False,
-        helps=False,
     ),
     Signature("found NaN in local grad norm", "numerical", restart_helps=True),
     Signature("Current loss scale already at minimum", "numerical"),
@@ -95,7 +89,7 @@ SIGNATURES = (
         "Timed out initializing process group",
         "failed to pass monitoredBarrier",
         victim=True,
-        helps=True,
+        restart_helps=True,
     ),
     Signature("The connection to the C10d store has failed", "peer_lost", victim=True),
     Signature("RendezvousClosedError", "peer_lost", victim=True),
@@ -106,7 +100,7 @@ SIGNATURES = (
         "to recv, got 0 bytes",
         "successfully reached monitoredBarrier",
         victim=True,
-        helps=True,
+        restart_helps=True,
     ),
     *(
         Signature(fragment, "peer_lost", True, True, r"(?i)gloo|c10d|nccl|Dist\w*Error")

@@ -29,6 +29,10 @@ class Transition:
     def world_size(self) -> int | None:
         return world_size(self.begun)
 
+    @property
+    def restarted_at(self) -> float:
+        return max(attempt.begun_at for attempt in self.begun)
+
 
 def world_size(attempts: Sequence[Attempt]) -> int | None:
     return next((attempt.world_size for attempt in attempts if attempt.world_size), None)
@@ -39,34 +43,22 @@ def node_count(attempts: Sequence[Attempt]) -> int | None:
 
 
 def match_attempts(nodes: Sequence[NodeHistory]) -> list[Transition]:
-    """The startup, each restart, and last whatever followed the last worker start."""
-    attempts = [attempt for node in nodes for attempt in node.attempts if attempt.started]
-    if not attempts:
-        first = [node.attempts[0] for node in nodes if node.attempts]
-        transitions = [Transition([], first, first)]
-    elif rounds := _numbered_rounds(nodes) or counted_rounds(nodes):
-        transitions = [Transition(old, new, new) for old, new in pairwise([[], *rounds])]
+    """Return the startup, each restart, and last whatever followed the last worker start."""
+    firsts = [node.attempts[0] for node in nodes if node.attempts]
+    if rounds := _numbered_rounds(nodes) or counted_rounds(nodes):
+        found = [Transition(old, new, new) for old, new in pairwise([[], *rounds])]
+    elif started := [attempt for node in nodes for attempt in node.attempts if attempt.started]:
+        found = _by_time(started)
     else:
-        transitions = _by_time(attempts)
-    last = transitions[-1].running
-    waiting = [a.following for a in last if a.following and not a.following.started]
-    return [
-        *_after_a_failed_startup(transitions, nodes),
-        Transition(last, waiting, [], restarted=False),
-    ]
-
-
-def _after_a_failed_startup(
-    transitions: list[Transition], nodes: Sequence[NodeHistory]
-) -> list[Transition]:
-    """A failure before any worker started ends the startup, and what follows is a restart."""
-    unstarted = [node.attempts[0] for node in nodes if node.attempts]
-    begun = set(transitions[0].begun)
-    failed = [a for a in unstarted if not a.started and a.following in begun]
-    if not failed:
-        return transitions
-    transitions[0].ended = failed
-    return [Transition([], failed, failed), *transitions]
+        found = [Transition([], firsts, firsts)]
+    # A failure before any worker started ends the startup, and what follows is a restart.
+    begun = set(found[0].begun)
+    if failed := [a for a in firsts if not a.started and a.following in begun]:
+        found[0].ended = failed
+        found.insert(0, Transition([], failed, failed))
+    last = found[-1].running
+    waiting = [a.following for a in last if a.following and not a.replaced]
+    return [*found, Transition(last, waiting, [], restarted=False)]
 
 
 def _numbered_rounds(nodes: Sequence[NodeHistory]) -> list[list[Attempt]]:
@@ -140,10 +132,7 @@ def _in_time_order(attempts: list[Attempt]) -> list[Attempt]:
 def _still_running(current: dict[NodeHistory, Attempt], transition: Transition) -> list[Attempt]:
     """Moves the attempts of nodes that this transition left behind into its `ended`."""
     if transition.ended:
-        begun, restarted_at = (
-            set(transition.begun),
-            max(attempt.begun_at for attempt in transition.begun),
-        )
+        begun, restarted_at = set(transition.begun), transition.restarted_at
         for node, attempt in list(current.items()):
             if attempt not in begun and node.until < restarted_at and not node.alive:
                 transition.ended.append(current.pop(node))
@@ -167,11 +156,7 @@ class _Resumption:
         return self._stopped < (newcomer.rendezvous_completed or newcomer.begun_at)
 
     def before_end_of(self, attempt: Attempt, job_steps: bool) -> bool:
-        own = [
-            failure.at
-            for failure in attempt.failures
-            if not (failure.only_left or blames_a_peer(failure))
-        ]
+        own = [it.at for it in attempt.failures if not (it.only_left or blames_a_peer(it))]
         if job_steps:
             return self._stepped < min(own or attempt.noticed, default=float("-inf"))
         return bool(own) and self._started + _ECHO_S < min(own)

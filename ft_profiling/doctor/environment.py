@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from ft_profiling.doctor.finding import Finding, note, ok, problem
+from ft_profiling.doctor import Finding, note, ok, problem
 from ft_profiling.settings import Settings
 
 _SHARE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ft_profiling.doctor.finding import Finding, note, ok, problem
+from ft_profiling.doctor import Finding, note, ok, problem
 from ft_profiling.settings import DIRECTORY
 
 _LITTLE_SPACE = 100 << 20

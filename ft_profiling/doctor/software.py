@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 
 from ft_profiling.capture.routing import TRACELENS
-from ft_profiling.doctor.finding import Finding, note, ok, problem
+from ft_profiling.doctor import Finding, note, ok, problem
 from ft_profiling.elastic.fit import Fit, examine
 
 _OLDEST, _NEWEST_TRIED = (2, 4), (2, 14)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import urlsplit
 
-from ft_profiling.doctor.finding import Finding, note, ok, problem
+from ft_profiling.doctor import Finding, note, ok, problem
 from ft_profiling.doctor.software import is_installed
 from ft_profiling.exporters.backend import ExportError, SwitchedOff
 from ft_profiling.exporters.otlp_routes import read_routes

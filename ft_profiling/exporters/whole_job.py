@@ -43,8 +43,7 @@ def _sightings(account: Account, over: bool) -> Iterator[Sighting]:
             continue
         launch = max(part.launch for part in parts)
         number = max(part.view.round for part in parts if part.launch == launch)
-        if downtime.transition.round is not None:
-            number = downtime.transition.round
+        number = number if downtime.transition.round is None else downtime.transition.round
         while downtime.transition.round is None and (launch, number) in taken:
             number += 1  # without rounds, nodes that restart by themselves count differently
         taken.add((launch, number))
@@ -102,7 +101,6 @@ def _as_of_the_job(downtime: Downtime, parts: list[_Part]) -> Iterator[Sighting]
     culprits = (part for part in parts if cause and part.view.node_id == cause.node)
     bearer, brief = next(culprits, parts[0]), cause and replace(cause, traceback=None)
     for part in parts:
-        cycle = replace(
-            part.view.cycle, kind=downtime.kind, cause=cause if part is bearer else brief
-        )
+        shown = cause if part is bearer else brief
+        cycle = replace(part.view.cycle, kind=downtime.kind, cause=shown)
         yield Sighting(part.journal, replace(part.view, cycle=cycle))

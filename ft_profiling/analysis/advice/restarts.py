@@ -36,11 +36,8 @@ def slow_termination(facts: JobFacts) -> Suggestion:
 
 
 def slow_detection(facts: JobFacts) -> Suggestion:
-    found = [
-        (saves, text)
-        for saves, text in (_polling(facts), _lingering(facts), _timeouts(facts))
-        if saves > WORTH_SAYING_S
-    ]
+    reasons = (_polling(facts), _lingering(facts), _timeouts(facts))
+    found = [(saves, text) for saves, text in reasons if saves > WORTH_SAYING_S]
     if found:
         return sum(saves for saves, _ in found), " ".join(text for _, text in found)
     waits = [c.phases_s["detection"] or 0 for c, cause in facts.failures if cause.type != "hang"]
@@ -56,33 +53,26 @@ def _polling(facts: JobFacts) -> tuple[float, str]:
     interval = facts.settings.get("monitor_interval", _POLL_S)
     late = [min(_poll_delay(facts.downtimes[cycle.index]), interval) for cycle, _ in facts.failures]
     saves = sum(max(0.0, delay - _POLL_S / 2) for delay in late) if interval > _POLL_S else 0.0
-    return (
-        saves,
-        f"The agent looks at its workers every {interval:g} s: pass --monitor-interval 0.1.",
-    )
+    text = f"The agent looks at its workers every {interval:g} s: pass --monitor-interval 0.1."
+    return saves, text
 
 
 def _poll_delay(downtime: Downtime) -> float:
-    deaths = [
-        f.died_at
-        for a in downtime.transition.ended
-        for f in a.failures
-        if f.died_at and not f.only_left
-    ]
+    failures = (failure for attempt in downtime.transition.ended for failure in attempt.failures)
+    deaths = [failure.died_at for failure in failures if failure.died_at and not failure.only_left]
     noticed = [start for name, start, _ in downtime.phases if name == "termination"]
     return noticed[0] - min(deaths) if deaths and noticed else 0.0
 
 
 def _lingering(facts: JobFacts) -> tuple[float, str]:
     waits = []
-    for cycle, cause in facts.failures:
-        if cause.type == "exception":
+    for cycle, downtime in zip(facts.report.cycles, facts.downtimes, strict=True):
+        failure = downtime.diagnosis.failure if downtime.diagnosis else None
+        if failure and failure.type == "exception":
+            wait = (cycle.phases_s["detection"] or 0) - _poll_delay(downtime)
             waits.append(
-                (cycle.phases_s["detection"] or 0) - _poll_delay(facts.downtimes[cycle.index])
+                wait if failure.died_at is None else min(wait, failure.died_at - failure.at)
             )
-            diagnosis = facts.downtimes[cycle.index].diagnosis
-            if diagnosis and diagnosis.failure and diagnosis.failure.died_at is not None:
-                waits[-1] = min(waits[-1], diagnosis.failure.died_at - diagnosis.failure.at)
     # An interpreter that has imported torch needs about a second to leave in any case.
     slow = [wait for wait in waits if wait > 3 * WORTH_SAYING_S]
     return sum(slow), (
@@ -117,9 +107,8 @@ def last_call_timeout(facts: JobFacts) -> Suggestion:
         return None
     waits, spread = 0, 0.0
     for downtime in facts.downtimes:
-        met = [
-            a for a in downtime.transition.begun if a.rendezvous_started and a.rendezvous_completed
-        ]
+        begun = downtime.transition.begun
+        met = [a for a in begun if a.rendezvous_started and a.rendezvous_completed]
         arrivals = [attempt.rendezvous_started or 0.0 for attempt in met]
         if met and (met[0].node_count or len(met)) < most:
             waits += (met[0].rendezvous_completed or 0.0) - min(arrivals) >= last_call

@@ -42,11 +42,11 @@ class MemoryBudget:
 class LoggedAgent:
     file: str
     label: str
-    pid: int | None  # torch 2.4 prints a thread's id
     node: NodeHistory
     budget: MemoryBudget
     tracebacks: Tracebacks
-    nvrx: bool = False
+    nvrx: bool
+    pid: int | None = None  # torch 2.4 prints a thread's id
     shared: bool = False  # other launchers' lines lie between its own, unlabelled
     logs_starts: bool = False  # as at the INFO level
     openings: tuple[str, ...] = ()  # which of a launcher's first lines it has printed
@@ -186,9 +186,8 @@ class LoggedAgent:
     def _was_another_stop(self, teardown: Teardown, at: float) -> bool:
         if self.logs_starts or self.node.outcome:
             return False
-        return at - teardown.at > _SAME_STOP_S or bool(
-            teardown.deaths and not self._closes_after_naming
-        )
+        over = bool(teardown.deaths) and not self._closes_after_naming
+        return over or at - teardown.at > _SAME_STOP_S
 
     def _attempt_that_ran(self) -> Attempt:
         """Return the attempt whose workers have just ended, even if no line showed their start."""

@@ -59,11 +59,11 @@ class FailureTable:
 
     def _died(self, pid: int, exit_code: int, agents: Iterable[LoggedAgent]) -> None:
         """A worker that no line named belongs to the launcher that spoke last."""
-        stopping = [
-            (agent, agent.teardown) for agent in agents if agent.teardown and agent.teardown.deaths
-        ]
-        knowing = [(a, w) for a, w in stopping if pid in w.deaths or pid in w.signalled]
-        knowing = knowing or [(a, w) for a, w in stopping if a.node.host == self._host] or stopping
+        stopping = [(a, a.teardown) for a in agents if a.teardown and a.teardown.deaths]
+        knowing = [(a, it) for a, it in stopping if pid in it.deaths or pid in it.signalled]
+        knowing = (
+            knowing or [(a, it) for a, it in stopping if a.node.host == self._host] or stopping
+        )
         self._death, ranks, self._ranks = None, self._ranks, None
         if not knowing or ranks is None:
             return

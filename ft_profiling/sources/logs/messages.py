@@ -9,19 +9,14 @@ from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.blame import WorkerExit
 from ft_profiling.sources.logs.tracebacks import LoggedError, names_an_exception
 
-Handler = Callable[[LoggedAgent, float, re.Match[str]], None]
+Handler = Callable[[LoggedAgent, float, re.Match[str]], object]
 
 OPENING = re.compile(
     r"Rendezvous info:|Using nproc_per_node=|Setting OMP_NUM_THREADS|Starting elastic_operator"
     r"|\[\S*\] starting workers for entrypoint"
 )
 SETTING = re.compile(r"  (\w{1,40}) *: (.{1,2000})")
-_TEXT_SETTINGS = {
-    "entrypoint": "entrypoint",
-    "run_id": "run_id",
-    "rdzv_backend": "backend",
-    "rdzv_endpoint": "endpoint",
-}
+_TEXT_SETTINGS = ("entrypoint", "run_id", "rdzv_backend", "rdzv_endpoint")
 _NUMBER_SETTINGS = ("min_nodes", "max_nodes", "max_restarts", "monitor_interval")
 _DEFAULT_LAST_CALL_S = 30.0
 _N = r"(\d{1,9})"
@@ -37,7 +32,7 @@ def handler_for(message: str) -> tuple[Handler, re.Match[str]] | None:
 def setting(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     name, value, settings = found[1], found[2], agent.node.settings
     if name in _TEXT_SETTINGS:
-        settings[_TEXT_SETTINGS[name]] = value.rpartition("@")[2][:200]
+        settings[name.removeprefix("rdzv_")] = value.rpartition("@")[2][:200]
     elif name == "rdzv_configs" and settings.get("backend") != "static":
         given = re.search(r"'last_call_timeout': '?(\d{1,6})", value)
         settings["last_call_timeout"] = float(given[1]) if given else _DEFAULT_LAST_CALL_S
@@ -74,10 +69,6 @@ def _named(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
 
 def _interrupted(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     agent.interrupted(at, int(found[1]) if found[1] else found[2])
-
-
-def _nodes_waiting(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
-    agent.noticed(at, nodes_waiting=True)
 
 
 def _host(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
@@ -137,7 +128,7 @@ _TABLE: dict[str, Handler] = {
     rf"{_ROLE}Rendezvous'ing": lambda a, at, m: a.rendezvous_started(at),
     rf"{_ROLE}Rendezvous complete": _rendezvous_completed,
     rf"{_ROLE}Starting worker group": lambda a, at, m: a.workers_started(at),
-    rf"{_ROLE}Detected \d+ new nodes": _nodes_waiting,
+    rf"{_ROLE}Detected \d+ new nodes": lambda a, at, m: a.noticed(at, nodes_waiting=True),
     rf"{_ROLE}worker group successfully finished": lambda a, at, m: a.finished(at),
     rf"Received (?:{_N}|Signals\.(SIG\w{{1,9}})) death signal": _interrupted,
     rf"The node '\S*' has joined .* as rank {_N} in a world of size {_N}": _nvrx_joined,

@@ -54,7 +54,7 @@ class LogParser:
         self._agents: list[LoggedAgent] = []
         # By label, then by pid or by NVRx's host. The one that spoke last is last.
         self._speakers: dict[str, dict[int | str, LoggedAgent]] = defaultdict(dict)
-        self._tables: dict[str, FailureTable] = {}
+        self._tables: dict[str, FailureTable] = defaultdict(lambda: FailureTable(calendar))
         self._ranks_mislead = False
         self._slurm_said: str | None = None
         self._backwards = 0  # how many more lines went back in time than on
@@ -183,11 +183,8 @@ class LogParser:
     def _new_agent(self, label: str, key: int | str, at: float) -> LoggedAgent:
         self._budget.spend(self._name, _AGENT_COST)
         host = key if isinstance(key, str) else None
-        node = NodeHistory(id="", source="", started_at=at, last_seen=at, host=host)
-        node.source_kind = "log"
-        agent = LoggedAgent(
-            self._name, label, None, node, self._budget, self._tracebacks, bool(host)
-        )
+        node = NodeHistory("", "", started_at=at, last_seen=at, host=host, source_kind="log")
+        agent = LoggedAgent(self._name, label, node, self._budget, self._tracebacks, bool(host))
         self._agents.append(agent)
         return agent
 
@@ -223,10 +220,7 @@ class LogParser:
             self.why_none = "this log is from a torch before 2.4, whose lines are not read"
 
     def _continues_a_launcher(self, line: Line) -> bool:
-        table = self._tables.get(line.label)
-        if table is None:
-            table = self._tables[line.label] = FailureTable(self._calendar)
-        if table.add(line.text, self._last_speakers(line.label)):
+        if self._tables[line.label].add(line.text, self._last_speakers(line.label)):
             return True
         if line.text.startswith("  ") and (found := messages.SETTING.match(line.text)):
             agent = next(self._last_speakers(line.label), None)

@@ -78,9 +78,7 @@ class _OpenTraceback:
 @dataclass(slots=True)
 class _NodeOutput:
     errors: list[LoggedError] = field(default_factory=list)
-    open_tracebacks: dict[tuple[int | None, int | None], _OpenTraceback] = field(
-        default_factory=dict
-    )
+    by_worker: dict[tuple[int | None, int | None], _OpenTraceback] = field(default_factory=dict)
     others: int = 0
 
 
@@ -102,14 +100,12 @@ class Tracebacks:
     def interrupt(self, label: str) -> None:
         """What follows a launcher's line does not go on from a finished traceback."""
         if node := self._nodes.get(label):
-            node.open_tracebacks = {
-                key: v for key, v in node.open_tracebacks.items() if v.in_frames
-            }
+            node.by_worker = {key: v for key, v in node.by_worker.items() if v.in_frames}
 
     def add(self, line: Line) -> LoggedError | None:
         """Returns the launcher's own error, if this line completes one."""
         node, text = self._nodes.get(line.label), line.text
-        current = node.open_tracebacks.get((line.rank, line.local_rank)) if node else None
+        current = node.by_worker.get((line.rank, line.local_rank)) if node else None
         if text.endswith(HEADER):
             self._begin(line, current)
         elif node and current and _continues(current, line):
@@ -134,7 +130,7 @@ class Tracebacks:
             current.in_frames, current.chained = True, False
         else:
             current = _OpenTraceback(self._hold(line), len(line.text) - len(HEADER))
-            self._nodes[line.label].open_tracebacks[line.rank, line.local_rank] = current
+            self._nodes[line.label].by_worker[line.rank, line.local_rank] = current
             if self._harmless and self._harmless.label == line.label:
                 current.error.spent, self._harmless = True, None
             self._with_frames.append(current.error)
@@ -160,8 +156,8 @@ class Tracebacks:
         node, key = self._nodes[label], (error.rank, error.local_rank)
         node.errors.remove(error)
         self._held -= 1
-        if key in node.open_tracebacks and node.open_tracebacks[key].error is error:
-            del node.open_tracebacks[key]
+        if key in node.by_worker and node.by_worker[key].error is error:
+            del node.by_worker[key]
         if not node.errors:
             del self._nodes[label]
 
