@@ -17,7 +17,7 @@ from ft_profiling.vocabulary import BlindSpot, Category, CauseType, Outcome
 
 @dataclass(slots=True)
 class Stop:
-    """From FAILURE_DETECTED to WORKER_TERMINATED."""
+    """An agent's stopping of its workers, from FAILURE_DETECTED to WORKER_TERMINATED."""
 
     detected: float | None
     terminated: float | None = None
@@ -59,7 +59,7 @@ class Failure:
 
 @dataclass(slots=True)
 class Steps:
-    """When the node's lowest stepping rank completed steps. Those in between are interpolated."""
+    """When the node's lowest rank that reports steps completed them. Not every step is listed."""
 
     rank: int | None
     source: str
@@ -70,9 +70,11 @@ class Steps:
 
 @dataclass(slots=True)
 class Save:
+    """One rank's save of a checkpoint."""
+
     start: float
     end: float
-    by_lead: bool  # by the rank whose steps this node records
+    by_lead: bool  # made by the rank whose steps this node records
     completed: bool
 
 
@@ -102,6 +104,8 @@ class RankState:
 
 @dataclass(slots=True)
 class Stall:
+    """A stretch in which no step completed, and where each rank stood meanwhile."""
+
     since: float
     seen_at: float
     reported: bool  # it outlasted FT_PROFILING_HANG_S
@@ -237,7 +241,7 @@ class NodeHistory:
 
     @property
     def cycles_ended(self) -> int:
-        """Cycle n leads to attempt n, and ends at its first step or at its failure."""
+        """How many of its cycles are over. Cycle n ends at attempt n's first step or failure."""
         if self.ended_at is not None:
             return len(self.attempts) + 2
         if not self.attempts:

@@ -147,7 +147,7 @@ class Report:
 
 
 def _plain(value: Any) -> Any:
-    """dataclasses.asdict takes seconds over a large job's resource readings."""
+    """Do what dataclasses.asdict does, which takes seconds over a large job's readings."""
     if isinstance(value, Resources):
         return dict(vars(value))
     if isinstance(value, list):

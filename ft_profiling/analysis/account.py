@@ -1,4 +1,4 @@
-"""One job's history in, its account out."""
+"""The entry to the analysis: from one job's history to its report."""
 
 from collections import Counter
 from collections.abc import Sequence

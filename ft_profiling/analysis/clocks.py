@@ -1,4 +1,4 @@
-"""Nodes' clocks, set beside each other by the rendezvous that they left together."""
+"""Corrects nodes' clocks, using the fact that all nodes leave a rendezvous at the same moment."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -65,6 +65,6 @@ def _estimate_offsets(rounds: list[_Ends]) -> dict[str, float]:
 
 
 def _majority_time(ends: list[float]) -> float:
-    """The first node's, unless most of the others disagree with it."""
+    """Return the first node's time, or the median if most of the others disagree with it."""
     agreeing = sum(abs(end - ends[0]) <= TRUSTED_WITHIN_S for end in ends)
     return ends[0] if 2 * agreeing >= len(ends) else sorted(ends)[len(ends) // 2]

@@ -90,7 +90,7 @@ def _requeue(final: Downtime, startup: Downtime) -> Downtime:
 def _launch_timeline(
     launch: Launch, start: float, job_steps: bool, relaunched: bool
 ) -> JobTimeline:
-    """A launch that another followed always ends with a final cycle, for `_requeue` to extend."""
+    """Find one launch's downtimes. If it was relaunched, the last is final, for `_requeue`."""
     startup, *restarts, last = match_attempts(launch.nodes)
     # Only the nodes of the last round count: the job went on without the others.
     nodes = [attempt.node for attempt in last.ended] or launch.nodes
@@ -116,7 +116,7 @@ def _launch_timeline(
 
 
 def _unnoticed(transition: Transition) -> Diagnosis:
-    """A restart with no record of a failure begins with the first event that shows it."""
+    """Diagnose a restart with no record of a failure: it begins with its first event."""
     begun = transition.begun
     at = min(a.begun_at if a.rendezvous_started is None else a.rendezvous_started for a in begun)
     return Diagnosis(Cause(type="unknown"), at, timed=False)

@@ -65,7 +65,7 @@ def _slowest(downtime: Downtime) -> Initialization | None:
 
 
 def _span_seconds(downtime: Downtime, nodes: Sequence[NodeHistory]) -> dict[str, float]:
-    """Of each name, the node that spent longest in it."""
+    """Return, for each name of a span, the most time that any one node spent in it."""
     longest: dict[str, float] = {}
     since, until = downtime.start, downtime.end
     for node in (node for node in nodes if node.spans):

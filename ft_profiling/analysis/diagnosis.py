@@ -1,4 +1,4 @@
-"""The failure that the others followed from."""
+"""Finds the failure that the others followed from."""
 
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +20,8 @@ _TOO_LATE_S = 1.0
 
 @dataclass
 class Diagnosis:
+    """Why a transition's attempts ended, when that first showed, and who failed as a result."""
+
     cause: Cause
     at: float  # the earliest evidence
     timed: bool  # whether that is when it happened, and not only when it was noticed
@@ -28,7 +30,7 @@ class Diagnosis:
 
 
 def diagnose(transition: Transition) -> Diagnosis | None:
-    """None if nothing shows that the transition's attempts were cut short."""
+    """Return None if nothing shows that the transition's attempts were cut short."""
     evidence = gather_evidence(transition)
     stops = (stop for attempt in transition.ended for stop in attempt.stops)
     moments = (stop.terminated if stop.detected is None else stop.detected for stop in stops)
@@ -58,7 +60,7 @@ def _unexplained(transition: Transition, at: float) -> Diagnosis:
 
 
 def _candidates(evidence: list[Evidence], first_sign: float) -> list[Evidence]:
-    """Those that could be the cause, the likeliest first."""
+    """Return the evidence that could be the cause, the likeliest first."""
     in_time = [
         entry
         for entry in evidence

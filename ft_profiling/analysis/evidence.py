@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
 
 
 def gather_evidence(transition: Transition) -> list[Evidence]:
-    """In order of time."""
+    """Return the recorded failures, and those that follow from who came and went, by time."""
     found = [
         Evidence(failure, attempt, blames_a_peer(failure))
         for attempt in transition.ended
@@ -42,7 +42,7 @@ def gather_evidence(transition: Transition) -> list[Evidence]:
 
 
 def victims_of(root: Failure | None, evidence: list[Evidence]) -> list[int]:
-    """Ranks with an error of their own, or with the root's, did not fail as a result of it."""
+    """Return the ranks that failed as a result: not those with their own error, or the root's."""
     ranks = {
         failure.rank
         for failure, _, secondary in evidence
@@ -58,7 +58,7 @@ def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
 
 
 def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
-    """A rank that merely left matters if the others then missed a peer, and nothing else did."""
+    """Blame a rank that left without an error, if every other failure only missed a peer."""
     if not left or not others or not all(entry.secondary for entry in others):
         return []
     first = min(left, key=_time_and_rank)
@@ -70,7 +70,7 @@ def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]
 
 
 def _ended_nodes(transition: Transition) -> list[Evidence]:
-    """A launcher of another kind may say no more than how a node ended."""
+    """Take a node's outcome as evidence where its launcher recorded no failure."""
     found = []
     for attempt in transition.ended:
         node = attempt.node
@@ -135,7 +135,7 @@ def went_on_unrecorded(transition: Transition) -> list[Attempt]:
 
 
 def _shrunk_by(transition: Transition) -> int | None:
-    """In nodes. None if that is not known."""
+    """Return how many nodes fewer the next round had, or None if that is not known."""
     before, after = node_count(transition.ended), node_count(transition.begun)
     if before and after:
         return before - after
@@ -171,7 +171,7 @@ def _how_it_vanished(node: NodeHistory) -> str:
 
 
 def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:
-    """A node that missed the round but still wrote afterwards was slow, not lost."""
+    """Return the silent attempts whose node was lost. One that wrote later was only slow."""
     if transition.restarted:
         restarted_at = transition.restarted_at
         return [attempt for attempt in silent if attempt.node.last_seen < restarted_at]
@@ -188,7 +188,7 @@ def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:
 
 
 def _admission(transition: Transition) -> list[Evidence]:
-    """Nodes also wait after a failure elsewhere, so it takes a newcomer to prove a join."""
+    """Find a node that joined. Nodes also wait after a failure, so it takes a newcomer as proof."""
     if not transition.restarted or not transition.ended:
         return []
     known = {attempt.node for attempt in transition.ended}

@@ -14,7 +14,7 @@ _Numbers = tuple[int, int]  # the first and the last of a range of steps
 
 @dataclass(eq=False)
 class TrainingRun:
-    """The lead rank's steps in one attempt, and the cycle that put an end to them."""
+    """The steps of one attempt, and the downtime that put an end to them."""
 
     progress: StepProgress
     ended_by: Downtime | None = None
@@ -24,6 +24,8 @@ class TrainingRun:
 
 @dataclass
 class TimeBreakdown:
+    """The job's goodput, with the figures behind it that advice needs."""
+
     goodput: Goodput | None
     lost: dict[Downtime, float]  # with the steps that each cycle's cause undid
     runs: list[TrainingRun]

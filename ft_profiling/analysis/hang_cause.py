@@ -1,4 +1,4 @@
-"""Whether a stall was the cause, and whose."""
+"""Decides whether a hang caused a failure, and which rank hung."""
 
 from dataclasses import replace
 

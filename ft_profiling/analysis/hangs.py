@@ -63,7 +63,7 @@ def _behind_in_collectives(states: Sequence[RankState]) -> list[RankState]:
 
 
 def _not_waiting(states: Sequence[RankState], timed_out: Collection[int]) -> list[RankState]:
-    """A rank that timed out was waiting, and so is any that stands in the same calls."""
+    """Return the ranks that wait for nobody. One that timed out did, as do any with its stack."""
     if not timed_out and not any(map(is_waiting, states)):
         return []
     return [

@@ -12,6 +12,8 @@ from ft_profiling.vocabulary import BlindSpot
 
 @dataclass(eq=False)
 class Launch:
+    """The nodes that were started together, as by one `srun torchrun`."""
+
     nodes: list[NodeHistory]
 
     @property
@@ -30,6 +32,8 @@ class Launch:
 
 @dataclass(eq=False)
 class JobHistory:
+    """A launch and those that continued it, as after a requeue."""
+
     id: str
     launches: list[Launch]
 
@@ -81,7 +85,7 @@ def _start_and_name(node: NodeHistory) -> tuple[float, str, str]:
 
 
 def meeting_place(node: NodeHistory) -> Hashable:
-    """Equal for nodes that would be one launch if they ran at the same time."""
+    """Return a key that is equal for nodes that would be one launch if they ran at once."""
     endpoint = node.settings.get("endpoint")
     if endpoint and not endpoint.endswith(":0"):
         return ("endpoint", endpoint, node.settings.get("run_id"), node.job_id)

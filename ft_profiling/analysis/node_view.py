@@ -13,7 +13,7 @@ from ft_profiling.report import Cycle
 
 @dataclass(frozen=True)
 class NodeCycle:
-    """Holds no reference to the history, so another thread may keep it."""
+    """A cycle as one node saw it. It refers to no history, so another thread may keep it."""
 
     job_id: str
     launch: str

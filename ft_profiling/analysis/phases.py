@@ -19,11 +19,11 @@ class Phase(NamedTuple):
 
 
 class PhaseLayout:
-    """Each phase begins no earlier than the one before it ended. `missing` names absent events."""
+    """Lays out phases so that each begins no earlier than the one before it ended."""
 
     def __init__(self, start: float, end: float) -> None:
         self.phases: list[Phase] = []
-        self.missing: set[str] = set()
+        self.missing: set[str] = set()  # events that should have been recorded
         self._cursor, self._end = start, end
 
     def add(self, name: PhaseName, start: float, end: float) -> None:
@@ -32,7 +32,7 @@ class PhaseLayout:
         self.phases.append(Phase(name, start, self._cursor))
 
     def add_teardown(self, transition: Transition, timed: bool) -> None:
-        """`timed` says that the cycle's start is known to be when the failure happened."""
+        """Add detection and termination. `timed`: the cycle starts at the failure itself."""
         stops = union(self._stops(transition))
         for start, end in stops:
             if timed or start > self._cursor:
@@ -106,7 +106,7 @@ def phase_seconds(phases: Iterable[Phase], total: float) -> dict[PhaseName, floa
 
 
 def initialization_seconds(init: Initialization, phase: Phase) -> dict[str, float | None]:
-    """Of nested parts, the innermost gets the time."""
+    """Divide an initialization into its named parts. Of nested ones the innermost gets the time."""
     parts = [
         (clamp(start, phase.start, phase.end), clamp(end, phase.start, phase.end), name)
         for name, start, end in zip(init.names, init.times[::2], init.times[1::2], strict=True)

@@ -35,7 +35,7 @@ class StepProgress:
         return cls(lead, lead.steps, attempts) if lead and lead.steps else None
 
     def _blocked(self, lead: Attempt, attempts: Sequence[Attempt]) -> list[Interval]:
-        """Another rank's save held the lead up only after the lead's last step within it."""
+        """Return when saves held up the lead rank: another's did only after its last step in it."""
         times, found = self._times, []
         latest: dict[int, Interval] = {}  # by the step after it
         for attempt in attempts:

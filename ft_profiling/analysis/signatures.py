@@ -16,6 +16,8 @@ CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 
 @dataclass(frozen=True)
 class Signature:
+    """A fragment of an error's text, and what an error that holds it means."""
+
     fragment: str
     category: Category
     victim: bool = False  # another rank failed first, if any did

@@ -1,4 +1,4 @@
-"""A launch's attempts, lined up across nodes."""
+"""Matches attempts across nodes, to find which belong to the same restart."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -92,7 +92,7 @@ def _shows_every_rendezvous(node: NodeHistory) -> bool:
 
 
 def _by_time(attempts: list[Attempt]) -> list[Transition]:
-    """Without round numbers, as under the static back end, each node restarts by itself."""
+    """Match attempts by time where rounds have no numbers, as under the static back end."""
     transitions = [Transition()]
     current: dict[NodeHistory, Attempt] = {}
     joined: set[NodeHistory] = set()
@@ -120,7 +120,7 @@ def _by_time(attempts: list[Attempt]) -> list[Transition]:
 
 
 def _in_time_order(attempts: list[Attempt]) -> list[Attempt]:
-    """A node's own order holds even if its clock went back."""
+    """Sort attempts by time, keeping each node's own order even if its clock went back."""
     latest: dict[NodeHistory, float] = {}
     place = {}
     for attempt in attempts:
@@ -130,7 +130,7 @@ def _in_time_order(attempts: list[Attempt]) -> list[Attempt]:
 
 
 def _still_running(current: dict[NodeHistory, Attempt], transition: Transition) -> list[Attempt]:
-    """Moves the attempts of nodes that this transition left behind into its `ended`."""
+    """Return the attempts that go on, and move those of nodes left behind into `ended`."""
     if transition.ended:
         begun, restarted_at = set(transition.begun), transition.restarted_at
         for node, attempt in list(current.items()):

@@ -14,7 +14,7 @@ def ok(text: str) -> Finding:
 
 
 def note(text: str, remedy: str) -> Finding:
-    """It matters to some jobs only."""
+    """Return a finding that matters to some jobs only."""
     return Finding("note", text, remedy)
 
 

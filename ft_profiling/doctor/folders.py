@@ -15,7 +15,7 @@ _ELSEWHERE = f"Set {DIRECTORY}, or --profile-dir, to a folder"
 
 
 def check_folder(folder: Path) -> Iterator[Finding]:
-    """Leaves nothing behind, and does not make the folder."""
+    """Check the profile folder without making it or leaving anything behind."""
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
         with tempfile.TemporaryFile(dir=existing, buffering=0) as trial:

@@ -75,7 +75,7 @@ def _check_stock_torchrun(fit: Fit) -> Finding:
 
 
 def check_capture_tools(environ: Mapping[str, str]) -> Iterator[Finding]:
-    """Looks for them without running or calling any."""
+    """Look for the tools without running any."""
     yield ok("Stacks and torch traces need no other tool.")
     path = environ.get("PATH", "")
     for name, purpose, remedy in (

@@ -95,7 +95,7 @@ def _address(url: str) -> tuple[str, int] | None:
 
 
 def _why_unreachable(address: tuple[str, int]) -> str | None:
-    """On a thread, since looking up a name has no timeout."""
+    """Try to connect, on a thread, since looking up a name has no timeout."""
     answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def connect() -> None:

@@ -55,7 +55,7 @@ def _sightings(account: Account, over: bool) -> Iterator[Sighting]:
 
 
 def _parts_by_downtime(account: Account) -> dict[Downtime | None, list[_Part]]:
-    """Under None are those of no cycle of the job, such as a spare node's wait."""
+    """Sort nodes' cycles by the job's. Under None are the rest, such as a spare node's wait."""
     begun = {attempt: it for it in account.downtimes for attempt in it.transition.begun}
     ended = {attempt: it for it in account.downtimes for attempt in it.transition.ended}
     parts: dict[Downtime | None, list[_Part]] = {}
@@ -70,7 +70,7 @@ def _parts_by_downtime(account: Account) -> dict[Downtime | None, list[_Part]]:
 
 
 def _across_a_requeue(downtime: Downtime, parts: list[_Part]) -> list[_Part]:
-    """A node's last cycle of one launch and its first of the next become one."""
+    """Join each node's last cycle of one launch with its first of the next."""
     wait = next((phase for phase in downtime.phases if phase.name == "rescheduling"), None)
     if wait is None:
         return parts
@@ -96,7 +96,7 @@ def _joined(final: NodeCycle | None, wait: Phase, startup: NodeCycle) -> NodeCyc
 
 
 def _as_of_the_job(downtime: Downtime, parts: list[_Part]) -> Iterator[Sighting]:
-    """One span has the traceback, the culprit's if it has one: a thousand copies tell no more."""
+    """Give each part the job's cause. Only one gets the traceback: the culprit's, if possible."""
     cause = downtime.cause
     culprits = (part for part in parts if cause and part.view.node_id == cause.node)
     bearer, brief = next(culprits, parts[0]), cause and replace(cause, traceback=None)

@@ -18,7 +18,7 @@ _READ_IN_FOLDERS = (SUFFIX, f"{SUFFIX}.gz", PULSE_SUFFIX)
 
 
 def check(output: str, inputs: Sequence[str]) -> None:
-    """Before the inputs are read, which can take a minute."""
+    """Refuse a bad output now, before the inputs are read, which can take a minute."""
     if output == STANDARD_STREAM:
         return
     with _as_input_error(output):

@@ -66,10 +66,10 @@ def _by_node(attempts: Iterable[Attempt]) -> dict[str, Attempt]:
 
 
 def _lasting(bars: Iterable[Bar]) -> list[Bar]:
-    """In a log one line can stand for both ends of a phase, which then was not timed at all."""
+    """Drop bars of no length: in a log, one line can stand for both ends of a phase."""
     return [(name, start, end) for name, start, end in bars if end > start]
 
 
 def _doing(steps: bool) -> str:
-    """Without steps we know only that there were workers."""
+    """Name the time between cycles. Without steps we know only that there were workers."""
     return "training" if steps else "running"

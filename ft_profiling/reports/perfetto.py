@@ -25,7 +25,7 @@ def stream(account: Account) -> Iterator[str]:
 
 
 class _Trace:
-    """Each track is a process of one thread: viewers sort processes and fold them away."""
+    """Writes the events. Each track is a process, because viewers sort and fold processes."""
 
     def __init__(self, account: Account) -> None:
         self._job = account.report.job
@@ -54,7 +54,7 @@ class _Trace:
             yield _encode({**mark, "pid": track, "tid": track, "ts": self._micros(downtime.start)})
 
     def _slices(self, track: int, bars: Iterable[Bar], rest: str = "") -> Iterator[str]:
-        """Their names are our own, and need no escaping."""
+        """Write a slice for each bar. Their names are our own, and need no escaping."""
         for name, start, end in bars:
             # Rounding the ends, and not the lengths, keeps neighbours from overlapping.
             since, until = self._micros(start), self._micros(end)

@@ -129,7 +129,7 @@ def _row(label: str, at: str, total: str, cells: Sequence[str]) -> str:
 
 
 def _story(cycle: Cycle, world_size_before: int | None, told: dict[str, int]) -> Iterator[str]:
-    """`told` holds the messages already shown, so that each stands once."""
+    """Describe a cycle's cause. `told` holds the messages already shown, to show each once."""
     if cause := cycle.cause:
         message = shorten(plain(cause.message or ""), 240)
         if message in told:

@@ -60,6 +60,8 @@ def open_input(path: Path | None, warn: Callable[[str], None]) -> Iterator[Input
 
 
 class _Chunks(io.RawIOBase):
+    """An iterator of bytes, read as a file."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._rest = filter(None, chunks), memoryview(b"")
         self.position = 0

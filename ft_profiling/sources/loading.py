@@ -24,7 +24,7 @@ def load(*paths: str | os.PathLike[str], job_id: str | None = None) -> Report:
 def load_account(
     paths: Sequence[str | os.PathLike[str]], job_id: str | None = None, progress: bool = True
 ) -> Account:
-    """`progress` shows a bar on stderr, if that is a terminal and there is much to read."""
+    """Analyse the job. `progress` shows a bar if stderr is a terminal and there are many files."""
     if not paths:
         raise InputError("name at least one profile folder, journal or log")
     collected = read_paths(paths, progress)
@@ -35,7 +35,7 @@ def load_account(
 
 
 def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:
-    """A journal knows more than a log of the same job, which seems to start later."""
+    """Return the latest job, preferring its journals to its log, which seems to start later."""
     job = jobs[-1]
     if job.unobserved:
         start = job.launches[0].started_at

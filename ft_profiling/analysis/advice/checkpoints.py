@@ -35,7 +35,7 @@ def checkpoint_interval(facts: JobFacts) -> Suggestion:
 
 
 def _checkpoints(progress: StepProgress) -> list[tuple[float, float]]:
-    """Each checkpoint's cost and the work before it. Saves with no step between are one."""
+    """Return each checkpoint's cost and the work before it. Saves with no step between are one."""
     found: list[tuple[float, float]] = []
     previous_end, previous_step = progress.first_at, None
     for start, end in progress.saving.intervals:

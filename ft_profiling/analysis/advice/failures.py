@@ -51,7 +51,7 @@ def _ended_soon_after(before: Cycle, last: Cycle) -> bool:
 
 
 def _at_the_same_place(facts: JobFacts, step: int | None, last: Cause) -> list[Cycle]:
-    """The latest failures that came after one step, or before any and alike. The last first."""
+    """Return the latest failures, last first, that came at one step or, without steps, alike."""
     found = []
     for cycle, cause in reversed(facts.failures):
         ended = facts.downtimes[cycle.index].transition.ended

@@ -82,7 +82,7 @@ def _lingering(facts: JobFacts) -> tuple[float, str]:
 
 
 def _timeouts(facts: JobFacts) -> tuple[float, str]:
-    """A stall in a save wants a longer timeout, not a shorter one."""
+    """Suggest a shorter collective timeout, except for hangs in a save, which need a longer one."""
     waits = [
         cycle.phases_s["detection"] or 0
         for cycle, cause in facts.failures
@@ -140,7 +140,7 @@ def slow_initialization(facts: JobFacts) -> Suggestion:
 
 
 def cpu_throttling(facts: JobFacts) -> Suggestion:
-    """The kernel adds up throttled time over all cores, so no saving follows from it."""
+    """Name a throttled node. The kernel sums throttled time over cores, so no saving is known."""
     throttled = [
         used
         for cycle in facts.restarts

@@ -100,7 +100,7 @@ def _restarts(job: Job) -> Markup:
 
 
 def _ending(report: Report) -> Markup | None:
-    """Where it is the only cause, it is the top cause already."""
+    """Say what ended the job, unless that is the only cause and so the top cause already."""
     last = report.cycles[-1]
     if last.kind != "final" or last.cause is None or not report.job.restarts:
         return None

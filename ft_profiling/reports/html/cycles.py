@@ -93,7 +93,7 @@ def _parts(title: str, parts: Mapping[str, float | None]) -> Markup | None:
 
 
 def _spans(spans: Mapping[str, float]) -> Markup | None:
-    """They may overlap, so they have no shares."""
+    """List the launcher's spans. They may overlap, so they get no percentages."""
     rows = [
         tag("tr", tag("th", name, scope="row"), tag("td", duration(spent)))
         for name, spent in _longest_first(spans)[:_MOST_PARTS]

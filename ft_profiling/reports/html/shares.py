@@ -29,7 +29,7 @@ def where_the_time_went(report: Report) -> Markup:
 
 
 def bar(shares: Shares) -> Markup:
-    """Its figures must stand beside it: it is hidden from screen readers."""
+    """Draw a stacked bar. Screen readers skip it, so its figures must stand beside it."""
     total = _total(shares)
     pieces = (
         tag(
@@ -45,7 +45,7 @@ def bar(shares: Shares) -> Markup:
 
 
 def figures(shares: Shares, painted: bool = True) -> Markup:
-    """What was not observed has no row. Names that are not painted are the user's own."""
+    """List the shares that were observed. Without `painted`, the names are the user's own."""
     total = _total(shares)
     rows = (
         tag(

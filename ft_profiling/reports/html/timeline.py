@@ -127,7 +127,7 @@ def _about(cycle: Cycle, origin: float) -> dict[str, Any]:
 
 
 def _lasting_nodes(report: Report) -> dict[str, str]:
-    """Those that have a lane through the whole job, and why."""
+    """Return the nodes that have a lane through the whole job, each with the reason."""
     failures = {node.id: node.failures_caused for node, _ in most_failing(report)}
     waits: dict[str, float] = defaultdict(float)
     for cycle in report.cycles:
@@ -160,7 +160,7 @@ def _notable_nodes(cycle: Cycle, lanes: Lanes) -> dict[str, str]:
 
 
 def _in_order(attempts: dict[str, Attempt], moment: _Moment) -> list[str]:
-    """Nodes that all tie have no order."""
+    """Return the nodes in order of that moment, or none if they all tie."""
     times = {node: at for node, attempt in attempts.items() if (at := moment(attempt)) is not None}
     return sorted(times, key=times.__getitem__) if len(set(times.values())) > 1 else []
 

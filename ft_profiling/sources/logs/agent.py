@@ -1,4 +1,4 @@
-"""One launcher's lifetime, pieced together from its lines. Times are the calendar's readings."""
+"""One launcher's history, pieced together from its lines. dates.py explains its times."""
 
 from dataclasses import dataclass, field
 
@@ -40,6 +40,8 @@ class MemoryBudget:
 
 @dataclass(eq=False)
 class LoggedAgent:
+    """A launcher found in a log. messages.py calls a method for each line that it understands."""
+
     file: str
     label: str
     node: NodeHistory
@@ -91,7 +93,7 @@ class LoggedAgent:
             error.spent = True
 
     def noticed(self, at: float, nodes_waiting: bool = False) -> Teardown:
-        """The stop of the running workers, begun now unless it is under way."""
+        """Return the teardown of the running workers, which begins now unless it is under way."""
         if self.teardown and not self._was_another_stop(self.teardown, at):
             return self.teardown
         attempt = self._attempt_that_ran()
@@ -113,7 +115,7 @@ class LoggedAgent:
                 self._running.stops[-1].terminated = at
 
     def named(self, at: float, pid: int, death: WorkerExit, of_function: bool) -> None:
-        """torchrun names a worker once the others are gone; NVRx, before it stops them."""
+        """Note a failed worker. torchrun names it once the others are gone, NVRx before."""
         teardown = self.teardown
         if teardown is None or (teardown.deaths and not self.logs_starts):
             self.close_teardown()
@@ -135,7 +137,7 @@ class LoggedAgent:
             self._end("interrupted", Failure("interrupted", at, signal=name))
 
     def raised(self, error: LoggedError) -> None:
-        """The launcher's own traceback has no time."""
+        """Note the launcher's own traceback. It has no time, so it takes the last line's."""
         kind, at = (error.message or "").partition(":")[0], self.node.last_seen
         if kind == "ChildFailedError":
             self.node.outcome = "failed"

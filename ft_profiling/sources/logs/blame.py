@@ -25,6 +25,8 @@ class WorkerExit:
 
 @dataclass(slots=True)
 class Teardown:
+    """What the log says around one stop of a node's workers."""
+
     at: float
     before: list[LoggedError]  # printed before the agent noticed
     errors: list[LoggedError] = field(default_factory=list)  # those put down to this node
@@ -38,7 +40,7 @@ class Teardown:
 def claim_errors(
     teardown: Teardown, since: list[LoggedError], ranks: range | None, shared: bool
 ) -> None:
-    """`shared`: other nodes write to the same log, with nothing to tell their lines apart."""
+    """Choose this node's errors. `shared` says that other nodes' lines are mixed in."""
     exited = any(death.exit_code > 0 or death.exit_code == -6 for death in teardown.deaths.values())
     # Errors after the agent's signal are its effects, unless --tee held the only one back.
     errors = [e for e in teardown.before if not e.spent] or (since if exited else [])
@@ -122,7 +124,7 @@ def _last_native_words(
 
 
 def _was_fatal(error: LoggedError, deaths: list[WorkerExit]) -> bool:
-    """torch puts a rank only before an uncaught exception. Others may have been handled."""
+    """Say whether it ended a worker. torch puts a rank only before an uncaught exception."""
     killed = bool(deaths) and all(death.exit_code < 0 for death in deaths)
     return error.rank is not None or not killed
 

@@ -24,7 +24,7 @@ def _day_of_year(month: int, day: int) -> int:
 
 
 class Calendar:
-    """One for all the logs that are read together."""
+    """Dates the lines of all the logs that are read together."""
 
     def __init__(self) -> None:
         self._previous: float | None = None
@@ -35,7 +35,7 @@ class Calendar:
         self._zone_s: int | None = None
 
     def reading(self, month: int, day: int, hour: int, minute: int, second: float) -> float:
-        """In the year that puts it nearest to the line before. Raises ValueError for no date."""
+        """Return the time in the year nearest to the line before. Raise ValueError if no date."""
         if hour > 23 or minute > 59 or second >= 61:
             raise ValueError(hour, minute, second)
         at = _day_of_year(month, day) * _DAY + hour * 3600 + minute * 60 + second
@@ -56,7 +56,7 @@ class Calendar:
             self._first_year = year - int(reading // _YEAR)
 
     def learn_zone(self, reading: float, stamp: str) -> None:
-        """`stamp` is the same moment in ISO 8601, with its zone."""
+        """Learn the time zone from `stamp`, which is the same moment in ISO 8601."""
         if self._zone_s is not None:
             return
         with contextlib.suppress(ValueError):

@@ -26,7 +26,7 @@ _MOST_WORKERS = 1024
 
 @dataclass
 class FailureTable:
-    """One label's, entry by entry."""
+    """Reads the tables of one node's output, line by line."""
 
     calendar: Calendar
     _host: str | None = None
@@ -58,7 +58,7 @@ class FailureTable:
             self.calendar.learn_year(self.calendar.reading(month, day, hour, minute, second), year)
 
     def _died(self, pid: int, exit_code: int, agents: Iterable[LoggedAgent]) -> None:
-        """A worker that no line named belongs to the launcher that spoke last."""
+        """Give a worker to the launcher that named it, or else to the one that spoke last."""
         stopping = [(a, a.teardown) for a in agents if a.teardown and a.teardown.deaths]
         knowing = [(a, it) for a, it in stopping if pid in it.deaths or pid in it.signalled]
         knowing = (

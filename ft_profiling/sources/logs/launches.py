@@ -53,7 +53,7 @@ def assemble(agents: Sequence[LoggedAgent]) -> list[NodeHistory]:
 
 
 def _identity(agent: LoggedAgent) -> Hashable:
-    """Equal for the same log given twice."""
+    """Return a key that is equal for the same log given twice."""
     node = agent.node
     ranks = tuple(attempt.group_rank for attempt in node.attempts)
     return agent.label, agent.pid, node.host, node.started_at, node.last_seen, ranks
@@ -86,7 +86,7 @@ def _name(agents: list[LoggedAgent], launch: str) -> None:
 
 
 def _names_for(agent: LoggedAgent, among_others: bool) -> list[str]:
-    """The most telling first. A lone node's name does not depend on how its log was saved."""
+    """Return possible names, the best first. A lone node's ignore how its log was saved."""
     label = agent.label if among_others else ""
     ranks = [a.group_rank for a in agent.node.attempts if a.group_rank is not None]
     names = [

@@ -64,7 +64,7 @@ def _clean(block: bytes) -> bytes:
 
 
 def _ends(line: bytes) -> bytes:
-    """A launcher's line may follow on from a worker's unfinished one."""
+    """Keep both ends of a long line, since a launcher's may follow a worker's unfinished one."""
     return line if len(line) <= LINE_KEPT else line[: LINE_KEPT // 2] + line[-LINE_KEPT // 2 :]
 
 
@@ -91,7 +91,7 @@ class PrefixStripper:
                 yield Line(label, stamp, local_rank, rank, text, overwritten)
 
     def learn_host(self, line: Line, column: int) -> Line | None:
-        """`name: ` is a label only once it has stood before something that we know."""
+        """Take a `name: ` prefix as a node's label, now that it stands before a line we know."""
         found = _HOST.fullmatch(line.text[:column])
         if not found or line.label or len(self._hosts) >= MOST_LABELS:
             return None

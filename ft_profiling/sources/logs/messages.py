@@ -44,7 +44,7 @@ def setting(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
 
 
 def function_raised(agent: LoggedAgent, message: str) -> None:
-    """With a function as the entry point, the launcher logs its traceback, the cause last."""
+    """Note the error of an entry point that is a function, which the launcher logs itself."""
     deaths = list(agent.teardown.deaths.values()) if agent.teardown else []
     if deaths and deaths[0].exit_code > 0 and not agent.nvrx and names_an_exception(message):
         deaths[0].error = LoggedError(None, None, message[:2000])

@@ -120,7 +120,7 @@ class LogParser:
             agent.pid, speakers[pid] = pid, agent
 
     def _store_line(self, line: Line, head: re.Match[str]) -> None:
-        """The only sign of how long a launcher tried to reach the store."""
+        """Note a c10d line: the only sign of how long a launcher tried to reach the store."""
         agent = next(self._last_speakers(line.label), None)
         if agent and agent.node.settings and not agent.node.attempts:
             at = self._reading(line, *head.groups())
@@ -167,7 +167,7 @@ class LogParser:
         return agent
 
     def _check_relaunch(self, earlier: LoggedAgent, key: int | str, at: float) -> None:
-        """Containers give every launcher the same pid."""
+        """Tell a relaunch from a second container, since containers give launchers the same pid."""
         node = earlier.node
         got_going = node.outcome or any(attempt.started for attempt in node.attempts)
         if earlier.openings and not got_going and abs(at - node.last_seen) < _TOGETHER_S:
@@ -231,7 +231,7 @@ class LogParser:
 
 
 def _is_long_over(agent: LoggedAgent, at: float) -> bool:
-    """So this is a later launch with the same pid, at a level that logs no start."""
+    """Say whether the launcher ended so long ago that this line is a later one's, with its pid."""
     return bool(agent.node.outcome) and not agent.logs_starts and at - agent.node.last_seen > 60
 
 

@@ -56,7 +56,7 @@ class LoggedError:
 
 
 def names_an_exception(text: str, after_a_frame: bool = False) -> bool:
-    """Other ranks' output can come between a traceback's frames and its last line."""
+    """Say whether this is a traceback's last line, and not another rank's output."""
     found = _EXCEPTION.match(text)
     if not found:
         return False
@@ -98,7 +98,7 @@ class Tracebacks:
         return [e for e in errors if e.message and not e.spent and not e.of_launcher]
 
     def interrupt(self, label: str) -> None:
-        """What follows a launcher's line does not go on from a finished traceback."""
+        """Close finished tracebacks, since nothing after a launcher's line continues them."""
         if node := self._nodes.get(label):
             node.by_worker = {key: v for key, v in node.by_worker.items() if v.in_frames}
 
