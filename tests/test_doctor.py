@@ -60,7 +60,7 @@ def test_without_torch_and_with_bad_settings_each_finding_has_a_remedy(tmp_path)
     )
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    for words in ("torch is not installed", "Cannot write", "'soon'", "ft-profiling[onelogger]"):
+    for words in ("torch is not installed", "Cannot write", "'soon'", "nv-one-logger-core"):
         assert words in done.stdout
     assert done.stdout.endswith("4 problems found.\n")
     assert done.stdout.count("Remedy: ") == 4 + done.stdout.count("\n  note ")

@@ -50,7 +50,7 @@ def _check_fit(fit: Fit) -> Finding:
         return problem(
             f"Our hooks do not fit torch {fit.version}: it lacks {', '.join(fit.lacks)}. "
             "A job would run, but be profiled in part or not at all.",
-            "pip install --upgrade ft-profiling, or use a torch from 2.4 to 2.14.",
+            "Use a torch from 2.4 to 2.14, or a newer copy of ft_profiling.",
         )
     if version > _NEWEST_TRIED:
         return note(
@@ -64,7 +64,7 @@ def _check_stock_torchrun(fit: Fit) -> Finding:
     if "ft_profiling" not in importlib.metadata.entry_points(group="torchrun.handlers").names:
         return note(
             "Stock torchrun cannot find us, as this copy of ft_profiling is not installed.",
-            "pip install it, or use `ft-profile run`.",
+            "Run `pip install .` in its checkout, or use `ft-profile run`.",
         )
     if not fit.loads_plugins:
         return note(

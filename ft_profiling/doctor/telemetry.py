@@ -15,9 +15,13 @@ from ft_profiling.exporters.otlp_routes import read_routes
 _PATIENCE_S = 3.0
 _ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 _ONE_LOGGER_CONFIG = "ONE_LOGGER_EXPORTER_CONFIG_PATH"
-_MODULES = {
-    "otlp": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.common"),
-    "onelogger": ("nv_one_logger.core", "yaml"),
+# For each exporter, the packages that it needs and a module of each.
+_LIBRARIES = {
+    "otlp": {
+        "opentelemetry-sdk": "opentelemetry.sdk",
+        "opentelemetry-exporter-otlp": "opentelemetry.exporter.otlp.proto.common",
+    },
+    "onelogger": {"nv-one-logger-core": "nv_one_logger.core", "pyyaml": "yaml"},
 }
 
 
@@ -30,8 +34,8 @@ def check_exporters(chosen: Sequence[str], environ: Mapping[str, str]) -> Iterat
         if name not in chosen:
             yield ok(f"{name} is off.")
             continue
-        if not all(map(is_installed, _MODULES[name])):
-            remedy = f"pip install 'ft-profiling[{name}]'"
+        if not all(map(is_installed, _LIBRARIES[name].values())):
+            remedy = f"pip install {' '.join(_LIBRARIES[name])}"
             yield problem(f"{name} is on, but its library is not installed.", remedy)
         yield from check(environ)
 
