@@ -63,7 +63,7 @@ def check(data, scratch):
         for cycle in report.cycles:
             phases = [spent for spent in cycle.phases_s.values() if spent is not None]
             assert min(phases, default=0) >= 0, cycle
-            assert abs(sum(phases) - cycle.total_s) < 1e-3, cycle
+            assert abs(sum(phases) - cycle.length_s) < 1e-3, cycle
 
 
 def log_seeds():
