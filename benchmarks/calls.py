@@ -81,17 +81,9 @@ def step_hook():
 
     count_steps(torch)
     module = sys.modules["torch.optim.optimizer"]
-    [before], [after] = (
-        module._global_optimizer_pre_hooks.values(),
-        module._global_optimizer_post_hooks.values(),
-    )
+    [hook] = module._global_optimizer_post_hooks.values()
     optimizer = torch.optim.SGD([torch.zeros(1)])
-
-    def both_hooks():
-        before(optimizer, (), None)
-        after(optimizer, (), None)
-
-    return both_hooks, int
+    return lambda: hook(optimizer, (), None), int
 
 
 def measure(name):
