@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ft_profiling.journal import FORMAT, SUFFIX, VERSION
+from ft_profiling.journal.writer import as_lines
 from ft_profiling.live.steplog import SaveLog, StepLog
 from ft_profiling.version import __version__
 
@@ -83,7 +84,8 @@ def kept_large_job(nodes, restarts):
 
 
 def _plan(chance, nodes, restarts):
-    logs = {leads: (StepLog(), SaveLog(True), SaveLog(False)) for leads in (True, False)}
+    records = []
+    logs = {it: (StepLog(records.append), SaveLog(True), SaveLog(False)) for it in (True, False)}
     rounds, met, saved = [], _BEGAN + 25, 0
     for number in range(restarts + 1):
         first_step = met + chance.uniform(55, 75)
@@ -98,7 +100,7 @@ def _plan(chance, nodes, restarts):
         if nodes == 1 and fault == "lost":
             fault = "SIGKILL"
         failed = last_step + _SAVE_S * (numbers[-1] == saved) + chance.uniform(1, _STEP_S - 1)
-        training = {leads: _training(steps, leads, *logs[leads]) for leads in logs}
+        training = {leads: _training(steps, leads, records, *logs[leads]) for leads in logs}
         rounds.append(_Round(number, met, first_step, last_step, training, fault, rank, failed))
         met = failed + chance.uniform(36, 40) + {"hang": _TIMEOUT_S, "lost": 120}.get(fault, 0)
     return rounds
@@ -112,10 +114,10 @@ def _step_times(chance, numbers, at):
     return steps
 
 
-def _training(steps, leads, log, own_saves, other_saves):
+def _training(steps, leads, records, log, own_saves, other_saves):
     """Thinned by the agent's own code."""
     log.restart(_ANY_RANK, "script", leads)
-    records = []
+    records.clear()
     for number, at in steps:
         log.add(number, at)
         if number % _SAVE_EVERY == 0:
@@ -123,9 +125,10 @@ def _training(steps, leads, log, own_saves, other_saves):
             for worker in range(WORKERS):
                 saves = other_saves if worker else own_saves
                 saves.add(at + 0.01, at + _SAVE_S - 0.4 + worker / 20, True)
-                records += saves.take(everything=False)
-        records += log.take(everything=False)
-    return "\n".join(map(_encode, records + log.take(everything=True)))
+                records += filter(None, [saves.take(everything=False)])
+        log.flush(everything=False)
+    log.flush()
+    return as_lines(records).decode().rstrip()
 
 
 class _Agent:

@@ -6,7 +6,10 @@ from ft_profiling.worker.annotations import phase, step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ft_profiling.default import (
+    from ft_profiling.elastic.install import install, instrument
+    from ft_profiling.events import ProfilingEvent
+    from ft_profiling.profiler import (
+        FaultToleranceProfiler,
         disable,
         enable,
         get_profiler,
@@ -14,9 +17,6 @@ if TYPE_CHECKING:
         log_profiling_summary,
         record_profiling_event,
     )
-    from ft_profiling.elastic.install import install, instrument
-    from ft_profiling.events import ProfilingEvent
-    from ft_profiling.profiler import FaultToleranceProfiler
     from ft_profiling.report import Report
     from ft_profiling.sources.loading import load
 
@@ -39,7 +39,6 @@ __all__ = [
 ]
 
 _HOMES = {
-    "FaultToleranceProfiler": "profiler",
     "ProfilingEvent": "events",
     "Report": "report",
     "install": "elastic.install",
@@ -52,7 +51,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'ft_profiling' has no attribute {name!r}")
-        home = __import__(f"ft_profiling.{_HOMES.get(name, 'default')}", fromlist=[name])
+        home = __import__(f"ft_profiling.{_HOMES.get(name, 'profiler')}", fromlist=[name])
         globals()[name] = getattr(home, name)
         return globals()[name]
 

@@ -121,9 +121,6 @@ class LauncherSpan:
     end: float | None = None
 
 
-Span = LauncherSpan
-
-
 @dataclass(slots=True, eq=False)
 class Attempt:
     """One node's rendezvous, the workers that it then started, and their end."""

@@ -4,11 +4,11 @@ import contextlib
 import logging
 import sys
 
+from ft_profiling.system.state import state
+
 logger = logging.getLogger("ft_profiling")
 if logger.level == logging.NOTSET:
     logger.setLevel(logging.INFO)
-
-_said: set[str] = set()
 
 
 def say(text: str, level: int = logging.INFO) -> None:
@@ -23,8 +23,8 @@ def say(text: str, level: int = logging.INFO) -> None:
 
 
 def warn_once(text: str) -> None:
-    if text not in _said:
-        _said.add(text)
+    if text not in state.warned:
+        state.warned.add(text)
         say(text, logging.WARNING)
 
 

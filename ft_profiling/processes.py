@@ -40,17 +40,18 @@ def own_identity() -> dict[str, Any]:
     return {"pid": os.getpid(), "start_ticks": ticks, "pid_space": _pid_space()}
 
 
-def is_active(identity: dict[str, Any]) -> bool | None:
+def is_active(identity: object) -> bool | None:
     """False if it has ended. None if it is stopped, or is not on this host."""
-    if identity["pid_space"] is None or identity["pid_space"] != _pid_space():
-        return None
-    pid = int(identity["pid"])
-    stat = _stat(pid)
-    if stat is None:
-        return None if is_running(pid) else False  # /proc may hide other users' processes
-    if stat[_STATE] in "ZX" or stat[_START_TICKS] != identity["start_ticks"]:
-        return False
-    return None if stat[_STATE] in "Tt" else True
+    match identity:
+        case {"pid": int(pid), "pid_space": str(space), "start_ticks": ticks} if (
+            space == _pid_space()
+        ):
+            if (stat := _stat(pid)) is None:  # /proc may hide other users' processes
+                return None if 0 < pid < 2**31 and is_running(pid) else False
+            if stat[_STATE] in "ZX" or stat[_START_TICKS] != ticks:
+                return False
+            return None if stat[_STATE] in "Tt" else True
+    return None
 
 
 def is_running(pid: int) -> bool:

@@ -1,4 +1,4 @@
-"""The profiler that launchers call. It stamps and enqueues; the recorder's thread does the rest."""
+"""The profiler that launchers call, and the default one with the calls that NVRx launchers make."""
 
 import contextlib
 import itertools
@@ -11,6 +11,7 @@ from ft_profiling.live import calls
 from ft_profiling.live.recorder import Recorder
 from ft_profiling.report import Report
 from ft_profiling.settings import absolute, identifier, read_settings
+from ft_profiling.system.state import state
 
 
 class FaultToleranceProfiler:
@@ -56,15 +57,14 @@ class FaultToleranceProfiler:
 
         A FAILURE_DETECTED without details means that this node only learned of a failure elsewhere.
         """
-        if self._recorder.enabled:
-            details = failed_rank, failed_at, exit_code, signal, message, traceback
-            self._recorder.submit(
-                calls.event, event, node_id, group_rank, details, round, world_size
-            )
+        if self._recorder.enabled and not self._recorder.hooked:
+            about = node_id, group_rank, round, world_size
+            failure = failed_rank, failed_at, exit_code, signal, message, traceback
+            self._recorder.submit(calls.event, event, about, failure)
 
     def record_step(self, step: int) -> None:
         """Record that `step` has completed, on all this node's ranks."""
-        if self._recorder.enabled:
+        if self._recorder.enabled and not self._recorder.hooked:
             self._recorder.submit(calls.step, step)
 
     @contextlib.contextmanager
@@ -97,3 +97,60 @@ class FaultToleranceProfiler:
 
     def is_enabled(self) -> bool:
         return self._recorder.enabled
+
+
+def get_profiler() -> FaultToleranceProfiler:
+    """The default profiler, made on first use. While a hooked agent runs, it is that agent's."""
+    profiler: FaultToleranceProfiler = state.default_profiler or _open_default(None)
+    return profiler
+
+
+def _open_default(directory: str | None) -> FaultToleranceProfiler:
+    with state.lock:
+        profiler: FaultToleranceProfiler | None = state.default_profiler
+        if profiler is None or profiler._recorder.closed:
+            profiler = state.default_profiler = FaultToleranceProfiler(directory)
+            profiler._recorder.enabled = state.enabled
+        return profiler
+
+
+def record_profiling_event(
+    event: ProfilingEvent, node_id: object = None, rank: int | None = None
+) -> None:
+    """Record an event on the default profiler. `rank` is the agent's group rank."""
+    get_profiler().record_event(event, node_id, rank)
+
+
+def log_profiling_summary() -> None:
+    """Log the default profiler's summary so far."""
+    get_profiler()._recorder.log_summary()
+
+
+def enable() -> None:
+    """Switch the default profiler on, as it is to begin with."""
+    _switch(True)
+
+
+def disable() -> None:
+    """Switch the default profiler off. Agents that start meanwhile are not hooked."""
+    _switch(False)
+
+
+def is_enabled() -> bool:
+    return get_profiler().is_enabled() if state.default_profiler else state.enabled
+
+
+def _switch(enabled: bool) -> None:
+    with state.lock:
+        state.enabled = enabled
+        if state.default_profiler:
+            state.default_profiler._recorder.enabled = enabled
+
+
+def recorder_for_agent() -> Recorder:
+    """The default profiler's if it is free, so that a launcher's spans are in the same journal."""
+    with state.lock:
+        recorder = _open_default(state.directory)._recorder
+        while not recorder.hook():
+            recorder = FaultToleranceProfiler(state.directory)._recorder
+        return recorder

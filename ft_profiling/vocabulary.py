@@ -16,7 +16,8 @@ Category = Literal[
     "user_code",
     "crash",
 ]
-Outcome = Literal["succeeded", "failed", "interrupted", "running", "unknown"]
+Ending = Literal["succeeded", "failed", "interrupted", "unknown"]
+Outcome = Literal[Ending, "running"]
 NodeState = Literal["starting", "running", "stalled", "restarting", "ended", "lost", "unknown"]
 CycleKind = Literal["startup", "restart", "final"]
 CycleEnd = Literal["step", "worker_start", "failure", "job_end"]
@@ -44,5 +45,6 @@ BlindSpot = Literal[
 
 WORKER_FAILURES: tuple[WorkerFailure, ...] = get_args(WorkerFailure)
 NOT_FAILURES: tuple[NotAFailure, ...] = get_args(NotAFailure)
+ENDINGS: tuple[Ending, ...] = get_args(Ending)
 PHASES: tuple[PhaseName, ...] = get_args(PhaseName)
 SHARES: tuple[Share, ...] = get_args(Share)

@@ -1,11 +1,12 @@
 """Jobs played on a fake clock, through the public profiler."""
 
+import json
+import tempfile
+from pathlib import Path
+
 import ft_profiling
 from ft_profiling import FaultToleranceProfiler
 from ft_profiling import ProfilingEvent as Event
-from ft_profiling.analysis.account import account_for
-from ft_profiling.analysis.jobs import group_jobs
-from ft_profiling.journal.fold import Fold
 
 EPOCH = 1_800_000_000.0
 
@@ -58,15 +59,14 @@ def report_of(folder, **options):
 
 def play(*journals, settings=None):
     """The report of journals given as (time, kind, fields). Their nodes are n0, n1 and so on."""
-    nodes = []
-    for index, entries in enumerate(journals):
-        name = f"n{index}"
-        fold = Fold(
-            {"node": name, "journal": name, "launch": name, "job_id": "job", "started_at": 0}
-        )
-        fold.add([{"t": 0, "k": "settings", **(settings or {})}])
-        fold.add({"t": at, "k": kind, **fields} for at, kind, fields in entries)
-        assert not fold.unreadable
-        nodes += fold.histories()
-    [job] = group_jobs(nodes)
-    return account_for(job).report
+    with tempfile.TemporaryDirectory() as folder:
+        for index, entries in enumerate(journals):
+            name = f"n{index}"
+            header = {"format": "ft_profiling.journal", "version": 1, "started_at": 0}
+            header |= {"node": name, "journal": name, "launch": name, "job_id": "job"}
+            entries = [(0, "settings", settings or {}), *entries]
+            lines = [header, *({"t": at, "k": kind, **fields} for at, kind, fields in entries)]
+            Path(folder, f"{name}.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
+        report = report_of(folder)
+    assert not any("damaged" in text for text in report.warnings)
+    return report

@@ -1,7 +1,6 @@
 """The profiler as a launcher uses it."""
 
 import enum
-import json
 import logging
 import re
 import signal
@@ -14,6 +13,7 @@ import pytest
 import ft_profiling
 from ft_profiling import FaultToleranceProfiler
 from ft_profiling import ProfilingEvent as Event
+from ft_profiling.journal.writer import as_lines
 from ft_profiling.live import recorder
 from ft_profiling.live.steplog import SaveLog, StepLog
 from tests.cluster import WORKERS, environment
@@ -204,8 +204,8 @@ def test_profilers_on_one_host_get_different_names(tmp_path):
 
 @pytest.mark.parametrize("step_s", [0.2, 3.9, 9.0])
 def test_a_day_of_steps_with_a_save_at_each_stays_within_its_part_of_2_mb(step_s):
-    steps, saves = StepLog(), [SaveLog(True), SaveLog(False)]
     written = []
+    steps, saves = StepLog(written.append), [SaveLog(True), SaveLog(False)]
     for number in range(int(86_400 / step_s)):
         at = 1_800_000_000.123456 + number * (step_s + 1e-6)
         steps.add(10**8 + number, at)
@@ -213,8 +213,8 @@ def test_a_day_of_steps_with_a_save_at_each_stays_within_its_part_of_2_mb(step_s
             log.add(at, at + 0.1, True)
             if taken := log.take(everything=False):
                 steps.keep_latest()
-                written += taken
-        written += steps.take(everything=False)
+                written.append(taken)
+        steps.flush(everything=False)
 
     # The rest is for stalls: at most 29 a day, each of 13 kB.
-    assert sum(len(json.dumps(record, separators=(",", ":"))) + 1 for record in written) < 1_600_000
+    assert len(as_lines(written)) < 1_600_000

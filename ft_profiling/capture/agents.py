@@ -7,8 +7,8 @@ from pathlib import Path
 from ft_profiling.analysis.jobs import JobHistory, group_jobs
 from ft_profiling.capture.request import MOST_RANKS, Request
 from ft_profiling.history import NodeHistory
-from ft_profiling.journal import SUFFIX
 from ft_profiling.journal.reader import read_journal
+from ft_profiling.journal.scan import find_journals
 
 _TAKEN_WITHIN_S = 3.5
 
@@ -16,9 +16,9 @@ _TAKEN_WITHIN_S = 3.5
 def jobs_in(directory: Path) -> list[JobHistory]:
     """Only journals that lie in the folder itself, as no other agent would see a request."""
     nodes = []
-    for path in directory.glob(f"*{SUFFIX}"):
+    for path in find_journals(directory):
         with contextlib.suppress(OSError, ValueError):
-            nodes += read_journal(path) if path.is_file() else []
+            nodes += read_journal(path)
     return group_jobs(nodes)
 
 

@@ -10,6 +10,12 @@ from ft_profiling.elastic import rendezvous
 from ft_profiling.elastic.patching import Patches
 from ft_profiling.elastic.tracker import Tracker
 from ft_profiling.elastic.workers import WorkerHooks
+from ft_profiling.journal.records import (
+    RendezvousCompleted,
+    WorkerStartCompleted,
+    WorkerStartStarted,
+)
+from ft_profiling.watch.supervisor import Supervisor
 
 Method = Callable[..., Any]
 
@@ -24,10 +30,11 @@ def check_fit(agent: Any) -> None:
 
 
 class AgentHooks:
-    def __init__(self, agent: Any, tracker: Tracker) -> None:
-        self._agent, self._tracker = agent, tracker
+    def __init__(self, agent: Any, tracker: Tracker, supervisor: Supervisor) -> None:
+        self._agent, self._tracker, self._supervisor = agent, tracker, supervisor
+        self._recorder = tracker.recorder
         self._group = agent._worker_group
-        self._workers = WorkerHooks(tracker)
+        self._workers = WorkerHooks(tracker, supervisor)
         self._met_before = False
         self._error_before_run = sys.exc_info()[1]
 
@@ -51,39 +58,41 @@ class AgentHooks:
             *map(str, spec.args[:3] if isinstance(spec.entrypoint, str) else ()),
         ]
         script = next((word for word in words if word.endswith(".py")), words[0])
-        self._tracker.record(
-            "settings",
-            entrypoint=os.path.basename(script),
-            max_restarts=spec.max_restarts,
-            monitor_interval=spec.monitor_interval,
-            **rendezvous.settings_from_handler(spec.rdzv_handler),
-        )
+        settings = rendezvous.settings_from_handler(self._recorder.now(), spec.rdzv_handler)
+        settings.entrypoint = os.path.basename(script)
+        settings.max_restarts = int(spec.max_restarts)
+        settings.monitor_interval = float(spec.monitor_interval)
+        self._recorder.record(settings)
 
     def _rendezvous(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         """This ends once all nodes have their ranks, which is within milliseconds on each."""
         self._tracker.rendezvous_started()
-        with self._tracker.recorder.giving_way():
+        with self._recorder.giving_way():
             result = original(*args, **kwargs)
         with self._tracker.guard():
-            group = self._group
-            self._tracker.rendezvous_completed(
-                round=rendezvous.round_of(group.spec.rdzv_handler),
+            group, handler = self._group, self._group.spec.rdzv_handler
+            completed = RendezvousCompleted(
+                self._recorder.now(),
                 world_size=int(group.workers[0].world_size),
                 group_rank=int(group.group_rank),
                 node_count=int(group.group_world_size),
             )
+            if (number := rendezvous.round_of(handler)) is not None:
+                completed.round = number
+            self._tracker.rendezvous_completed(completed)
             if not self._met_before:
                 self._met_before = True
-                rendezvous.agree_on_launch(self._tracker, group.spec.rdzv_handler, group.store)
+                agreement = rendezvous.LaunchAgreement(self._recorder, handler, group.store)
+                self._recorder.submit(agreement.begin)
         return result
 
     def _start_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
-        self._tracker.record("worker_start_started")
-        with self._tracker.recorder.giving_way(), self._workers.starting(self._group):
+        self._recorder.record(WorkerStartStarted(self._recorder.now()))
+        with self._recorder.giving_way(), self._workers.starting():
             result = original(*args, **kwargs)
-        self._tracker.record("worker_start_completed")
+        self._recorder.record(WorkerStartCompleted(self._recorder.now()))
         with self._tracker.guard():
-            self._workers.started()
+            self._workers.started(self._group)
         return result
 
     def _monitor_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
@@ -93,16 +102,13 @@ class AgentHooks:
             if result.state.name in ("FAILED", "UNHEALTHY"):
                 self._workers.failed(result.failures, hasattr(self._agent, "_pcontext"))
             elif result.state.name == "SUCCEEDED":
-                self._workers.finished()
+                self._supervisor.finished()
         return result
 
     def _stop_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         with self._tracker.guard():
-            self._workers.stopping(nodes_waiting=self._group.state.name == "HEALTHY")
-        result = original(*args, **kwargs)
-        with self._tracker.guard():
-            self._workers.stopped()
-        return result
+            self._supervisor.stopping(nodes_waiting=self._group.state.name == "HEALTHY")
+        return self._workers.stop(original, *args, **kwargs)
 
     def _shutdown(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         """run() calls this as it unwinds, long before its exception reaches us."""
@@ -111,9 +117,4 @@ class AgentHooks:
         if error is None or error is self._error_before_run or graceful:
             return original(*args, **kwargs)
         self._tracker.agent_raised(error)
-        with self._tracker.guard():
-            self._workers.stopping()
-        result = original(*args, **kwargs)
-        with self._tracker.guard():
-            self._workers.stopped()
-        return result
+        return self._workers.stop(original, *args, **kwargs)

@@ -5,12 +5,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ft_profiling.elastic.patching import guard
-from ft_profiling.worker.wrapping import disguise
+from ft_profiling.elastic.patching import guard, hook_once
 
 Agent = TypeVar("Agent")
-
-_directory: str | None = None
 
 
 def install() -> None:
@@ -18,12 +15,6 @@ def install() -> None:
     with guard(_does_not_fit):
         hook_launcher()
         _hook_agents()
-
-
-def install_in(directory: str | None) -> None:
-    global _directory
-    _directory = directory
-    install()
 
 
 def instrument(agent: Agent) -> Agent:
@@ -38,30 +29,19 @@ def hook_launcher() -> None:
     """Imports no more of torch than the registry, so it is safe midway through torch's imports."""
     from torch.distributed.elastic.rendezvous import registry
 
-    _hook_once(registry, "get_rendezvous_handler", _profiled_handler)
+    hook_once(registry, "get_rendezvous_handler", _profiled_handler)
 
 
 def _hook_agents() -> None:
     from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
 
-    _hook_once(
+    hook_once(
         SimpleElasticAgent,
         "run",
         lambda run, agent, *args, **kwargs: _profiled_run(
             agent, functools.partial(run, agent), *args, **kwargs
         ),
     )
-
-
-def _hook_once(target: Any, name: str, around: Callable[..., Any]) -> None:
-    original = getattr(target, name)
-    if getattr(original, "_ft_profiling", False):
-        return
-
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    setattr(target, name, disguise(hooked, original))
 
 
 def _profiled_handler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +52,7 @@ def _profiled_handler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         if sys._getframe(2).f_code.co_name == "launch_agent":
             from ft_profiling.elastic.launch import begin_launch
 
-            profile = begin_launch(_directory, (*args, *kwargs.values())[0])
+            profile = begin_launch((*args, *kwargs.values())[0])
     if profile is None:
         return create(*args, **kwargs)
     return profile.create_handler(functools.partial(create, *args, **kwargs))
@@ -83,7 +63,7 @@ def _profiled_run(agent: Any, run: Callable[..., Any], *args: Any, **kwargs: Any
     with guard(_does_not_fit):
         from ft_profiling.elastic.launch import profile_for
 
-        profile = profile_for(agent, _directory)
+        profile = profile_for(agent)
     if profile is None:
         return run(*args, **kwargs)
     return profile.run(agent, functools.partial(run, *args, **kwargs))

@@ -4,68 +4,70 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ft_profiling import default, processes
+from ft_profiling import processes, profiler
 from ft_profiling.elastic import rendezvous
 from ft_profiling.elastic.agent import AgentHooks, check_fit
 from ft_profiling.elastic.patching import Patches, signal_of
 from ft_profiling.elastic.tracker import Tracker
+from ft_profiling.journal.records import SettingsRecord
+from ft_profiling.live.recording import Recording
+from ft_profiling.system.state import state
+from ft_profiling.vocabulary import Ending
+from ft_profiling.watch.supervisor import Supervisor
 
-_local = threading.local()  # .launched: a profile whose agent has yet to run on this thread
-_running: set[int] = set()
-_first_in_process = True
 
-
-def begin_launch(directory: str | None, parameters: Any) -> "Profile | None":
-    if not default.is_enabled():
+def begin_launch(parameters: Any) -> "Profile | None":
+    if not profiler.is_enabled():
         return None
-    settings = rendezvous.settings_from_parameters(parameters)
-    profile = _local.launched = Profile(directory)
-    profile.tracker.record("settings", **settings)
+    settings = rendezvous.settings_from_parameters(0.0, parameters)  # first, since it may raise
+    profile = state.awaiting_agent[threading.get_ident()] = Profile()
+    settings.t = profile.recorder.now()
+    profile.recorder.record(settings)
     profile.tracker.rendezvous_started()
     return profile
 
 
-def profile_for(agent: Any, directory: str | None) -> "Profile | None":
+def profile_for(agent: Any) -> "Profile | None":
     """None if the agent is being profiled already, or profiling is switched off."""
-    if id(agent) in _running:
+    if id(agent) in state.profiled_agents:
         return None
-    launched: Profile | None = vars(_local).pop("launched", None)
+    launched: Profile | None = state.awaiting_agent.pop(threading.get_ident(), None)
     try:
         check_fit(agent)
     except AttributeError:
         if launched:
-            launched.tracker.abandon()
+            launched.recorder.close("unknown", summary=False)
         raise
-    if launched and not launched.tracker.recorder.closed:
+    if launched and not launched.recorder.closed:
         return launched
-    return Profile(directory) if default.is_enabled() else None
+    return Profile() if profiler.is_enabled() else None
 
 
 class Profile:
-    def __init__(self, directory: str | None) -> None:
-        global _first_in_process
-        self.tracker = Tracker(default.recorder_for_agent(directory))
+    def __init__(self) -> None:
+        self.recorder = profiler.recorder_for_agent()
+        self.tracker, self._supervisor = Tracker(self.recorder), Supervisor(self.recorder)
         self._made_the_handler = False
-        age = processes.own_age() if _first_in_process else None
-        _first_in_process = False
-        if age is not None:
-            self.tracker.record("settings", process_started_at=self.tracker.recorder.now() - age)
+        if not state.has_had_agent and (age := processes.own_age()) is not None:
+            now = self.recorder.now()
+            self.recorder.record(SettingsRecord(now, process_started_at=now - age))
+        state.has_had_agent = True
 
     def create_handler(self, create: Callable[[], Any]) -> Any:
         try:
-            with self.tracker.recorder.giving_way():
+            with self.recorder.giving_way():
                 handler = create()
         except BaseException as error:
             self.tracker.agent_raised(error)
-            self.tracker.end(_outcome_of(error))
-            self.tracker.close()
+            self.recorder.close(_outcome_of(error))
             raise
         self._made_the_handler = True
         return handler
 
     def run(self, agent: Any, run: Callable[[], Any]) -> Any:
-        hooks, outcome = AgentHooks(agent, self.tracker), "unknown"
-        _running.add(id(agent))
+        hooks = AgentHooks(agent, self.tracker, self._supervisor)
+        outcome: Ending = "unknown"
+        state.profiled_agents.add(id(agent))
         try:
             with hooks.installed():
                 result = run()
@@ -78,11 +80,11 @@ class Profile:
             self.tracker.agent_raised(error)
             raise
         finally:
-            _running.discard(id(agent))
-            self.tracker.end(outcome)
-            self._close(agent, now=outcome == "interrupted" or not self._made_the_handler)
+            state.profiled_agents.discard(id(agent))
+            self.recorder.submit(Recording.end, outcome)
+            self._close(agent, outcome)
 
-    def _close(self, agent: Any, now: bool) -> None:
+    def _close(self, agent: Any, outcome: Ending) -> None:
         """Peers wait until the launcher shuts the rendezvous down, so that comes first."""
         patches = Patches()
 
@@ -91,15 +93,15 @@ class Profile:
                 patches.undo()
                 return original(*args, **kwargs)
             finally:
-                self.tracker.close()
+                self.recorder.close(outcome)
 
-        if not now:
+        if self._made_the_handler and outcome != "interrupted":
             with self.tracker.guard():
                 patches.wrap(agent._worker_group.spec.rdzv_handler, "shutdown", shutdown)
                 return
-        self.tracker.close()
+        self.recorder.close(outcome)
 
 
-def _outcome_of(error: BaseException) -> str:
+def _outcome_of(error: BaseException) -> Ending:
     asked_to_leave = isinstance(error, SystemExit) and not error.code
     return "interrupted" if signal_of(error) or asked_to_leave else "failed"

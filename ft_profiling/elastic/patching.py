@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ft_profiling.worker.wrapping import disguise
+
 _ABSENT = object()
 
 
@@ -25,6 +27,18 @@ def guard(on_error: Callable[[Exception], None]) -> Iterator[None]:
         if signal_of(error):
             raise
         on_error(error)
+
+
+def hook_once(target: Any, name: str, around: Callable[..., Any]) -> None:
+    """Wrap a function or a class's method for good."""
+    original = getattr(target, name)
+    if getattr(original, "_ft_profiling", False):
+        return
+
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    setattr(target, name, disguise(hooked, original))
 
 
 class Patches:

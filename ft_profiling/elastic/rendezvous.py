@@ -1,30 +1,35 @@
 """What we read from a rendezvous handler, and the one key that we put into its store."""
 
 import contextlib
-import threading
+import time
+from concurrent.futures import Future
 from typing import Any
 
-from ft_profiling.elastic.tracker import Tracker
+from ft_profiling.journal.records import LaunchRecord, SettingsRecord
+from ft_profiling.live.recorder import Recorder
+from ft_profiling.live.recording import Observer, Recording
+from ft_profiling.system.sidecar import Threads, result_of
 
 _AGREE_BY_EXIT_S = 0.5
 
 
-def settings_from_parameters(parameters: Any) -> dict[str, Any]:
-    return {
-        "backend": str(parameters.backend),
-        "endpoint": str(parameters.endpoint).rpartition("@")[2],  # without any password
-        "run_id": str(parameters.run_id),
-        "min_nodes": int(parameters.min_nodes),
-        "max_nodes": int(parameters.max_nodes),
-    }
+def settings_from_parameters(at: float, parameters: Any) -> SettingsRecord:
+    return SettingsRecord(
+        at,
+        backend=str(parameters.backend),
+        endpoint=str(parameters.endpoint).rpartition("@")[2],  # without any password
+        run_id=str(parameters.run_id),
+        min_nodes=int(parameters.min_nodes),
+        max_nodes=int(parameters.max_nodes),
+    )
 
 
-def settings_from_handler(handler: Any) -> dict[str, Any]:
+def settings_from_handler(at: float, handler: Any) -> SettingsRecord:
     """Only a dynamic handler has more than a name."""
-    settings: dict[str, Any] = {"backend": str(handler.get_backend())}
+    settings = SettingsRecord(at, backend=str(handler.get_backend()))
     with contextlib.suppress(AttributeError):
-        settings["max_nodes"] = int(getattr(handler, "_settings", handler).max_nodes)
-        settings["last_call_timeout"] = handler._settings.timeout.last_call.total_seconds()
+        settings.max_nodes = int(getattr(handler, "_settings", handler).max_nodes)
+        settings.last_call_timeout = handler._settings.timeout.last_call.total_seconds()
     return settings
 
 
@@ -36,21 +41,24 @@ def round_of(handler: Any) -> int | None:
         return None
 
 
-def agree_on_launch(tracker: Tracker, handler: Any, round_store: Any) -> None:
-    """The first agent's id wins. The handler's own store outlasts a round, for late joiners."""
-    recorder = tracker.recorder
-    stores = [getattr(handler, "_store", None) or round_store]
-    key = f"ft_profiling/{handler.get_run_id()}/launch"
+class LaunchAgreement(Observer):
+    """The first agent's id wins. Without one, the analysis joins nodes by endpoint and time."""
 
-    def agree() -> None:
-        # Without an answer the analysis joins nodes by endpoint and time.
-        with contextlib.suppress(Exception):
-            agreed = stores.pop().compare_set(key, "", recorder.header["launch"])
-            tracker.record("launch", id=bytes(agreed).decode())
+    _agreeing: Future[None]
 
-    def start(at: float) -> None:
-        thread = threading.Thread(target=agree, name="ft_profiling-launch", daemon=True)
-        thread.start()
-        recorder.finishers.append(lambda at: thread.join(_AGREE_BY_EXIT_S))
+    def __init__(self, recorder: Recorder, handler: Any, round_store: Any) -> None:
+        self._recorder = recorder
+        # The handler's own store outlasts a round, for late joiners.
+        self._stores = [getattr(handler, "_store", None) or round_store]
+        self._key = f"ft_profiling/{handler.get_run_id()}/launch"
 
-    tracker.later(start)
+    def begin(self, recording: Recording, at: float) -> None:
+        self._agreeing = Threads().submit(self._agree, recording.node.own_launch)
+        recording.observe(self)
+
+    def _agree(self, proposal: str) -> None:
+        agreed = self._stores.pop().compare_set(self._key, "", proposal)
+        self._recorder.record(LaunchRecord(self._recorder.now(), bytes(agreed).decode()))
+
+    def finish(self, at: float) -> None:
+        result_of(self._agreeing, time.monotonic() + _AGREE_BY_EXIT_S)

@@ -4,7 +4,8 @@ import sys
 
 from torch.distributed import run
 
-from ft_profiling.elastic.install import install_in
+from ft_profiling.elastic.install import install
+from ft_profiling.system.state import state
 
 
 def split_off(option: str, words: list[str]) -> tuple[str | None, list[str]]:
@@ -26,6 +27,7 @@ def _names_a_script(words: list[str]) -> bool:
 
 
 def torchrun(words: list[str], directory: str | None) -> None:
-    install_in(directory)
+    state.directory = directory
+    install()
     sys.argv = ["torchrun", *words]
     run.main(words)

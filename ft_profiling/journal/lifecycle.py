@@ -1,10 +1,13 @@
 """Lifecycle events, sorted into attempts even when some are missing, repeated or out of order."""
 
 from collections.abc import Callable
+from typing import Any
+
+from msgspec import UNSET
 
 from ft_profiling.history import Attempt, NodeHistory, Stop
-from ft_profiling.journal import Record
-from ft_profiling.journal.fields import whole
+from ft_profiling.journal import records
+from ft_profiling.journal.records import EventRecord
 
 
 def running_attempt(node: NodeHistory) -> Attempt:
@@ -31,11 +34,12 @@ def _upcoming_attempt(node: NodeHistory) -> Attempt:
     return node.begin_attempt() if last is None or last.stops else last
 
 
-def _irregular(node: NodeHistory, record: Record, how: str) -> None:
-    node.warn(f"{record['k'].upper()} was recorded {how}; what it would have timed may be null.")
+def _irregular(node: NodeHistory, record: EventRecord, how: str) -> None:
+    event = str(record.__struct_config__.tag).upper()
+    node.warn(f"{event} was recorded {how}; what it would have timed may be null.")
 
 
-def _rendezvous_started(node: NodeHistory, at: float, record: Record) -> Attempt:
+def _rendezvous_started(node: NodeHistory, record: EventRecord) -> Attempt:
     attempt = _upcoming_attempt(node)
     if attempt.started and attempt.rendezvous_started is not None:
         attempt = node.begin_attempt()
@@ -46,7 +50,7 @@ def _rendezvous_started(node: NodeHistory, at: float, record: Record) -> Attempt
     elif attempt.started or attempt.rendezvous_completed is not None:
         _irregular(node, record, "out of order")
     else:
-        attempt.rendezvous_started = at
+        attempt.rendezvous_started = record.t
     return attempt
 
 
@@ -55,9 +59,9 @@ def _failed_since(node: NodeHistory, at: float) -> bool:
     return bool(stops) and stops[-1].detected is not None and stops[-1].detected >= at
 
 
-def _rendezvous_completed(node: NodeHistory, at: float, record: Record) -> Attempt:
+def _rendezvous_completed(node: NodeHistory, record: EventRecord) -> Attempt:
     attempt = _upcoming_attempt(node)
-    another_round = attempt.round is not None and record.get("round") not in (None, attempt.round)
+    another_round = attempt.round is not None and record.round not in (UNSET, None, attempt.round)
     if attempt.started and another_round:
         attempt = node.begin_attempt()
     if attempt.started:
@@ -65,22 +69,22 @@ def _rendezvous_completed(node: NodeHistory, at: float, record: Record) -> Attem
         return attempt
     if attempt.rendezvous_completed is not None and not another_round:
         _irregular(node, record, "twice")
-    attempt.rendezvous_completed = at
+    attempt.rendezvous_completed = record.t
     return attempt
 
 
-def _start_started(node: NodeHistory, at: float, record: Record) -> Attempt:
+def _start_started(node: NodeHistory, record: EventRecord) -> Attempt:
     attempt = _upcoming_attempt(node)
     if attempt.start_started is not None:
         _irregular(node, record, "twice")
     elif attempt.start_completed is not None:
         _irregular(node, record, "out of order")
     else:
-        attempt.start_started = at
+        attempt.start_started = record.t
     return attempt
 
 
-def _start_completed(node: NodeHistory, at: float, record: Record) -> Attempt:
+def _start_completed(node: NodeHistory, record: EventRecord) -> Attempt:
     last = node.attempts[-1] if node.attempts else None
     # A worker can fail before the launcher has started the last one.
     still_starting = last and last.start_started is not None and last.start_completed is None
@@ -89,48 +93,48 @@ def _start_completed(node: NodeHistory, at: float, record: Record) -> Attempt:
     else:
         attempt = _upcoming_attempt(node)
     if attempt.start_completed is None:
-        attempt.start_completed = at
+        attempt.start_completed = record.t
     else:
         _irregular(node, record, "twice")
     return attempt
 
 
-def _failure_detected(node: NodeHistory, at: float, record: Record) -> Attempt:
+def _failure_detected(node: NodeHistory, record: records.FailureDetected) -> Attempt:
     attempt = running_attempt(node)
     if not attempt.stops or attempt.stops[-1].terminated is not None:
-        attempt.stops += (Stop(at, None, "nodes_waiting" in record),)
+        attempt.stops += (Stop(record.t, None, record.nodes_waiting),)
     return attempt
 
 
-def _worker_terminated(node: NodeHistory, at: float, record: Record) -> Attempt:
+def _worker_terminated(node: NodeHistory, record: EventRecord) -> Attempt:
     attempt = running_attempt(node)
     if not attempt.stops:
-        attempt.stops = (Stop(None, at),)
+        attempt.stops = (Stop(None, record.t),)
     elif attempt.stops[-1].terminated is None:
-        attempt.stops[-1].terminated = at
+        attempt.stops[-1].terminated = record.t
     else:
         _irregular(node, record, "twice")
     return attempt
 
 
-def describe_round(attempt: Attempt, record: Record) -> None:
-    if "group_rank" in record:
-        attempt.group_rank = whole(record["group_rank"])
-    if record["k"] in ("failure_detected", "worker_terminated"):
+def describe_round(attempt: Attempt, record: EventRecord) -> None:
+    if record.group_rank is not UNSET:
+        attempt.group_rank = record.group_rank
+    if isinstance(record, (records.FailureDetected, records.WorkerTerminated)):
         return
-    if "round" in record:
-        attempt.round = whole(record["round"])
-    if "world_size" in record:
-        attempt.world_size = whole(record["world_size"])
-    if "node_count" in record:
-        attempt.node_count = whole(record["node_count"])
+    if record.round is not UNSET:
+        attempt.round = record.round
+    if record.world_size is not UNSET:
+        attempt.world_size = record.world_size
+    if record.node_count is not UNSET:
+        attempt.node_count = record.node_count
 
 
-LIFECYCLE: dict[str, Callable[[NodeHistory, float, Record], Attempt]] = {
-    "failure_detected": _failure_detected,
-    "worker_terminated": _worker_terminated,
-    "rendezvous_started": _rendezvous_started,
-    "rendezvous_completed": _rendezvous_completed,
-    "worker_start_started": _start_started,
-    "worker_start_completed": _start_completed,
+LIFECYCLE: dict[type, Callable[[NodeHistory, Any], Attempt]] = {
+    records.FailureDetected: _failure_detected,
+    records.WorkerTerminated: _worker_terminated,
+    records.RendezvousStarted: _rendezvous_started,
+    records.RendezvousCompleted: _rendezvous_completed,
+    records.WorkerStartStarted: _start_started,
+    records.WorkerStartCompleted: _start_completed,
 }

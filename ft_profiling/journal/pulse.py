@@ -9,9 +9,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from ft_profiling import processes
-from ft_profiling.journal import PULSE_SUFFIX, Record
-from ft_profiling.journal.fold import MALFORMED, Fold
+from ft_profiling.journal import PULSE_SUFFIX
+from ft_profiling.journal.fold import Fold
+from ft_profiling.journal.records import AliveRecord, PulseRecord
 
 SILENCE_LIMIT_S = 30.0
 _FRESH_S = 6.0
@@ -21,32 +24,28 @@ _SIZE_LIMIT = 1 << 20
 
 @dataclass
 class Pulse:
-    record: Record
+    record: PulseRecord | None  # None if it is damaged
     written: float
     folder: Path
 
-    def add_to(self, fold: Fold, header: Record) -> None:
-        node, record = fold.primary, self.record
-        try:
-            if record["journal"] != header["journal"]:
-                return
-            if record["t"] >= node.last_seen:
-                fold.add([*record["pending"], {"k": "alive", "t": record["t"]}])
-            if not header.get("replay"):
-                self._add_life(fold, processes.is_active(header["process"]))
-        except MALFORMED:
+    def add_to(self, fold: Fold) -> None:
+        node, header, record = fold.primary, fold.header, self.record
+        if record is None:
             node.warn("A pulse file was damaged and was skipped.")
-
-    def _add_life(self, fold: Fold, active: bool | None) -> None:
-        """On the agent's own host its process tells, whatever the clocks say."""
-        age = math.inf if active is False else self._age()
-        fold.primary.alive = bool(active) or age < SILENCE_LIMIT_S
+        if record is None or record.journal != header.journal:
+            return
+        if record.t >= node.last_seen:
+            fold.add([*record.pending, AliveRecord(record.t)])
+        # On the agent's own host its process tells, whatever the clocks say.
+        active = False if header.replay else processes.is_active(header.process)
+        age = math.inf if active is False else self._age(record)
+        node.alive = bool(active) or age < SILENCE_LIMIT_S
         if age < SILENCE_LIMIT_S:
-            fold.add([{"k": "alive", "t": self.record["t"] + age}])
+            fold.add([AliveRecord(record.t + age)])
 
-    def _age(self) -> float:
+    def _age(self, record: PulseRecord) -> float:
         """By the file system's clock, since the agent's and ours may be off by any amount."""
-        clocks = self.record["wall"], self.record.get("stamp", math.inf)
+        clocks = filter(None, (record.wall, record.stamp))
         if all(abs(self.written - clock) > _COPIED_AFTER_S for clock in clocks):
             return math.inf
         age = time.time() - self.written
@@ -61,7 +60,10 @@ def read_pulse(journal: Path) -> Pulse | None:
         try:
             with journal.with_suffix(PULSE_SUFFIX).open("rb") as file:
                 written = os.fstat(file.fileno()).st_mtime
-                return Pulse(json.loads(file.readline(_SIZE_LIMIT)), written, journal.parent)
+                fields = json.loads(file.readline(_SIZE_LIMIT))
+            return Pulse(msgspec.convert(fields, PulseRecord), written, journal.parent)
+        except (msgspec.ValidationError, UnicodeError):
+            return Pulse(None, written, journal.parent)
         except (ValueError, RecursionError):
             continue
         except OSError:

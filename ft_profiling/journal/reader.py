@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from ft_profiling.errors import InputError
 from ft_profiling.history import NodeHistory
-from ft_profiling.journal import FORMAT, VERSION, Record
-from ft_profiling.journal.fold import MALFORMED, Fold
+from ft_profiling.journal import FORMAT, VERSION
+from ft_profiling.journal.decoding import decode_lines, parse
+from ft_profiling.journal.fold import Fold
 from ft_profiling.journal.pulse import Pulse, read_pulse
+from ft_profiling.journal.records import Header
 
 LINE_LIMIT = 4 << 20
 _BLOCK = 1 << 15  # its records stay in the processor's cache until they are folded
@@ -37,29 +40,21 @@ def read_journal(path: Path) -> list[NodeHistory]:
 
 def read_stream(file: BufferedIOBase, name: str, pulse: Pulse | None = None) -> list[NodeHistory]:
     """Journals that were joined end to end are read as the separate journals that they are."""
-    journals = [_begin(_first_line(file), name)]
+    folds = [Fold(read_header(_first_line(file), name))]
     for block in _whole_lines(file, name):
         lines, *headed = _HEADER.split(block) if _FORMAT_NAME in block else [block]
-        journals[-1][1].add(_parse(lines))
+        folds[-1].add(decode_lines(lines))
         for header, lines in zip(headed[::2], headed[1::2], strict=True):
-            journals.append(_begin(header, name))
-            journals[-1][1].add(_parse(lines))
-    return [node for header, fold in journals for node in _finish(header, fold, name, pulse)]
+            folds.append(Fold(read_header(header, name)))
+            folds[-1].add(decode_lines(lines))
+    return [node for fold in folds for node in _finish(fold, name, pulse)]
 
 
-def _begin(line: bytes, name: str) -> tuple[Record, Fold]:
-    header = _read_header(line, name)
-    try:
-        return header, Fold(header)
-    except MALFORMED:
-        raise InputError(f"{name}: the journal's first line is damaged") from None
-
-
-def _finish(header: Record, fold: Fold, name: str, pulse: Pulse | None) -> list[NodeHistory]:
+def _finish(fold: Fold, name: str, pulse: Pulse | None) -> list[NodeHistory]:
     if fold.unreadable:
         fold.primary.warn(f"{fold.unreadable} cut or damaged line(s) in {name} were skipped.")
     if pulse and fold.primary.ended_at is None:
-        pulse.add_to(fold, header)
+        pulse.add_to(fold)
     nodes = fold.histories()
     for node in nodes:
         node.alive = fold.primary.alive
@@ -73,8 +68,8 @@ def _first_line(file: BufferedIOBase) -> bytes:
     return line
 
 
-def _read_header(line: bytes, name: str) -> Record:
-    header = _parse_line(line.removeprefix(codecs.BOM_UTF8))
+def read_header(line: bytes, name: str) -> Header:
+    header = parse(line.removeprefix(codecs.BOM_UTF8))
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         problem = "the journal's first line is damaged" if is_journal(line) else "not a journal"
         raise InputError(f"{name}: {problem}")
@@ -84,9 +79,12 @@ def _read_header(line: bytes, name: str) -> Record:
     if version > VERSION:
         raise InputError(
             f"{name}: journal format version {version} is later than this release reads "
-            f"({VERSION}); upgrade ft-profiling"
+            f"({VERSION}); it needs a later release"
         )
-    return header
+    try:
+        return msgspec.convert(header, Header)
+    except (msgspec.ValidationError, UnicodeError):
+        raise InputError(f"{name}: the journal's first line is damaged") from None
 
 
 def _whole_lines(file: BufferedIOBase, name: str) -> Iterator[bytes]:
@@ -97,19 +95,3 @@ def _whole_lines(file: BufferedIOBase, name: str) -> Iterator[bytes]:
                 raise InputError(f"{name}: a line is longer than {LINE_LIMIT >> 20} MiB")
             block += rest
         yield block
-
-
-def _parse(block: bytes) -> list[Any]:
-    try:
-        # One call for many lines is about twice as fast as a call for each.
-        records: list[Any] = json.loads(b"[" + block.rstrip().replace(b"\n", b",") + b"]")
-    except (ValueError, RecursionError):
-        return [_parse_line(line) for line in block.split(b"\n") if line.strip()]
-    return records
-
-
-def _parse_line(line: bytes) -> Any:
-    try:
-        return json.loads(line.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None

@@ -10,7 +10,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ft_profiling.journal import PULSE_SUFFIX, SUFFIX, Record
+import msgspec
+
+from ft_profiling.journal import PULSE_SUFFIX, SUFFIX
+from ft_profiling.journal.records import Header, PulseRecord
 
 _PULSE_REOPEN_S = 5.0
 _RETRY_S = 1.0
@@ -18,7 +21,8 @@ _WILL_NOT_PASS = {
     errno.EACCES, errno.EPERM, errno.EROFS, errno.EFBIG,
     errno.ELOOP, errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG,
 }  # fmt: skip
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# Not msgspec's encoder, which refuses the lone surrogates that an error's text may hold.
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 _writers: dict[Path, "JournalWriter"] = {}
 
@@ -28,15 +32,15 @@ def file_name_part(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60].lstrip("-") or "_"
 
 
-def journal_name(header: Record) -> str:
-    return f"{file_name_part(header['node'])}-{header['journal']}{SUFFIX}"
+def journal_name(header: Header) -> str:
+    return f"{file_name_part(header.node)}-{header.journal}{SUFFIX}"
 
 
-def as_lines(records: Sequence[Record]) -> bytes:
-    return "".join(f"{_encode(record)}\n" for record in records).encode()
+def as_lines(records: Sequence[msgspec.Struct]) -> bytes:
+    return "".join(f"{_encode(record)}\n" for record in msgspec.to_builtins(records)).encode()
 
 
-def store(path: Path, offset: int, lines: bytes, pulse: Record | None) -> bool:
+def store(path: Path, offset: int, lines: bytes, pulse: PulseRecord | None) -> bool:
     """Make the journal hold `lines` from `offset` on, and renew its pulse or remove it.
 
     False if the file lacks what comes before them. Raises OSError, and may then be called again.
@@ -71,7 +75,7 @@ class JournalWriter:
         self._pulse_opened = 0.0
         self._file_clock_ahead: float | None = None  # of the monotonic one
 
-    def store(self, offset: int, lines: bytes, pulse: Record | None) -> bool:
+    def store(self, offset: int, lines: bytes, pulse: PulseRecord | None) -> bool:
         try:
             if pulse is None or time.monotonic() - self._pulse_opened > _PULSE_REOPEN_S:
                 self._close_pulse()
@@ -110,7 +114,7 @@ class JournalWriter:
         folder.mkdir(parents=True, exist_ok=True)
         self._mount = next(filter(os.path.ismount, (folder, *folder.parents)))
 
-    def _write_pulse(self, pulse: Record) -> None:
+    def _write_pulse(self, pulse: PulseRecord) -> None:
         opening = self._pulse is None
         if self._pulse is None:
             self._pulse = _open(self._path.with_suffix(PULSE_SUFFIX))
@@ -122,11 +126,11 @@ class JournalWriter:
             if known is None:
                 self._overwrite(self._pulse, pulse)
 
-    def _overwrite(self, descriptor: int, pulse: Record) -> None:
-        clocks = {"wall": time.time()}
-        if self._file_clock_ahead is not None:
-            clocks["stamp"] = time.monotonic() + self._file_clock_ahead
-        os.pwrite(descriptor, as_lines([{**pulse, **clocks}]), 0)
+    def _overwrite(self, descriptor: int, pulse: PulseRecord) -> None:
+        ahead = self._file_clock_ahead
+        stamp = None if ahead is None else time.monotonic() + ahead
+        timed = msgspec.structs.replace(pulse, wall=time.time(), stamp=stamp)
+        os.pwrite(descriptor, as_lines([timed]), 0)
 
     def _close_pulse(self) -> None:
         descriptor, self._pulse = self._pulse, None

@@ -3,7 +3,6 @@
 Whoever creates the file KEY-N.leader leads, until its journal stops and another creates the next.
 """
 
-import contextlib
 import hashlib
 import math
 import time
@@ -12,7 +11,6 @@ from pathlib import Path
 
 from ft_profiling.analysis.jobs import meeting_place
 from ft_profiling.history import NodeHistory
-from ft_profiling.journal.fold import MALFORMED
 from ft_profiling.journal.pulse import SILENCE_LIMIT_S, read_pulse
 from ft_profiling.journal.reader import read_journal
 from ft_profiling.live.peers import has_peers
@@ -78,9 +76,9 @@ def _claim(journal: Path, key: str, since: float) -> float | None:
 def _held_until(claim: Path, since: float) -> float:
     """Infinite if it is still held, or was at `since`."""
     journal = claim.with_name(Path(claim.read_text(errors="replace")).name or claim.name)
-    with contextlib.suppress(*MALFORMED):  # the pulse spares every node the leader's journal
-        if (pulse := read_pulse(journal)) and pulse.record["t"] > since:
-            return math.inf
+    pulse = read_pulse(journal)  # it spares every node the leader's whole journal
+    if pulse and pulse.record and pulse.record.t > since:
+        return math.inf
     try:
         leader = read_journal(journal)[0]
     except (FileNotFoundError, ValueError):

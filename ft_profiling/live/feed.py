@@ -11,11 +11,10 @@ from ft_profiling.analysis.node_view import NodeCycle
 from ft_profiling.exporters.outlet import WAITING_LIMIT, Outlet
 from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
 from ft_profiling.history import NodeHistory
-from ft_profiling.journal import Record
+from ft_profiling.journal.records import Header
 from ft_profiling.live.election import Election
-from ft_profiling.live.job_so_far import AccountUpTo, JobSoFar
+from ft_profiling.live.job_so_far import JobSoFar, first_round
 from ft_profiling.live.peers import group_rank
-from ft_profiling.live.predecessors import first_round
 from ft_profiling.notices import describe_error
 from ft_profiling.report import Cause, Cycle
 from ft_profiling.settings import Settings
@@ -32,16 +31,16 @@ class Feed:
     def __init__(
         self,
         settings: Settings,
-        header: Record,
+        header: Header,
         so_far: JobSoFar,
         election: Election,
         say: Callable[[str, int], None],
     ) -> None:
         self._say, self._so_far, self._election = say, so_far, election
-        self._journal: str = header["journal"]
-        owner = f"{header['node'][:40]}-{self._journal}"
-        limit = sys.maxsize if header["replay"] else WAITING_LIMIT
-        in_process = header["replay"] or set(settings.export) <= {"elastic"}
+        self._journal = header.journal
+        owner = f"{header.node[:40]}-{self._journal}"
+        limit = sys.maxsize if header.replay else WAITING_LIMIT
+        in_process = header.replay or set(settings.export) <= {"elastic"}
         self._executor = Threads() if in_process else start_sidecar(linger_s=0.0)
         self._outlets = [
             Outlet(name, settings.directory, owner, self._executor, self._warn, limit)
@@ -51,13 +50,10 @@ class Feed:
         self._unranked: list[Cycle] = []  # they count once this node is elected
         self._sent_at: float | None = None
         self._awaits_predecessors = False
-        self._last_call: tuple[Sequence[NodeHistory], AccountUpTo] | None = None
 
-    def update(
-        self, nodes: Sequence[NodeHistory], ended: list[NodeCycle], account: AccountUpTo
-    ) -> None:
+    def update(self, nodes: Sequence[NodeHistory], ended: list[NodeCycle]) -> None:
         """`ended` are the cycles that are new since the last call."""
-        node, self._last_call = nodes[0], (nodes, account)
+        node = nodes[0]
         self._count(ended, node)
         just_elected = self._count_unranked()
         if node.attempts and node.attempts[-1].start_completed is not None:
@@ -65,7 +61,7 @@ class Feed:
             for outlet in self._listening() if has_room_for_sidecar() else ():
                 outlet.open()
         if ended or just_elected or self._refresh_is_due():
-            self._post(nodes, ended, account, final=False)
+            self._post(nodes, ended)
         if losses := self.losses():
             node.warnings[:] = [*(w for w in node.warnings if not w.endswith(_DROPPED)), *losses]
 
@@ -76,15 +72,10 @@ class Feed:
             if outlet.dropped
         ]
 
-    def finish(self, deadline: float) -> None:
-        wait_until = min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S)
+    def finish(self, nodes: Sequence[NodeHistory], deadline: float) -> None:
         try:
-            if self._last_call and (self._count_unranked() or self._led):
-                nodes, account = self._last_call
-                if self._listening():
-                    self._so_far.predecessors.look(_leader(nodes) or nodes[0])
-                self._so_far.predecessors.wait(wait_until)
-                self._post(nodes, [], account, final=True)
+            if self._count_unranked() or self._led:
+                self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
         except Exception as error:  # the summary has yet to be written out
             self._warn(f"The job's totals were not sent: {describe_error(error)}")
         for outlet in self._outlets:
@@ -121,42 +112,32 @@ class Feed:
     def _refresh_is_due(self) -> bool:
         if self._sent_at is None or not self._led:
             return False
-        now_known = self._awaits_predecessors and not self._so_far.predecessors.pending
+        now_known = self._awaits_predecessors and not self._so_far.awaits_predecessors
         return now_known or time.monotonic() - self._sent_at >= REFRESH_S
 
     def _post(
-        self,
-        nodes: Sequence[NodeHistory],
-        ended: list[NodeCycle],
-        account: AccountUpTo,
-        final: bool,
+        self, nodes: Sequence[NodeHistory], ended: list[NodeCycle], last_by: float | None = None
     ) -> None:
+        """`last_by` is given for the last batch, which waits until then for the predecessors."""
         outlets, node = self._listening(), nodes[0]
         if not outlets:
             return
         self._sent_at = time.monotonic()
         sightings = [Sighting(self._journal, _as_seen_here(view)) for view in ended]
-        totals = self._totals(nodes, account, final) if self._led else None
+        totals = self._totals(nodes, last_by) if self._led else None
         batch = Batch(node.job_id or node.launch, self._journal, node.id, sightings, totals)
         for outlet in outlets:
             outlet.post(batch)
 
-    def _totals(self, nodes: Sequence[NodeHistory], account: AccountUpTo, final: bool) -> Totals:
-        leader = _leader(nodes)
-        predecessors, goodput = self._so_far.predecessors, None
-        if leader:
-            predecessors.look(leader)
-        self._awaits_predecessors = predecessors.pending
-        if leader and not predecessors.pending and (final or self._so_far.affordable):
-            goodput = self._so_far.report(leader, account).goodput
+    def _totals(self, nodes: Sequence[NodeHistory], last_by: float | None) -> Totals:
+        leader, final = next((n for n in nodes if not group_rank(n)), None), last_by is not None
+        report = leader and self._so_far.report(leader, final, last_by or 0.0)
+        self._awaits_predecessors = self._so_far.awaits_predecessors
         # What was a startup for this agent may have been a restart for the job.
-        came_later = predecessors.found or _joined_a_running_launch(nodes[0])
+        came_later = self._so_far.has_predecessors or _joined_a_running_launch(nodes[0])
         restarts = self._led["restart"] + (bool(self._led["startup"]) and came_later)
-        return Totals(restarts, goodput.ratio if goodput else None, nodes[0].until, final)
-
-
-def _leader(nodes: Sequence[NodeHistory]) -> NodeHistory | None:
-    return next((node for node in nodes if not group_rank(node)), None)
+        ratio = report.goodput.ratio if report and report.goodput else None
+        return Totals(restarts, ratio, nodes[0].until, final)
 
 
 def _joined_a_running_launch(node: NodeHistory) -> bool:

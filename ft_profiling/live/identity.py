@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from ft_profiling import processes
-from ft_profiling.journal import FORMAT, VERSION, Record
+from ft_profiling.journal.records import Header
 from ft_profiling.settings import Settings
 from ft_profiling.system.descriptors import lock_file
 from ft_profiling.version import __version__
@@ -46,25 +46,23 @@ class NodeName:
                 held[1].unlink()
 
 
-def new_header(settings: Settings, node: str, started_at: float, replay: bool) -> Record:
+def new_header(settings: Settings, node: str, started_at: float, replay: bool) -> Header:
     journal = os.urandom(6).hex()
     prefix = settings.slurm_job or time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "journal": journal,
-        "launch": f"{prefix}-{journal[:8]}",
-        "job_id": settings.job_id,
-        "node": node,
-        "host": socket.gethostname(),
-        "slurm_job": settings.slurm_job,
-        "slurm_restarts": settings.slurm_restarts,
-        "started_at": started_at,
-        "replay": replay,
-        "process": processes.own_identity(),
-        "versions": {
+    return Header(
+        journal=journal,
+        launch=f"{prefix}-{journal[:8]}",
+        job_id=settings.job_id,
+        node=node,
+        host=socket.gethostname(),
+        slurm_job=settings.slurm_job,
+        slurm_restarts=settings.slurm_restarts,
+        started_at=started_at,
+        replay=replay,
+        process=processes.own_identity(),
+        versions={
             "ft_profiling": __version__,
             "python": platform.python_version(),
-            "torch": getattr(sys.modules.get("torch"), "__version__", None),
+            "torch": str(getattr(sys.modules.get("torch"), "__version__", "")) or None,
         },
-    }
+    )

@@ -1,6 +1,7 @@
-"""What a job did before this agent came: its earlier launches, and its earlier rounds."""
+"""A running job's report, with what the job did before this agent came."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -13,32 +14,49 @@ from ft_profiling.system.sidecar import Executor, result_of
 
 _READ_WITHIN_S = 30.0
 _TRIES, _PAUSE_S = 5, 0.1
+_REST = 200  # times as long as a report took: half a percent of a core
+_FREE_S = 0.005  # a short job's report is so cheap that it need not wait
 
 _Past = tuple[list[Launch], list[NodeHistory]]
 
 
-class Predecessors:
-    """Read once, by group rank 0 alone. Used on the recorder's thread."""
+class JobSoFar:
+    """Used on the recorder's thread. Group rank 0 alone reads its predecessors, once."""
 
-    def __init__(self, directory: Path, executor: Executor) -> None:
-        self._directory, self._executor = directory, executor
+    def __init__(
+        self, directory: Path, executor: Executor, account: Callable[[float], Account]
+    ) -> None:
+        self._directory, self._executor, self._account = directory, executor, account
         self._reading: Future[_Past] | None = None
-        self._deadline = 0.0
+        self._deadline = self._rested_at = 0.0
+        self._report: Report | None = None
 
     @property
-    def found(self) -> bool:
-        return any(self._past)
+    def has_predecessors(self) -> bool:
+        return any(result_of(self._reading) or ())
 
     @property
-    def pending(self) -> bool:
+    def awaits_predecessors(self) -> bool:
         unread = self._reading is not None and not self._reading.done()
         return unread and time.monotonic() < self._deadline
 
-    @property
-    def _past(self) -> _Past:
-        return result_of(self._reading) or ([], [])
+    def report(self, node: NodeHistory, fresh: bool, deadline: float = 0.0) -> Report | None:
+        """Up to the node's latest record. None while the predecessors are being read.
 
-    def look(self, own: NodeHistory) -> None:
+        It costs more the longer the job runs, so unless `fresh` it is renewed ever more rarely.
+        """
+        self._look(node)
+        result_of(self._reading, deadline)
+        if self.awaits_predecessors:
+            return None
+        if fresh or time.monotonic() >= self._rested_at:
+            began = time.thread_time()
+            self._report = self._whole(self._account(node.last_seen))
+            cost = time.thread_time() - began
+            self._rested_at = time.monotonic() + _REST * max(0.0, cost - _FREE_S)
+        return self._report
+
+    def _look(self, own: NodeHistory) -> None:
         """A reading that failed is tried again once its time is up."""
         failed = self._reading and self._reading.done() and self._reading.exception()
         due = self._reading is None or (failed and time.monotonic() > self._deadline)
@@ -48,12 +66,9 @@ class Predecessors:
                 _read_past, identity_of(own), first_round(own) or 0, self._directory, self._deadline
             )
 
-    def wait(self, deadline: float) -> None:
-        result_of(self._reading, deadline)
-
-    def whole(self, own: Account) -> Report:
+    def _whole(self, own: Account) -> Report:
         """The job so far, from this node and those that led before it."""
-        launches, elders = self._past
+        launches, elders = result_of(self._reading) or ([], [])
         if not launches and not elders:
             return own.report
         present = Launch([*elders, *own.job.nodes])

@@ -1,7 +1,6 @@
 """Other nodes' journals, which only group rank 0 reads: at exit, and on a stall."""
 
 import contextlib
-import json
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,8 +9,8 @@ from pathlib import Path
 from ft_profiling.analysis.hangs import open_stall
 from ft_profiling.analysis.jobs import JobHistory, group_jobs
 from ft_profiling.history import NodeHistory, RankState
-from ft_profiling.journal import SUFFIX
-from ft_profiling.journal.reader import LINE_LIMIT, read_journal
+from ft_profiling.journal.reader import LINE_LIMIT, read_header, read_journal
+from ft_profiling.journal.scan import find_journals
 
 _CLOCKS_DIFFER_S = 600.0
 _POLL_S = 0.1
@@ -69,9 +68,9 @@ def _about_to_end(peer: NodeHistory, own: NodeHistory) -> bool:
 
 
 def _likely_journals(own: NodeHistory, directory: Path) -> Iterator[Path]:
-    for path in directory.glob(f"*{SUFFIX}"):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            if path.is_file() and _may_belong(path, own):
+    for path in find_journals(directory):
+        with contextlib.suppress(OSError, ValueError):
+            if _may_belong(path, own):
                 yield path
 
 
@@ -79,7 +78,5 @@ def _may_belong(path: Path, own: NodeHistory) -> bool:
     if not own.job_id and not own.slurm_job:
         return path.stat().st_mtime > own.started_at - _CLOCKS_DIFFER_S
     with path.open("rb") as file:
-        header = json.loads(file.readline(LINE_LIMIT))
-    if own.job_id:
-        return bool(header.get("job_id") == own.job_id)
-    return bool(header.get("slurm_job") == own.slurm_job)
+        header = read_header(file.readline(LINE_LIMIT), path.name)
+    return header.job_id == own.job_id if own.job_id else header.slurm_job == own.slurm_job

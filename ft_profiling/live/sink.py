@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ft_profiling.background import Background
-from ft_profiling.journal import Record, writer
+from ft_profiling.journal import writer
+from ft_profiling.journal.records import Header, PulseRecord, Record
 from ft_profiling.notices import describe_error
 from ft_profiling.system.sidecar import Executor, NoSidecar
 
@@ -25,16 +26,16 @@ class JournalSink:
     """Used on the recorder's thread. All access to the folder goes through `executor`."""
 
     def __init__(
-        self, directory: Path, header: Record, executor: Executor, say: Callable[[str, int], None]
+        self, directory: Path, header: Header, executor: Executor, say: Callable[[str, int], None]
     ) -> None:
         self.path = directory / writer.journal_name(header)
         self.dropped = 0
         self._header, self._executor, self._say = header, executor, say
-        self._limit = sys.maxsize if header["replay"] else UNWRITTEN_LIMIT
+        self._limit = sys.maxsize if header.replay else UNWRITTEN_LIMIT
         self._thread = Background("journal", lambda error: self._note(describe_error(error)))
         self._lock = threading.Lock()
         self._unwritten = bytearray()
-        self._pulse: Record | None = None
+        self._pulse: PulseRecord | None = None
         # What is written is kept too, packed, in case the file is deleted.
         self._size, self._packed, self._packer = 0, bytearray(), zlib.compressobj(1)
         self._writing_since: float | None = None
@@ -52,19 +53,18 @@ class JournalSink:
     def has_room(self) -> bool:
         return len(self._unwritten) < self._limit
 
-    def store(self, records: list[Record], at: float, pending: list[Record] | None) -> None:
-        """Append the records and renew the pulse. `pending` is None for the journal's last."""
-        if not (self.has_room or pending is None):
+    def store(self, records: list[Record], pulse: PulseRecord | None) -> None:
+        """Append the records and renew the pulse, which is None once the journal has ended."""
+        if pulse is not None and not self.has_room:
             self.dropped, records = self.dropped + len(records), []
         with self._lock:
             if records and not (self._size or self._unwritten):
-                records = [self._header, *records]
+                self._unwritten += writer.as_lines([self._header])
             self._unwritten += writer.as_lines(records)
-            pulse = {"journal": self._header["journal"], "t": at, "pending": pending}
-            self._pulse = None if pending is None else pulse
+            self._pulse = pulse
         if time.monotonic() >= self._hung_at():
             self._note(_HUNG)
-        due = pending is None or time.monotonic() >= self._retry_at
+        due = pulse is None or time.monotonic() >= self._retry_at
         if due and self._thread.idle and (self._size or self._unwritten):
             self._thread.post(self._write)
 
@@ -83,7 +83,7 @@ class JournalSink:
 
     def _hung_at(self) -> float:
         since = self._writing_since
-        return float("inf") if since is None or self._header["replay"] else since + _HUNG_AFTER_S
+        return float("inf") if since is None or self._header.replay else since + _HUNG_AFTER_S
 
     def _whole(self) -> bytes:
         with self._lock:
@@ -110,7 +110,7 @@ class JournalSink:
             self._trouble = None
             self._say_once(f"The journal in {self.path.parent} is whole again.", logging.INFO)
 
-    def _store(self, offset: int, lines: bytes, pulse: Record | None) -> bool:
+    def _store(self, offset: int, lines: bytes, pulse: PulseRecord | None) -> bool:
         arguments = self.path, offset, lines, pulse
         try:
             with contextlib.suppress(ConnectionResetError):  # a sidecar that died starts again

@@ -1,10 +1,11 @@
 """Steps and saves, thinned so that a journal grows slowly at any rate of either."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median
 
-from ft_profiling.journal import Record
+from ft_profiling.journal.records import SaveRecord, StepsRecord
 
 _FLUSH_S = 60.0
 _FLUSH_STEPS = 64
@@ -28,7 +29,8 @@ class Allowance:
 class StepLog:
     """Keeps the first step and the last, and as many between as the allowance has room for."""
 
-    def __init__(self) -> None:
+    def __init__(self, write: Callable[[StepsRecord], None]) -> None:
+        self._write = write
         # The job's steps are read from its lowest rank; other nodes' serve only as a stand-in.
         self._allowances = {True: Allowance(2000, 4.0), False: Allowance(100, 60.0)}
         self._durations: deque[float] = deque(maxlen=51)
@@ -69,38 +71,32 @@ class StepLog:
             self._latest_kept = True
             self._allowance.spend(self._latest[1])
 
-    def pending(self) -> list[Record]:
+    def pending(self) -> list[StepsRecord]:
         """What the journal has yet to get, with the latest step."""
-        unkept = [self._latest] if self._latest and not self._latest_kept else []
-        return self._as_records(self._kept + unkept)
+        steps = self._kept + ([self._latest] if self._latest and not self._latest_kept else [])
+        return [self._as_record(steps)] if steps else []
 
-    def take(self, everything: bool) -> list[Record]:
-        """What is due for the journal."""
+    def flush(self, everything: bool = True) -> None:
+        """Write all steps up to the latest, or only a batch that is due."""
         if everything:
             self.keep_latest()
         if not self._kept:
-            return []
+            return
         now = self._kept[-1][1]
-        if not everything and len(self._kept) < _FLUSH_STEPS and now - self._flushed_at < _FLUSH_S:
-            return []
-        kept, self._kept, self._flushed_at = self._kept, [], now
-        return self._as_records(kept)
+        if everything or len(self._kept) >= _FLUSH_STEPS or now - self._flushed_at >= _FLUSH_S:
+            kept, self._kept, self._flushed_at = self._kept, [], now
+            self._write(self._as_record(kept))
 
-    def _as_records(self, steps: list[tuple[int, float]]) -> list[Record]:
-        if not steps:
-            return []
+    def _as_record(self, steps: list[tuple[int, float]]) -> StepsRecord:
         times = [round(at, 6) for _, at in steps]
-        return [
-            {
-                "t": times[-1],
-                "k": "steps",
-                "rank": self.rank,
-                "source": self.source,
-                "numbered": self._numbered,
-                "numbers": [number for number, _ in steps],
-                "times": times,
-            }
-        ]
+        return StepsRecord(
+            times[-1],
+            rank=self.rank,
+            source=self.source,
+            numbered=self._numbered,
+            numbers=[number for number, _ in steps],
+            times=times,
+        )
 
 
 class SaveLog:
@@ -118,16 +114,11 @@ class SaveLog:
         self._until = max(self._until, end)
         self._completed = completed or bool(self._completed)
 
-    def take(self, everything: bool) -> list[Record]:
+    def take(self, everything: bool) -> SaveRecord | None:
         if self._completed is None or not (everything or self._allowance.has_room(self._until)):
-            return []
+            return None
         self._allowance.spend(self._until)
-        record = {
-            "t": round(self._until, 6),
-            "k": "save",
-            "start": round(self._until - self._blocked, 6),
-            "by_lead": self._by_lead,
-            "completed": self._completed,
-        }
+        start = round(self._until - self._blocked, 6)
+        record = SaveRecord(round(self._until, 6), start, self._by_lead, self._completed)
         self._blocked, self._completed = 0.0, None
-        return [record]
+        return record

@@ -9,6 +9,7 @@ from ft_profiling.history import NodeHistory
 from ft_profiling.live.peers import has_peers, identity_of, read_own_job
 from ft_profiling.reports import text
 from ft_profiling.system.sidecar import Executor, result_of
+from ft_profiling.vocabulary import Outcome
 
 _PEERS_END_WITHIN_S = 1.3
 
@@ -46,7 +47,7 @@ def _summarise_job(node: NodeHistory, directory: Path, deadline: float) -> str |
     return text.render(account_for(job).with_warnings([note] if unfinished else []).report)
 
 
-def _end_with_us(job: JobHistory, outcome: str | None) -> int:
+def _end_with_us(job: JobHistory, outcome: Outcome | None) -> int:
     running = [node for node in job.nodes if node.alive]
     for node in running:
         node.alive, node.ended_at, node.outcome = False, node.last_seen, outcome

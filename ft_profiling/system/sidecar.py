@@ -22,6 +22,7 @@ from typing import Any, Protocol, TypeVar
 from ft_profiling.background import Background
 from ft_profiling.system import descriptors
 from ft_profiling.system.sidecar_main import in_thread, receive, send
+from ft_profiling.system.state import state
 
 Result = TypeVar("Result")
 
@@ -35,8 +36,6 @@ _PROGRAM = (
 _TO_START = 8  # descriptors, beyond the job's reserve
 _FORKS_WITHIN_S = 1.0
 _START_AGAIN_AFTER_S = 2.0
-
-_connected: set["Sidecar"] = set()
 
 
 class Executor(Protocol):
@@ -79,6 +78,7 @@ class Sidecar:
         self._ids = itertools.count()
         self._failed_at = -_START_AGAIN_AFTER_S
         self._sender = Background("sidecar", lambda error: None, sys.maxsize)
+        state.sidecars.add(self)
         # Now, before the launcher has children and waits for any of them.
         self._sender.ask(self._connect, time.monotonic() + _FORKS_WITHIN_S)
 
@@ -100,10 +100,15 @@ class Sidecar:
             self._receiver.join(_FORKS_WITHIN_S)
 
     def close(self) -> None:
-        _connected.discard(self)
+        state.sidecars.discard(self)
         self._sender.post(self.disconnect)  # a task that still waits would connect again
         self._sender.finish(time.monotonic())
         self.disconnect()
+
+    def disown(self) -> None:
+        """In a forked child, whose copy of the socket would keep the process alive."""
+        if self._socket is not None:
+            os.close(self._socket.detach())
 
     def _send(self, task: bytes, future: "Future[Any]") -> None:
         try:
@@ -138,7 +143,6 @@ class Sidecar:
             daemon=True,
         )
         self._receiver.start()
-        _connected.add(self)
         return ours
 
     def _start_process(self, connection: socket.socket) -> None:
@@ -197,14 +201,5 @@ def start_sidecar(linger_s: float) -> Executor:
 
 
 def disconnect_all() -> None:
-    for sidecar in list(_connected):
+    for sidecar in list(state.sidecars):
         sidecar.disconnect()
-
-
-def _close_in_child() -> None:
-    while _connected:
-        if connection := _connected.pop()._socket:
-            os.close(connection.detach())
-
-
-os.register_at_fork(after_in_child=_close_in_child)

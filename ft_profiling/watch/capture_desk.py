@@ -1,6 +1,6 @@
 """Takes capture requests from the profile folder, and hands them to this node's ranks.
 
-All but `_tick` and `_finish` runs on a thread of its own, which waits for the sidecar. Times are
+All but `tick` and `finish` runs on a thread of its own, which waits for the sidecar. Times are
 `time.monotonic()`, which the workers share.
 """
 
@@ -14,7 +14,7 @@ from ft_profiling.background import Background
 from ft_profiling.capture.folder import FAILED, IN_PROGRESS, CaptureFolder, Status, pending
 from ft_profiling.capture.listing import refusal
 from ft_profiling.capture.request import Request
-from ft_profiling.live.recorder import Recorder
+from ft_profiling.live.recording import Observer, Recording
 from ft_profiling.notices import describe_error
 from ft_profiling.watch.crew import Crew
 from ft_profiling.watch.errands import Errand, StackErrand, TraceErrand
@@ -43,9 +43,9 @@ def trusted_age(stamped_s: float, at_most_s: float) -> float:
     return max(0.0, stamped_s) if possible else at_most_s
 
 
-class CaptureDesk:
-    def __init__(self, recorder: Recorder, crew: Crew) -> None:
-        self._recorder, self._crew, self._executor = recorder, crew, recorder.executor
+class CaptureDesk(Observer):
+    def __init__(self, recording: Recording, crew: Crew) -> None:
+        self._recording, self._crew, self._executor = recording, crew, recording.executor
         self._thread = Background("captures", self._complain)
         self._looked_at = self._listed_at = -math.inf
         self._seen: set[str] = set()
@@ -53,14 +53,12 @@ class CaptureDesk:
         self._errands: list[Errand] = []
         self._members: list[Member] = []
         self._complaint = ""
-        recorder.tickers.append(self._tick)
-        recorder.finishers.append(self._finish)
 
-    def _tick(self, now: float) -> None:
+    def tick(self, now: float) -> None:
         if self._thread.idle:
             self._thread.post(self._serve)
 
-    def _finish(self, at: float) -> None:
+    def finish(self, at: float) -> None:
         """What is not written in time, a reader concludes from our journal's end."""
         self._thread.post(self._close)
         self._thread.finish(time.monotonic() + (_EXIT_S if self._errands else 0.0))
@@ -69,7 +67,7 @@ class CaptureDesk:
         text = f"A capture cannot be served: {describe_error(error)}"
         if text != self._complaint:
             self._complaint = text
-            self._recorder.say(text, logging.WARNING)
+            self._recording.say(text, logging.WARNING)
 
     def _serve(self) -> None:
         if time.monotonic() - self._looked_at >= LOOK_EVERY_S:
@@ -83,7 +81,7 @@ class CaptureDesk:
     def _look(self) -> None:
         self._looked_at = time.monotonic()
         try:
-            folders = self._executor.submit(pending, self._recorder.settings.directory).result()
+            folders = self._executor.submit(pending, self._recording.settings.directory).result()
         except OSError:
             return  # the journal's writer speaks of a folder that cannot be used
         previous, self._listed_at = self._listed_at, self._looked_at
@@ -100,12 +98,12 @@ class CaptureDesk:
             stamped_s = self._executor.submit(folder.age).result()
             age_s = trusted_age(stamped_s, time.monotonic() - absent_at)
         except (OSError, ValueError) as error:
-            self._recorder.say(f"Capture: {refusal(folder, error)}.", logging.WARNING)
+            self._recording.say(f"Capture: {refusal(folder, error)}.", logging.WARNING)
             return
         self._tickets.append(Ticket(folder, request, time.monotonic() + request.timeout_s - age_s))
 
     def _hand_out(self) -> None:
-        node = self._recorder.fold.primary
+        node = self._recording.node
         members = self._crew.members
         self._members = members or self._members
         if not members and node.attempts and node.attempts[-1].finished_at is not None:
@@ -130,7 +128,7 @@ class CaptureDesk:
             reason = f"the trace {first.folder.id} is under way in this worker"
             self._store(errand, Status(FAILED, reason))
         else:
-            self._store(errand, Status(IN_PROGRESS, agent=self._recorder.header["journal"]))
+            self._store(errand, Status(IN_PROGRESS, agent=self._recording.node.source))
             self._errands.append(errand)
 
     def _store(self, errand: Errand, status: Status) -> None:

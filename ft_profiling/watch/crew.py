@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ft_profiling.cgroup import Cgroup
-from ft_profiling.live.recorder import Recorder
+from ft_profiling.journal import records
+from ft_profiling.live.recording import Observer, Recording
 from ft_profiling.watch.deaths import failure_of
 from ft_profiling.watch.member import Member
 from ft_profiling.watch.meter import Meter
@@ -21,12 +22,12 @@ _EXEC_TAKES_S = 0.5
 ExitCodes = Mapping[int, int | None]  # by rank; None while a worker runs
 
 
-class Crew:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._sampler = Sampler(recorder)
-        self._stalls = StallWatch(recorder)
-        self._meter = Meter(recorder, Cgroup())
+class Crew(Observer):
+    def __init__(self, recording: Recording, at: float) -> None:
+        self._recording = recording
+        self._sampler = Sampler(recording)
+        self._stalls = StallWatch(recording)
+        self._meter = Meter(recording, Cgroup(), at)
         self.members: list[Member] = []  # empty between attempts
         self.stopping_at: float | None = None
         self._folder: Path | None = None
@@ -35,17 +36,15 @@ class Crew:
         self._lingering: list[Member] = []
         self._dying: list[Member] = []
         self._survivors: list[Member] = []
-        recorder.tickers += [self._sample, self._watch_for_stalls, self._stalls.log_gathered]
-        recorder.finishers.append(self.dismiss)
 
     def started(self, at: float, members: list[Member], folder: Path | None) -> None:
-        self.dismiss(at)
+        self.finish(at)
         self.members, self._folder, self._started_at = members, folder, at
         self.stopping_at, self._seen = None, set()
         self._sampler.begin_attempt()
         self._stalls.begin_attempt(at)
         for member in members:
-            member.watch_for_death(self._recorder.now)
+            member.watch_for_death(self._recording.clock.now)
 
     def stopping(
         self, at: float, exit_codes: ExitCodes, dying: Collection[int], nodes_waiting: bool
@@ -53,30 +52,30 @@ class Crew:
         """Failures are recorded now, in case the agent does not live to see the others leave."""
         self.stopping_at, self._lingering, self._dying = at, [], []
         self._survivors = [member for member in self.members if exit_codes.get(member.rank) is None]
-        self._recorder.guarded(lambda: self._sampler.sample(self._refresh(), 0, at))
-        self._recorder.write_steps(everything=True)
-        self._recorder.guarded(self._stalls.end_attempt, at)
+        self._recording.guarded(self._sample, at)
+        self._recording.steps.flush()
+        self._recording.guarded(self._stalls.end_attempt, at)
         for member in self.members:
             exit_code = exit_codes.get(member.rank)
             failure = failure_of(member, exit_code, at, self._meter)
-            raised = failure is not None and failure["type"] == "exception"
+            raised = failure is not None and failure.type == "exception"
             if exit_code is None and member.rank in dying and not raised:
                 self._dying.append(member)
             elif failure:
-                self._recorder.write(failure)
+                self._recording.write(failure)
                 self._lingering += [member] if exit_code is None and raised else []
-        reason = {"nodes_waiting": True} if nodes_waiting else {}
-        self._recorder.write({"t": at, "k": "failure_detected", **reason})
+        self._recording.write(records.FailureDetected(at, nodes_waiting=nodes_waiting))
 
     def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
         began = self.stopping_at or at
         for member in self._dying:
             if failure := failure_of(member, exit_codes.get(member.rank), began, self._meter):
-                self._recorder.write({**failure, "died_slowly": True})
+                failure.died_slowly = True
+                self._recording.write(failure)
         for member in self._lingering:
             code = exit_codes.get(member.rank)
-            left = {"t": min(member.died_at or at, at), "k": "exited", "rank": member.rank}
-            self._recorder.write({**left, "exit_code": code if code and code > 0 else None})
+            left, code = min(member.died_at or at, at), code if code and code > 0 else None
+            self._recording.write(records.ExitedRecord(left, member.rank, code))
         forced = [
             member.rank
             for member in self.members
@@ -85,39 +84,41 @@ class Crew:
             and member not in self._dying
         ]
         if forced:
-            self._recorder.write({"t": at, "k": "force_killed", "ranks": forced})
+            self._recording.write(records.ForceKilledRecord(at, forced))
         # torch can take seconds more to return, as when it logs an exception.
         unseen = not self.members  # an agent of another kind shows us no workers
         deaths = [at] if unseen else [member.died_at or at for member in self._survivors]
         gone = min(max([began, *deaths]), at)
-        self.dismiss(at)
-        self._recorder.write({"t": gone, "k": "worker_terminated"})
+        self.finish(at)
+        self._recording.write(records.WorkerTerminated(gone))
 
-    def dismiss(self, at: float) -> None:
+    def finish(self, at: float) -> None:
         if self.members:
-            self._recorder.guarded(self._end_sampling, self.stopping_at or at)
+            self._recording.guarded(self._end_sampling, self.stopping_at or at)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         self.members, self._folder = [], None
         self._lingering, self._dying, self._survivors = [], [], []
 
-    def _sample(self, now: float) -> None:
+    def tick(self, now: float) -> None:
+        """Each part fails by itself."""
+        self._recording.guarded(self._stalls.log_gathered)
         if self.members and self.stopping_at is None:
-            at_work = sum(member.at_work for member in self.members)
-            self._sampler.sample(self._refresh(), at_work, now)
+            self._recording.guarded(self._sample, now)
+            self._recording.guarded(self._stalls.tick, self.members, now)
+
+    def _sample(self, now: float) -> None:
+        at_work = 0 if self.stopping_at else sum(member.at_work for member in self.members)
+        self._sampler.sample(self._refresh(), at_work, now)
 
     def _end_sampling(self, now: float) -> None:
         pythons = self._refresh()
         self._sampler.end_attempt(pythons, now)
         if any(python.exec_at and python.exec_at < now - _EXEC_TAKES_S for python in pythons):
-            self._recorder.warn(
+            self._recording.warn(
                 "A worker called exec, and the probe did not start in the new program, as under "
                 "python -I. Its later steps and its exception were not seen."
             )
-
-    def _watch_for_stalls(self, now: float) -> None:
-        if self.members and self.stopping_at is None:
-            self._stalls.tick(self.members, now)
 
     def _refresh(self) -> list[Probed]:
         """Each rank's Python, with its notes read."""
@@ -133,7 +134,7 @@ class Crew:
     def _meet(self, path: Path) -> None:
         """A slot that cannot be read yet is tried again."""
         try:
-            python = Probed(path, self._recorder.epoch, self._started_at)
+            python = Probed(path, self._recording.clock.epoch, self._started_at)
         except (OSError, ValueError):
             return
         self._seen.add(path)

@@ -2,10 +2,12 @@
 
 import signal
 
+from msgspec.structs import replace
+
 from ft_profiling.analysis.signatures import CRASH_SIGNALS
 from ft_profiling.events import signal_name
-from ft_profiling.journal import Record
-from ft_profiling.live.calls import failure_record
+from ft_profiling.journal.records import FailureRecord
+from ft_profiling.live.recording import Recording
 from ft_profiling.watch.last_words import read_error_file, read_stderr
 from ft_profiling.watch.member import Member
 from ft_profiling.watch.meter import Meter
@@ -16,13 +18,16 @@ _TRACEBACK_RECENT_S = 5.0
 _FILE_TIME_LAGS_S = 0.01
 
 
-def failure_of(member: Member, exit_code: int | None, now: float, meter: Meter) -> Record | None:
+def failure_of(
+    member: Member, exit_code: int | None, now: float, meter: Meter
+) -> FailureRecord | None:
     """`exit_code` is None for a worker that still runs at `now`, when the agent came."""
     died_at = None if exit_code is None else min(member.died_at or now, now)
-    facts = {"rank": member.rank, "exit_code": exit_code, "died_at": died_at}
+    failure = FailureRecord(
+        now, type="unknown", rank=member.rank, exit_code=exit_code, died_at=died_at
+    )
     if exit_code != 0 and (raised := _exception(member, exit_code, now)):
-        texts = {"message": raised.message, "traceback": raised.traceback}
-        return failure_record(now, type="exception", at=raised.at, **texts, **facts)
+        return replace(failure, type="exception", **vars(raised))
     python = member.python
     # sys.exit() raises nothing that we see, and the interpreter can take long to leave.
     leaving = python.leaving_at if python and python.pid == member.pid else None
@@ -30,12 +35,21 @@ def failure_of(member: Member, exit_code: int | None, now: float, meter: Meter) 
         left = leaving or died_at
         if left is None or left > now:
             return None
-        return failure_record(now, type="exit", at=left, only_left=True, **facts)
+        return replace(failure, type="exit", at=left, only_left=True)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return failure_record(now, at=died_at, oom_killed=meter.oom_killed(died_at), **facts)
+        return replace(failure, at=died_at, oom_killed=meter.oom_killed(died_at))
     at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
     message, traceback = _last_words(member, exit_code, at)
-    return failure_record(now, at=at, message=message, traceback=traceback, **facts)
+    return replace(failure, at=at, message=message, traceback=traceback)
+
+
+def record_reported(
+    recording: Recording, now: float, rank: int, exit_code: int, error_file: str
+) -> None:
+    """Record a failure that a launcher reports of a worker which it did not show us."""
+    raised = read_error_file(error_file)
+    facts = vars(raised) if raised else {}
+    recording.write(FailureRecord(now, type="unknown", rank=rank, exit_code=exit_code, **facts))
 
 
 def _last_words(member: Member, exit_code: int, at: float) -> tuple[str | None, str | None]:

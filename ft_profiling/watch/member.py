@@ -15,6 +15,7 @@ from ft_profiling.worker import slot
 class Member:
     rank: int
     pid: int
+    exit_code: Callable[[], int | None]  # None while it runs; called on the launcher's thread
     error_file: str | None = None
     stderr_file: str | None = None
     died_at: float | None = None

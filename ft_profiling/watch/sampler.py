@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
-from ft_profiling.journal import Record
-from ft_profiling.live.recorder import Recorder
+from ft_profiling.journal import records
+from ft_profiling.live.recording import Recording
 from ft_profiling.live.steplog import SaveLog
 from ft_profiling.watch.probed import Probed
 
@@ -15,8 +15,8 @@ _AWAIT_RANKS_S = 60.0
 class Sampler:
     """Lasts for the agent's lifetime, since the journal's allowances do."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._saves = {by_lead: SaveLog(by_lead) for by_lead in (True, False)}
         self._stepped_before: set[int] = set()
         self.begin_attempt()
@@ -36,19 +36,20 @@ class Sampler:
 
     def end_attempt(self, pythons: Sequence[Probed], now: float) -> None:
         self.sample(pythons, 0, now)
-        self._recorder.write_steps(everything=True)
+        self._recording.steps.flush()
         for python in pythons:
             if self._lead and (since := python.saving_since) and since < now:
                 self._saves[python is self._lead[0]].add(since, now, completed=False)
         for log in self._saves.values():
-            for record in log.take(everything=True):
-                self._recorder.write(record)
+            if record := log.take(everything=True):
+                self._recording.write(record)
         for python in pythons:
             if python.source:
                 self._stepped_before.add(python.rank)
             else:
-                expected = {"expected_to_step": True} if python.rank in self._stepped_before else {}
-                self._recorder.write({**_initialization(python, now), **expected})
+                unfinished = _initialization(python, now)
+                unfinished.expected_to_step = python.rank in self._stepped_before
+                self._recording.write(unfinished)
 
     def _record_slowest(self, stepping: list[Probed], awaited: bool, now: float) -> None:
         slowest = max(stepping, key=lambda python: python.first_step_at or 0.0)
@@ -57,11 +58,12 @@ class Sampler:
         if state != self._slowest:
             self._slowest = state
             slowest.read_notes()
-            record = {**_initialization(slowest, first_step), "first_step": first_step}
-            self._recorder.write({**record, "awaits_others": True} if state[1] else record)
+            record = _initialization(slowest, first_step)
+            record.first_step, record.awaits_others = state
+            self._recording.write(record)
 
     def _record_progress(self, lead: Probed, pythons: Sequence[Probed]) -> None:
-        log, source = self._recorder.steps, lead.source or "script"
+        log, source = self._recording.steps, lead.source or "script"
         if self._lead != (lead, source):
             self._lead, self._next_step = (lead, source), 0
             log.restart(lead.rank, source, leads=lead.rank == 0)
@@ -72,14 +74,13 @@ class Sampler:
             while steps and steps[0][1] <= end:
                 log.add(*steps.popleft())
             self._saves[by_lead].add(start, end, completed)
-            for record in self._saves[by_lead].take(everything=False):
+            if record := self._saves[by_lead].take(everything=False):
                 log.keep_latest()  # the step that the checkpoint holds
-                self._recorder.write(record)
+                self._recording.write(record)
         for number, at in steps:
             log.add(number, at)
-        self._recorder.write_steps(everything=False)
+        self._recording.steps.flush(everything=False)
 
 
-def _initialization(python: Probed, until: float) -> Record:
-    names, times = python.parts(until)
-    return {"t": until, "k": "initialization", "rank": python.rank, "names": names, "times": times}
+def _initialization(python: Probed, until: float) -> records.InitializationRecord:
+    return records.InitializationRecord(until, python.rank, *python.parts(until))

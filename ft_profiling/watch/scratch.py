@@ -8,13 +8,14 @@ import tempfile
 import time
 from pathlib import Path
 
+from ft_profiling.live.recording import Observer
 from ft_profiling.system.descriptors import lock_file
 
 _PREFIX, _LOCK = "ft-profiling-scratch-", "lock"
 _LOCKED_WITHIN_S = 60.0
 
 
-class Scratch:
+class Scratch(Observer):
     def __init__(self) -> None:
         try:
             self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/dev/shm"))
@@ -30,7 +31,7 @@ class Scratch:
             self._lock = lock_file(self.path / _LOCK)
         return Path(tempfile.mkdtemp(dir=self.path))
 
-    def remove(self) -> None:
+    def finish(self, at: float) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def remove_those_of_killed_agents(self) -> None:

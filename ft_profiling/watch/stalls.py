@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from ft_profiling.analysis import hangs
 from ft_profiling.history import RankState
-from ft_profiling.journal import Record
+from ft_profiling.journal import records
 from ft_profiling.live.peers import group_rank, identity_of, read_stalled_ranks
-from ft_profiling.live.recorder import Recorder
+from ft_profiling.live.recording import Recording
 from ft_profiling.live.steplog import Allowance
 from ft_profiling.reports.stalls import stall_line, stall_text
 from ft_profiling.system.sidecar import result_of
@@ -48,8 +48,8 @@ class _Gathering(NamedTuple):
 class StallWatch:
     """Lasts for the agent's lifetime."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._allowance = Allowance(5, 3600.0)
         self._initialization_s: float | None = None
         self._gathering: _Gathering | None = None
@@ -74,7 +74,7 @@ class StallWatch:
         if self._pause and since > self._pause.noticed_at:
             self._resume(self._pause, since)
         hang_s = self._hang_s(stepped=bool(steps))
-        if now - since < min(hang_s, max(_PAUSE_S, 3 * (self._recorder.steps.median_step or 0))):
+        if now - since < min(hang_s, max(_PAUSE_S, 3 * (self._recording.steps.median_step or 0))):
             return
         pause = self._pause = self._pause or Pause(since, now)
         if self._questions:
@@ -89,11 +89,11 @@ class StallWatch:
     def end_attempt(self, now: float) -> None:
         self._collect(now)
         if self._pause and self._pause.states:
-            self._recorder.write(_record(self._pause, now))
+            self._recording.write(_record(self._pause, now))
 
     def _hang_s(self, stepped: bool) -> float:
-        step = self._recorder.steps.median_step or 0.0
-        hang_s = self._recorder.settings.hang_s or max(_LEAST_HANG_S, 10 * step)
+        step = self._recording.steps.median_step or 0.0
+        hang_s = self._recording.settings.hang_s or max(_LEAST_HANG_S, 10 * step)
         if stepped:
             return hang_s
         # Only an earlier attempt can say how long the way to the first step should be.
@@ -102,7 +102,7 @@ class StallWatch:
 
     def _resume(self, pause: Pause, at: float) -> None:
         if pause.reported_at is not None:
-            self._recorder.say(f"Steps resumed after {at - pause.since:.0f} s.")
+            self._recording.say(f"Steps resumed after {at - pause.since:.0f} s.")
         self._overdue += self._questions
         self._pause, self._questions = None, []
 
@@ -124,8 +124,8 @@ class StallWatch:
             pause.reported_at = now
             if self._allowance.has_room(now):
                 self._allowance.spend(now)
-                self._recorder.write(_record(pause, now))
-        node = self._recorder.fold.primary
+                self._recording.write(_record(pause, now))
+        node = self._recording.node
         alone = (node.attempts[-1].node_count or 1) == 1
         gathers = not alone and group_rank(node) == 0
         if pause.logged or (gathers and now - pause.reported_at < _PEERS_RECORD_WITHIN_S):
@@ -134,17 +134,17 @@ class StallWatch:
         states, idle_s = list(pause.states.values()), now - pause.since
         if gathers:
             deadline = time.monotonic() + _READ_PEERS_S
-            directory = self._recorder.settings.directory
-            reading = self._recorder.executor.submit(
+            directory = self._recording.settings.directory
+            reading = self._recording.executor.submit(
                 read_stalled_ranks, identity_of(node), directory, deadline
             )
             self._gathering = _Gathering(reading, deadline, states, idle_s)
         elif alone or not all(map(hangs.is_waiting, states)):
-            self._recorder.say(stall_text(states, idle_s), logging.WARNING)
+            self._recording.say(stall_text(states, idle_s), logging.WARNING)
         else:
-            self._recorder.say(stall_line(states, idle_s), logging.WARNING)
+            self._recording.say(stall_line(states, idle_s), logging.WARNING)
 
-    def log_gathered(self, now: float) -> None:
+    def log_gathered(self) -> None:
         """With the other nodes' ranks once they are read, or without them when time is up."""
         if self._gathering is None:
             return
@@ -152,7 +152,7 @@ class StallWatch:
         if reading.done() or time.monotonic() > deadline:
             self._gathering = None
             others = result_of(reading) or []
-            self._recorder.say(stall_text(states + others, idle_s), logging.WARNING)
+            self._recording.say(stall_text(states + others, idle_s), logging.WARNING)
 
 
 def _state(asked: StackQuestion, answer: Message) -> RankState:
@@ -162,7 +162,7 @@ def _state(asked: StackQuestion, answer: Message) -> RankState:
     return RankState(python.rank, python.last_step_at, python.phase, *counts, stack)
 
 
-def _record(pause: Pause, now: float) -> Record:
+def _record(pause: Pause, now: float) -> records.StallRecord:
     """In a large job nearly all ranks only wait, and of those the innermost frames are enough."""
     reported = pause.reported_at is not None
     kept = {}
@@ -171,22 +171,15 @@ def _record(pause: Pause, now: float) -> Record:
         kept[rank] = "\n".join((state.stack or "").split("\n")[-frames:])
     stacks = list(dict.fromkeys(kept.values()))
     ranks = [
-        {
-            "rank": rank,
-            "last_step_at": state.last_step_at,
-            "phase": state.phase,
-            "collectives": state.collectives,
-            "waiting": state.waiting,
-            "stack": stacks.index(kept[rank]),
-        }
+        records.StalledRank(
+            rank=rank,
+            last_step_at=state.last_step_at,
+            phase=state.phase,
+            collectives=state.collectives,
+            waiting=state.waiting,
+            stack=stacks.index(kept[rank]),
+        )
         for rank, state in sorted(pause.states.items())
     ]
     each = _STACKS_LIMIT // max(1, len(stacks))
-    return {
-        "t": now,
-        "k": "stall",
-        "since": pause.since,
-        "reported": reported,
-        "ranks": ranks,
-        "stacks": [stack[-each:] for stack in stacks],
-    }
+    return records.StallRecord(now, pause.since, reported, ranks, [it[-each:] for it in stacks])

@@ -4,18 +4,19 @@ import ssl
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from pytest import approx
 
-from ft_profiling import FaultToleranceProfiler, ProfilingEvent
+from ft_profiling import FaultToleranceProfiler, ProfilingEvent, instrument
 from ft_profiling.cli import main
 from ft_profiling.exporters.otlp_routes import read_routes
 from ft_profiling.exporters.telemetry import cycle_span
 from ft_profiling.exporters.whole_job import job_batch
 from ft_profiling.live import feed
-from ft_profiling.loading import load_account
 from ft_profiling.report import Resources
+from ft_profiling.sources.loading import load_account
 from tests.cluster import environment, wait_until
 from tests.exporters.collectors import Sink
 from tests.exporters.jobs import crash_once, export, warnings_in
@@ -135,12 +136,24 @@ def test_restarts_add_up_when_group_rank_0_changes(tmp_path, otlp, leader):
     assert goodput[leader] == report.goodput.ratio == 0.8
 
 
-def test_a_newcomer_that_leads_counts_its_restart_without_a_shared_folder(tmp_path, otlp):
-    node = Node(tmp_path, group_rank=0).start(1, 2, 3, round=4)
-    agreed = {"k": "launch", "id": "an-earlier-agents"}
-    node.profiler._recorder.submit(lambda recorder, at: recorder.write({"t": at, **agreed}))
+def test_a_newcomer_that_leads_counts_its_restart_without_a_shared_folder(
+    tmp_path, otlp, monkeypatch
+):
+    monkeypatch.setenv("FT_PROFILING_DIR", str(tmp_path))
+    store = Mock(**{"compare_set.return_value": b"an-earlier-agents"})
+    handler = Mock(_store=store, _settings=None, **{"_state_holder.state.round": 4})
+    spec = Mock(rdzv_handler=handler, entrypoint=None, max_restarts=0, monitor_interval=1)
+    spec.get_entrypoint_name.return_value = "train.py"
+    group = Mock(workers=[Mock(world_size=2)], group_rank=0, group_world_size=2)
+    group.spec = spec
+    agent = Mock(_worker_group=group)
 
-    node.close(10)
+    def run():
+        agent._rendezvous(), agent._start_workers()
+        wait_until(lambda: any("an-earlier" in it.read_text() for it in tmp_path.glob("*.jsonl")))
+
+    agent.run = run
+    instrument(agent).run()
 
     assert otlp.restarts() == 1
 

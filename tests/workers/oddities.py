@@ -144,6 +144,22 @@ def exec_and_die_in_a_save(again=""):
         os._exit(1)
 
 
+def ask_for_totals():
+    import json
+
+    import ft_profiling
+    from ft_profiling.torchmetrics import FaultToleranceMetrics
+
+    for step in (5, 6, 7):
+        ft_profiling.step(step)
+    time.sleep(1.2)  # for the agent to see the steps, and to answer if it did so unasked
+    print("unasked:", list(Path(os.environ["FT_PROFILING_WORKER_FOLDER"]).glob("totals*")))
+    metric = FaultToleranceMetrics()
+    while (totals := metric.compute())["goodput"].isnan():
+        time.sleep(0.05)
+    print("TOTALS", json.dumps({name: value.item() for name, value in totals.items()}))
+
+
 def slot_that_comes_late():
     path = Path(os.environ["FT_PROFILING_WORKER_FOLDER"], f"0-{os.getpid()}.slot")
     path.touch()

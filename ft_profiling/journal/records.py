@@ -1,0 +1,228 @@
+"""Every line of a journal and of its pulse, declared once for the writer and the reader.
+
+docs/journal.md says what the fields mean. `t` is the record's time. A field that is left at its
+default is not written.
+"""
+
+from typing import Annotated, Any, get_args
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from ft_profiling.journal import FORMAT, VERSION
+
+LATEST = 1e11  # past the year 5000
+LARGEST = 2**53
+Number = Annotated[float, Meta(gt=-LATEST, lt=LATEST)]
+Whole = Annotated[int, Meta(gt=-LARGEST, lt=LARGEST)]
+
+
+class Header(Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    journal: str
+    launch: str
+    job_id: str | None = None
+    node: str
+    host: str | None = None
+    slurm_job: str | None = None
+    slurm_restarts: Whole | None = 0
+    started_at: Number
+    replay: Any = False
+    process: Any = None
+    versions: Any = None
+
+
+class Record(Struct, tag_field="k", omit_defaults=True, gc=False):
+    t: Number
+
+
+class NodeRecord(Record, kw_only=True):
+    node: str | None = None  # given if it is about another participant
+
+
+class EventRecord(NodeRecord, kw_only=True):
+    group_rank: Whole | UnsetType | None = UNSET
+    round: Whole | UnsetType | None = UNSET
+    world_size: Whole | UnsetType | None = UNSET
+    node_count: Whole | UnsetType | None = UNSET
+
+
+class FailureDetected(EventRecord, tag="failure_detected", kw_only=True):
+    nodes_waiting: bool = False
+
+
+class WorkerTerminated(EventRecord, tag="worker_terminated"):
+    pass
+
+
+class RendezvousStarted(EventRecord, tag="rendezvous_started"):
+    pass
+
+
+class RendezvousCompleted(EventRecord, tag="rendezvous_completed"):
+    pass
+
+
+class WorkerStartStarted(EventRecord, tag="worker_start_started"):
+    pass
+
+
+class WorkerStartCompleted(EventRecord, tag="worker_start_completed"):
+    pass
+
+
+class FailureRecord(NodeRecord, tag="failure", kw_only=True):
+    type: str  # a CauseType, or one that a later release has added
+    at: Number | None = None
+    rank: Whole | None = None
+    exit_code: Whole | None = None
+    signal: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+    died_at: Number | None = None
+    oom_killed: bool | None = None
+    only_left: bool = False
+    died_slowly: bool = False
+
+
+class ExitedRecord(NodeRecord, tag="exited"):
+    rank: Whole | None
+    exit_code: Whole | None = None
+
+
+class ForceKilledRecord(NodeRecord, tag="force_killed"):
+    ranks: list[Whole]
+
+
+class FinishedRecord(NodeRecord, tag="finished"):
+    pass
+
+
+class StepsRecord(NodeRecord, tag="steps", kw_only=True):
+    rank: Whole | None = None
+    source: str
+    numbered: bool
+    numbers: list[int]
+    times: list[Number]
+
+
+class SaveRecord(NodeRecord, tag="save"):
+    start: Number
+    by_lead: bool
+    completed: bool
+
+
+class InitializationRecord(NodeRecord, tag="initialization"):
+    rank: Whole | None
+    names: list[str]
+    times: list[Number]
+    first_step: Number | None = None
+    awaits_others: bool = False
+    expected_to_step: bool = False
+
+
+class StalledRank(Struct, gc=False):
+    rank: Whole
+    last_step_at: Number | None = None
+    phase: str | None = None
+    collectives: Whole | None = None
+    waiting: bool | None = None
+    stack: int | UnsetType = UNSET  # an index into the record's stacks
+
+
+class StallRecord(NodeRecord, tag="stall"):
+    since: Number
+    reported: bool
+    ranks: list[StalledRank]
+    stacks: list[str | None]
+
+
+class ResourcesRecord(NodeRecord, tag="resources"):
+    cycle: Whole
+    cpu_cores: Number | None = None
+    cpu_limit_cores: Number | None = None
+    throttled_s: Number | None = None
+    memory_bytes: Whole | None = None
+    memory_limit_bytes: Whole | None = None
+    oom_kills: Whole | None = None
+
+
+class SettingsRecord(Record, tag="settings"):
+    backend: str | UnsetType | None = UNSET
+    endpoint: str | UnsetType | None = UNSET
+    run_id: str | UnsetType | None = UNSET
+    entrypoint: str | UnsetType | None = UNSET
+    min_nodes: Number | UnsetType = UNSET
+    max_nodes: Number | UnsetType = UNSET
+    max_restarts: Number | UnsetType = UNSET
+    monitor_interval: Number | UnsetType = UNSET
+    last_call_timeout: Number | UnsetType = UNSET
+    process_started_at: Number | UnsetType = UNSET
+
+
+class LaunchRecord(Record, tag="launch"):
+    id: str
+
+
+class SpanStarted(Record, tag="span_started"):
+    id: Any
+    name: str
+
+
+class SpanEnded(Record, tag="span_ended"):
+    id: Any
+
+
+class WarningRecord(Record, tag="warning"):
+    text: str
+
+
+class DroppedRecord(Record, tag="dropped"):
+    count: Whole | None
+
+
+class AliveRecord(Record, tag="alive"):
+    pass
+
+
+class EndRecord(Record, tag="end"):
+    outcome: Any  # one that is not known reads as "unknown"
+
+
+class PulseRecord(Struct, omit_defaults=True):
+    journal: str
+    t: Number
+    pending: list[StepsRecord]
+    wall: float | None = None  # by the host's clock, as it is written
+    stamp: float | None = None  # by the file system's
+
+
+AnyEvent = (
+    FailureDetected
+    | WorkerTerminated
+    | RendezvousStarted
+    | RendezvousCompleted
+    | WorkerStartStarted
+    | WorkerStartCompleted
+)
+AnyRecord = (
+    AnyEvent
+    | FailureRecord
+    | ExitedRecord
+    | ForceKilledRecord
+    | FinishedRecord
+    | StepsRecord
+    | SaveRecord
+    | InitializationRecord
+    | StallRecord
+    | ResourcesRecord
+    | SettingsRecord
+    | LaunchRecord
+    | SpanStarted
+    | SpanEnded
+    | WarningRecord
+    | DroppedRecord
+    | AliveRecord
+    | EndRecord
+)
+KINDS: dict[str, type[Record]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyRecord)}
