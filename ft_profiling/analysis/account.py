@@ -36,8 +36,9 @@ def account_for(
     nodes = job.nodes
     timeline = build_timeline(job.launches, any(a.steps for node in nodes for a in node.attempts))
     breakdown = break_down_time(timeline)
+    with_spans, unobserved = [node for node in nodes if node.spans], job.unobserved
     cycles = [
-        describe_cycle(downtime, index, breakdown.lost[downtime], nodes)
+        describe_cycle(downtime, index, breakdown.lost[downtime], with_spans, unobserved)
         for index, downtime in enumerate(timeline.downtimes)
     ]
     report = Report(

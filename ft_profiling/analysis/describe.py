@@ -9,16 +9,20 @@ from ft_profiling.analysis.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.phases import initialization_seconds, phase_seconds
 from ft_profiling.history import Initialization, NodeHistory
 from ft_profiling.report import Cycle, Node, Resources, WaitedFor
-from ft_profiling.vocabulary import NodeState
+from ft_profiling.vocabulary import BlindSpot, NodeState
 
 
 def describe_cycle(
-    downtime: Downtime, index: int, lost: float, nodes: Sequence[NodeHistory]
+    downtime: Downtime,
+    index: int,
+    lost: float,
+    with_spans: Sequence[NodeHistory],
+    unobserved: Container[BlindSpot],
 ) -> Cycle:
     transition, total = downtime.transition, seconds(downtime.end - downtime.start)
     phases = phase_seconds(downtime.phases, total)
     # Where one line can stand for both ends of a stretch, no length means that it was not timed.
-    coarse = any("event_times" in node.unobserved for node in nodes)
+    coarse = "event_times" in unobserved
     if coarse:
         exact = {"other"} if phases["rendezvous"] else ()
         phases = {name: spent if name in exact else spent or None for name, spent in phases.items()}
@@ -36,7 +40,7 @@ def describe_cycle(
         phases_s=phases,
         initialization_s=initialization_seconds(slowest, phase) if slowest and phase else None,
         slowest_rank=slowest.rank if slowest else None,
-        spans_s=_span_seconds(downtime, nodes),
+        spans_s=_span_seconds(downtime, with_spans),
         waited_for=_waited_for(downtime),
         cause=downtime.cause,
         victims=downtime.diagnosis.victims if downtime.diagnosis else [],
@@ -68,7 +72,7 @@ def _span_seconds(downtime: Downtime, nodes: Sequence[NodeHistory]) -> dict[str,
     """Return, for each name of a span, the most time that any one node spent in it."""
     longest: dict[str, float] = {}
     since, until = downtime.start, downtime.end
-    for node in (node for node in nodes if node.spans):
+    for node in nodes:
         by_name: dict[str, list[Interval]] = defaultdict(list)
         for span in node.spans:
             end = node.until if span.end is None else span.end

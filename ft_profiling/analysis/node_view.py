@@ -48,7 +48,7 @@ def _view(node: NodeHistory, downtime: Downtime, index: int) -> NodeCycle:
         node_id=node.id,
         group_rank=ranks[0] if ranks else None,
         round=_round(ended, begun),
-        cycle=describe_cycle(downtime, index, downtime.lost, [node]),
+        cycle=describe_cycle(downtime, index, downtime.lost, [node], node.unobserved),
         phases=tuple(downtime.phases),
         events=_events(ended, begun),
     )

@@ -145,7 +145,7 @@ def cpu_throttling(facts: JobFacts) -> Suggestion:
         used
         for cycle in facts.restarts
         for used in cycle.resources
-        if (used.throttled_s or 0) > max(WORTH_SAYING_S, 0.1 * cycle.length_s)
+        if used.throttled_s and used.throttled_s > max(WORTH_SAYING_S, 0.1 * cycle.length_s)
     ]
     if not throttled:
         return None
