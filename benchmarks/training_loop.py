@@ -84,9 +84,7 @@ def with_and_without_allocators(counts):
 
 def measure(name):
     layers, batch_size = model = MODELS[name]
-    print(
-        f"A loop that is heavy in Python, with {name} model: {layers} layers, batches of {batch_size}"
-    )
+    print(f"A Python-heavy loop with {name} model: {layers} layers, batches of {batch_size}")
     with ThreadPoolExecutor(2) as both:
         runs = [
             [both.submit(instructions, it, seed, model) for it in (0, 1)] for seed in range(PAIRS)

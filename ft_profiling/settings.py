@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ft_profiling.events import NAME_LIMIT, shorten
+from ft_profiling.exporters import LIBRARIES
 
 DIRECTORY = "FT_PROFILING_DIR"
 DEFAULT_DIRECTORY = "ft-profile"
-EXPORTERS = ("otlp", "onelogger", "elastic")
 _OTLP_ENDPOINTS = tuple(
     f"OTEL_EXPORTER_OTLP_{part}ENDPOINT" for part in ("", "TRACES_", "METRICS_")
 )
@@ -62,11 +62,11 @@ def _export(environ: Mapping[str, str], complaints: list[str]) -> tuple[str, ...
     names = [name.strip().lower() for name in value.split(",") if name.strip()]
     if names == ["none"]:
         return ()
-    if names and all(name in EXPORTERS for name in names):
+    if names and all(name in LIBRARIES for name in names):
         return tuple(dict.fromkeys(names))
     if names:
         complaints.append(
-            _complaint("FT_PROFILING_EXPORT", value, f"a list of {', '.join(EXPORTERS)}, or none")
+            _complaint("FT_PROFILING_EXPORT", value, f"a list of {', '.join(LIBRARIES)}, or none")
         )
     return ("elastic", "otlp") if any(map(environ.get, _OTLP_ENDPOINTS)) else ("elastic",)
 

@@ -13,7 +13,7 @@ from tests.replay import Node
 def sink(monkeypatch):
     with Sink() as made:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", made.url)
-        import ft_profiling.exporters.otlp  # noqa: F401  before a replay's exit needs it
+        import ft_profiling.exporters.otlp.sdk  # noqa: F401  before a replay's exit needs it
 
         yield made
 

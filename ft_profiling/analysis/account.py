@@ -24,10 +24,6 @@ class Account:
     job: JobHistory
     downtimes: list[Downtime]
 
-    def with_warnings(self, warnings: list[str]) -> "Account":
-        report = replace(self.report, warnings=[*self.report.warnings, *warnings])
-        return replace(self, report=report)
-
 
 def account_for(
     job: JobHistory, warnings: Sequence[str] = (), captures: Sequence[Capture] = ()

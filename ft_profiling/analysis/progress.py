@@ -73,9 +73,6 @@ class StepProgress:
         return [(self.working(since, until) / (b - a), b - a) for (a, since), (b, until) in pairs]
 
 
-Progress = StepProgress
-
-
 def median_step(progresses: Iterable[StepProgress]) -> float | None:
     times = sorted(entry for progress in progresses for entry in progress.step_times())
     total, seen = sum(count for _, count in times), 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ft_profiling.analysis.jobs import JobHistory, meeting_place
-from ft_profiling.analysis.progress import Progress, median_step
+from ft_profiling.analysis.progress import StepProgress, median_step
 from ft_profiling.capture import listing
 from ft_profiling.capture.agents import Agents, is_alive, jobs_in
 from ft_profiling.capture.folder import CaptureFolder, Status, pending, refresh
@@ -61,7 +61,7 @@ def request_for(
 
 def _median_step(job: JobHistory) -> float:
     lead = max(job.nodes, key=lambda node: sum(bool(it.steps) for it in node.attempts))
-    progresses = (Progress.of([attempt]) for attempt in lead.attempts)
+    progresses = (StepProgress.of([attempt]) for attempt in lead.attempts)
     return median_step(progress for progress in progresses if progress) or 0.0
 
 

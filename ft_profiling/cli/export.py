@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.backend import ExportError, explained, open_backend
 from ft_profiling.exporters.outlet import in_parts
 from ft_profiling.exporters.telemetry import Batch
@@ -17,7 +18,7 @@ from ft_profiling.sources.loading import load_account
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="DIR", help="a profile folder")
     parser.add_argument("--job", metavar="ID", help="the job to send (default: the latest)")
-    parser.add_argument("--to", required=True, choices=("otlp", "onelogger"))
+    parser.add_argument("--to", required=True, choices=[it for it in LIBRARIES if LIBRARIES[it]])
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -9,20 +9,13 @@ from urllib.parse import urlsplit
 
 from ft_profiling.doctor import Finding, note, ok, problem
 from ft_profiling.doctor.software import is_installed
+from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.backend import ExportError, SwitchedOff
-from ft_profiling.exporters.otlp_routes import read_routes
+from ft_profiling.exporters.otlp.routes import read_routes
 
 _PATIENCE_S = 3.0
 _ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 _ONE_LOGGER_CONFIG = "ONE_LOGGER_EXPORTER_CONFIG_PATH"
-# For each exporter, the packages that it needs and a module of each.
-_LIBRARIES = {
-    "otlp": {
-        "opentelemetry-sdk": "opentelemetry.sdk",
-        "opentelemetry-exporter-otlp": "opentelemetry.exporter.otlp.proto.common",
-    },
-    "onelogger": {"nv-one-logger-core": "nv_one_logger.core", "pyyaml": "yaml"},
-}
 
 
 def check_exporters(chosen: Sequence[str], environ: Mapping[str, str]) -> Iterator[Finding]:
@@ -30,14 +23,15 @@ def check_exporters(chosen: Sequence[str], environ: Mapping[str, str]) -> Iterat
         yield ok("elastic is on: it sends to torchelastic's metrics handler, if one is set.")
     else:
         yield ok("elastic is off.")
-    for name, check in (("otlp", _check_otlp), ("onelogger", _check_onelogger)):
+    checks = {"otlp": _check_otlp, "onelogger": _check_onelogger}
+    for name in filter(LIBRARIES.get, LIBRARIES):
         if name not in chosen:
             yield ok(f"{name} is off.")
             continue
-        if not all(map(is_installed, _LIBRARIES[name].values())):
-            remedy = f"pip install {' '.join(_LIBRARIES[name])}"
+        if not all(map(is_installed, LIBRARIES[name].values())):
+            remedy = f"pip install {' '.join(LIBRARIES[name])}"
             yield problem(f"{name} is on, but its library is not installed.", remedy)
-        yield from check(environ)
+        yield from checks[name](environ) if name in checks else [ok(f"{name} is on.")]
 
 
 def _check_onelogger(environ: Mapping[str, str]) -> Iterator[Finding]:

@@ -1,17 +1,14 @@
 """What every back end offers, and how one is opened."""
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
+from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.telemetry import Batch
 from ft_profiling.journal.writer import file_name_part
-
-LIBRARIES = {
-    "otlp": "opentelemetry-sdk opentelemetry-exporter-otlp",
-    "onelogger": "nv-one-logger-core pyyaml",
-}
 
 
 class ExportError(Exception):
@@ -33,16 +30,9 @@ class Backend(Protocol):
 def open_backend(name: str, folder: Path, owner: str, warn: Callable[[str], None]) -> Backend:
     """A back end that writes a file does so in `folder`, and names it after `owner`."""
     with explained(name):
-        if name == "otlp":
-            from ft_profiling.exporters.otlp_routes import read_routes
-
-            routes = read_routes()
-            from ft_profiling.exporters.otlp import Otlp
-
-            return Otlp(routes)
-        from ft_profiling.exporters.onelogger import OneLogger
-
-        return OneLogger(folder / f"{file_name_part(owner)}.onelogger.ndjson", warn)
+        module = importlib.import_module(f"ft_profiling.exporters.{name}")
+        backend: Backend = module.open_backend(folder / file_name_part(owner), warn)
+        return backend
 
 
 @contextlib.contextmanager
@@ -55,7 +45,7 @@ def explained(name: str) -> Iterator[None]:
     except ImportError as error:
         raise ExportError(
             f"The {name} back end cannot import {error.name or 'its library'}. "
-            f"Install it with: pip install {LIBRARIES.get(name, error.name)}"
+            f"Install it with: pip install {' '.join(LIBRARIES[name]) or error.name}"
         ) from None
     except Exception as error:
         reason = error.strerror if isinstance(error, OSError) else None

@@ -16,7 +16,7 @@ def configured_stream() -> Any:
 
 
 class ElasticMetrics:
-    def __init__(self) -> None:
+    def __init__(self, stem: object, warn: object) -> None:
         self._counted = 0
 
     def send(self, batch: Batch) -> None:
@@ -38,3 +38,6 @@ class ElasticMetrics:
 
     def close(self) -> None:
         """The handler is the user's."""
+
+
+open_backend = ElasticMetrics

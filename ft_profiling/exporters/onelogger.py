@@ -25,8 +25,8 @@ _TO_PERF_COUNTER = round(time.perf_counter() - time.time())
 
 
 class OneLogger:
-    def __init__(self, fallback: Path, warn: Callable[[str], None]) -> None:
-        self._fallback, self._warn = fallback, warn
+    def __init__(self, stem: Path, warn: Callable[[str], None]) -> None:
+        self._fallback, self._warn = stem.with_suffix(".onelogger.ndjson"), warn
         self._exporters: list[Any] | None = None
 
     def send(self, batch: Batch) -> None:
@@ -76,6 +76,9 @@ class OneLogger:
         with quieted("nv_one_logger"):
             for exporter in self._exporters or ():
                 exporter.close()
+
+
+open_backend = OneLogger
 
 
 def application_decides() -> bool:

@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ft_profiling.background import Background
+from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
-from ft_profiling.exporters.elastic import ElasticMetrics, configured_stream
+from ft_profiling.exporters.elastic import configured_stream
 from ft_profiling.exporters.remote import RemoteBackend
 from ft_profiling.exporters.telemetry import Batch, Sighting
 from ft_profiling.system.sidecar import Executor, Threads, has_room_for_sidecar
@@ -36,7 +37,9 @@ class Outlet:
         limit: int,
     ) -> None:
         self.name, self.dropped = name, 0
-        self._key, self._executor = (name, folder, owner), executor
+        self._key = name, folder, owner
+        # One with no library calls the launcher's own code, so it stays in this process.
+        self._executor = executor if LIBRARIES[name] else Threads()
         self._warn, self._limit = warn, limit
         self._thread: Background | None = None
         self._backend: Backend | None = None
@@ -91,14 +94,11 @@ class Outlet:
 
     @property
     def _advice(self) -> str:
-        return "" if self.name == "elastic" else _LATER
+        return _LATER if LIBRARIES[self.name] else ""
 
     def _open(self) -> None:
         try:
-            if self.name == "elastic":  # the user's handler is in this process
-                self._backend = ElasticMetrics()
-            else:
-                self._backend = RemoteBackend(self._key, self._executor, self._warn_once)
+            self._backend = RemoteBackend(self._key, self._executor, self._warn_once)
         except Exception as error:
             self._unusable = True
             if not isinstance(error, SwitchedOff):

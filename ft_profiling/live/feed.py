@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.node_view import NodeCycle
+from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.outlet import WAITING_LIMIT, Outlet
 from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
 from ft_profiling.history import NodeHistory
@@ -40,7 +41,7 @@ class Feed:
         self._journal = header.journal
         owner = f"{header.node[:40]}-{self._journal}"
         limit = sys.maxsize if header.replay else WAITING_LIMIT
-        in_process = header.replay or set(settings.export) <= {"elastic"}
+        in_process = header.replay or not any(LIBRARIES[name] for name in settings.export)
         self._executor = Threads() if in_process else start_sidecar(linger_s=0.0)
         self._outlets = [
             Outlet(name, settings.directory, owner, self._executor, self._warn, limit)

@@ -134,8 +134,8 @@ class Recording:
         nodes = self._fold.histories()
         for node in nodes:
             node.alive = running
-        account = account_for(JobHistory(self.node.job_id or self.node.launch, [Launch(nodes)]))
-        return account.with_warnings(self._sink.warnings)
+        job = JobHistory(self.node.job_id or self.node.launch, [Launch(nodes)])
+        return account_for(job, self._sink.warnings)
 
     def pass_on(self, tick: bool) -> None:
         """Store and announce what is new."""

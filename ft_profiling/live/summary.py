@@ -44,7 +44,7 @@ def _summarise_job(node: NodeHistory, directory: Path, deadline: float) -> str |
         return None
     unfinished = _end_with_us(job, node.outcome)
     note = f"{unfinished} node(s) had not ended yet; `ft-profile report` will have the rest."
-    return text.render(account_for(job).with_warnings([note] if unfinished else []).report)
+    return text.render(account_for(job, [note] if unfinished else []).report)
 
 
 def _end_with_us(job: JobHistory, outcome: Outcome | None) -> int:

@@ -12,7 +12,8 @@ from ft_profiling.capture.traces import store_output
 from ft_profiling.system.sidecar import Executor
 from ft_profiling.watch.member import Member
 from ft_profiling.watch.probed import Probed
-from ft_profiling.watch.questions import Message, Question, StackQuestion
+from ft_profiling.watch.questions import Question, StackQuestion
+from ft_profiling.worker.progress import Message
 from ft_profiling.worker.tracing import OUTPUT
 
 _NOT_PROBED = (

@@ -11,8 +11,7 @@ from ft_profiling import processes
 from ft_profiling.watch.probed import Probed
 from ft_profiling.worker import slot
 from ft_profiling.worker.listener import DUMP_SIGNAL
-
-Message = dict[str, Any]
+from ft_profiling.worker.progress import Message
 
 _GIL_HELD_AFTER_S = 1.0
 _DUMP_TAKES_S = 1.0

@@ -19,7 +19,8 @@ from ft_profiling.live.steplog import Allowance
 from ft_profiling.reports.stalls import stall_line, stall_text
 from ft_profiling.system.sidecar import result_of
 from ft_profiling.watch.member import Member
-from ft_profiling.watch.questions import Message, StackQuestion
+from ft_profiling.watch.questions import StackQuestion
+from ft_profiling.worker.progress import Message
 
 _PAUSE_S = 2.0
 _LEAST_HANG_S = 60.0

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import json
-import os
 import pickle
 import sys
 import threading
@@ -11,10 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ft_profiling.worker import slot
-from ft_profiling.worker.progress import Progress
-
-Message = dict[str, Any]
+from ft_profiling.worker.progress import Message, Progress
 
 _MOST_FRAMES = 200
 
@@ -26,16 +22,7 @@ def answer(progress: Progress, line: bytes) -> None:
     except Exception as error:
         answered = {"error": f"{type(error).__name__}: {error}"}
     if answered is not None:
-        reply(progress, request, answered)
-
-
-def reply(progress: Progress, request: Message, answered: Message) -> None:
-    """A question that returned None calls this later, from any thread."""
-    path = f"{progress.stem}{slot.REPLY}{int(request['id'])}"
-    with contextlib.suppress(OSError):
-        with open(path + ".new", "w") as file:
-            json.dump(answered, file)
-        os.replace(path + ".new", path)
+        progress.reply(request["id"], answered)
 
 
 def _stacks(progress: Progress, request: Message) -> Message:

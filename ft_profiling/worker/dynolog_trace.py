@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from ft_profiling.capture.dynolog import DynologError, trace_this_process
+from ft_profiling.worker.dynolog import DynologError, trace_this_process
 from ft_profiling.worker.torch_trace import is_profiling
 from ft_profiling.worker.tracing import (
     EXITED,

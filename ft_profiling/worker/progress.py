@@ -13,6 +13,9 @@ from ft_profiling.worker.slot import STEP_CAPACITY, STEP_RING, STEPS
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
+
+Message = dict[str, "Any"]
 
 SAVE, LOAD = "checkpoint_save", "checkpoint_load"
 _MOST_PARTS = 200
@@ -101,6 +104,17 @@ class Progress:
         except OSError:
             return
         self.cells[slot.NOTE_COUNT] += 1
+
+    def reply(self, question: int, answer: Message) -> None:
+        """Answer one of the agent's questions, from any thread."""
+        import contextlib
+        import json
+
+        path = f"{self.stem}{slot.REPLY}{int(question)}"
+        with contextlib.suppress(OSError):
+            with open(path + ".new", "w") as file:
+                json.dump(answer, file)
+            os.replace(path + ".new", path)
 
 
 def _open_slot(path: str) -> mmap.mmap:

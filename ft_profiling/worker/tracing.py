@@ -17,8 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from ft_profiling.worker import slot
-from ft_profiling.worker.answers import Message, reply
-from ft_profiling.worker.progress import Progress
+from ft_profiling.worker.progress import Message, Progress
 from ft_profiling.worker.wrapping import disguise
 
 OUTPUT = "trace"
@@ -101,7 +100,7 @@ class Trace:
         """The first failure is the reason. It can be known before the trace can be ended."""
         if error and not self._failed:
             self._failed = True
-            reply(self.progress, self._request, {"error": error, "late": late})
+            self.progress.reply(self._request["id"], {"error": error, "late": late})
 
     def deliver(self, path: str) -> None:
         with self.lock:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ft_profiling.capture.dynolog import PORT_VARIABLE, DynologError, trace_this_process
+from ft_profiling.worker.dynolog import PORT_VARIABLE, DynologError, trace_this_process
 from tests.captures.harness import SUBJECT, capture, ended, event_names, order, verdict
 from tests.cluster import wait_until
 

@@ -12,7 +12,7 @@ from pytest import approx
 
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent, instrument
 from ft_profiling.cli import main
-from ft_profiling.exporters.otlp_routes import read_routes
+from ft_profiling.exporters.otlp.routes import read_routes
 from ft_profiling.exporters.telemetry import cycle_span
 from ft_profiling.exporters.whole_job import job_batch
 from ft_profiling.live import feed

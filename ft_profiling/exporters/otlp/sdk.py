@@ -14,7 +14,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
 from ft_profiling.exporters.backend import ExportError
-from ft_profiling.exporters.otlp_routes import Route
+from ft_profiling.exporters.otlp.routes import Route
 from ft_profiling.exporters.quiet import quieted
 from ft_profiling.exporters.telemetry import Batch, Span, cycle_span, observed
 from ft_profiling.version import __version__
