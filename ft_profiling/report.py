@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from ft_profiling import vocabulary
 
@@ -114,7 +116,7 @@ class Advice:
 @dataclass(frozen=True, kw_only=True)
 class CapturedRank:
     rank: int
-    status: str
+    status: vocabulary.CaptureState
     path: str | None
     error: str | None
 
@@ -122,8 +124,8 @@ class CapturedRank:
 @dataclass(frozen=True, kw_only=True)
 class Capture:
     id: str
-    kind: str
-    status: str
+    kind: vocabulary.CaptureKind
+    status: vocabulary.CaptureState
     ranks: list[CapturedRank]
 
 
@@ -142,16 +144,5 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as `ft-profile report --format json` prints it."""
-        as_dict: dict[str, Any] = _plain(self)
+        as_dict: dict[str, Any] = msgspec.to_builtins(self)
         return as_dict
-
-
-def _plain(value: Any) -> Any:
-    """Do what dataclasses.asdict does, which takes seconds over a large job's readings."""
-    if isinstance(value, Resources):
-        return dict(vars(value))
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if is_dataclass(value):
-        return {name: _plain(item) for name, item in vars(value).items()}
-    return dict(value) if isinstance(value, dict) else value

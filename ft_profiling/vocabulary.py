@@ -31,6 +31,8 @@ PhaseName = Literal[
     "other",
 ]
 Share = Literal["productive", "redone", "startup", "restart", "rescheduling", "checkpoint", "other"]
+CaptureKind = Literal["stacks", "torch", "jax"]
+CaptureState = Literal["in_progress", "succeeded", "failed", "timed_out"]
 
 # What a source may be unable to show of a node.
 BlindSpot = Literal[

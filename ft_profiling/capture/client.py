@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from ft_profiling.analysis.jobs import JobHistory, meeting_place
 from ft_profiling.analysis.progress import StepProgress, median_step
@@ -13,6 +14,7 @@ from ft_profiling.capture.folder import CaptureFolder, Status, pending, refresh
 from ft_profiling.capture.request import LONGEST_TIMEOUT_S, Request
 from ft_profiling.errors import InputError
 from ft_profiling.report import Capture
+from ft_profiling.vocabulary import CaptureKind
 
 _ALLOWANCE_S = 20.0
 _JOURNALS_EVERY_S = 1.0
@@ -30,8 +32,8 @@ def choose_job(jobs: Sequence[JobHistory], job_id: str | None, directory: Path) 
 
 def request_for(
     job: JobHistory,
-    kind: str,
-    via: str | None,
+    kind: CaptureKind,
+    via: Literal["dynolog"] | None,
     ranks: list[int] | None,
     duration_s: float,
     timeout_s: float | None,

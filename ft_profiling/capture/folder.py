@@ -14,23 +14,25 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeVar
+
+import msgspec
 
 from ft_profiling.capture.request import ID, Request, new_id
 from ft_profiling.errors import InputError
 from ft_profiling.journal.pulse import time_in
+from ft_profiling.vocabulary import CaptureState
+
+Stored = TypeVar("Stored")
 
 FORMAT, VERSION = "ft_profiling.capture", 1
-IN_PROGRESS, SUCCEEDED, FAILED, TIMED_OUT = "in_progress", "succeeded", "failed", "timed_out"
 _CAPTURES, _PENDING, _REQUEST = "captures", "pending", "request.json"
 _RECORD_LIMIT = 16 << 20
 
 
-@dataclass(frozen=True)
-class Status:
-    status: str
+class Status(msgspec.Struct, frozen=True):
+    status: CaptureState
     error: str | None = None
     agent: str | None = None  # the id of its journal
     size: int | None = None  # of the output
@@ -49,7 +51,7 @@ class CaptureFolder:
             _make_like(directory, shared)
         while not _make_like(directory, (folder := cls(directory, new_id())).path):
             pass
-        _write_record(folder.path / _REQUEST, asdict(request))
+        _write_record(folder.path / _REQUEST, request)
         return folder
 
     def announce(self) -> None:
@@ -63,7 +65,7 @@ class CaptureFolder:
         """Raises ValueError for one that is not valid."""
         if self.path.is_symlink():
             raise ValueError("its folder is a link")
-        return Request.from_record(_read_record(self.path / _REQUEST))
+        return _read_record(self.path / _REQUEST, Request)
 
     def age(self) -> float:
         return time_in(self.path) - (self.path / _REQUEST).stat().st_mtime
@@ -79,21 +81,15 @@ class CaptureFolder:
     def status(self, rank: int) -> Status | None:
         """None while there is none that can be read."""
         try:
-            record = _read_record(self._status_path(rank))
+            return _read_record(self._status_path(rank), Status)
         except (OSError, ValueError):
             return None
-        if record.get("status") not in (IN_PROGRESS, SUCCEEDED, FAILED, TIMED_OUT):
-            return None
-        error, agent = (
-            None if (v := record.get(k)) is None else str(v) for k in ("error", "agent")
-        )
-        return Status(record["status"], error, agent, record.get("size"))
 
     def set_status(self, rank: int, status: Status) -> None:
         """A rank that has ended stays as it ended."""
         known = self.status(rank)
-        if known is None or known.status == IN_PROGRESS:
-            _write_record(self._status_path(rank), asdict(status))
+        if known is None or known.status == "in_progress":
+            _write_record(self._status_path(rank), status)
 
     def _status_path(self, rank: int) -> Path:
         return self.path / f"rank-{rank}.json"
@@ -170,12 +166,13 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def _write_record(path: Path, facts: dict[str, Any]) -> None:
+def _write_record(path: Path, record: msgspec.Struct) -> None:
+    facts = msgspec.to_builtins(record)
     with _replacing(path) as file:
         file.write(json.dumps({"format": FORMAT, "version": VERSION, **facts}).encode())
 
 
-def _read_record(path: Path) -> dict[str, Any]:
+def _read_record(path: Path, kind: type[Stored]) -> Stored:
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         found = os.fstat(file.fileno())
         if not stat.S_ISREG(found.st_mode) or found.st_size > _RECORD_LIMIT:
@@ -188,4 +185,4 @@ def _read_record(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path.name} is not a capture's file")
     if record.get("version") != VERSION:
         raise ValueError(f"{path.name} has another format version than {VERSION}")
-    return record
+    return msgspec.convert(record, kind)

@@ -8,18 +8,12 @@ from pathlib import Path
 
 from ft_profiling.analysis.jobs import JobHistory
 from ft_profiling.capture.agents import Agents
-from ft_profiling.capture.folder import (
-    FAILED,
-    IN_PROGRESS,
-    SUCCEEDED,
-    TIMED_OUT,
-    CaptureFolder,
-    Status,
-    every_capture,
-)
+from ft_profiling.capture.folder import CaptureFolder, Status, every_capture
 from ft_profiling.capture.request import Request
 from ft_profiling.report import Capture, CapturedRank
+from ft_profiling.vocabulary import CaptureState
 
+_WORST_FIRST: tuple[CaptureState, ...] = ("in_progress", "failed", "timed_out")
 _GRACE_S = 2.0  # past the timeout, for the agent to give its own reason, which is better
 
 
@@ -67,7 +61,7 @@ def ranks_of(request: Request, agents: Agents) -> Sequence[int]:
 
 
 def has_ended(status: Status | None) -> bool:
-    return status is not None and status.status != IN_PROGRESS
+    return status is not None and status.status != "in_progress"
 
 
 def age_of(folder: CaptureFolder, request: Request) -> float:
@@ -88,13 +82,13 @@ def judge(
     if status is not None and has_ended(status):
         return status
     if gone := agents.why_gone(rank, status.agent if status else None, age_s):
-        return Status(FAILED, gone)
+        return Status("failed", gone)
     if not is_overdue(request, age_s):
-        return Status(IN_PROGRESS)
+        return Status("in_progress")
     if status is not None:
-        return Status(TIMED_OUT, "its agent took the request, but gave no result in time")
+        return Status("timed_out", "its agent took the request, but gave no result in time")
     return Status(
-        TIMED_OUT,
+        "timed_out",
         "no agent took the request: the worker has not started, or its agent is stopped, "
         "cannot write to this folder or is not torchelastic's",
     )
@@ -106,15 +100,15 @@ def describe(folder: CaptureFolder, request: Request, statuses: dict[int, Status
         for rank, status in sorted(statuses.items())
     ]
     seen = {rank.status for rank in ranks}
-    overall = next((it for it in (IN_PROGRESS, FAILED, TIMED_OUT) if it in seen), SUCCEEDED)
+    overall = next((it for it in _WORST_FIRST if it in seen), "succeeded")
     return Capture(id=folder.id, kind=request.kind, status=overall, ranks=ranks)
 
 
 def _describe_rank(rank: int, status: Status, output: Path) -> CapturedRank:
-    if status.status != SUCCEEDED:
+    if status.status != "succeeded":
         return CapturedRank(rank=rank, status=status.status, path=None, error=status.error)
     with contextlib.suppress(OSError):
         if output.stat().st_size == status.size:
-            return CapturedRank(rank=rank, status=SUCCEEDED, path=str(output), error=None)
+            return CapturedRank(rank=rank, status="succeeded", path=str(output), error=None)
     error = f"{output.name} was written, but has since been removed or changed"
-    return CapturedRank(rank=rank, status=FAILED, path=None, error=error)
+    return CapturedRank(rank=rank, status="failed", path=None, error=error)

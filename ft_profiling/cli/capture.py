@@ -4,17 +4,19 @@ import argparse
 import sys
 import time
 from pathlib import Path
+from typing import get_args
 
 from tqdm import tqdm
 
 from ft_profiling.capture.agents import jobs_in
 from ft_profiling.capture.client import Order, choose_job, request_for
-from ft_profiling.capture.folder import IN_PROGRESS, SUCCEEDED, profile_folder
-from ft_profiling.capture.request import KINDS, MOST_RANKS
+from ft_profiling.capture.folder import profile_folder
+from ft_profiling.capture.request import MOST_RANKS
 from ft_profiling.capture.routing import analyze
 from ft_profiling.errors import InputError
 from ft_profiling.report import Capture
 from ft_profiling.reports.capture import as_json, as_text
+from ft_profiling.vocabulary import CaptureKind
 
 _POLL_S = 0.2
 
@@ -22,7 +24,7 @@ _POLL_S = 0.2
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", help="the profile folder")
-    add("--kind", choices=KINDS, required=True)
+    add("--kind", choices=get_args(CaptureKind), required=True)
     add("--ranks", type=_ranks, metavar="0,3", help="default: all for stacks, 0 for traces")
     add("--duration", type=float, default=5.0, metavar="S", help="of a trace (default: 5)")
     add("--timeout", type=float, metavar="S", help="default: the duration, 20 s and three steps")
@@ -41,7 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
     traces = capture.ranks if arguments.analyze and capture.kind != "stacks" else []
     analyses = {it.rank: analyze(capture.kind, Path(it.path)) for it in traces if it.path}
     print((as_json if arguments.format == "json" else as_text)(capture, analyses))
-    return 0 if arguments.no_wait or capture.status == SUCCEEDED else 1
+    return 0 if arguments.no_wait or capture.status == "succeeded" else 1
 
 
 def _file(arguments: argparse.Namespace) -> Order:
@@ -58,13 +60,13 @@ def _wait_for(order: Order) -> Capture:
     with tqdm(
         desc=title, total=len(capture.ranks), bar_format=shape, leave=False, disable=None
     ) as bar:
-        if bar.disable and capture.status == IN_PROGRESS:
+        if bar.disable and capture.status == "in_progress":
             print(f"{title}: waiting for {len(capture.ranks)} rank(s)", file=sys.stderr, flush=True)
-        while capture.status == IN_PROGRESS:
+        while capture.status == "in_progress":
             time.sleep(_POLL_S + len(capture.ranks) / 5000)
             capture = order.look()
             bar.total = len(capture.ranks)
-            bar.n = sum(rank.status != IN_PROGRESS for rank in capture.ranks)
+            bar.n = sum(rank.status != "in_progress" for rank in capture.ranks)
             bar.refresh()
     return capture
 

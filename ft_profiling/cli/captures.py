@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ft_profiling.capture.agents import jobs_in
-from ft_profiling.capture.folder import FAILED, TIMED_OUT, CaptureFolder, profile_folder
+from ft_profiling.capture.folder import CaptureFolder, profile_folder
 from ft_profiling.capture.listing import look_up, refusal, requests_in
 from ft_profiling.capture.request import ID
 from ft_profiling.errors import InputError
@@ -50,4 +50,4 @@ def _show(directory: Path, capture_id: str, in_json: bool) -> int:
         raise InputError(refusal(folder, error)) from None
     capture = look_up(folder, request, jobs_in(directory))
     print((as_json if in_json else as_text)(capture, {}))
-    return int(capture.status in (FAILED, TIMED_OUT))
+    return int(capture.status in ("failed", "timed_out"))

@@ -8,7 +8,7 @@ from typing import Any
 from ft_profiling.journal.records import LaunchRecord, SettingsRecord
 from ft_profiling.live.recorder import Recorder
 from ft_profiling.live.recording import Observer, Recording
-from ft_profiling.system.sidecar import Threads, result_of
+from ft_profiling.system.sidecar import Executor, result_of
 
 _AGREE_BY_EXIT_S = 0.5
 
@@ -53,7 +53,7 @@ class LaunchAgreement(Observer):
         self._key = f"ft_profiling/{handler.get_run_id()}/launch"
 
     def begin(self, recording: Recording, at: float) -> None:
-        self._agreeing = Threads().submit(self._agree, recording.node.own_launch)
+        self._agreeing = Executor().submit(self._agree, recording.node.own_launch)
         recording.observe(self)
 
     def _agree(self, proposal: str) -> None:

@@ -14,7 +14,7 @@ from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
 from ft_profiling.exporters.elastic import configured_stream
 from ft_profiling.exporters.remote import RemoteBackend
 from ft_profiling.exporters.telemetry import Batch, Sighting
-from ft_profiling.system.sidecar import Executor, Threads, has_room_for_sidecar
+from ft_profiling.system.sidecar import Executor, has_room_for_sidecar
 
 WAITING_LIMIT = 1000
 CYCLES_PER_SEND = 100  # with their tracebacks, within gRPC's usual limit of 4 MB
@@ -39,7 +39,7 @@ class Outlet:
         self.name, self.dropped = name, 0
         self._key = name, folder, owner
         # One with no library calls the launcher's own code, so it stays in this process.
-        self._executor = executor if LIBRARIES[name] else Threads()
+        self._executor = executor if LIBRARIES[name] else Executor()
         self._warn, self._limit = warn, limit
         self._thread: Background | None = None
         self._backend: Backend | None = None
@@ -72,7 +72,7 @@ class Outlet:
 
     def begin_closing(self) -> None:
         if self._thread is None and not has_room_for_sidecar():
-            self._executor = Threads()  # the job is over, and needs its descriptors no more
+            self._executor = Executor()  # the job is over, and needs its descriptors no more
         if self._latest:
             self.open().post(self._send)
         if self._thread:

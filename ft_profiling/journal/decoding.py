@@ -1,22 +1,26 @@
 """A journal's lines as records. A damaged line costs only itself."""
 
 import contextlib
+import functools
 import json
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from ft_profiling.journal.records import KINDS, AliveRecord, AnyRecord, EventRecord, Record
+from ft_profiling.journal.records import KINDS, AliveRecord, EventRecord, Record
 
-_decoder = msgspec.json.Decoder(AnyRecord)
+_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(
+    functools.reduce(operator.or_, KINDS.values())
+)
 _FLAGS = {"numbered", "by_lead", "completed", "reported", "nodes_waiting"}
 _DETAILS = ("node_count", "world_size", "round", "group_rank")
 
 
 def decode_lines(block: bytes) -> Sequence[Record | None]:
     """None stands for a damaged line."""
-    with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
+    with contextlib.suppress(ValueError, RecursionError):
         records = _decoder.decode_lines(block)
         if len(records) == block.count(b"\n"):
             return records
@@ -43,7 +47,7 @@ def _salvage(line: bytes) -> list[Record | None]:
     # An event happened, whatever is wrong with its details.
     for detail in ("", *(_DETAILS if issubclass(kind, EventRecord) else ())):
         fields.pop(detail, None)
-        with contextlib.suppress(msgspec.DecodeError, ValueError):
+        with contextlib.suppress(ValueError):
             return [*damage, msgspec.convert(fields, kind)]
         damage = [None]
     return damage

@@ -4,7 +4,7 @@ docs/journal.md says what the fields mean. `t` is the record's time. A field tha
 default is not written.
 """
 
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -197,32 +197,12 @@ class PulseRecord(Struct, omit_defaults=True):
     stamp: float | None = None  # by the file system's
 
 
-AnyEvent = (
-    FailureDetected
-    | WorkerTerminated
-    | RendezvousStarted
-    | RendezvousCompleted
-    | WorkerStartStarted
-    | WorkerStartCompleted
-)
-AnyRecord = (
-    AnyEvent
-    | FailureRecord
-    | ExitedRecord
-    | ForceKilledRecord
-    | FinishedRecord
-    | StepsRecord
-    | SaveRecord
-    | InitializationRecord
-    | StallRecord
-    | ResourcesRecord
-    | SettingsRecord
-    | LaunchRecord
-    | SpanStarted
-    | SpanEnded
-    | WarningRecord
-    | DroppedRecord
-    | AliveRecord
-    | EndRecord
-)
-KINDS: dict[str, type[Record]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyRecord)}
+KINDS: dict[str, type[Record]] = {
+    str(kind.__struct_config__.tag): kind
+    for kind in (
+        *Record.__subclasses__(),
+        *NodeRecord.__subclasses__(),
+        *EventRecord.__subclasses__(),
+    )
+    if kind not in (NodeRecord, EventRecord)
+}

@@ -19,7 +19,7 @@ from ft_profiling.live.peers import group_rank
 from ft_profiling.notices import describe_error
 from ft_profiling.report import Cause, Cycle
 from ft_profiling.settings import Settings
-from ft_profiling.system.sidecar import Threads, has_room_for_sidecar, start_sidecar
+from ft_profiling.system.sidecar import Executor, has_room_for_sidecar, start_sidecar
 
 REFRESH_S = 60.0  # Prometheus forgets a series after five minutes
 _PREDECESSORS_BY_EXIT_S = 0.5
@@ -42,7 +42,7 @@ class Feed:
         owner = f"{header.node[:40]}-{self._journal}"
         limit = sys.maxsize if header.replay else WAITING_LIMIT
         in_process = header.replay or not any(LIBRARIES[name] for name in settings.export)
-        self._executor = Threads() if in_process else start_sidecar(linger_s=0.0)
+        self._executor = Executor() if in_process else start_sidecar(linger_s=0.0)
         self._outlets = [
             Outlet(name, settings.directory, owner, self._executor, self._warn, limit)
             for name in settings.export

@@ -151,7 +151,7 @@ class Recorder:
             self._ask(self._recording.flush, 1.0)
             if self._recording.node.attempts and not self._clock.replayed:
                 self.close("unknown", summary=not self._recording.summarised)
-            self._recording.release_name()
+            self._recording.name.release()
 
 
 @atexit.register

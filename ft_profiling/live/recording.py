@@ -27,7 +27,7 @@ from ft_profiling.live.summary import job_summary, own_summary
 from ft_profiling.report import Report
 from ft_profiling.reports import text
 from ft_profiling.settings import Settings
-from ft_profiling.system.sidecar import Executor, Threads, start_sidecar
+from ft_profiling.system.sidecar import Executor, start_sidecar
 from ft_profiling.system.state import state
 from ft_profiling.vocabulary import ENDINGS, CauseType
 
@@ -70,12 +70,12 @@ class Recording:
 
     def __init__(self, settings: Settings, clock: Clock, muted: Callable[[], bool]) -> None:
         self.settings, self.clock, self._muted = settings, clock, muted
-        self._name = NodeName(settings)
-        header = new_header(settings, self._name.value, clock.now(), clock.replayed)
+        self.name = NodeName(settings)
+        header = new_header(settings, self.name.value, clock.now(), clock.replayed)
         self._fold = Fold(header)
         self.node = self._fold.primary
         self.steps = StepLog(self.write)
-        self.executor = Threads() if clock.replayed else _folder_sidecar()
+        self.executor = Executor() if clock.replayed else _folder_sidecar()
         self.job = JobSoFar(settings.directory, self.executor, self.account)
         self.dropped = self._dropped_said = 0
         self.summarised = False
@@ -201,10 +201,7 @@ class Recording:
             self.executor.drain(deadline - 0.4)
             self._feed.finish(self._fold.histories(), deadline - 0.1)
             self._log.finish(deadline)
-            self.release_name()
-
-    def release_name(self) -> None:
-        self._name.release()
+            self.name.release()
 
     def _leads(self, deadline: float) -> bool:
         """Whether this node speaks for the whole job as it ends."""

@@ -17,7 +17,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from ft_profiling.background import Background
 from ft_profiling.system import descriptors
@@ -38,34 +38,25 @@ _FORKS_WITHIN_S = 1.0
 _START_AGAIN_AFTER_S = 2.0
 
 
-class Executor(Protocol):
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> "Future[Result]":
-        """Begin `function(*arguments)` on a thread of its own. Never blocks."""
-
-    def drain(self, deadline: float) -> None:
-        """Wait until all that was submitted has begun."""
-
-    def close(self) -> None: ...
-
-
 class NoSidecar(OSError):
     """The process cannot be started now."""
 
 
-class Threads:
-    """The stand-in for a sidecar where no job can be harmed, or none can be started."""
+class Executor:
+    """Runs functions in this process: where no job can be harmed, or no sidecar can be had."""
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> "Future[Result]":
+        """Begin `function(*arguments)` on a thread of its own. Never blocks."""
         return in_thread(function, *arguments)
 
     def drain(self, deadline: float) -> None:
-        pass
+        """Wait until all that was submitted has begun."""
 
     def close(self) -> None:
-        pass
+        """Let go of what it holds."""
 
 
-class Sidecar:
+class Sidecar(Executor):
     """Functions, arguments and results are pickled. A sidecar that has died is started again.
 
     It ends when this process does, or at most `linger_s` later if it still has work.
@@ -197,7 +188,7 @@ def has_room_for_sidecar() -> bool:
 
 def start_sidecar(linger_s: float) -> Executor:
     """A frozen program's executable would run the launcher again, not Python."""
-    return Threads() if getattr(sys, "frozen", False) or not sys.executable else Sidecar(linger_s)
+    return Executor() if getattr(sys, "frozen", False) or not sys.executable else Sidecar(linger_s)
 
 
 def disconnect_all() -> None:

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 
 from ft_profiling.background import Background
-from ft_profiling.capture.folder import FAILED, IN_PROGRESS, CaptureFolder, Status, pending
+from ft_profiling.capture.folder import CaptureFolder, Status, pending
 from ft_profiling.capture.listing import refusal
 from ft_profiling.capture.request import Request
 from ft_profiling.live.recording import Observer, Recording
@@ -126,9 +126,9 @@ class CaptureDesk(Observer):
         first = next((other for other in traces if other.member is member), None)
         if first and kind is TraceErrand:
             reason = f"the trace {first.folder.id} is under way in this worker"
-            self._store(errand, Status(FAILED, reason))
+            self._store(errand, Status("failed", reason))
         else:
-            self._store(errand, Status(IN_PROGRESS, agent=self._recording.node.source))
+            self._store(errand, Status("in_progress", agent=self._recording.node.source))
             self._errands.append(errand)
 
     def _store(self, errand: Errand, status: Status) -> None:
@@ -138,4 +138,4 @@ class CaptureDesk(Observer):
         while self._errands:
             errand = self._errands.pop()
             with contextlib.suppress(OSError):
-                self._store(errand, errand.outcome(job_ended=True) or Status(FAILED))
+                self._store(errand, errand.outcome(job_ended=True) or Status("failed"))

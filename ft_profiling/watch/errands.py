@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from ft_profiling import processes
-from ft_profiling.capture.folder import FAILED, SUCCEEDED, TIMED_OUT, CaptureFolder, Status
+from ft_profiling.capture.folder import CaptureFolder, Status
 from ft_profiling.capture.request import Request
 from ft_profiling.capture.traces import store_output
 from ft_profiling.system.sidecar import Executor
@@ -42,7 +42,7 @@ class Errand:
         try:
             status = self._advance(job_ended)
         except (OSError, ValueError) as error:
-            status = Status(FAILED, f"the output cannot be stored: {error}")
+            status = Status("failed", f"the output cannot be stored: {error}")
         if status:
             self._tidy()
         return status
@@ -55,10 +55,10 @@ class Errand:
             return status
         if dead:
             when = "during the capture" if self._python else "before the capture"
-            return Status(FAILED, f"the worker's process ended {when}")
+            return Status("failed", f"the worker's process ended {when}")
         if time.monotonic() >= self._deadline:
             stopped = processes.is_stopped(python.pid if python else self.member.pid)
-            return Status(TIMED_OUT, "the process is stopped" if stopped else self._delay)
+            return Status("timed_out", "the process is stopped" if stopped else self._delay)
         if python and self._python is None:
             self._python = python
             if not self._ask(python).delivered:
@@ -75,7 +75,7 @@ class Errand:
 
     def _store(self, output: bytes | Path) -> Status:
         what = self.folder, self._request.kind, self.member.rank, output
-        return Status(SUCCEEDED, size=self._executor.submit(store_output, *what).result())
+        return Status("succeeded", size=self._executor.submit(store_output, *what).result())
 
     def _ask(self, python: Probed) -> Question:
         raise NotImplementedError
@@ -97,7 +97,7 @@ class StackErrand(Errand):
         if not answer.get("threads"):
             self._delay = answer.get("error", "the process does not answer")
             stopped = answer and processes.is_stopped(self._asked.python.pid)
-            return Status(FAILED, self._delay) if stopped else None
+            return Status("failed", self._delay) if stopped else None
         text = _stacks_text(self._asked.python, answer)
         return self._store(text.encode(errors="backslashreplace"))
 
@@ -126,7 +126,7 @@ class TraceErrand(Errand):
 
     def _collect(self) -> Status | None:
         if answer := self._question.answer():
-            return Status(TIMED_OUT if answer.get("late") else FAILED, answer["error"])
+            return Status("timed_out" if answer.get("late") else "failed", answer["error"])
         if self._local is None or not (trace := self._local / OUTPUT).exists():
             return None
         return self._store(trace)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
-from ft_profiling.loading import load_account
 from pytest import approx
 
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent, instrument
