@@ -13,7 +13,7 @@ from ft_profiling.capture.request import Request
 from ft_profiling.report import Capture, CapturedRank
 from ft_profiling.vocabulary import CaptureState
 
-_WORST_FIRST: tuple[CaptureState, ...] = ("in_progress", "failed", "timed_out")
+_WORST_FIRST: tuple[CaptureState, ...] = ("in_progress", "failed", "timed_out", "succeeded")
 _GRACE_S = 2.0  # past the timeout, for the agent to give its own reason, which is better
 
 
@@ -100,7 +100,7 @@ def describe(folder: CaptureFolder, request: Request, statuses: dict[int, Status
         for rank, status in sorted(statuses.items())
     ]
     seen = {rank.status for rank in ranks}
-    overall = next((it for it in _WORST_FIRST if it in seen), "succeeded")
+    overall = min(seen or _WORST_FIRST[-1:], key=_WORST_FIRST.index)
     return Capture(id=folder.id, kind=request.kind, status=overall, ranks=ranks)
 
 

@@ -3,18 +3,17 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ft_profiling.elastic import rendezvous
-from ft_profiling.elastic.patching import Patches
-from ft_profiling.elastic.tracker import Tracker
-from ft_profiling.elastic.workers import WorkerHooks
-from ft_profiling.journal.records import (
-    RendezvousCompleted,
-    WorkerStartCompleted,
-    WorkerStartStarted,
-)
+from ft_profiling.elastic.patching import Patches, signal_of
+from ft_profiling.elastic.workers import WorkerHooks, guard_for
+from ft_profiling.events import signal_name
+from ft_profiling.journal import records
+from ft_profiling.live.recorder import Recorder
+from ft_profiling.notices import describe_error
 from ft_profiling.watch.supervisor import Supervisor
 
 Method = Callable[..., Any]
@@ -29,12 +28,44 @@ def check_fit(agent: Any) -> None:
     _ = agent._worker_group.spec.rdzv_handler
 
 
+class AgentEvents:
+    """Records what several hooks may see, once. Each call only stamps and enqueues."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self._in_rendezvous = False
+        self._noted_error: int | None = None
+
+    def rendezvous_started(self) -> None:
+        if not self._in_rendezvous:
+            self._in_rendezvous = True
+            self.recorder.record(records.RendezvousStarted(self.recorder.now()))
+
+    def rendezvous_completed(self, record: records.RendezvousCompleted) -> None:
+        self._in_rendezvous = False
+        self.recorder.record(record)
+
+    def agent_raised(self, error: BaseException) -> None:
+        if id(error) == self._noted_error or (isinstance(error, SystemExit) and not error.code):
+            return
+        self._noted_error = id(error)
+        with guard_for(self.recorder):
+            at = self.recorder.now()
+            failure = records.FailureRecord(at, type="agent_error", at=at)
+            if number := signal_of(error):
+                failure.type, failure.signal = "interrupted", signal_name(number)
+            else:
+                failure.message = describe_error(error)
+                failure.traceback = "".join(traceback.format_exception(error))
+            self.recorder.record(failure)
+
+
 class AgentHooks:
-    def __init__(self, agent: Any, tracker: Tracker, supervisor: Supervisor) -> None:
-        self._agent, self._tracker, self._supervisor = agent, tracker, supervisor
-        self._recorder = tracker.recorder
+    def __init__(self, agent: Any, events: AgentEvents, supervisor: Supervisor) -> None:
+        self._agent, self._events, self._supervisor = agent, events, supervisor
+        self._recorder = events.recorder
         self._group = agent._worker_group
-        self._workers = WorkerHooks(tracker, supervisor)
+        self._workers = WorkerHooks(events.recorder, supervisor)
         self._met_before = False
         self._error_before_run = sys.exc_info()[1]
 
@@ -42,7 +73,7 @@ class AgentHooks:
     def installed(self) -> Iterator[None]:
         patches = Patches()
         try:
-            with self._tracker.guard():
+            with guard_for(self._recorder):
                 for name in HOOKED:
                     patches.wrap(self._agent, name, getattr(self, name))
                 self._record_settings(self._group.spec)
@@ -66,12 +97,12 @@ class AgentHooks:
 
     def _rendezvous(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         """This ends once all nodes have their ranks, which is within milliseconds on each."""
-        self._tracker.rendezvous_started()
+        self._events.rendezvous_started()
         with self._recorder.giving_way():
             result = original(*args, **kwargs)
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             group, handler = self._group, self._group.spec.rdzv_handler
-            completed = RendezvousCompleted(
+            completed = records.RendezvousCompleted(
                 self._recorder.now(),
                 world_size=int(group.workers[0].world_size),
                 group_rank=int(group.group_rank),
@@ -79,7 +110,7 @@ class AgentHooks:
             )
             if (number := rendezvous.round_of(handler)) is not None:
                 completed.round = number
-            self._tracker.rendezvous_completed(completed)
+            self._events.rendezvous_completed(completed)
             if not self._met_before:
                 self._met_before = True
                 agreement = rendezvous.LaunchAgreement(self._recorder, handler, group.store)
@@ -87,18 +118,18 @@ class AgentHooks:
         return result
 
     def _start_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
-        self._recorder.record(WorkerStartStarted(self._recorder.now()))
+        self._recorder.record(records.WorkerStartStarted(self._recorder.now()))
         with self._recorder.giving_way(), self._workers.starting():
             result = original(*args, **kwargs)
-        self._recorder.record(WorkerStartCompleted(self._recorder.now()))
-        with self._tracker.guard():
+        self._recorder.record(records.WorkerStartCompleted(self._recorder.now()))
+        with guard_for(self._recorder):
             self._workers.started(self._group)
         return result
 
     def _monitor_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         """torch's own agent has stopped the survivors by the time that this returns."""
         result = original(*args, **kwargs)
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             if result.state.name in ("FAILED", "UNHEALTHY"):
                 self._workers.failed(result.failures, hasattr(self._agent, "_pcontext"))
             elif result.state.name == "SUCCEEDED":
@@ -106,7 +137,7 @@ class AgentHooks:
         return result
 
     def _stop_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             self._supervisor.stopping(nodes_waiting=self._group.state.name == "HEALTHY")
         return self._workers.stop(original, *args, **kwargs)
 
@@ -116,5 +147,5 @@ class AgentHooks:
         graceful = type(error).__name__ == "RendezvousGracefulExitError"
         if error is None or error is self._error_before_run or graceful:
             return original(*args, **kwargs)
-        self._tracker.agent_raised(error)
+        self._events.agent_raised(error)
         return self._workers.stop(original, *args, **kwargs)

@@ -6,9 +6,9 @@ from typing import Any
 
 from ft_profiling import processes, profiler
 from ft_profiling.elastic import rendezvous
-from ft_profiling.elastic.agent import AgentHooks, check_fit
+from ft_profiling.elastic.agent import AgentEvents, AgentHooks, check_fit
 from ft_profiling.elastic.patching import Patches, signal_of
-from ft_profiling.elastic.tracker import Tracker
+from ft_profiling.elastic.workers import guard_for
 from ft_profiling.journal.records import SettingsRecord
 from ft_profiling.live.recording import Recording
 from ft_profiling.system.state import state
@@ -23,7 +23,7 @@ def begin_launch(parameters: Any) -> "Profile | None":
     profile = state.awaiting_agent[threading.get_ident()] = Profile()
     settings.t = profile.recorder.now()
     profile.recorder.record(settings)
-    profile.tracker.rendezvous_started()
+    profile.events.rendezvous_started()
     return profile
 
 
@@ -46,7 +46,7 @@ def profile_for(agent: Any) -> "Profile | None":
 class Profile:
     def __init__(self) -> None:
         self.recorder = profiler.recorder_for_agent()
-        self.tracker, self._supervisor = Tracker(self.recorder), Supervisor(self.recorder)
+        self.events, self._supervisor = AgentEvents(self.recorder), Supervisor(self.recorder)
         self._made_the_handler = False
         if not state.has_had_agent and (age := processes.own_age()) is not None:
             now = self.recorder.now()
@@ -58,26 +58,26 @@ class Profile:
             with self.recorder.giving_way():
                 handler = create()
         except BaseException as error:
-            self.tracker.agent_raised(error)
+            self.events.agent_raised(error)
             self.recorder.close(_outcome_of(error))
             raise
         self._made_the_handler = True
         return handler
 
     def run(self, agent: Any, run: Callable[[], Any]) -> Any:
-        hooks = AgentHooks(agent, self.tracker, self._supervisor)
+        hooks = AgentHooks(agent, self.events, self._supervisor)
         outcome: Ending = "unknown"
         state.profiled_agents.add(id(agent))
         try:
             with hooks.installed():
                 result = run()
-            with self.tracker.guard():
+            with guard_for(self.recorder):
                 if result is not None:  # None: the job ended while this node stood by as a spare
                     outcome = "failed" if result.is_failed() else "succeeded"
             return result
         except BaseException as error:
             outcome = _outcome_of(error)
-            self.tracker.agent_raised(error)
+            self.events.agent_raised(error)
             raise
         finally:
             state.profiled_agents.discard(id(agent))
@@ -96,7 +96,7 @@ class Profile:
                 self.recorder.close(outcome)
 
         if self._made_the_handler and outcome != "interrupted":
-            with self.tracker.guard():
+            with guard_for(self.recorder):
                 patches.wrap(agent._worker_group.spec.rdzv_handler, "shutdown", shutdown)
                 return
         self.recorder.close(outcome)

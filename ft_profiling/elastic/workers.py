@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ft_profiling.elastic.patching import Patches, hook_once
-from ft_profiling.elastic.tracker import Tracker
+from ft_profiling.elastic.patching import Patches, guard, hook_once
+from ft_profiling.live.recorder import Recorder
+from ft_profiling.notices import describe_error
 from ft_profiling.system.state import state
 from ft_profiling.watch.deaths import record_reported
 from ft_profiling.watch.member import Member
@@ -17,6 +18,12 @@ from ft_profiling.worker.probe import ProbedFunction
 
 _GRACE_S = 30.0
 _STOPPED = (-15, 143)
+
+
+def guard_for(recorder: Recorder) -> contextlib.AbstractContextManager[None]:
+    """Keep our errors from the agent, and warn of the first."""
+    text = "torchelastic is not as expected ({}); the job goes on."
+    return guard(lambda error: recorder.warn(text.format(describe_error(error)), kind=text))
 
 
 def _context_start(start: Callable[..., Any], context: Any, *args: Any, **kwargs: Any) -> Any:
@@ -28,8 +35,8 @@ def _context_start(start: Callable[..., Any], context: Any, *args: Any, **kwargs
 class WorkerHooks:
     """An agent without a process context still gives its events, through the agent's hooks."""
 
-    def __init__(self, tracker: Tracker, supervisor: Supervisor) -> None:
-        self._tracker, self._supervisor = tracker, supervisor
+    def __init__(self, recorder: Recorder, supervisor: Supervisor) -> None:
+        self._recorder, self._supervisor = recorder, supervisor
         self._patches = Patches()
         self._context: Any = None
         self._workers: list[Member] = []
@@ -38,7 +45,7 @@ class WorkerHooks:
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
         self.release()
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             from torch.distributed.elastic.multiprocessing.api import PContext
 
             hook_once(PContext, "start", _context_start)
@@ -50,7 +57,7 @@ class WorkerHooks:
 
     def prepare(self, context: Any) -> None:
         self._context = context
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             is_program, added = isinstance(context.entrypoint, str), {}
             for environment in context.envs.values():
                 path = environment.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
@@ -58,7 +65,7 @@ class WorkerHooks:
                     added := self._supervisor.environment(path if is_program else None)
                 )
             if added and not is_program:
-                probe = self._tracker.recorder.settings.probe
+                probe = self._recorder.settings.probe
                 context.entrypoint = ProbedFunction(context.entrypoint, probe)
 
     def started(self, group: Any) -> None:
@@ -80,12 +87,12 @@ class WorkerHooks:
         self._patches.wrap(context, "close", self._close)
 
     def _terminate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             self._supervisor.stopping()
         return original(*args, **kwargs)
 
     def _close(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             self._grace_s = float(args[1] if len(args) > 1 else kwargs.get("timeout", _GRACE_S))
             if all(worker.exit_code() == 0 for worker in self._workers):
                 self._supervisor.finished()
@@ -93,10 +100,10 @@ class WorkerHooks:
 
     def stop(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call one of torch's methods that stop the workers."""
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             self._supervisor.stopping()
         result = original(*args, **kwargs)
-        with self._tracker.guard():
+        with guard_for(self._recorder):
             self._supervisor.stopped(self._grace_s)
         return result
 
@@ -106,7 +113,7 @@ class WorkerHooks:
             own = {rank: it for rank, it in failures.items() if it.exitcode not in _STOPPED}
             for rank, failure in (own or failures).items():
                 reported = rank, failure.exitcode, failure.error_file
-                self._tracker.recorder.submit(record_reported, *reported)
+                self._recorder.submit(record_reported, *reported)
             if killed_already:  # when that began was not seen, and stays null
                 self._supervisor.stopped(self._grace_s)
         self._supervisor.stopping()

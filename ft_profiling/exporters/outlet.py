@@ -6,13 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from ft_profiling.background import Background
 from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
 from ft_profiling.exporters.elastic import configured_stream
-from ft_profiling.exporters.remote import RemoteBackend
+from ft_profiling.exporters.remote import BackendKey, RemoteBackend
 from ft_profiling.exporters.telemetry import Batch, Sighting
 from ft_profiling.system.sidecar import Executor, has_room_for_sidecar
 
@@ -28,18 +27,11 @@ class Outlet:
     """Its public methods are for one thread. It warns once, and goes on trying."""
 
     def __init__(
-        self,
-        name: str,
-        folder: Path,
-        owner: str,
-        executor: Executor,
-        warn: Callable[[str], None],
-        limit: int,
+        self, key: BackendKey, executor: Executor, warn: Callable[[str], None], limit: int
     ) -> None:
-        self.name, self.dropped = name, 0
-        self._key = name, folder, owner
+        self.name, self.dropped, self._key = key[0], 0, key
         # One with no library calls the launcher's own code, so it stays in this process.
-        self._executor = executor if LIBRARIES[name] else Executor()
+        self._executor = executor if LIBRARIES[self.name] else Executor()
         self._warn, self._limit = warn, limit
         self._thread: Background | None = None
         self._backend: Backend | None = None

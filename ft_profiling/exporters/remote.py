@@ -9,13 +9,15 @@ from ft_profiling.exporters.backend import Backend, explained, open_backend
 from ft_profiling.exporters.telemetry import Batch
 from ft_profiling.system.sidecar import Executor
 
-_Key = tuple[str, Path, str]  # the back end's name, its folder and its owner
+BackendKey = tuple[str, Path, str]  # the back end's name, its folder and its owner
 
-_opened: dict[_Key, tuple[Backend, list[str]]] = {}  # each with the warnings that it has given
+_opened: dict[
+    BackendKey, tuple[Backend, list[str]]
+] = {}  # each with the warnings that it has given
 
 
 class RemoteBackend:
-    def __init__(self, key: _Key, executor: Executor, warn: Callable[[str], None]) -> None:
+    def __init__(self, key: BackendKey, executor: Executor, warn: Callable[[str], None]) -> None:
         self._key, self._executor, self._warn = key, executor, warn
         with contextlib.suppress(OSError):  # no sidecar now; the next batch tries again
             self.send(None)
@@ -42,7 +44,7 @@ class RemoteBackend:
         return application_decides()
 
 
-def _send(key: _Key, batch: Batch | None) -> list[str]:
+def _send(key: BackendKey, batch: Batch | None) -> list[str]:
     """With no batch, it only opens the back end."""
     if key not in _opened:
         warnings: list[str] = []
@@ -54,6 +56,6 @@ def _send(key: _Key, batch: Batch | None) -> list[str]:
     return warnings
 
 
-def _close(key: _Key) -> None:
+def _close(key: BackendKey) -> None:
     if opened := _opened.pop(key, None):
         opened[0].close()

@@ -119,18 +119,12 @@ class JournalWriter:
         if self._pulse is None:
             self._pulse = _open(self._path.with_suffix(PULSE_SUFFIX))
             self._pulse_opened = time.monotonic()
-        self._overwrite(self._pulse, pulse)
-        if opening:
-            known = self._file_clock_ahead
-            self._file_clock_ahead = os.fstat(self._pulse).st_mtime - time.monotonic()
-            if known is None:
-                self._overwrite(self._pulse, pulse)
-
-    def _overwrite(self, descriptor: int, pulse: PulseRecord) -> None:
         ahead = self._file_clock_ahead
         stamp = None if ahead is None else time.monotonic() + ahead
         timed = msgspec.structs.replace(pulse, wall=time.time(), stamp=stamp)
-        os.pwrite(descriptor, as_lines([timed]), 0)
+        os.pwrite(self._pulse, as_lines([timed]), 0)
+        if opening:
+            self._file_clock_ahead = os.fstat(self._pulse).st_mtime - time.monotonic()
 
     def _close_pulse(self) -> None:
         descriptor, self._pulse = self._pulse, None

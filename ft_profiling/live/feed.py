@@ -44,7 +44,7 @@ class Feed:
         in_process = header.replay or not any(LIBRARIES[name] for name in settings.export)
         self._executor = Executor() if in_process else start_sidecar(linger_s=0.0)
         self._outlets = [
-            Outlet(name, settings.directory, owner, self._executor, self._warn, limit)
+            Outlet((name, settings.directory, owner), self._executor, self._warn, limit)
             for name in settings.export
         ]
         self._led: Counter[str] = Counter()  # cycles, by their kind

@@ -55,8 +55,8 @@ class Recorder:
         if self.enabled:
             self.submit(lambda recording, at: recording.write(record))
 
-    def warn(self, text: str) -> None:
-        self.submit(lambda recording, at: recording.warn(text))
+    def warn(self, text: str, kind: object = None) -> None:
+        self.submit(lambda recording, at: recording.warn(text, kind))
 
     def hook(self) -> bool:
         """Give this recorder to an agent. False if it has an agent or events already."""

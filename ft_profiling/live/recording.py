@@ -20,10 +20,9 @@ from ft_profiling.live.election import Election
 from ft_profiling.live.feed import Feed
 from ft_profiling.live.identity import NodeName, new_header
 from ft_profiling.live.job_so_far import JobSoFar
-from ft_profiling.live.peers import group_rank
+from ft_profiling.live.peers import group_rank, job_summary, own_summary
 from ft_profiling.live.sink import LINGER_S, JournalSink
 from ft_profiling.live.steplog import StepLog
-from ft_profiling.live.summary import job_summary, own_summary
 from ft_profiling.report import Report
 from ft_profiling.reports import text
 from ft_profiling.settings import Settings

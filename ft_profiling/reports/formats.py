@@ -1,12 +1,13 @@
 """The formats of `ft-profile report`."""
 
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ft_profiling.analysis.account import Account
 from ft_profiling.errors import InputError
-from ft_profiling.reports import csv, html, json, perfetto, text
+from ft_profiling.reports import csv, html, perfetto, text
 
 
 class Format(NamedTuple):
@@ -15,9 +16,13 @@ class Format(NamedTuple):
     extensions: tuple[str, ...]
 
 
+def _as_json(account: Account) -> Iterator[str]:
+    return json.JSONEncoder(indent=2).iterencode(account.report.to_dict())
+
+
 FORMATS = {
     "text": Format(text.stream, (".txt",)),
-    "json": Format(json.stream, (".json",)),
+    "json": Format(_as_json, (".json",)),
     "csv": Format(csv.stream, (".csv",)),
     "html": Format(html.stream, (".html", ".htm")),
     "perfetto": Format(perfetto.stream, (".perfetto.json", ".trace.json", ".perfetto")),

@@ -8,30 +8,19 @@ import contextlib
 import logging
 import math
 import time
-from dataclasses import dataclass
 
 from ft_profiling.background import Background
 from ft_profiling.capture.folder import CaptureFolder, Status, pending
 from ft_profiling.capture.listing import refusal
-from ft_profiling.capture.request import Request
 from ft_profiling.live.recording import Observer, Recording
 from ft_profiling.notices import describe_error
 from ft_profiling.watch.crew import Crew
-from ft_profiling.watch.errands import Errand, StackErrand, TraceErrand
+from ft_profiling.watch.errands import Errand, StackErrand, Ticket, TraceErrand
 from ft_profiling.watch.member import Member
 
 LOOK_EVERY_S = 2.0
 _STAMPS_DIFFER_S = 1.0
 _EXIT_S = 0.3
-
-
-@dataclass
-class Ticket:
-    """A request that waits for this node's workers."""
-
-    folder: CaptureFolder
-    request: Request
-    deadline: float
 
 
 def trusted_age(stamped_s: float, at_most_s: float) -> float:
@@ -121,7 +110,7 @@ class CaptureDesk(Observer):
         if not asked or not self._executor.submit(folder.claim, member.rank).result():
             return
         kind = StackErrand if request.kind == "stacks" else TraceErrand
-        errand = kind(folder, request, member, ticket.deadline, self._executor)
+        errand = kind(ticket, member, self._executor)
         traces = (other for other in self._errands if isinstance(other, TraceErrand))
         first = next((other for other in traces if other.member is member), None)
         if first and kind is TraceErrand:

@@ -10,9 +10,8 @@ from ft_profiling.cgroup import Cgroup
 from ft_profiling.journal import records
 from ft_profiling.live.recording import Observer, Recording
 from ft_profiling.watch.deaths import failure_of
-from ft_profiling.watch.member import Member
+from ft_profiling.watch.member import Member, Probed
 from ft_profiling.watch.meter import Meter
-from ft_profiling.watch.probed import Probed
 from ft_profiling.watch.sampler import Sampler
 from ft_profiling.watch.stalls import StallWatch
 from ft_profiling.worker import slot

@@ -4,14 +4,14 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from ft_profiling import processes
 from ft_profiling.capture.folder import CaptureFolder, Status
 from ft_profiling.capture.request import Request
 from ft_profiling.capture.traces import store_output
 from ft_profiling.system.sidecar import Executor
-from ft_profiling.watch.member import Member
-from ft_profiling.watch.probed import Probed
+from ft_profiling.watch.member import Member, Probed
 from ft_profiling.watch.questions import Question, StackQuestion
 from ft_profiling.worker.progress import Message
 from ft_profiling.worker.tracing import OUTPUT
@@ -22,18 +22,18 @@ _NOT_PROBED = (
 )
 
 
+class Ticket(NamedTuple):
+    """A request that waits for this node's workers."""
+
+    folder: CaptureFolder
+    request: Request
+    deadline: float
+
+
 class Errand:
-    def __init__(
-        self,
-        folder: CaptureFolder,
-        request: Request,
-        member: Member,
-        deadline: float,
-        executor: Executor,
-    ) -> None:
-        self._executor = executor
-        self.folder, self.member = folder, member
-        self._request, self._deadline = request, deadline
+    def __init__(self, ticket: Ticket, member: Member, executor: Executor) -> None:
+        self.folder, self._request, self._deadline = ticket
+        self.member, self._executor = member, executor
         self._python: Probed | None = None  # the one that was asked
         self._delay = _NOT_PROBED
 

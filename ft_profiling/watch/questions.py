@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from ft_profiling import processes
-from ft_profiling.watch.probed import Probed
+from ft_profiling.watch.member import Probed
 from ft_profiling.worker import slot
 from ft_profiling.worker.listener import DUMP_SIGNAL
 from ft_profiling.worker.progress import Message

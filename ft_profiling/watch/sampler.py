@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ft_profiling.journal import records
 from ft_profiling.live.recording import Recording
 from ft_profiling.live.steplog import SaveLog
-from ft_profiling.watch.probed import Probed
+from ft_profiling.watch.member import Probed
 
 # Some ranks never step. This long after the others did, the cycle is taken to have ended.
 _AWAIT_RANKS_S = 60.0

@@ -4,18 +4,10 @@ import os
 import sys
 import time
 
+from ft_profiling.worker import tracing
 from ft_profiling.worker.dynolog import DynologError, trace_this_process
 from ft_profiling.worker.torch_trace import is_profiling
-from ft_profiling.worker.tracing import (
-    EXITED,
-    POLL_S,
-    THEIRS_RUNS,
-    THEIRS_STARTED,
-    Refusal,
-    TooLate,
-    Trace,
-    is_imported,
-)
+from ft_profiling.worker.tracing import Refusal, TooLate, Trace, is_imported
 
 _KINETO_TAKES_S = 15.0  # to poll dynolog, warm up and write
 
@@ -27,7 +19,7 @@ class DynologTrace(Trace):
         self.wait_for("torch", lambda: is_imported("torch"))
         torch = sys.modules["torch"]
         if is_profiling(torch):
-            raise Refusal(THEIRS_RUNS)
+            raise Refusal(tracing.THEIRS_RUNS)
         self.before(torch.autograd.profiler, "_prepare_profiler", self._give_way)
         with self.lock:
             if self.ended.is_set():
@@ -45,16 +37,16 @@ class DynologTrace(Trace):
             now = time.monotonic()
             if now > over_at and (self._failed or now > self.deadline):
                 raise TooLate("dynolog took the request, but Kineto wrote no trace")
-            time.sleep(POLL_S)
+            time.sleep(tracing.POLL_S)
         self.deliver(path)
 
     def _give_way(self) -> None:
         """Kineto cancels its own trace for the script's."""
-        self.tell(THEIRS_STARTED)
+        self.tell(tracing.THEIRS_STARTED)
 
     def leave(self) -> None:
         """A process that exits in the middle of such a trace crashes."""
         with self.lock:
             if self._over_at is None:
-                raise Refusal(EXITED)
+                raise Refusal(tracing.EXITED)
         self.ended.wait(self._over_at - time.monotonic())

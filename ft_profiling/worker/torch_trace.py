@@ -9,15 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ft_profiling.worker.tracing import (
-    EXITED,
-    THEIRS_RUNS,
-    THEIRS_STARTED,
-    Refusal,
-    TooLate,
-    Trace,
-    is_imported,
-)
+from ft_profiling.worker import tracing
+from ft_profiling.worker.tracing import Refusal, TooLate, Trace, is_imported
 
 
 class _ThreadWitness:
@@ -58,7 +51,7 @@ class TorchTrace(Trace):
         if not self.can_finish:
             raise self.too_late("no step was completed")
         if is_profiling(torch):
-            raise Refusal(THEIRS_RUNS)
+            raise Refusal(tracing.THEIRS_RUNS)
         _end_open_ranges(torch)
         activity = torch.profiler.ProfilerActivity
         # Asking for CUDA in a worker that has not used it would make a context on device 0.
@@ -77,7 +70,7 @@ class TorchTrace(Trace):
     def _stop_if_due(self, torch: Any) -> None:
         if self._displaced:
             if not _has_open_profile(torch, but=self._profiler.profiler):
-                raise Refusal(THEIRS_STARTED)
+                raise Refusal(tracing.THEIRS_STARTED)
         elif time.monotonic() > self.deadline:
             raise TooLate("the step that was being traced did not end in time")
         elif time.monotonic() >= self._stop_at:
@@ -93,10 +86,10 @@ class TorchTrace(Trace):
     def _give_way(self) -> None:
         with self.lock:
             if self._thread == threading.get_ident():
-                raise Refusal(THEIRS_STARTED)
+                raise Refusal(tracing.THEIRS_STARTED)
             if self._profiler is not None and not self._displaced:
                 self._displaced = True
-                self.tell(THEIRS_STARTED)
+                self.tell(tracing.THEIRS_STARTED)
                 _release_kineto(sys.modules["torch"].autograd, self._profiler.profiler)
 
     def _give_way_to_emitter(self) -> None:
@@ -106,7 +99,7 @@ class TorchTrace(Trace):
         sys.modules["torch"].autograd.profiler._run_on_profiler_start()
 
     def leave(self) -> None:
-        raise Refusal(EXITED)
+        raise Refusal(tracing.EXITED)
 
     def _thread_ended(self) -> None:
         if Trace.current is self and self._thread == threading.get_ident():
