@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.accuracy import resumed_at
 from benchmarks.figures import fresh_cluster, spread, start
-from ft_profiling.processes import is_running
+from ft_profiling.system.processes import is_running
 from tests.cluster import SLACK_S
 from tests.faulty_fs import FaultyFolder, why_unavailable
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ft_profiling.journal import FORMAT, SUFFIX, VERSION
 from ft_profiling.journal.writer import as_lines
-from ft_profiling.live.steplog import SaveLog, StepLog
+from ft_profiling.recording.step_log import SaveLog, StepLog
 from ft_profiling.version import __version__
 
 WORKERS = 8

@@ -6,8 +6,9 @@ from ft_profiling.worker.annotations import phase, step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ft_profiling.elastic.install import install, instrument
-    from ft_profiling.events import ProfilingEvent
+    from ft_profiling.launchers.torchelastic.install import install, instrument
+    from ft_profiling.model.events import ProfilingEvent
+    from ft_profiling.model.report import Report
     from ft_profiling.profiler import (
         FaultToleranceProfiler,
         disable,
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
         log_profiling_summary,
         record_profiling_event,
     )
-    from ft_profiling.report import Report
     from ft_profiling.sources.loading import load
 
 __all__ = [
@@ -39,10 +39,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ProfilingEvent": "events",
-    "Report": "report",
-    "install": "elastic.install",
-    "instrument": "elastic.install",
+    "ProfilingEvent": "model.events",
+    "Report": "model.report",
+    "install": "launchers.torchelastic.install",
+    "instrument": "launchers.torchelastic.install",
     "load": "sources.loading",
 }
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ft_profiling.events import ProfilingEvent
-from ft_profiling.live import calls
-from ft_profiling.live.recorder import Recorder
-from ft_profiling.report import Report
+from ft_profiling.model.events import ProfilingEvent
+from ft_profiling.model.report import Report
+from ft_profiling.recording import calls
+from ft_profiling.recording.recorder import Recorder
 from ft_profiling.settings import absolute, identifier, read_settings
 from ft_profiling.system.state import state
 

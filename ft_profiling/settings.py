@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ft_profiling.events import NAME_LIMIT, shorten
 from ft_profiling.exporters import LIBRARIES
+from ft_profiling.model.events import NAME_LIMIT, shorten
 
 DIRECTORY = "FT_PROFILING_DIR"
 DEFAULT_DIRECTORY = "ft-profile"

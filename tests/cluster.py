@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import ft_profiling
-from ft_profiling.processes import is_running
+from ft_profiling.system.processes import is_running
 
 WORKERS = Path(__file__).parent / "workers"
 TRAINER = WORKERS / "trainer.py"

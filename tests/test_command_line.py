@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ft_profiling.reports import text
+from ft_profiling.render import text
 from tests.cluster import ft_profile
 from tests.replay import Node, report_of
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from ft_profiling import ProfilingEvent as Event
-from ft_profiling.reports import text
+from ft_profiling.render import text
 from tests.replay import Node, report_of
 
 DETAILS = st.fixed_dictionaries(

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent, load
-from ft_profiling.live import sink
-from ft_profiling.processes import is_running
+from ft_profiling.recording import sink
+from ft_profiling.system.processes import is_running
 from tests.cluster import WORKERS, wait_until
 from tests.faulty_fs import FaultyFolder, why_unavailable
 

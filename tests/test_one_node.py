@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from ft_profiling import processes
+from ft_profiling.system import processes
 from tests.cluster import FT_PROFILE, SLACK_S, TORCHRUN, ft_profile, wait_until
 
 SUMMARY = "Fault tolerance summary"

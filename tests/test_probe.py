@@ -9,7 +9,7 @@ import venv
 import pytest
 from pytest import approx
 
-from ft_profiling.events import MESSAGE_LIMIT, TRACEBACK_LIMIT
+from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT
 from tests.cluster import OLD_TORCH, SLACK_S, TORCHRUN, WORKERS
 
 ODDITIES, TORCH_SCRIPTS = WORKERS / "oddities.py", WORKERS / "torch_scripts.py"

@@ -14,8 +14,8 @@ import ft_profiling
 from ft_profiling import FaultToleranceProfiler
 from ft_profiling import ProfilingEvent as Event
 from ft_profiling.journal.writer import as_lines
-from ft_profiling.live import recorder
-from ft_profiling.live.steplog import SaveLog, StepLog
+from ft_profiling.recording import recorder
+from ft_profiling.recording.step_log import SaveLog, StepLog
 from tests.cluster import WORKERS, environment
 from tests.replay import Node, report_of
 
@@ -31,7 +31,8 @@ def test_the_default_profiler_needs_no_set_up_and_no_torch(tmp_path):
         """
 import sys
 import ft_profiling
-from ft_profiling import ProfilingEvent as Event, record_profiling_event
+from ft_profiling import ProfilingEvent as Event
+from ft_profiling import record_profiling_event
 ft_profiling.step(1)
 with ft_profiling.phase("outside a job"):
     pass

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from ft_profiling import load, processes
+from ft_profiling import load
 from ft_profiling.cli import main
+from ft_profiling.system import processes
 
 DAY_S = 86_400
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ft_profiling.cgroup import Cgroup, Reading
+from ft_profiling.system.cgroup import Cgroup, Reading
 from tests.cluster import FT_PROFILE, WORKERS
 from tests.replay import play
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["ft_profiling"]):
-    from ft_profiling.errors import InputError
-    from ft_profiling.reports import text
+    from ft_profiling.model.errors import InputError
+    from ft_profiling.render import text
     from ft_profiling.sources.loading import load
 
 SAMPLES = Path(__file__).parents[2] / "tests" / "logs" / "samples"

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from ft_profiling.analysis import hangs
-from ft_profiling.analysis.cycles import Downtime, JobTimeline
-from ft_profiling.analysis.goodput import TimeBreakdown
-from ft_profiling.analysis.jobs import JobHistory
-from ft_profiling.history import Attempt, NodeHistory, Stall
+from ft_profiling.analysis.blame import hangs
+from ft_profiling.analysis.time.cycles import Downtime, JobTimeline
+from ft_profiling.analysis.time.goodput import TimeBreakdown
+from ft_profiling.analysis.timeline.jobs import JobHistory
+from ft_profiling.model.history import Attempt, NodeHistory, Stall
 
 _MOST_STALLS = 5
 

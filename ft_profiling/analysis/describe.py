@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
-from ft_profiling.analysis.cycles import Downtime, JobTimeline
-from ft_profiling.analysis.hangs import open_stall
-from ft_profiling.analysis.intervals import Coverage, Interval, seconds
-from ft_profiling.analysis.phases import initialization_seconds, phase_seconds
-from ft_profiling.history import Initialization, NodeHistory
-from ft_profiling.report import Cycle, Node, Resources, WaitedFor
-from ft_profiling.vocabulary import BlindSpot, NodeState
+from ft_profiling.analysis.blame.hangs import open_stall
+from ft_profiling.analysis.time.cycles import Downtime, JobTimeline
+from ft_profiling.analysis.timeline.intervals import Coverage, Interval, seconds
+from ft_profiling.analysis.timeline.phases import initialization_seconds, phase_seconds
+from ft_profiling.model.history import Initialization, NodeHistory
+from ft_profiling.model.report import Cycle, Node, Resources, WaitedFor
+from ft_profiling.model.vocabulary import BlindSpot, NodeState
 
 
 def describe_cycle(

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from ft_profiling.analysis.cycles import Downtime, build_timeline
 from ft_profiling.analysis.describe import describe_cycle
-from ft_profiling.analysis.jobs import Launch
-from ft_profiling.analysis.phases import Phase
-from ft_profiling.events import ProfilingEvent
-from ft_profiling.history import Attempt, NodeHistory
-from ft_profiling.report import Cycle
+from ft_profiling.analysis.time.cycles import Downtime, build_timeline
+from ft_profiling.analysis.timeline.jobs import Launch
+from ft_profiling.analysis.timeline.phases import Phase
+from ft_profiling.model.events import ProfilingEvent
+from ft_profiling.model.history import Attempt, NodeHistory
+from ft_profiling.model.report import Cycle
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from ft_profiling.history import Failure
-from ft_profiling.vocabulary import Category
+from ft_profiling.model.history import Failure
+from ft_profiling.model.vocabulary import Category
 
 CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from ft_profiling.analysis.jobs import JobHistory, group_jobs
+from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.capture.request import MOST_RANKS, Request
-from ft_profiling.history import NodeHistory
 from ft_profiling.journal.reader import read_journal
 from ft_profiling.journal.scan import find_journals
+from ft_profiling.model.history import NodeHistory
 
 _TAKEN_WITHIN_S = 3.5
 

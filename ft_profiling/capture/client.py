@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from ft_profiling.analysis.jobs import JobHistory, meeting_place
-from ft_profiling.analysis.progress import StepProgress, median_step
+from ft_profiling.analysis.timeline.jobs import JobHistory, meeting_place
+from ft_profiling.analysis.timeline.progress import StepProgress, median_step
 from ft_profiling.capture import listing
 from ft_profiling.capture.agents import Agents, is_alive, jobs_in
 from ft_profiling.capture.folder import CaptureFolder, Status, pending, refresh
 from ft_profiling.capture.request import LONGEST_TIMEOUT_S, Request
-from ft_profiling.errors import InputError
-from ft_profiling.report import Capture
-from ft_profiling.vocabulary import CaptureKind
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.report import Capture
+from ft_profiling.model.vocabulary import CaptureKind
 
 _ALLOWANCE_S = 20.0
 _JOURNALS_EVERY_S = 1.0

@@ -20,9 +20,9 @@ from typing import BinaryIO, TypeVar
 import msgspec
 
 from ft_profiling.capture.request import ID, Request, new_id
-from ft_profiling.errors import InputError
 from ft_profiling.journal.pulse import time_in
-from ft_profiling.vocabulary import CaptureState
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.vocabulary import CaptureState
 
 Stored = TypeVar("Stored")
 

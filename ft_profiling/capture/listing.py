@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ft_profiling.analysis.jobs import JobHistory
+from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.capture.agents import Agents
 from ft_profiling.capture.folder import CaptureFolder, Status, every_capture
 from ft_profiling.capture.request import Request
-from ft_profiling.report import Capture, CapturedRank
-from ft_profiling.vocabulary import CaptureState
+from ft_profiling.model.report import Capture, CapturedRank
+from ft_profiling.model.vocabulary import CaptureState
 
 _WORST_FIRST: tuple[CaptureState, ...] = ("in_progress", "failed", "timed_out", "succeeded")
 _GRACE_S = 2.0  # past the timeout, for the agent to give its own reason, which is better

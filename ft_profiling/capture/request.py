@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ft_profiling.analysis.jobs import meeting_place
-from ft_profiling.history import NodeHistory
-from ft_profiling.vocabulary import CaptureKind
+from ft_profiling.analysis.timeline.jobs import meeting_place
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.vocabulary import CaptureKind
 
 ID = re.compile(r"c-[0-9a-f]{8}")
 LONGEST_DURATION_S = 600.0  # a trace grows in the worker's memory

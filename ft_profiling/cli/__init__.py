@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ft_profiling.errors import InputError
+from ft_profiling.model.errors import InputError
 from ft_profiling.version import __version__
 
 _COMMANDS = {
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(words)
     except InputError as error:
-        from ft_profiling.reports.words import plain
+        from ft_profiling.render.words import plain
 
         print(f"ft-profile: {plain(str(error))}", file=sys.stderr)
         return 2

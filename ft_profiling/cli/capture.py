@@ -13,10 +13,10 @@ from ft_profiling.capture.client import Order, choose_job, request_for
 from ft_profiling.capture.folder import profile_folder
 from ft_profiling.capture.request import MOST_RANKS
 from ft_profiling.capture.routing import analyze
-from ft_profiling.errors import InputError
-from ft_profiling.report import Capture
-from ft_profiling.reports.capture import as_json, as_text
-from ft_profiling.vocabulary import CaptureKind
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.report import Capture
+from ft_profiling.model.vocabulary import CaptureKind
+from ft_profiling.render.capture import as_json, as_text
 
 _POLL_S = 0.2
 

@@ -11,9 +11,9 @@ from ft_profiling.capture.agents import jobs_in
 from ft_profiling.capture.folder import CaptureFolder, profile_folder
 from ft_profiling.capture.listing import look_up, refusal, requests_in
 from ft_profiling.capture.request import ID
-from ft_profiling.errors import InputError
-from ft_profiling.reports.capture import as_json, as_list, as_text
-from ft_profiling.reports.words import plain
+from ft_profiling.model.errors import InputError
+from ft_profiling.render.capture import as_json, as_list, as_text
+from ft_profiling.render.words import plain
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

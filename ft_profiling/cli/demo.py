@@ -24,7 +24,7 @@ def main(arguments: argparse.Namespace) -> int:
         command = [sys.executable, "-m", "ft_profiling", "run", f"--profile-dir={directory}"]
         command += ["--nproc-per-node=2", "--max-restarts=2", "--local-addr=127.0.0.1"]
         command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-        command += ["-m", "ft_profiling.demo", state]
+        command += ["-m", "ft_profiling.cli.demo_training", state]
         # With the store shared, gloo often fails after a restart, on the last attempt's keys.
         settings = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "OMP_NUM_THREADS": "1"}
         with subprocess.Popen(

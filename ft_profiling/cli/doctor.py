@@ -9,7 +9,7 @@ from ft_profiling.doctor.environment import check_own_settings, check_restarts
 from ft_profiling.doctor.folders import check_folder, check_shared_memory
 from ft_profiling.doctor.software import check_capture_tools, check_torch
 from ft_profiling.doctor.telemetry import check_exporters
-from ft_profiling.reports.words import counted, plain
+from ft_profiling.render.words import counted, plain
 from ft_profiling.settings import read_settings
 from ft_profiling.version import __version__
 

@@ -8,10 +8,10 @@ from tqdm import tqdm
 
 from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.backend import ExportError, explained, open_backend
-from ft_profiling.exporters.outlet import in_parts
+from ft_profiling.exporters.export_queue import in_parts
 from ft_profiling.exporters.telemetry import Batch
 from ft_profiling.exporters.whole_job import job_batch
-from ft_profiling.reports.words import plain
+from ft_profiling.render.words import plain
 from ft_profiling.sources.loading import load_account
 
 

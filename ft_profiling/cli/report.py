@@ -4,8 +4,8 @@ import argparse
 import gc
 from itertools import chain
 
-from ft_profiling.reports import destination
-from ft_profiling.reports.formats import FORMATS, USUAL_EXTENSIONS, format_of
+from ft_profiling.render import destination
+from ft_profiling.render.formats import FORMATS, USUAL_EXTENSIONS, format_of
 from ft_profiling.sources.loading import load_account
 
 

@@ -7,7 +7,7 @@ _OPTION = "--profile-dir"
 
 def run(words: list[str]) -> int:
     """Becomes torchrun in this very process, so that its signals and exit code are torchrun's."""
-    from ft_profiling.elastic.torchrun import split_off, torchrun
+    from ft_profiling.launchers.torchelastic.torchrun import split_off, torchrun
 
     directory, rest = split_off(_OPTION, words)
     if directory == "":

@@ -5,7 +5,7 @@ import json
 import sys
 import time
 
-from ft_profiling.reports import status
+from ft_profiling.render import status
 from ft_profiling.sources.loading import load
 
 _REFRESH_S = 2.0

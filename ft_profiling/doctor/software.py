@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from ft_profiling.capture.routing import TRACELENS
 from ft_profiling.doctor import Finding, note, ok, problem
-from ft_profiling.elastic.fit import Fit, examine
+from ft_profiling.launchers.torchelastic.compatibility import Fit, examine
 
 _OLDEST, _NEWEST_TRIED = (2, 4), (2, 14)
 _INSTALL = "pip install 'torch>=2.4'"

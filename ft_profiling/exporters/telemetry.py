@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ft_profiling.analysis.node_view import NodeCycle
-from ft_profiling.analysis.phases import Phase
-from ft_profiling.report import Cause
+from ft_profiling.analysis.timeline.phases import Phase
+from ft_profiling.model.report import Cause
 
 Attributes = dict[str, str | int | float | bool]
 

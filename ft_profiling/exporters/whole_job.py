@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.account import Account
-from ft_profiling.analysis.cycles import Downtime
-from ft_profiling.analysis.intervals import seconds
+from ft_profiling.analysis.job import Account
 from ft_profiling.analysis.node_view import NodeCycle, views_by_downtime
-from ft_profiling.analysis.phases import Phase, phase_seconds
+from ft_profiling.analysis.time.cycles import Downtime
+from ft_profiling.analysis.timeline.intervals import seconds
+from ft_profiling.analysis.timeline.phases import Phase, phase_seconds
 from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
 
 

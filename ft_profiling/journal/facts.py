@@ -8,12 +8,12 @@ from typing import Any, cast
 
 from msgspec import UNSET
 
-from ft_profiling import history
-from ft_profiling.history import NodeHistory, Observation
 from ft_profiling.journal import records
 from ft_profiling.journal.lifecycle import running_attempt, stepping_attempt
-from ft_profiling.report import Resources
-from ft_profiling.vocabulary import CauseType
+from ft_profiling.model import history
+from ft_profiling.model.history import NodeHistory, Observation
+from ft_profiling.model.report import Resources
+from ft_profiling.model.vocabulary import CauseType
 
 _OOM_COUNT = {
     True: (Observation("the cgroup counted an OOM kill", "out_of_memory"),),

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import UNSET
 
-from ft_profiling.history import Attempt, NodeHistory, Stop
 from ft_profiling.journal import records
 from ft_profiling.journal.records import EventRecord
+from ft_profiling.model.history import Attempt, NodeHistory, Stop
 
 
 def running_attempt(node: NodeHistory) -> Attempt:

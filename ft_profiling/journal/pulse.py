@@ -11,10 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from ft_profiling import processes
 from ft_profiling.journal import PULSE_SUFFIX
-from ft_profiling.journal.fold import Fold
+from ft_profiling.journal.builder import Fold
 from ft_profiling.journal.records import AliveRecord, PulseRecord
+from ft_profiling.system import processes
 
 SILENCE_LIMIT_S = 30.0
 _FRESH_S = 6.0

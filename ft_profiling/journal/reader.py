@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from ft_profiling.errors import InputError
-from ft_profiling.history import NodeHistory
 from ft_profiling.journal import FORMAT, VERSION
+from ft_profiling.journal.builder import Fold
 from ft_profiling.journal.decoding import decode_lines, parse
-from ft_profiling.journal.fold import Fold
 from ft_profiling.journal.pulse import Pulse, read_pulse
 from ft_profiling.journal.records import Header
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.history import NodeHistory
 
 LINE_LIMIT = 4 << 20
 _BLOCK = 1 << 15  # its records stay in the processor's cache until they are folded

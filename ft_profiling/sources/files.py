@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ft_profiling.errors import InputError
+from ft_profiling.model.errors import InputError
 
 FREE_EXPANSION = 64 << 20
 MOST_EXPANSION = 200

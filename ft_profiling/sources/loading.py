@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from ft_profiling.analysis.account import Account, account_for
-from ft_profiling.analysis.jobs import JobHistory, group_jobs
+from ft_profiling.analysis.job import Account, account_for
+from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.capture.listing import captures_of
-from ft_profiling.errors import InputError
-from ft_profiling.report import Report
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.report import Report
 from ft_profiling.sources.registry import read_paths
 
 _MOST_JOBS_NAMED = 20

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from ft_profiling.history import NodeHistory
+from ft_profiling.model.history import NodeHistory
 from ft_profiling.sources.files import InputFile
 
 _MOST_WARNINGS = 100

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ft_profiling.errors import InputError
 from ft_profiling.journal import SUFFIX
 from ft_profiling.journal.reader import is_journal
 from ft_profiling.journal.scan import find_journals
+from ft_profiling.model.errors import InputError
 from ft_profiling.sources.files import open_input
 from ft_profiling.sources.journals import JournalReader
 from ft_profiling.sources.logs.reader import LogReader

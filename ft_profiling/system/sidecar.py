@@ -19,10 +19,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
-from ft_profiling.background import Background
 from ft_profiling.system import descriptors
 from ft_profiling.system.sidecar_main import in_thread, receive, send
 from ft_profiling.system.state import state
+from ft_profiling.system.threads import Background
 
 Result = TypeVar("Result")
 

@@ -83,7 +83,7 @@ def note(error: BaseException) -> None:
 def _describe(error: BaseException) -> tuple[str, str]:
     import traceback
 
-    from ft_profiling.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
+    from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
 
     message = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     frames = "".join(traceback.format_exception(type(error), error, error.__traceback__))

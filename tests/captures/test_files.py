@@ -14,7 +14,7 @@ from ft_profiling.capture.agents import is_alive, jobs_in
 from ft_profiling.capture.client import choose_job, request_for
 from ft_profiling.capture.routing import TRACELENS, analyze
 from ft_profiling.capture.traces import pack_chrome_trace
-from ft_profiling.watch.capture_desk import trusted_age
+from ft_profiling.monitor.capture_server import trusted_age
 from tests.captures.harness import command
 from tests.cluster import wait_until
 

@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from ft_profiling import processes
+from ft_profiling.system import processes
 from tests.captures.harness import (
     SUBJECT,
     capture,

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ft_profiling.analysis.jobs import JobHistory
+from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.capture.listing import captures_of
 from tests.captures.harness import (
     SUBJECT,

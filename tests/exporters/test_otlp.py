@@ -14,8 +14,8 @@ from ft_profiling.cli import main
 from ft_profiling.exporters.otlp.routes import read_routes
 from ft_profiling.exporters.telemetry import cycle_span
 from ft_profiling.exporters.whole_job import job_batch
-from ft_profiling.live import feed
-from ft_profiling.report import Resources
+from ft_profiling.model.report import Resources
+from ft_profiling.recording import export_feed
 from ft_profiling.sources.loading import load_account
 from tests.cluster import environment, wait_until
 from tests.exporters.collectors import Sink
@@ -73,7 +73,7 @@ def test_metrics_have_few_labels_and_the_jobs_goodput(tmp_path, otlp):
 
 
 def test_goodput_is_sent_again_between_cycles(tmp_path, otlp, monkeypatch):
-    monkeypatch.setattr(feed, "REFRESH_S", 0.1)
+    monkeypatch.setattr(export_feed, "REFRESH_S", 0.1)
     node = Node(tmp_path).start(1, 2, 3).steps([1], 20, 0)
     wait_until(lambda: otlp.points("ft.restarts"), "the startup")
 

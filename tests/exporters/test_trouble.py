@@ -9,7 +9,7 @@ import pytest
 
 import ft_profiling
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent
-from ft_profiling.live import feed
+from ft_profiling.recording import export_feed
 from tests.cluster import SLACK_S, environment, ft_profile, wait_until
 from tests.exporters.collectors import broken_collector
 from tests.exporters.jobs import crash_once, export, warnings_in
@@ -102,7 +102,7 @@ def test_sending_goes_on_when_the_collector_is_back(tmp_path, otlp, caplog):
 
 
 def test_cycles_beyond_the_queues_limit_are_counted_in_the_report(tmp_path, otlp, monkeypatch):
-    monkeypatch.setattr(feed, "WAITING_LIMIT", 3)
+    monkeypatch.setattr(export_feed, "WAITING_LIMIT", 3)
     otlp.answering.clear()
     profiler = FaultToleranceProfiler(tmp_path)
     for attempt in range(8):

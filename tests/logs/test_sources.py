@@ -3,8 +3,8 @@
 import os
 
 import ft_profiling
-from ft_profiling.history import Observation
 from ft_profiling.journal.scan import find_journals
+from ft_profiling.model.history import Observation
 from ft_profiling.sources import registry
 from ft_profiling.sources.reader import Reader
 from tests.logs.samples import causes, saved

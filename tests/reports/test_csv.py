@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from ft_profiling.reports.csv import stream
+from ft_profiling.render.csv import stream
 from tests.replay import EPOCH
 from tests.reports import jobs
 

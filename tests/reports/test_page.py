@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.large_job import write_large_job
-from ft_profiling.report import Advice, Capture, CapturedRank, Resources
-from ft_profiling.reports.html import stream
+from ft_profiling.model.report import Advice, Capture, CapturedRank, Resources
+from ft_profiling.render.html import stream
 from ft_profiling.sources.loading import load_account
 from tests.cluster import PATIENCE_S
 from tests.replay import Node

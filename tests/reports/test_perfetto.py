@@ -4,7 +4,7 @@ from collections import defaultdict
 import pytest
 
 from benchmarks.large_job import write_large_job
-from ft_profiling.reports.perfetto import stream
+from ft_profiling.render.perfetto import stream
 from ft_profiling.sources.loading import load_account
 from tests.replay import Node
 from tests.reports import jobs

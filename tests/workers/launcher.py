@@ -71,8 +71,8 @@ def launch(how, arguments):
 
 def break_tickers():
     """The sampler fails once, and the watch for stalls every time."""
-    from ft_profiling.watch.sampler import Sampler
-    from ft_profiling.watch.stalls import StallWatch
+    from ft_profiling.monitor.progress import Sampler
+    from ft_profiling.monitor.stalls import StallWatch
 
     def fail_once(*_):
         Sampler.sample = sample

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from ft_profiling.analysis.advice import checkpoints, failures, restarts
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
-from ft_profiling.analysis.intervals import seconds
-from ft_profiling.report import Advice
+from ft_profiling.analysis.timeline.intervals import seconds
+from ft_profiling.model.report import Advice
 
 # A rule's name is the id of its advice.
 _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (

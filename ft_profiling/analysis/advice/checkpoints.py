@@ -4,7 +4,7 @@ import math
 from statistics import median
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.progress import StepProgress
+from ft_profiling.analysis.timeline.progress import StepProgress
 
 _NEAR_ENOUGH = 1.5
 

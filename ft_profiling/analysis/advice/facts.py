@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ft_profiling.analysis.cycles import Downtime
-from ft_profiling.analysis.goodput import TimeBreakdown
-from ft_profiling.analysis.jobs import JobHistory
-from ft_profiling.report import Cause, Cycle, Report
+from ft_profiling.analysis.time.cycles import Downtime
+from ft_profiling.analysis.time.goodput import TimeBreakdown
+from ft_profiling.analysis.timeline.jobs import JobHistory
+from ft_profiling.model.report import Cause, Cycle, Report
 
 WORTH_SAYING_S = 1.0
 

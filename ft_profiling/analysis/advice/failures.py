@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
-from ft_profiling.analysis.progress import lead_attempt
 from ft_profiling.analysis.signatures import recognise
-from ft_profiling.history import Attempt
-from ft_profiling.report import Cause, Cycle
+from ft_profiling.analysis.timeline.progress import lead_attempt
+from ft_profiling.model.history import Attempt
+from ft_profiling.model.report import Cause, Cycle
 
 _OF_WORKERS = ("exception", "signal", "exit", "hang")
 _NOT_THE_NODES_FAULT = ("user_code", "numerical", "storage", "out_of_memory")

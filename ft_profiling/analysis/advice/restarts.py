@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.cycles import Downtime
+from ft_profiling.analysis.time.cycles import Downtime
 
 _PROMPT_EXIT_S = 0.1
 _POLL_S = 0.1

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from ft_profiling.errors import InputError
-from ft_profiling.events import signal_name
-from ft_profiling.history import Attempt, Failure, NodeHistory, Stop
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.events import signal_name
+from ft_profiling.model.history import Attempt, Failure, NodeHistory, Stop
+from ft_profiling.model.vocabulary import Outcome
 from ft_profiling.sources.logs.blame import Teardown, WorkerExit, claim_errors, failures_of
 from ft_profiling.sources.logs.tracebacks import LoggedError, Tracebacks
-from ft_profiling.vocabulary import Outcome
 
 MOST_ATTEMPTS = 100_000
 MOST_STARTS = 5_000

@@ -5,8 +5,8 @@ torch names one worker for each stop, and may name a victim or one that the agen
 
 from dataclasses import dataclass, field, replace
 
-from ft_profiling.events import signal_name
-from ft_profiling.history import Failure
+from ft_profiling.model.events import signal_name
+from ft_profiling.model.history import Failure
 from ft_profiling.sources.logs.tracebacks import LoggedError
 
 _BY_SIGTERM = (-15, 143)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ft_profiling.events import MESSAGE_LIMIT, shorten
+from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.blame import WorkerExit
 from ft_profiling.sources.logs.dates import Calendar

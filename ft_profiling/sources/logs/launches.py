@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ft_profiling.history import NodeHistory
+from ft_profiling.model.history import NodeHistory
 from ft_profiling.sources.logs.agent import LoggedAgent
 
 _STARTS_APART_S = 60.0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from io import BufferedIOBase
 from typing import NamedTuple
 
-from ft_profiling.errors import InputError
+from ft_profiling.model.errors import InputError
 
 LINE_KEPT = 16 << 10
 LINE_LIMIT = 64 << 20

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from ft_profiling.history import LauncherSpan
+from ft_profiling.model.history import LauncherSpan
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.blame import WorkerExit
 from ft_profiling.sources.logs.tracebacks import LoggedError, names_an_exception

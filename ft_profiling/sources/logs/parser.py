@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from io import BufferedIOBase
 from itertools import islice
 
-from ft_profiling.errors import InputError
-from ft_profiling.history import NodeHistory
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.history import NodeHistory
 from ft_profiling.sources.logs import messages, tracebacks
 from ft_profiling.sources.logs.agent import LoggedAgent, MemoryBudget
 from ft_profiling.sources.logs.dates import Calendar

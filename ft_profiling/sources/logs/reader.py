@@ -2,14 +2,14 @@
 
 import time
 
-from ft_profiling.errors import InputError
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.vocabulary import BlindSpot
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.logs.agent import TEXT_KEPT, LoggedAgent, MemoryBudget
 from ft_profiling.sources.logs.dates import Calendar
 from ft_profiling.sources.logs.launches import assemble
 from ft_profiling.sources.logs.parser import LogParser
 from ft_profiling.sources.reader import Collected, Reader
-from ft_profiling.vocabulary import BlindSpot
 
 
 class LogReader(Reader):

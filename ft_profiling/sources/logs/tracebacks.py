@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ft_profiling.analysis.signatures import recognise
-from ft_profiling.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
+from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
 from ft_profiling.sources.logs.lines import Line
 
 HEADER = "Traceback (most recent call last):"

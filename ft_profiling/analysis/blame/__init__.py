@@ -1,0 +1,1 @@
+"""Finds the failure that the others followed from."""

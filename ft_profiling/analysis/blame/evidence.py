@@ -1,0 +1,215 @@
+"""Everything that could explain why a transition's attempts ended."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ft_profiling.analysis.signatures import blames_a_peer, recognise
+from ft_profiling.analysis.timeline.transitions import Transition, node_count, world_size
+from ft_profiling.model.history import Attempt, Failure, NodeHistory
+
+# A scheduler signals agents and workers at once, and a worker may be the first to show it.
+_SAME_SIGNAL_S = 1.0
+# A node counts as gone when another wrote this long after its last sign of life.
+_SILENT_S = 2.0
+# A node may have lived this much longer than its last sign of life.
+_PULSE_GAP_S = 1.0
+# Others trained on for this long after an agent fell silent, so its workers outlived it.
+_OUTLIVED_S = 5.0
+
+
+class Evidence(NamedTuple):
+    failure: Failure
+    attempt: Attempt
+    secondary: bool  # it blames a peer, or for another reason explains little by itself
+
+
+def gather_evidence(transition: Transition) -> list[Evidence]:
+    """Return the recorded failures, and those that follow from who came and went, by time."""
+    found = [
+        Evidence(failure, attempt, blames_a_peer(failure))
+        for attempt in transition.ended
+        if attempt.failures
+        for failure in _own_failures(attempt)
+    ]
+    left = [entry for entry in found if entry.failure.only_left]
+    found = [entry for entry in found if not entry.failure.only_left]
+    found += _lost_nodes(transition, found)
+    found += _ended_nodes(transition)
+    found += _admission(transition)
+    found += _early_exits(left, found)
+    return sorted(found, key=_time_and_rank)
+
+
+def victims_of(root: Failure | None, evidence: list[Evidence]) -> list[int]:
+    """Return the ranks that failed as a result: not those with their own error, or the root's."""
+    ranks = {
+        failure.rank
+        for failure, _, secondary in evidence
+        if failure.rank is not None and (secondary or not _fails_by_itself(failure, root))
+    }
+    return sorted(ranks - {root.rank if root else None})
+
+
+def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
+    if failure.proven_category or recognise(failure.message, failure.traceback):
+        return True
+    return root is not None and failure.message is not None and failure.message == root.message
+
+
+def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
+    """Blame a rank that left without an error, if every other failure only missed a peer."""
+    if not left or not others or not all(entry.secondary for entry in others):
+        return []
+    first = min(left, key=_time_and_rank)
+    missed_at = min(entry.failure.at for entry in others)
+    if first.failure.at > missed_at:
+        return []
+    message = "It left while its peers still needed it."
+    return [first._replace(failure=replace(first.failure, message=message))]
+
+
+def _ended_nodes(transition: Transition) -> list[Evidence]:
+    """Take a node's outcome as evidence where its launcher recorded no failure."""
+    found = []
+    for attempt in transition.ended:
+        node = attempt.node
+        if node.ended_at is None or attempt.failures or attempt.replaced:
+            continue
+        if node.outcome == "interrupted" and not attempt.following:
+            failure = Failure("interrupted", min([*attempt.noticed, node.ended_at]), timed=False)
+            found.append(Evidence(failure, attempt, False))
+        elif node.outcome == "failed" and not attempt.noticed:
+            found.append(Evidence(Failure("unknown", node.ended_at, timed=False), attempt, True))
+    return found
+
+
+def _time_and_rank(evidence: Evidence) -> tuple[float, int, int]:
+    return evidence.failure.at, evidence.failure.order, evidence.failure.rank or 0
+
+
+def _own_failures(attempt: Attempt) -> Sequence[Failure]:
+    for stop in attempt.failures:
+        if stop.type == "interrupted":
+            return [failure for failure in attempt.failures if not _same_signal(failure, stop)]
+    if attempt.node.outcome == "interrupted" and not attempt.following:
+        return [_as_interruption(failure) for failure in attempt.failures]
+    return attempt.failures
+
+
+def _as_interruption(failure: Failure) -> Failure:
+    """On a node that was interrupted, a signal with no rank is the one that the launcher got."""
+    of_the_launcher = failure.type == "signal" and failure.rank is None
+    ours = of_the_launcher and failure.signal in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+    return replace(failure, type="interrupted") if ours else failure
+
+
+def _same_signal(failure: Failure, interruption: Failure) -> bool:
+    if failure is interruption or abs(failure.at - interruption.at) > _SAME_SIGNAL_S:
+        return False
+    return (
+        failure.signal == interruption.signal
+        or failure.exit_code in (129, 130, 131, 143)
+        or (failure.message or "").startswith(("KeyboardInterrupt", "SignalException"))
+    )
+
+
+def _silent(transition: Transition) -> list[Attempt]:
+    """Return the attempts whose node's records stop there, with no sign that it finished."""
+    unended = (attempt for attempt in transition.ended if attempt.node.ended_at is None)
+    return [attempt for attempt in unended if attempt.finished_at is None and not attempt.replaced]
+
+
+def went_on_unrecorded(transition: Transition) -> list[Attempt]:
+    """Return the silent attempts if the next round's size shows that their nodes were in it."""
+    silent, begun = _silent(transition) if transition.restarted else [], transition.begun
+    # The static back end restarts at full size whoever is there, so only a step is proof.
+    if not silent or (begun and begun[0].node.static and not any(a.steps for a in begun)):
+        return []
+    before, after = {a.node for a in transition.ended}, {a.node for a in transition.running}
+    shrunk_by = _shrunk_by(transition)
+    if shrunk_by is None or before.isdisjoint(after):
+        return []
+    known_to_have_left = len(before - after - {attempt.node for attempt in silent})
+    return silent if shrunk_by + len(after - before) <= known_to_have_left else []
+
+
+def _shrunk_by(transition: Transition) -> int | None:
+    """Return how many nodes fewer the next round had, or None if that is not known."""
+    before, after = node_count(transition.ended), node_count(transition.begun)
+    if before and after:
+        return before - after
+    before, after = world_size(transition.ended), transition.world_size
+    return 0 if before and after and after >= before else None
+
+
+def _lost_nodes(transition: Transition, failures: list[Evidence]) -> list[Evidence]:
+    silent = _silent(transition)
+    if not silent or went_on_unrecorded(transition):
+        return []
+    steps = [attempt.last_step for attempt in transition.ended if attempt.last_step is not None]
+    own_errors = [entry.failure.at for entry in failures if not entry.secondary]
+    first_error = float("inf") if transition.restarted else min(own_errors, default=float("inf"))
+    lost = []
+    for attempt in _gone(silent, transition):
+        last_seen = attempt.node.last_seen
+        # The others' steps were not possible without its workers.
+        at = max([last_seen, *steps])
+        failure = Failure("node_lost", at, message=_how_it_vanished(attempt.node))
+        # A scheduler kills the other nodes as soon as one has failed for good.
+        killed_for_it = first_error < last_seen + _PULSE_GAP_S
+        # Without a next round to miss, only its journal may have stopped.
+        outlived = (bool(own_errors) or not transition.restarted) and at - last_seen > _OUTLIVED_S
+        lost.append(Evidence(failure, attempt, killed_for_it or outlived))
+    return lost
+
+
+def _how_it_vanished(node: NodeHistory) -> str:
+    if "liveness" in node.unobserved:
+        return f"Its {node.source_kind} stops, and it missed the next rendezvous."
+    return "The node fell silent and left no end record."
+
+
+def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:
+    """Return the silent attempts whose node was lost. One that wrote later was only slow."""
+    if transition.restarted:
+        restarted_at = transition.restarted_at
+        return [attempt for attempt in silent if attempt.node.last_seen < restarted_at]
+    noticed = [attempt.node for attempt in transition.ended if attempt.stops or attempt.failures]
+    return [
+        attempt
+        for attempt in silent
+        if not attempt.node.alive
+        and any(
+            node.until > attempt.node.last_seen + (_SILENT_S if node.ended_at is None else 0)
+            for node in noticed
+        )
+    ]
+
+
+def _admission(transition: Transition) -> list[Evidence]:
+    """Find a node that joined. Nodes also wait after a failure, so it takes a newcomer as proof."""
+    if not transition.restarted or not transition.ended:
+        return []
+    known = {attempt.node for attempt in transition.ended}
+    newcomers = [attempt for attempt in transition.begun if attempt.node not in known]
+    before, after = world_size(transition.ended), transition.world_size
+    if not newcomers and not (before and after and after > before):
+        return []
+    asked_at = min(
+        (attempt.rendezvous_started or attempt.begun_at for attempt in newcomers), default=None
+    )
+    decisions = [
+        (stop.detected, attempt)
+        for attempt in transition.ended
+        for stop in attempt.stops[:1]
+        if stop.detected is not None and (stop.nodes_waiting or not attempt.failures)
+    ]
+    if not decisions:
+        return []
+    at, decider = min(decisions, key=lambda decision: decision[0])
+    who = f"Node {newcomers[0].node.id}" if len(newcomers) == 1 else "New nodes"
+    size = f"; the world size went from {before} to {after}" if before and after else ""
+    failure = Failure("membership_change", at, message=f"{who} joined{size}.")
+    came_later = asked_at is not None and asked_at > at + decider.node.clock_error
+    return [Evidence(failure, newcomers[0] if newcomers else decider, came_later)]

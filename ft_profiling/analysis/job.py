@@ -1,0 +1,78 @@
+"""The entry to the analysis: from one job's history to its report."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ft_profiling.analysis.advice import advise
+from ft_profiling.analysis.advice.facts import JobFacts
+from ft_profiling.analysis.caveats import caveats
+from ft_profiling.analysis.describe import describe_cycle, describe_nodes
+from ft_profiling.analysis.time.cycles import Downtime, JobTimeline, build_timeline
+from ft_profiling.analysis.time.goodput import TimeBreakdown, break_down_time
+from ft_profiling.analysis.timeline.intervals import seconds
+from ft_profiling.analysis.timeline.jobs import JobHistory
+from ft_profiling.analysis.timeline.transitions import world_size
+from ft_profiling.model.report import Capture, Cycle, Job, Report
+
+
+@dataclass
+class Account:
+    """A report with the facts behind it: `downtimes[i]` belongs to `report.cycles[i]`."""
+
+    report: Report
+    job: JobHistory
+    downtimes: list[Downtime]
+
+
+def account_for(
+    job: JobHistory, warnings: Sequence[str] = (), captures: Sequence[Capture] = ()
+) -> Account:
+    """Analyse a job. `warnings` are those that came up while its files were read."""
+    nodes = job.nodes
+    timeline = build_timeline(job.launches, any(a.steps for node in nodes for a in node.attempts))
+    breakdown = break_down_time(timeline)
+    with_spans, unobserved = [node for node in nodes if node.spans], job.unobserved
+    cycles = [
+        describe_cycle(downtime, index, breakdown.lost[downtime], with_spans, unobserved)
+        for index, downtime in enumerate(timeline.downtimes)
+    ]
+    report = Report(
+        job=_totals(job.id, timeline, breakdown, cycles),
+        nodes=describe_nodes(nodes, timeline),
+        cycles=cycles,
+        goodput=breakdown.goodput,
+        warnings=[*caveats(job, timeline, breakdown), *warnings],
+        captures=list(captures),
+    )
+    advice = advise(JobFacts(report, job, timeline.downtimes, breakdown))
+    return Account(replace(report, advice=advice), job, timeline.downtimes)
+
+
+def _totals(name: str, timeline: JobTimeline, breakdown: TimeBreakdown, cycles: list[Cycle]) -> Job:
+    wall = seconds(timeline.end - timeline.start)
+    failures = [cycle.cause for cycle in cycles if cycle.cause and cycle.cause.is_failure]
+    if goodput := breakdown.goodput:
+        lost = (
+            goodput.seconds["restart"] + goodput.seconds["rescheduling"] + goodput.seconds["redone"]
+        )
+    else:
+        lost = sum(cycle.length_s for cycle in cycles if cycle.kind != "startup")
+    size = next((cycle.world_size for cycle in reversed(cycles) if cycle.world_size), None)
+    device_seconds = sum(
+        lost_s * (world_size(downtime.transition.ended) or size or 0)
+        for downtime, lost_s in breakdown.lost.items()
+    )
+    categories = Counter(cause.category or "unknown" for cause in failures)
+    return Job(
+        id=name,
+        outcome=timeline.outcome,
+        started_at=round(float(timeline.start), 6),
+        wall_s=wall,
+        world_size=size,
+        restarts=sum(cycle.kind == "restart" for cycle in cycles),
+        lost_s=seconds(lost),
+        mean_time_between_failures_s=seconds(wall / len(failures)) if failures else None,
+        device_hours_lost=seconds(device_seconds / 3600) if size else None,
+        failures_by_category=dict(categories.most_common()),
+    )

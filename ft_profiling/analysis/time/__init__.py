@@ -1,0 +1,1 @@
+"""Says where the time went: the cycles, and goodput."""

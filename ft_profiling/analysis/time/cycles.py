@@ -1,0 +1,188 @@
+"""A job's cycles: where each begins and ends, and what fills it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise, zip_longest
+
+from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose
+from ft_profiling.analysis.blame.evidence import went_on_unrecorded
+from ft_profiling.analysis.timeline.intervals import clamp
+from ft_profiling.analysis.timeline.jobs import Launch
+from ft_profiling.analysis.timeline.phases import Phase, PhaseLayout
+from ft_profiling.analysis.timeline.transitions import Transition, match_attempts
+from ft_profiling.model.history import Attempt, NodeHistory
+from ft_profiling.model.report import Cause
+from ft_profiling.model.vocabulary import CycleEnd, CycleKind, Outcome, PhaseName
+
+
+@dataclass(eq=False)
+class Downtime:
+    """A stretch in which the job does not train: a report's cycle, with the facts behind it."""
+
+    kind: CycleKind
+    start: float
+    end: float
+    transition: Transition
+    diagnosis: Diagnosis | None
+    ended_by: CycleEnd | None = None
+    phases: list[Phase] = field(default_factory=list)
+    missing: set[str] = field(default_factory=set)  # events that should have been recorded
+    following: "Downtime | None" = field(default=None, repr=False)
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.diagnosis.cause if self.diagnosis else None
+
+    @property
+    def lost(self) -> float:
+        return 0.0 if self.kind == "startup" else self.end - self.start
+
+    def time_in(self, phase: PhaseName) -> float:
+        return sum(end - start for name, start, end in self.phases if name == phase)
+
+
+@dataclass
+class JobTimeline:
+    """All of a job's downtimes in order, and how the job ended."""
+
+    downtimes: list[Downtime]
+    outcome: Outcome
+    end: float
+
+    @property
+    def start(self) -> float:
+        return self.downtimes[0].start
+
+    @cached_property
+    def unrecorded(self) -> set[NodeHistory]:
+        """The nodes that went on after their records stop."""
+        return {a.node for it in self.downtimes for a in went_on_unrecorded(it.transition)}
+
+
+def build_timeline(launches: Sequence[Launch], job_steps: bool) -> JobTimeline:
+    """Find the job's downtimes. `job_steps` says whether any training step was seen in the job."""
+    first, *others = launches
+    timeline = _launch_timeline(first, first.started_at, job_steps, relaunched=bool(others))
+    for launch in others:
+        start = max(launch.started_at, timeline.end)
+        later = _launch_timeline(launch, start, job_steps, relaunched=launch is not others[-1])
+        *earlier, final = timeline.downtimes
+        later.downtimes[:1] = [*earlier, _requeue(final, later.downtimes[0])]
+        timeline = later
+    for downtime, following in pairwise(timeline.downtimes):
+        downtime.following = following
+    return timeline
+
+
+def _requeue(final: Downtime, startup: Downtime) -> Downtime:
+    return replace(
+        startup,
+        kind="restart",
+        start=final.start,
+        transition=replace(startup.transition, ended=final.transition.ended),
+        diagnosis=final.diagnosis,
+        phases=[*final.phases, Phase("rescheduling", final.end, startup.start), *startup.phases],
+        missing=final.missing | startup.missing,
+    )
+
+
+def _launch_timeline(
+    launch: Launch, start: float, job_steps: bool, relaunched: bool
+) -> JobTimeline:
+    """Find one launch's downtimes. If it was relaunched, the last is final, for `_requeue`."""
+    startup, *restarts, last = match_attempts(launch.nodes)
+    # Only the nodes of the last round count: the job went on without the others.
+    nodes = [attempt.node for attempt in last.ended] or launch.nodes
+    end = max(start, *(node.until for node in nodes))
+    downtimes = [Downtime("startup", start, end, startup, None)]
+    downtimes += [
+        Downtime("restart", start, end, it, diagnose(it) or _unnoticed(it)) for it in restarts
+    ]
+    ending = diagnose(last)
+    outcome = _outcome(nodes, last, ending)
+    all_ended = outcome != "unknown" or all(node.ended_at is not None for node in nodes)
+    over = relaunched or (outcome != "running" and all_ended)
+    if ending := ending or _silent_ending(launch, outcome, end, relaunched):
+        final = over and (relaunched or outcome != "succeeded")
+        downtimes.append(Downtime("final" if final else "restart", start, end, last, ending))
+    for downtime, following in zip_longest(downtimes, downtimes[1:]):
+        upcoming = following.diagnosis if following else None
+        _find_end(downtime, upcoming, job_steps, over)
+        _lay_out(downtime, job_steps)
+        if following and upcoming:
+            following.start = clamp(upcoming.at, downtime.end, end)
+    return JobTimeline(downtimes, outcome, end)
+
+
+def _unnoticed(transition: Transition) -> Diagnosis:
+    """Diagnose a restart with no record of a failure: it begins with its first event."""
+    begun = transition.begun
+    at = min(a.begun_at if a.rendezvous_started is None else a.rendezvous_started for a in begun)
+    return Diagnosis(Cause(type="unknown"), at, timed=False)
+
+
+def _outcome(nodes: list[NodeHistory], last: Transition, ending: Diagnosis | None) -> Outcome:
+    if any(node.alive for node in nodes):
+        return "running"
+    outcomes = {_node_outcome(attempt) for attempt in last.ended} or {n.outcome for n in nodes}
+    if "interrupted" in outcomes and ending and ending.cause.type == "interrupted":
+        return "interrupted"
+    for outcome in ("failed", "interrupted"):
+        if outcome in outcomes:
+            return outcome
+    ended = any(node.outcome == "succeeded" for node in nodes)
+    return "succeeded" if outcomes == {"succeeded"} and ended else "unknown"
+
+
+def _node_outcome(attempt: Attempt) -> Outcome | None:
+    return attempt.node.outcome or (None if attempt.finished_at is None else "succeeded")
+
+
+def _silent_ending(
+    launch: Launch, outcome: Outcome, end: float, relaunched: bool
+) -> Diagnosis | None:
+    if outcome == "failed":
+        cause = Cause(type="unknown")
+    elif outcome == "interrupted":
+        cause = Cause(type="interrupted", certain=True)
+    elif not relaunched:
+        return None
+    elif any(node.ended_at is not None or node.alive for node in launch.nodes):
+        cause = Cause(type="relaunch", certain=True)
+    else:
+        node = launch.nodes[0].id if len(launch.nodes) == 1 else None
+        message = "The whole launch fell silent and left no end record."
+        cause = Cause(type="node_lost", node=node, message=message)
+    return Diagnosis(cause, end, timed=False)
+
+
+def _find_end(downtime: Downtime, upcoming: Diagnosis | None, job_steps: bool, over: bool) -> None:
+    limit = clamp(upcoming.at, downtime.start, downtime.end) if upcoming else downtime.end
+    resumed = _resumed_at(downtime.transition, job_steps, failed=upcoming is not None)
+    if resumed is not None and resumed <= limit:
+        downtime.end = max(downtime.start, resumed)
+        downtime.ended_by = "step" if job_steps else "worker_start"
+    elif upcoming:
+        downtime.end = limit
+        downtime.ended_by = "job_end" if upcoming.cause.type == "relaunch" else "failure"
+    elif over:
+        downtime.ended_by = "job_end"
+
+
+def _resumed_at(transition: Transition, job_steps: bool, failed: bool) -> float | None:
+    begun = transition.begun if transition.restarted else []
+    if job_steps and failed and any(init.expected_to_step for a in begun for init in a.unfinished):
+        return None
+    moments = (attempt.first_step if job_steps else attempt.running_since for attempt in begun)
+    return max((at for at in moments if at is not None), default=None)
+
+
+def _lay_out(downtime: Downtime, job_steps: bool) -> None:
+    layout = PhaseLayout(downtime.start, downtime.end)
+    if downtime.diagnosis:
+        layout.add_teardown(downtime.transition, downtime.diagnosis.timed)
+    layout.add_start(downtime.transition.begun)
+    if job_steps:
+        layout.add_initialization(downtime.transition.begun)
+    downtime.phases, downtime.missing = layout.phases, layout.missing

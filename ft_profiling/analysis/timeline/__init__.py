@@ -1,0 +1,1 @@
+"""Lines the nodes' histories up: jobs, launches, clocks, rounds and steps."""

@@ -1,0 +1,128 @@
+"""A cycle's phases, laid along the job's critical path."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ft_profiling.analysis.timeline.intervals import Interval, clamp, seconds, union
+from ft_profiling.analysis.timeline.transitions import Transition
+from ft_profiling.model.history import Attempt, Initialization
+from ft_profiling.model.vocabulary import PHASES, PhaseName
+
+_STANDARD_PARTS = ("interpreter", "import_torch", "process_group", "checkpoint_load")
+
+
+class Phase(NamedTuple):
+    name: PhaseName
+    start: float
+    end: float
+
+
+class PhaseLayout:
+    """Lays out phases so that each begins no earlier than the one before it ended."""
+
+    def __init__(self, start: float, end: float) -> None:
+        self.phases: list[Phase] = []
+        self.missing: set[str] = set()  # events that should have been recorded
+        self._cursor, self._end = start, end
+
+    def add(self, name: PhaseName, start: float, end: float) -> None:
+        start = clamp(start, self._cursor, self._end)
+        self._cursor = clamp(end, start, self._end)
+        self.phases.append(Phase(name, start, self._cursor))
+
+    def add_teardown(self, transition: Transition, timed: bool) -> None:
+        """Add detection and termination. `timed`: the cycle starts at the failure itself."""
+        stops = union(self._stops(transition))
+        for start, end in stops:
+            if timed or start > self._cursor:
+                self.add("detection", self._cursor, start)
+            self.add("termination", start, end)
+        if timed and not stops and (noticed := [at for a in transition.ended for at in a.noticed]):
+            self.add("detection", self._cursor, min(noticed))
+
+    def _stops(self, transition: Transition) -> Iterable[Interval]:
+        # A node that noticed only after the others had restarted was not on their path.
+        cutoff = transition.restarted_at if transition.restarted and transition.begun else self._end
+        for attempt in transition.ended:
+            if not attempt.stops and attempt.replaced:
+                self.missing.add("FAILURE_DETECTED")
+            for stop in attempt.stops:
+                if stop.detected is None:
+                    self.missing.add("FAILURE_DETECTED")
+                elif stop.terminated is None and not _ran_to_the_end(attempt):
+                    self.missing.add("WORKER_TERMINATED")
+                elif stop.detected <= cutoff:
+                    end = attempt.node.until if stop.terminated is None else stop.terminated
+                    yield stop.detected, clamp(end, stop.detected, cutoff)
+
+    def add_start(self, attempts: Sequence[Attempt]) -> None:
+        started = any(attempt.started for attempt in attempts)
+        waiting = not started and any(a.rendezvous_completed is None for a in attempts)
+        met = [a.rendezvous_completed for a in attempts if a.rendezvous_completed is not None]
+        self._add_between(
+            "rendezvous",
+            [a.rendezvous_started for a in attempts if a.rendezvous_started is not None],
+            [] if waiting else met,
+            went_on=started,
+        )
+        if started:
+            self._add_between(
+                "worker_start",
+                [a.start_started for a in attempts if a.start_started is not None],
+                [a.start_completed for a in attempts if a.start_completed is not None],
+                went_on=any(attempt.steps for attempt in attempts),
+            )
+
+    def _add_between(
+        self, name: PhaseName, starts: list[float], ends: list[float], went_on: bool
+    ) -> None:
+        if starts and (ends or not went_on):
+            self.add(name, min(starts), max(ends, default=self._end))
+            return
+        if not starts and (ends or went_on):
+            self.missing.add(f"{name.upper()}_STARTED")
+        if not ends and went_on:
+            self.missing.add(f"{name.upper()}_COMPLETED")
+
+    def add_initialization(self, attempts: Sequence[Attempt]) -> None:
+        starts = [a.start_completed for a in attempts if a.start_completed is not None]
+        if starts:
+            self.add("initialization", max(starts), self._end)
+
+
+def _ran_to_the_end(attempt: Attempt) -> bool:
+    """Say whether a stop with no end was still under way when its node was last seen."""
+    return attempt.following is None and "liveness" not in attempt.node.unobserved
+
+
+def phase_seconds(phases: Iterable[Phase], total: float) -> dict[PhaseName, float | None]:
+    sums: dict[PhaseName, float] = {}
+    for name, start, end in phases:
+        sums[name] = sums.get(name, 0.0) + end - start
+    sums = {name: seconds(value) for name, value in sums.items()}
+    sums["other"] = seconds(total - sum(sums.values()))
+    return {name: sums.get(name) for name in PHASES}
+
+
+def initialization_seconds(init: Initialization, phase: Phase) -> dict[str, float | None]:
+    """Divide an initialization into its named parts. Of nested ones the innermost gets the time."""
+    parts = [
+        (clamp(start, phase.start, phase.end), clamp(end, phase.start, phase.end), name)
+        for name, start, end in zip(init.names, init.times[::2], init.times[1::2], strict=True)
+    ]
+    parts.sort(key=lambda part: (part[0], -part[1]))
+    edges = sorted({edge for start, end, _ in parts for edge in (start, end)})
+    sums = dict.fromkeys(init.names, 0.0)
+    around: list[tuple[float, float, str]] = []
+    upcoming = parts[::-1]
+    for start, end in pairwise(edges):
+        while upcoming and upcoming[-1][0] <= start:
+            around.append(upcoming.pop())
+        while around and around[-1][1] <= start:
+            around.pop()
+        if around:
+            sums[around[-1][2]] += end - start
+    named = {name: seconds(value) for name, value in sums.items() if name != "other"}
+    other = seconds(seconds(phase.end - phase.start) - sum(named.values()))
+    return {**dict.fromkeys(_STANDARD_PARTS), **named, "other": other}

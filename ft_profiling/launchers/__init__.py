@@ -1,0 +1,1 @@
+"""One adapter for each kind of launcher, onto the recorder and the supervisor."""

@@ -1,0 +1,77 @@
+"""The ways in. Whichever meets an agent first profiles it; the others then stand back."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ft_profiling.launchers.torchelastic.patching import guard, hook_once
+
+Agent = TypeVar("Agent")
+
+
+def install() -> None:
+    """Profile every torchelastic agent that this process runs from now on."""
+    with guard(_does_not_fit):
+        hook_launcher()
+        _hook_agents()
+
+
+def instrument(agent: Agent) -> Agent:
+    """Profile this SimpleElasticAgent when it runs. Returns it."""
+    with guard(_does_not_fit):
+        run = agent.run  # type: ignore[attr-defined]
+        agent.run = functools.partial(_profiled_run, agent, run)  # type: ignore[attr-defined]
+    return agent
+
+
+def hook_launcher() -> None:
+    """Imports no more of torch than the registry, so it is safe midway through torch's imports."""
+    from torch.distributed.elastic.rendezvous import registry
+
+    hook_once(registry, "get_rendezvous_handler", _profiled_handler)
+
+
+def _hook_agents() -> None:
+    from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
+
+    hook_once(
+        SimpleElasticAgent,
+        "run",
+        lambda run, agent, *args, **kwargs: _profiled_run(
+            agent, functools.partial(run, agent), *args, **kwargs
+        ),
+    )
+
+
+def _profiled_handler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Reaching the store is part of the rendezvous, and can fail before any agent exists."""
+    profile = None
+    with guard(_does_not_fit):
+        _hook_agents()
+        if sys._getframe(2).f_code.co_name == "launch_agent":
+            from ft_profiling.launchers.torchelastic.profile import begin_launch
+
+            profile = begin_launch((*args, *kwargs.values())[0])
+    if profile is None:
+        return create(*args, **kwargs)
+    return profile.create_handler(functools.partial(create, *args, **kwargs))
+
+
+def _profiled_run(agent: Any, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    profile = None
+    with guard(_does_not_fit):
+        from ft_profiling.launchers.torchelastic.profile import profile_for
+
+        profile = profile_for(agent)
+    if profile is None:
+        return run(*args, **kwargs)
+    return profile.run(agent, functools.partial(run, *args, **kwargs))
+
+
+def _does_not_fit(error: Exception) -> None:
+    from ft_profiling.system.notices import describe_error, warn_once
+
+    warn_once(
+        f"This job is not profiled: torchelastic is not as expected ({describe_error(error)})."
+    )

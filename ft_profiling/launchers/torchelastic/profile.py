@@ -1,0 +1,108 @@
+"""One agent's profile, from the making of its rendezvous handler to its summary."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ft_profiling import profiler
+from ft_profiling.journal.records import SettingsRecord
+from ft_profiling.launchers.torchelastic import rendezvous
+from ft_profiling.launchers.torchelastic.agent import AgentEvents, AgentHooks, check_fit
+from ft_profiling.launchers.torchelastic.patching import Patches, signal_of
+from ft_profiling.launchers.torchelastic.workers import guard_for
+from ft_profiling.model.vocabulary import Ending
+from ft_profiling.monitor.supervisor import Supervisor
+from ft_profiling.recording.recording import Recording
+from ft_profiling.system import processes
+from ft_profiling.system.state import state
+
+
+def begin_launch(parameters: Any) -> "Profile | None":
+    if not profiler.is_enabled():
+        return None
+    settings = rendezvous.settings_from_parameters(0.0, parameters)  # first, since it may raise
+    profile = state.awaiting_agent[threading.get_ident()] = Profile()
+    settings.t = profile.recorder.now()
+    profile.recorder.record(settings)
+    profile.events.rendezvous_started()
+    return profile
+
+
+def profile_for(agent: Any) -> "Profile | None":
+    """None if the agent is being profiled already, or profiling is switched off."""
+    if id(agent) in state.profiled_agents:
+        return None
+    launched: Profile | None = state.awaiting_agent.pop(threading.get_ident(), None)
+    try:
+        check_fit(agent)
+    except AttributeError:
+        if launched:
+            launched.recorder.close("unknown", summary=False)
+        raise
+    if launched and not launched.recorder.closed:
+        return launched
+    return Profile() if profiler.is_enabled() else None
+
+
+class Profile:
+    def __init__(self) -> None:
+        self.recorder = profiler.recorder_for_agent()
+        self.events, self._supervisor = AgentEvents(self.recorder), Supervisor(self.recorder)
+        self._made_the_handler = False
+        if not state.has_had_agent and (age := processes.own_age()) is not None:
+            now = self.recorder.now()
+            self.recorder.record(SettingsRecord(now, process_started_at=now - age))
+        state.has_had_agent = True
+
+    def create_handler(self, create: Callable[[], Any]) -> Any:
+        try:
+            with self.recorder.giving_way():
+                handler = create()
+        except BaseException as error:
+            self.events.agent_raised(error)
+            self.recorder.close(_outcome_of(error))
+            raise
+        self._made_the_handler = True
+        return handler
+
+    def run(self, agent: Any, run: Callable[[], Any]) -> Any:
+        hooks = AgentHooks(agent, self.events, self._supervisor)
+        outcome: Ending = "unknown"
+        state.profiled_agents.add(id(agent))
+        try:
+            with hooks.installed():
+                result = run()
+            with guard_for(self.recorder):
+                if result is not None:  # None: the job ended while this node stood by as a spare
+                    outcome = "failed" if result.is_failed() else "succeeded"
+            return result
+        except BaseException as error:
+            outcome = _outcome_of(error)
+            self.events.agent_raised(error)
+            raise
+        finally:
+            state.profiled_agents.discard(id(agent))
+            self.recorder.submit(Recording.end, outcome)
+            self._close(agent, outcome)
+
+    def _close(self, agent: Any, outcome: Ending) -> None:
+        """Peers wait until the launcher shuts the rendezvous down, so that comes first."""
+        patches = Patches()
+
+        def shutdown(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            try:
+                patches.undo()
+                return original(*args, **kwargs)
+            finally:
+                self.recorder.close(outcome)
+
+        if self._made_the_handler and outcome != "interrupted":
+            with guard_for(self.recorder):
+                patches.wrap(agent._worker_group.spec.rdzv_handler, "shutdown", shutdown)
+                return
+        self.recorder.close(outcome)
+
+
+def _outcome_of(error: BaseException) -> Ending:
+    asked_to_leave = isinstance(error, SystemExit) and not error.code
+    return "interrupted" if signal_of(error) or asked_to_leave else "failed"

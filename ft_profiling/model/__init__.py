@@ -1,0 +1,1 @@
+"""The types that all other packages share: events, histories, the report and their vocabulary."""

@@ -1,0 +1,286 @@
+"""What each node lived through: the facts that readers produce and the analysis consumes.
+
+Times are Unix seconds on the node's own clock. None means not observed. A large job has
+hundreds of thousands of attempts, so what is usually empty is a shared empty tuple.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ft_profiling.model.report import Resources
+from ft_profiling.model.vocabulary import BlindSpot, Category, CauseType, Outcome
+
+
+@dataclass(slots=True)
+class Stop:
+    """An agent's stopping of its workers, from FAILURE_DETECTED to WORKER_TERMINATED."""
+
+    detected: float | None
+    terminated: float | None = None
+    nodes_waiting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """Something that helps to explain a failure but is not one, such as a counter that rose."""
+
+    text: str
+    category: Category | None = None  # what it proves the failure to be, whatever its message says
+
+
+@dataclass(slots=True)
+class Failure:
+    """Something that went wrong on a node."""
+
+    type: CauseType
+    at: float
+    timed: bool = True  # false when `at` is only the moment at which it was noticed
+    rank: int | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+    died_at: float | None = None
+    observations: tuple[Observation, ...] = ()
+    only_left: bool = False  # it ended, or began to, with no sign of an error
+    died_slowly: bool = False  # it was still dying when the agent came to stop it
+    local_rank: int | None = None
+    order: int = 0  # among failures with the same `at`, where the source shows their order
+    doubt: str | None = None  # why it cannot be a certain cause, as the end of a warning
+
+    @property
+    def proven_category(self) -> Category | None:
+        return next((seen.category for seen in self.observations if seen.category), None)
+
+
+@dataclass(slots=True)
+class Steps:
+    """When the node's lowest rank that reports steps completed them. Not every step is listed."""
+
+    rank: int | None
+    source: str
+    numbered: bool
+    numbers: array[int]
+    times: array[float]
+
+
+@dataclass(slots=True)
+class Save:
+    """One rank's save of a checkpoint."""
+
+    start: float
+    end: float
+    by_lead: bool  # made by the rank whose steps this node records
+    completed: bool
+
+
+@dataclass(slots=True)
+class Initialization:
+    """One rank's way to its first step. `times` holds a start and an end for each name."""
+
+    rank: int | None
+    first_step: float | None
+    names: tuple[str, ...]
+    times: array[float]
+    expected_to_step: bool = False  # it has none, but had in an earlier attempt
+    settled: bool = True  # no slower rank of this node is still awaited
+
+
+@dataclass(slots=True)
+class RankState:
+    """Where a rank stood during a stall."""
+
+    rank: int
+    last_step_at: float | None = None
+    phase: str | None = None
+    collectives: int | None = None  # how many it has entered in the default process group
+    waiting: bool | None = None  # whether a collective that it entered is unfinished
+    stack: str | None = None
+
+
+@dataclass(slots=True)
+class Stall:
+    """A stretch in which no step completed, and where each rank stood meanwhile."""
+
+    since: float
+    seen_at: float
+    reported: bool  # it outlasted FT_PROFILING_HANG_S
+    ranks: list[RankState]
+
+
+@dataclass(slots=True)
+class LauncherSpan:
+    """A stretch of its own work that a launcher named and timed."""
+
+    name: str
+    start: float
+    end: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """One node's rendezvous, the workers that it then started, and their end."""
+
+    node: NodeHistory = field(repr=False)
+    ordinal: int
+    rendezvous_started: float | None = None
+    rendezvous_completed: float | None = None
+    start_started: float | None = None
+    start_completed: float | None = None
+    round: int | None = None
+    world_size: int | None = None
+    node_count: int | None = None
+    group_rank: int | None = None
+    steps: Steps | None = None
+    saves: tuple[Save, ...] | list[Save] = ()
+    slowest: Initialization | None = None
+    unfinished: tuple[Initialization, ...] = ()
+    stalls: tuple[Stall, ...] = ()
+    finished_at: float | None = None
+    stops: tuple[Stop, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    force_killed: tuple[int, ...] = ()
+    start_unseen: bool = False  # its workers ran, but the source does not show their start
+
+    @property
+    def following(self) -> Attempt | None:
+        attempts = self.node.attempts
+        return attempts[self.ordinal + 1] if self.ordinal + 1 < len(attempts) else None
+
+    @property
+    def replaced(self) -> bool:
+        """Whether its node went on to start workers again."""
+        return (following := self.following) is not None and following.started
+
+    @property
+    def started(self) -> bool:
+        unrecorded = self.start_completed is None and self.start_started is None
+        return not unrecorded or self.steps is not None or self.start_unseen
+
+    @property
+    def running_since(self) -> float | None:
+        """When its workers had been started or, if that went unseen, the earliest possible time."""
+        if not self.start_unseen:
+            return self.start_completed
+        stops = self.node.attempts[self.ordinal - 1].stops if self.ordinal else ()
+        return (stops[-1].terminated or stops[-1].detected) if stops else self.node.started_at
+
+    @property
+    def noticed(self) -> list[float]:
+        """The times of its FAILURE_DETECTED events."""
+        return [stop.detected for stop in self.stops if stop.detected is not None]
+
+    @property
+    def first_step(self) -> float | None:
+        """The first step of the slowest rank that reports steps."""
+        if self.slowest is not None:
+            return self.slowest.first_step
+        return self.steps.times[0] if self.steps else None
+
+    @property
+    def last_step(self) -> float | None:
+        return self.steps.times[-1] if self.steps else None
+
+    @property
+    def begun_at(self) -> float:
+        """The moment nearest to the start of its workers."""
+        if (since := self.running_since) is not None:
+            return since
+        earlier = (self.start_started, self.rendezvous_completed, self.rendezvous_started)
+        return next(
+            at for at in (*earlier, self.first_step, self.node.started_at) if at is not None
+        )
+
+
+@dataclass(slots=True, eq=False)
+class NodeHistory:
+    """One agent's lifetime, or one participant's in a profiler that records for several."""
+
+    id: str
+    source: str  # the journal's id; histories with one source share a clock
+    started_at: float
+    last_seen: float
+    host: str | None = None
+    job_id: str | None = None  # only as the user gave it
+    own_launch: str = ""
+    agreed_launch: str | None = None
+    slurm_job: str | None = None
+    slurm_restarts: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+    spans: list[LauncherSpan] = field(default_factory=list)
+    resources: dict[int, Resources] = field(default_factory=dict)  # by this node's cycle
+    ended_at: float | None = None
+    outcome: Outcome | None = None
+    alive: bool = False
+    clock_error: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+    source_kind: str = "journal"  # what warnings call the source
+    # What the source cannot show, each with the warning that tells the user, if one is needed.
+    unobserved: dict[BlindSpot, str | None] = field(default_factory=dict)
+
+    @property
+    def launch(self) -> str:
+        return self.agreed_launch or self.own_launch
+
+    @property
+    def static(self) -> bool:
+        """Whether it uses the static rendezvous back end, under which a node restarts alone."""
+        return self.settings.get("backend") == "static"
+
+    @property
+    def until(self) -> float:
+        return self.last_seen if self.ended_at is None else self.ended_at
+
+    @property
+    def cycles_ended(self) -> int:
+        """How many of its cycles are over. Cycle n ends at attempt n's first step or failure."""
+        if self.ended_at is not None:
+            return len(self.attempts) + 2
+        if not self.attempts:
+            return 0
+        last = self.attempts[-1]
+        stepped = last.slowest.settled if last.slowest else last.steps is not None
+        return len(self.attempts) - (not (stepped or last.stops))
+
+    def begin_attempt(self) -> Attempt:
+        self.attempts.append(Attempt(self, len(self.attempts)))
+        return self.attempts[-1]
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings and len(self.warnings) < 100:
+            self.warnings.append(text)
+
+    def convert_times(self, convert: Callable[[float], float]) -> None:
+        """Put every time in this history on another clock."""
+
+        def move(fact: object, *names: str) -> None:
+            for name in names:
+                if (moment := getattr(fact, name)) is not None:
+                    setattr(fact, name, convert(moment))
+
+        move(self, "started_at", "last_seen", "ended_at")
+        for span in self.spans:
+            move(span, "start", "end")
+        for attempt in self.attempts:
+            move(attempt, "rendezvous_started", "rendezvous_completed")
+            move(attempt, "start_started", "start_completed", "finished_at")
+            for stop in attempt.stops:
+                move(stop, "detected", "terminated")
+            for failure in attempt.failures:
+                move(failure, "at", "died_at")
+            for save in attempt.saves:
+                move(save, "start", "end")
+            for stall in attempt.stalls:
+                move(stall, "since", "seen_at")
+                for state in stall.ranks:
+                    move(state, "last_step_at")
+            for init in filter(None, (attempt.slowest, *attempt.unfinished)):
+                move(init, "first_step")
+                init.times = array("d", map(convert, init.times))
+            if attempt.steps:
+                attempt.steps.times = array("d", map(convert, attempt.steps.times))

@@ -1,0 +1,148 @@
+"""The report, as types. docs/report.md defines each field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from ft_profiling.model import vocabulary
+
+SCHEMA = "ft_profiling.report/1"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    id: str
+    outcome: vocabulary.Outcome
+    started_at: float
+    wall_s: float
+    world_size: int | None
+    restarts: int
+    lost_s: float
+    mean_time_between_failures_s: float | None
+    device_hours_lost: float | None
+    failures_by_category: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    id: str
+    host: str | None
+    failures_caused: int
+    state: vocabulary.NodeState
+    step: int | None
+    last_step_at: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    type: vocabulary.CauseType
+    rank: int | None = None
+    node: str | None = None
+    certain: bool = False
+    exit_code: int | None = None
+    signal: str | None = None
+    category: vocabulary.Category | None = None
+    message: str | None = None
+    traceback: str | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.type not in vocabulary.NOT_FAILURES
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitedFor:
+    node: str
+    seconds: float
+
+
+@dataclass
+class Resources:
+    """What a node's cgroup used during a cycle. A limit is None where there is none."""
+
+    node: str
+    cpu_cores: float | None
+    cpu_limit_cores: float | None
+    throttled_s: float | None
+    memory_bytes: int | None
+    memory_limit_bytes: int | None
+    oom_kills: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cycle:
+    index: int
+    kind: vocabulary.CycleKind
+    round: int | None
+    world_size: int | None
+    started_at: float
+    total_s: float | None  # None only from a log that shows one moment of the cycle
+    lost_s: float
+    ended_by: vocabulary.CycleEnd | None
+    phases_s: dict[vocabulary.PhaseName, float | None]
+    initialization_s: dict[str, float | None] | None
+    slowest_rank: int | None
+    spans_s: dict[str, float]
+    waited_for: WaitedFor | None
+    cause: Cause | None
+    victims: list[int]
+    force_killed: list[int]
+    resources: list[Resources] = field(default_factory=list)
+
+    @property
+    def length_s(self) -> float:
+        """How much of the timeline it covers."""
+        return self.total_s or 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goodput:
+    ratio: float
+    redone_steps: int
+    estimated: bool
+    seconds: dict[vocabulary.Share, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    id: str
+    saves_s: float | None
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapturedRank:
+    rank: int
+    status: vocabulary.CaptureState
+    path: str | None
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capture:
+    id: str
+    kind: vocabulary.CaptureKind
+    status: vocabulary.CaptureState
+    ranks: list[CapturedRank]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What happened to one job, and what it cost."""
+
+    schema: str = SCHEMA
+    job: Job
+    nodes: list[Node]
+    cycles: list[Cycle]
+    goodput: Goodput | None
+    advice: list[Advice] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    captures: list[Capture] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as `ft-profile report --format json` prints it."""
+        as_dict: dict[str, Any] = msgspec.to_builtins(self)
+        return as_dict

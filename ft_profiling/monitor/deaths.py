@@ -1,0 +1,125 @@
+"""Which workers failed by themselves, and their last words. Those that were stopped did not."""
+
+import json
+import os
+import re
+import signal
+
+from msgspec.structs import replace
+
+from ft_profiling.analysis.signatures import CRASH_SIGNALS, recognise
+from ft_profiling.journal.records import FailureRecord
+from ft_profiling.model.events import signal_name
+from ft_profiling.monitor.resources import Meter
+from ft_profiling.monitor.worker_process import Member, Raised
+from ft_profiling.recording.recording import Recording
+
+_ERROR_FILE_RECENT_S = 30.0
+_TRACEBACK_RECENT_S = 5.0
+_FILE_TIME_LAGS_S = 0.01
+_ERROR_FILE_LIMIT = 64 << 20
+_TAIL_BYTES = 16_000
+_RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
+_NATIVE_ERROR = re.compile(r"what\(\):\s*(.+)|(Fatal Python error: .+|.*Assertion .+ failed.*)")
+_TRACEBACK = "Traceback (most recent call last):"
+
+
+def failure_of(
+    member: Member, exit_code: int | None, now: float, meter: Meter
+) -> FailureRecord | None:
+    """`exit_code` is None for a worker that still runs at `now`, when the agent came."""
+    died_at = None if exit_code is None else min(member.died_at or now, now)
+    failure = FailureRecord(
+        now, type="unknown", rank=member.rank, exit_code=exit_code, died_at=died_at
+    )
+    if exit_code != 0 and (raised := _exception(member, exit_code, now)):
+        return replace(failure, type="exception", **vars(raised))
+    python = member.python
+    # sys.exit() raises nothing that we see, and the interpreter can take long to leave.
+    leaving = python.leaving_at if python and python.pid == member.pid else None
+    if not exit_code or died_at is None:
+        left = leaving or died_at
+        if left is None or left > now:
+            return None
+        return replace(failure, type="exit", at=left, only_left=True)
+    if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return replace(failure, at=died_at, oom_killed=meter.oom_killed(died_at))
+    at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
+    message, traceback = _last_words(member, exit_code, at)
+    return replace(failure, at=at, message=message, traceback=traceback)
+
+
+def record_reported(
+    recording: Recording, now: float, rank: int, exit_code: int, error_file: str
+) -> None:
+    """Record a failure that a launcher reports of a worker which it did not show us."""
+    raised = read_error_file(error_file)
+    facts = vars(raised) if raised else {}
+    recording.write(FailureRecord(now, type="unknown", rank=rank, exit_code=exit_code, **facts))
+
+
+def _last_words(member: Member, exit_code: int, at: float) -> tuple[str | None, str | None]:
+    """What was written before the last step was no reason to die."""
+    last_step = (member.python and member.python.last_step_at) or 0.0
+    if signal_name(-exit_code if exit_code < 0 else exit_code - 128) in CRASH_SIGNALS:
+        return read_stderr(member.stderr_file, last_step - _FILE_TIME_LAGS_S, aborted=True)
+    if exit_code == 1:
+        since = max(last_step - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
+        return read_stderr(member.stderr_file, since, aborted=False)
+    return None, None
+
+
+def _exception(member: Member, exit_code: int | None, now: float) -> Raised | None:
+    python = member.python
+    if python and python.raised:
+        return python.raised if python.raised.at <= now else None
+    if exit_code is not None and exit_code < 0:
+        return None
+    recorded = read_error_file(member.error_file)
+    if recorded is None or exit_code is not None:
+        return recorded
+    return recorded if now - _ERROR_FILE_RECENT_S < recorded.at <= now else None
+
+
+def read_error_file(path: str | None) -> Raised | None:
+    """Written by @record. Its own timestamp is in whole seconds, so the file's is used."""
+    try:
+        status = os.stat(path or "")
+        if not 0 < status.st_size < _ERROR_FILE_LIMIT:
+            return None
+        with open(path or "", errors="replace") as file:
+            error = json.load(file)["message"]
+        if isinstance(error, str):
+            return Raised(status.st_mtime, error, None)
+        traceback = error.get("extraInfo", {}).get("py_callstack")
+        return Raised(status.st_mtime, str(error["message"]), traceback and str(traceback))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def read_stderr(path: str | None, since: float, aborted: bool) -> tuple[str | None, str | None]:
+    """A message and the text around it. Older lines may tell of errors that were handled."""
+    tail = _RANK_PREFIX.sub("", _tail(path, since))
+    if aborted:
+        lines = tail.splitlines()[::-1]
+        known = next((line for line in lines if recognise(line)), None)
+        native = next((found for line in lines if (found := _NATIVE_ERROR.search(line))), None)
+        said = native and (native[1] or native[2])
+        message = said if said and (recognise(said) or not known) else known
+        return (message.strip(), tail) if message else (None, None)
+    _, marker, rest = tail.rpartition(_TRACEBACK)
+    after_frames = [line for line in rest.splitlines() if line and not line.startswith(" ")]
+    if marker and 0 < len(after_frames) <= 10:
+        return after_frames[0], _TRACEBACK + rest
+    return None, None
+
+
+def _tail(path: str | None, since: float) -> str:
+    try:
+        if not path or not os.path.isfile(path) or os.path.getmtime(path) < since:
+            return ""
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - _TAIL_BYTES))
+            return file.read(_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,144 @@
+"""One rank's part of a capture, from the question to the output in the profile folder."""
+
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from ft_profiling.capture.folder import CaptureFolder, Status
+from ft_profiling.capture.request import Request
+from ft_profiling.capture.traces import store_output
+from ft_profiling.monitor.questions import Question, StackQuestion
+from ft_profiling.monitor.worker_process import Member, Probed
+from ft_profiling.system import processes
+from ft_profiling.system.sidecar import Executor
+from ft_profiling.worker.progress import Message
+from ft_profiling.worker.tracing import OUTPUT
+
+_NOT_PROBED = (
+    "the worker's Python has not started, or has no probe (FT_PROFILING_PROBE=0, python -I or -S) "
+    "and has not called ft_profiling.step()"
+)
+
+
+class Ticket(NamedTuple):
+    """A request that waits for this node's workers."""
+
+    folder: CaptureFolder
+    request: Request
+    deadline: float
+
+
+class Errand:
+    def __init__(self, ticket: Ticket, member: Member, executor: Executor) -> None:
+        self.folder, self._request, self._deadline = ticket
+        self.member, self._executor = member, executor
+        self._python: Probed | None = None  # the one that was asked
+        self._delay = _NOT_PROBED
+
+    def outcome(self, job_ended: bool = False) -> Status | None:
+        """None while it goes on."""
+        try:
+            status = self._advance(job_ended)
+        except (OSError, ValueError) as error:
+            status = Status("failed", f"the output cannot be stored: {error}")
+        if status:
+            self._tidy()
+        return status
+
+    def _advance(self, job_ended: bool) -> Status | None:
+        python = self._python or self.member.python
+        # Seen before the answer is, since a worker may answer and then exit.
+        dead = job_ended or self._is_dead(python)
+        if self._python and (status := self._collect()):
+            return status
+        if dead:
+            when = "during the capture" if self._python else "before the capture"
+            return Status("failed", f"the worker's process ended {when}")
+        if time.monotonic() >= self._deadline:
+            stopped = processes.is_stopped(python.pid if python else self.member.pid)
+            return Status("timed_out", "the process is stopped" if stopped else self._delay)
+        if python and self._python is None:
+            self._python = python
+            if not self._ask(python).delivered:
+                self._python = None  # its listener is a moment behind its slot
+        return None
+
+    def _is_dead(self, python: Probed | None) -> bool:
+        if self.member.died_at is not None or not processes.is_running(self.member.pid):
+            return True
+        if python is None or processes.is_running(python.pid):
+            return False
+        # A shell script may run other Pythons before the one that trains.
+        return bool(self._python or python.source or python.raised)
+
+    def _store(self, output: bytes | Path) -> Status:
+        what = self.folder, self._request.kind, self.member.rank, output
+        return Status("succeeded", size=self._executor.submit(store_output, *what).result())
+
+    def _ask(self, python: Probed) -> Question:
+        raise NotImplementedError
+
+    def _collect(self) -> Status | None:
+        raise NotImplementedError
+
+    def _tidy(self) -> None:
+        pass
+
+
+class StackErrand(Errand):
+    def _ask(self, python: Probed) -> Question:
+        self._asked = StackQuestion(python, time.monotonic(), insist=True)
+        return self._asked.question
+
+    def _collect(self) -> Status | None:
+        answer = self._asked.answer(time.monotonic()) or {}
+        if not answer.get("threads"):
+            self._delay = answer.get("error", "the process does not answer")
+            stopped = answer and processes.is_stopped(self._asked.python.pid)
+            return Status("failed", self._delay) if stopped else None
+        text = _stacks_text(self._asked.python, answer)
+        return self._store(text.encode(errors="backslashreplace"))
+
+
+class TraceErrand(Errand):
+    _local: Path | None = None
+
+    def _ask(self, python: Probed) -> Question:
+        # Not in the workers' scratch folder: filling /dev/shm would kill a data loader.
+        self._local = self._local or Path(tempfile.mkdtemp(prefix="ft-profiling-trace-"))
+        self._delay = (
+            "dynolog or Kineto gave no trace in time"
+            if self._request.via
+            else "the trace did not end in time: the worker is stuck, or still writing it"
+        )
+        self._question = Question(
+            python,
+            "trace",
+            tracer=self._request.via or self._request.kind,
+            capture=self.folder.id,
+            folder=str(self._local),
+            duration_s=self._request.duration_s,
+            deadline=self._deadline,
+        )
+        return self._question
+
+    def _collect(self) -> Status | None:
+        if answer := self._question.answer():
+            return Status("timed_out" if answer.get("late") else "failed", answer["error"])
+        if self._local is None or not (trace := self._local / OUTPUT).exists():
+            return None
+        return self._store(trace)
+
+    def _tidy(self) -> None:
+        if self._local:
+            shutil.rmtree(self._local, ignore_errors=True)
+
+
+def _stacks_text(python: Probed, answer: Message) -> str:
+    blocks = [f"Rank {python.rank}, process {python.pid}"]
+    for thread in answer["threads"]:
+        name = f' "{thread["name"]}"' if thread["name"] else ""
+        blocks.append(f"Thread {thread['id']:#x}{name} (most recent call last):\n{thread['stack']}")
+    return "\n\n".join(blocks) + "\n"

@@ -1,0 +1,48 @@
+"""A node-local folder, in memory where possible, for what an agent and its workers share."""
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+import time
+from pathlib import Path
+
+from ft_profiling.recording.recording import Observer
+from ft_profiling.system.descriptors import lock_file
+
+_PREFIX, _LOCK = "ft-profiling-scratch-", "lock"
+_LOCKED_WITHIN_S = 60.0
+
+
+class Scratch(Observer):
+    def __init__(self) -> None:
+        try:
+            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/dev/shm"))
+        except OSError:
+            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        with contextlib.suppress(OSError):
+            self._lock = lock_file(self.path / _LOCK)
+
+    def new_attempt(self) -> Path:
+        # systemd's RemoveIPC empties /dev/shm when a user logs out.
+        if not self.path.exists():
+            self.path.mkdir(mode=0o700)
+            self._lock = lock_file(self.path / _LOCK)
+        return Path(tempfile.mkdtemp(dir=self.path))
+
+    def finish(self, at: float) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def remove_those_of_killed_agents(self) -> None:
+        for folder in self.path.parent.glob(f"{_PREFIX}*"):
+            with contextlib.suppress(OSError):
+                _remove_if_abandoned(folder)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    status = folder.lstat()
+    ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+    if ours and time.time() - status.st_mtime > _LOCKED_WITHIN_S:
+        lock_file(folder / _LOCK)  # raises while its agent lives
+        shutil.rmtree(folder)

@@ -1,0 +1,155 @@
+"""What a running agent sends: its cycles, and from group rank 0 the job's totals."""
+
+import logging
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ft_profiling.analysis.node_view import NodeCycle
+from ft_profiling.exporters import LIBRARIES
+from ft_profiling.exporters.export_queue import WAITING_LIMIT, Outlet
+from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
+from ft_profiling.journal.records import Header
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.report import Cause, Cycle
+from ft_profiling.recording.election import Election
+from ft_profiling.recording.job_so_far import JobSoFar, first_round
+from ft_profiling.recording.peers import group_rank
+from ft_profiling.settings import Settings
+from ft_profiling.system.notices import describe_error
+from ft_profiling.system.sidecar import Executor, has_room_for_sidecar, start_sidecar
+
+REFRESH_S = 60.0  # Prometheus forgets a series after five minutes
+_PREDECESSORS_BY_EXIT_S = 0.5
+_DROPPED = "because its queue was full."
+
+
+class Feed:
+    """Used on the recorder's thread."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        header: Header,
+        so_far: JobSoFar,
+        election: Election,
+        say: Callable[[str, int], None],
+    ) -> None:
+        self._say, self._so_far, self._election = say, so_far, election
+        self._journal = header.journal
+        owner = f"{header.node[:40]}-{self._journal}"
+        limit = sys.maxsize if header.replay else WAITING_LIMIT
+        in_process = header.replay or not any(LIBRARIES[name] for name in settings.export)
+        self._executor = Executor() if in_process else start_sidecar(linger_s=0.0)
+        self._outlets = [
+            Outlet((name, settings.directory, owner), self._executor, self._warn, limit)
+            for name in settings.export
+        ]
+        self._led: Counter[str] = Counter()  # cycles, by their kind
+        self._unranked: list[Cycle] = []  # they count once this node is elected
+        self._sent_at: float | None = None
+        self._awaits_predecessors = False
+
+    def update(self, nodes: Sequence[NodeHistory], ended: list[NodeCycle]) -> None:
+        """`ended` are the cycles that are new since the last call."""
+        node = nodes[0]
+        self._count(ended, node)
+        just_elected = self._count_unranked()
+        if node.attempts and node.attempts[-1].start_completed is not None:
+            # Imports take a core's time, and now the agent has nothing to do but wait.
+            for outlet in self._listening() if has_room_for_sidecar() else ():
+                outlet.open()
+        if ended or just_elected or self._refresh_is_due():
+            self._post(nodes, ended)
+        if losses := self.losses():
+            node.warnings[:] = [*(w for w in node.warnings if not w.endswith(_DROPPED)), *losses]
+
+    def losses(self) -> list[str]:
+        return [
+            f"{outlet.dropped} cycle(s) were not sent to {outlet.name}, {_DROPPED}"
+            for outlet in self._outlets
+            if outlet.dropped
+        ]
+
+    def finish(self, nodes: Sequence[NodeHistory], deadline: float) -> None:
+        try:
+            if self._count_unranked() or self._led:
+                self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
+        except Exception as error:  # the summary has yet to be written out
+            self._warn(f"The job's totals were not sent: {describe_error(error)}")
+        for outlet in self._outlets:
+            outlet.begin_closing()
+        for outlet in self._outlets:
+            outlet.finish(deadline)
+        self._executor.close()
+
+    def _warn(self, text: str) -> None:
+        self._say(text, logging.WARNING)
+
+    def _listening(self) -> list[Outlet]:
+        return [outlet for outlet in self._outlets if outlet.listening]
+
+    def _count(self, ended: list[NodeCycle], node: NodeHistory) -> None:
+        """A restart is counted by whoever is group rank 0 after it."""
+        # A launcher need not give group ranks. One of several agents has none until it has joined.
+        gives_no_ranks = node.settings.get("max_nodes", 1) == 1
+        for view in ended:
+            if view.group_rank == 0:
+                self._led[view.cycle.kind] += 1
+            elif view.group_rank is None and gives_no_ranks and view.node_id == node.id:
+                self._unranked.append(view.cycle)
+                self._election.stand(node)
+
+    def _count_unranked(self) -> bool:
+        """Whether there were any to count."""
+        if not self._unranked or (after := self._election.leads_after) is None:
+            return False
+        cycles, self._unranked = self._unranked, []
+        self._led.update(c.kind for c in cycles if c.started_at + c.length_s >= after)
+        return True
+
+    def _refresh_is_due(self) -> bool:
+        if self._sent_at is None or not self._led:
+            return False
+        now_known = self._awaits_predecessors and not self._so_far.awaits_predecessors
+        return now_known or time.monotonic() - self._sent_at >= REFRESH_S
+
+    def _post(
+        self, nodes: Sequence[NodeHistory], ended: list[NodeCycle], last_by: float | None = None
+    ) -> None:
+        """`last_by` is given for the last batch, which waits until then for the predecessors."""
+        outlets, node = self._listening(), nodes[0]
+        if not outlets:
+            return
+        self._sent_at = time.monotonic()
+        sightings = [Sighting(self._journal, _as_seen_here(view)) for view in ended]
+        totals = self._totals(nodes, last_by) if self._led else None
+        batch = Batch(node.job_id or node.launch, self._journal, node.id, sightings, totals)
+        for outlet in outlets:
+            outlet.post(batch)
+
+    def _totals(self, nodes: Sequence[NodeHistory], last_by: float | None) -> Totals:
+        leader, final = next((n for n in nodes if not group_rank(n)), None), last_by is not None
+        report = leader and self._so_far.report(leader, final, last_by or 0.0)
+        self._awaits_predecessors = self._so_far.awaits_predecessors
+        # What was a startup for this agent may have been a restart for the job.
+        came_later = self._so_far.has_predecessors or _joined_a_running_launch(nodes[0])
+        restarts = self._led["restart"] + (bool(self._led["startup"]) and came_later)
+        ratio = report.goodput.ratio if report and report.goodput else None
+        return Totals(restarts, ratio, nodes[0].until, final)
+
+
+def _joined_a_running_launch(node: NodeHistory) -> bool:
+    """This holds also where nodes share no folder."""
+    return bool(first_round(node)) and node.launch != node.own_launch
+
+
+def _as_seen_here(view: NodeCycle) -> NodeCycle:
+    """A node whose ranks only lost a peer did not see the cause."""
+    cause = view.cycle.cause
+    if cause is None or cause.certain or cause.category != "peer_lost":
+        return view
+    unknown = Cause(type="unknown", message="This node's ranks lost a peer.")
+    return replace(view, cycle=replace(view.cycle, cause=unknown))

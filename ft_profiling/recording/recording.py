@@ -1,0 +1,274 @@
+"""One profiler's state: its records so far, and where they go."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ft_profiling.analysis.job import Account, account_for
+from ft_profiling.analysis.node_view import NodeCycle, node_cycles
+from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
+from ft_profiling.journal import records
+from ft_profiling.journal.builder import Fold
+from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten, signal_name
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.report import Report
+from ft_profiling.model.vocabulary import ENDINGS, CauseType
+from ft_profiling.recording.election import Election
+from ft_profiling.recording.export_feed import Feed
+from ft_profiling.recording.identity import NodeName, new_header
+from ft_profiling.recording.job_so_far import JobSoFar
+from ft_profiling.recording.peers import group_rank, job_summary, own_summary
+from ft_profiling.recording.sink import LINGER_S, JournalSink
+from ft_profiling.recording.step_log import StepLog
+from ft_profiling.render import text
+from ft_profiling.settings import Settings
+from ft_profiling.system import notices
+from ft_profiling.system.sidecar import Executor, start_sidecar
+from ft_profiling.system.state import state
+from ft_profiling.system.threads import Background
+
+EXIT_S = 2.7  # for the summary and all destinations together
+_SUMMARY_S = 2.0
+_ALIVE_S = 60.0
+_EXCEPTION = re.compile(r"[\w.]+(Error|Exception|Interrupt)\b")
+
+
+class Clock:
+    """One reading of the wall clock places the monotonic one, which a time step cannot move."""
+
+    def __init__(self, replayed: Callable[[], float] | None) -> None:
+        self.replayed = replayed is not None
+        self.read = replayed or time.monotonic
+        self.epoch = 0.0 if replayed else time.time() - time.monotonic()
+
+    def place(self, reading: float) -> float:
+        return round(reading + self.epoch, 6)
+
+    def now(self) -> float:
+        return self.place(self.read())
+
+
+class Observer:
+    """Work that goes on beside the records. An error in one call costs only that call."""
+
+    def tick(self, now: float) -> None:
+        """Called twice a second, until the journal ends."""
+
+    def measure(self) -> None:
+        """Called after new records, before the cycles that they end are announced."""
+
+    def finish(self, at: float) -> None:
+        """Called before the journal's last record."""
+
+
+class Recording:
+    """Used on the recorder's thread only; `say` may be called from any."""
+
+    def __init__(self, settings: Settings, clock: Clock, muted: Callable[[], bool]) -> None:
+        self.settings, self.clock, self._muted = settings, clock, muted
+        self.name = NodeName(settings)
+        header = new_header(settings, self.name.value, clock.now(), clock.replayed)
+        self._fold = Fold(header)
+        self.node = self._fold.primary
+        self.steps = StepLog(self.write)
+        self.executor = Executor() if clock.replayed else _folder_sidecar()
+        self.job = JobSoFar(settings.directory, self.executor, self.account)
+        self.dropped = self._dropped_said = 0
+        self.summarised = False
+        self._observers: list[Observer] = []
+        self._unstored: list[records.Record] = []
+        self._announced: dict[NodeHistory, int] = {}
+        self._warned: set[object] = set()
+        self._log = Background(
+            "log", lambda error: None, sys.maxsize if clock.replayed else 100_000
+        )
+        self._sink = JournalSink(settings.directory, header, self.executor, self.say)
+        self._election = Election(self._sink.path, self.executor, clock.replayed)
+        self._feed = Feed(settings, header, self.job, self._election, self.say)
+        for complaint in settings.complaints:
+            self.say(complaint, logging.WARNING)
+
+    def observe(self, observer: Observer) -> None:
+        self._observers.append(observer)
+
+    def write(self, record: records.Record) -> None:
+        if not abs(record.t) < records.LATEST:
+            raise ValueError(f"the clock gave {record.t}")
+        if not self._muted():
+            self.summarised = False
+            if isinstance(record, records.FailureRecord):
+                _complete(record)
+            self._fold.add((record,))
+            self._unstored.append(record)
+
+    def say(self, message: str, level: int = logging.INFO) -> None:
+        self._log.post(lambda: notices.say(message, level))
+
+    def warn(self, message: str, kind: object = None) -> None:
+        """In the log and in the report, once for each message or `kind`."""
+        if (kind or message) not in self._warned and len(self._warned) < 100:
+            self._warned.add(kind or message)
+            self.say(message, logging.WARNING)
+            self.write(records.WarningRecord(self.node.last_seen, message))
+
+    def guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+        """An error costs this one call, and a warning the first time."""
+        try:
+            work(*arguments)
+        except Exception as error:
+            kind = type(error), getattr(work, "__qualname__", "")
+            self.warn(f"Part of the profile is missing: {notices.describe_error(error)}", kind)
+
+    def is_primary(self, participant: str | None) -> bool:
+        return (participant or self._fold.header.node) == self.node.id
+
+    def account(self, now: float | None = None) -> Account:
+        """This profiler's participants, up to `now` unless they have ended."""
+        running = self.node.ended_at is None
+        if now is not None and running:
+            self._fold.add([*self.steps.pending(), records.AliveRecord(now)])
+        nodes = self._fold.histories()
+        for node in nodes:
+            node.alive = running
+        job = JobHistory(self.node.job_id or self.node.launch, [Launch(nodes)])
+        return account_for(job, self._sink.warnings)
+
+    def pass_on(self, tick: bool) -> None:
+        """Store and announce what is new."""
+        if tick and not self.clock.replayed and self.node.ended_at is None:
+            now = self.clock.now()
+            for observer in list(self._observers):
+                self.guarded(observer.tick, now)
+            if self.node.attempts and now - self.node.last_seen > _ALIVE_S:
+                self.write(records.AliveRecord(now))
+        if tick or self._unstored:
+            self._measure()
+            self._store()
+            self._announce()
+
+    def flush(self, now: float) -> None:
+        self._store()
+        self._sink.flush(time.monotonic() + 1.0)
+
+    def report(self, now: float) -> Report:
+        self.flush(now)
+        return self.account(now).report
+
+    def log_summary(self, now: float) -> None:
+        self.say(text.render(self.report(now)))
+        self.summarised = True
+        self._log.drain(time.monotonic() + 1.0)
+
+    def end(self, at: float, outcome: object) -> None:
+        """Write the last record, if it is not written yet."""
+        if self.node.ended_at is not None:
+            return
+        for observer in self._observers:
+            self.guarded(observer.finish, at)
+        if outcome not in ENDINGS:
+            self.warn(f"The outcome {outcome!r} is not succeeded, failed or interrupted.")
+        for loss in self._feed.losses():
+            self.write(records.WarningRecord(at, loss))
+        self.steps.flush()
+        self._write_dropped()
+        record = records.EndRecord(at, outcome if outcome in ENDINGS else "unknown")
+        self._fold.add([record])
+        self._measure()  # the last cycles are known only now, but the end stays the last line
+        self._unstored.append(record)
+        self._store()
+
+    def finish(self, at: float, outcome: object, summary: bool, deadline: float) -> None:
+        """End, log the summary, and give every destination what time there is."""
+        if self.clock.replayed:
+            deadline = time.monotonic() + EXIT_S
+        summary_by = deadline - (EXIT_S - _SUMMARY_S)
+        try:
+            self.end(at, outcome)
+            if self.node.attempts or summary:
+                self._announce()
+            stored = self._sink.flush(summary_by)
+            leads = self._leads(summary_by if stored else 0.0)
+            if summary:
+                job = self.node, self.settings.directory, self.executor
+                whole = job_summary(*job, summary_by) if leads and stored else None
+                self.say(whole or own_summary(self.account(), leads))
+        finally:
+            self._sink.finish(summary_by + 3600 * self.clock.replayed)
+            self.executor.drain(deadline - 0.4)
+            self._feed.finish(self._fold.histories(), deadline - 0.1)
+            self._log.finish(deadline)
+            self.name.release()
+
+    def _leads(self, deadline: float) -> bool:
+        """Whether this node speaks for the whole job as it ends."""
+        ranks = {group_rank(node) for node in self._fold.histories()}
+        if ranks != {None}:
+            return 0 in ranks
+        self._election.conclude(self.node, deadline)
+        return self._election.leads_after is not None
+
+    def _measure(self) -> None:
+        for observer in self._observers:
+            self.guarded(observer.measure)
+
+    def _announce(self) -> None:
+        """Tell of each cycle once, as soon as its end is known."""
+        nodes, ended = self._fold.histories(), list[NodeCycle]()
+        for node in nodes:
+            told, known = self._announced.get(node, 0), node.cycles_ended
+            if known > told:
+                self._announced[node] = known
+                ended += node_cycles(node, told)[: known - told]
+        for view in ended:
+            self.say(text.cycle_line(view.cycle, view.node_id))
+        self._feed.update(nodes, ended)
+
+    def _store(self) -> None:
+        running, pending = self.node.ended_at is None, self.steps.pending()
+        if running and self._sink.has_room:
+            self._write_dropped()
+        latest = max([self.node.last_seen, *(record.t for record in pending)])
+        at = latest if self.clock.replayed else self.clock.now()
+        unstored, self._unstored = self._unstored, []
+        pulse = records.PulseRecord(self.node.source, at, pending)
+        self._sink.store(unstored, pulse if running else None)
+
+    def _write_dropped(self) -> None:
+        dropped = self.dropped + self._sink.dropped
+        if dropped > self._dropped_said:
+            if not self._dropped_said:
+                self.say(
+                    "Records come faster than they are stored; some are dropped.", logging.WARNING
+                )
+            self._dropped_said = dropped
+            self.write(records.DroppedRecord(self.node.last_seen, dropped))
+
+
+def _folder_sidecar() -> Executor:
+    with state.lock:
+        executor: Executor = state.folder_sidecar or start_sidecar(LINGER_S)
+        state.folder_sidecar = executor
+        return executor
+
+
+def _complete(failure: records.FailureRecord) -> None:
+    """Turn a negative exit code into its signal, cut long texts, and work out an unknown type."""
+    if (code := failure.exit_code) is not None and code < 0:
+        failure.exit_code, failure.signal = None, failure.signal or signal_name(-code)
+    failure.message = shorten(failure.message or "", MESSAGE_LIMIT) or None
+    failure.traceback = shorten(failure.traceback or "", TRACEBACK_LIMIT) or None
+    if failure.type == "unknown":
+        failure.type = _type_of(failure)
+
+
+def _type_of(failure: records.FailureRecord) -> CauseType:
+    if failure.signal:
+        return "signal"
+    if failure.traceback or _EXCEPTION.match(failure.message or ""):
+        return "exception"
+    if failure.exit_code is not None:
+        return "exit"
+    return "exception" if failure.message else "unknown"

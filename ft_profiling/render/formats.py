@@ -1,0 +1,40 @@
+"""The formats of `ft-profile report`."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ft_profiling.analysis.job import Account
+from ft_profiling.model.errors import InputError
+from ft_profiling.render import csv, html, perfetto, text
+
+
+class Format(NamedTuple):
+    # It yields the text in pieces, since a large job's takes hundreds of megabytes when joined.
+    stream: Callable[[Account], Iterator[str]]
+    extensions: tuple[str, ...]
+
+
+def _as_json(account: Account) -> Iterator[str]:
+    return json.JSONEncoder(indent=2).iterencode(account.report.to_dict())
+
+
+FORMATS = {
+    "text": Format(text.stream, (".txt",)),
+    "json": Format(_as_json, (".json",)),
+    "csv": Format(csv.stream, (".csv",)),
+    "html": Format(html.stream, (".html", ".htm")),
+    "perfetto": Format(perfetto.stream, (".perfetto.json", ".trace.json", ".perfetto")),
+}
+USUAL_EXTENSIONS = ", ".join(format.extensions[0] for format in FORMATS.values())
+
+
+def format_of(output: str) -> Format:
+    """Return the format with the longest extension that fits the file's name."""
+    by_extension = {end: format for format in FORMATS.values() for end in format.extensions}
+    if fitting := [end for end in by_extension if output.lower().endswith(end)]:
+        return by_extension[max(fitting, key=len)]
+    if Path(output).suffix:
+        raise InputError(f"{output}: pass --format, or end the name in one of {USUAL_EXTENSIONS}")
+    return FORMATS["text"]

@@ -1,0 +1,151 @@
+"""The top of the page: what happened, what it cost, why, and what to do."""
+
+import time
+from collections import defaultdict
+
+from markupsafe import Markup
+
+from ft_profiling.model.events import shorten
+from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report
+from ft_profiling.render.html.labels import cycle_name, label, sentence
+from ft_profiling.render.html.markup import Content, aside, prose, tag
+from ft_profiling.render.words import cause_in_words, counted, duration
+
+_OUTCOMES = {"succeeded": "✓", "failed": "✕", "running": "▶", "interrupted": "■"}
+_KINDS = {
+    "exception": "Other exceptions",
+    "signal": "Workers killed by a signal",
+    "exit": "Workers that exited with an error",
+    "hang": "Hangs",
+    "node_lost": "Lost nodes",
+    "unknown": "Causes not seen",
+    "hardware": "Hardware faults",
+    "network": "Network faults",
+    "storage": "Storage errors",
+    "numerical": "Numerical errors",
+    "user_code": "Errors in the program",
+    "crash": "Crashes",
+}
+
+
+def header(report: Report) -> Markup:
+    job = report.job
+    facts = [
+        counted(len(report.nodes), "node"),
+        counted(job.world_size, "rank") if job.world_size else None,
+        time.strftime("started %Y-%m-%d %H:%M UTC", time.gmtime(job.started_at)),
+    ]
+    notes = tag("a", f"{counted(len(report.warnings), 'note')} on these figures", href="#notes")
+    mark = tag("span", _OUTCOMES.get(job.outcome, "?"), aria_hidden="true")
+    outcome = "Outcome unknown" if job.outcome == "unknown" else label(job.outcome)
+    return tag(
+        "header",
+        tag("p", "Fault tolerance report", class_="eyebrow"),
+        tag("h1", job.id),
+        tag("span", mark, " ", outcome, class_="outcome", data_outcome=job.outcome),
+        aside(" · ".join(filter(None, facts)), [" · ", notes] if report.warnings else None),
+    )
+
+
+def answer(report: Report) -> Markup:
+    figures = [_goodput(report), _time_lost(report.job), _restarts(report.job)]
+    findings = [_ending(report), _top_cause(report), _top_advice(report)]
+    return tag(
+        "section",
+        tag("div", figures, class_="figures"),
+        tag("div", findings, class_="findings"),
+        id="answer",
+        aria_label="Summary",
+    )
+
+
+def saving(advice: Advice) -> str | None:
+    return None if advice.saves_s is None else f"Would have saved {duration(advice.saves_s)}"
+
+
+def cause_kind(cause: Cause) -> str:
+    kind = cause.type if cause.type == "hang" else cause.category or cause.type
+    return _KINDS.get(kind) or label(kind)
+
+
+def _card(title: str, *children: Content) -> Markup:
+    return tag("div", tag("h2", title), children, class_="card")
+
+
+def _figure(title: str, value: str, *remarks: str | None) -> Markup:
+    return _card(title, tag("p", value, class_="figure"), aside("; ".join(filter(None, remarks))))
+
+
+def _goodput(report: Report) -> Markup:
+    goodput = report.goodput
+    if goodput is None:
+        unknown = tag("p", "Not measured", class_="figure absent")
+        return _card("Goodput", unknown, aside("no training step was seen"))
+    title = "Goodput (estimated)" if goodput.estimated else "Goodput"
+    kept = f"{duration(goodput.seconds['productive'])} went into steps that were kept"
+    return _figure(title, f"{goodput.ratio:.1%}", kept)
+
+
+def _time_lost(job: Job) -> Markup:
+    share = f"{job.lost_s / job.wall_s:.1%} " if job.wall_s else ""
+    hours = job.device_hours_lost or 0
+    devices = f"{hours:,.{1 if hours < 100 else 0}f} device-hours" if hours >= 0.1 else None
+    return _figure("Time lost", duration(job.lost_s), f"{share}of {duration(job.wall_s)}", devices)
+
+
+def _restarts(job: Job) -> Markup:
+    between = job.mean_time_between_failures_s
+    rate = "no failure" if between is None else f"a failure every {duration(between)}"
+    return _figure("Restarts", f"{job.restarts:,}", rate)
+
+
+def _ending(report: Report) -> Markup | None:
+    """Say what ended the job, unless that is the only cause and so the top cause already."""
+    last = report.cycles[-1]
+    if last.kind != "final" or last.cause is None or not report.job.restarts:
+        return None
+    return _card("What ended the job", _instance(last, last.cause))
+
+
+def _top_cause(report: Report) -> Markup:
+    """The kind of cause that lost the most time, with its costliest instance."""
+    by_kind: dict[str, list[tuple[Cycle, Cause]]] = defaultdict(list)
+    for cycle in report.cycles:
+        if cycle.cause:
+            by_kind[cause_kind(cycle.cause)].append((cycle, cycle.cause))
+    if not by_kind:
+        return _card("Top cause", aside("These records show no failure."))
+    lost = {kind: sum(cycle.lost_s for cycle, _ in found) for kind, found in by_kind.items()}
+    kind = max(lost, key=lost.__getitem__)
+    cycle, cause = max(by_kind[kind], key=lambda found: found[0].lost_s)
+    if len(by_kind[kind]) == 1:
+        return _card("Top cause", _instance(cycle, cause))
+    lead = f"{kind}: {len(by_kind[kind]):,} times, {duration(lost[kind])} lost"
+    detail = tag("p", "The costliest was ", _link(cycle), f": {cause_in_words(cause)}")
+    return _card("Top cause", tag("p", lead, class_="lead"), detail, _message(cause))
+
+
+def _instance(cycle: Cycle, cause: Cause) -> Content:
+    lead = tag("p", sentence(cause_in_words(cause)), class_="lead")
+    return [lead, tag("p", _link(cycle), f", {duration(cycle.lost_s)} lost"), _message(cause)]
+
+
+def _link(cycle: Cycle) -> Markup:
+    return tag("a", cycle_name(cycle), href=f"#cycle-{cycle.index}")
+
+
+def _message(cause: Cause) -> Content:
+    return cause.message and tag("p", shorten(cause.message, 240), class_="message")
+
+
+def _top_advice(report: Report) -> Markup:
+    if not report.advice:
+        return _card("Top advice", aside("No advice follows from these figures."))
+    best, others = report.advice[0], len(report.advice) - 1
+    saves = saving(best)
+    return _card(
+        "Top advice",
+        saves and tag("p", saves, class_="lead"),
+        tag("p", prose(best.text)),
+        aside(tag("a", f"{others} more below", href="#advice")) if others else None,
+    )

@@ -1,0 +1,107 @@
+"""The list of cycles. Each opens into its phases, its error and its traceback."""
+
+from collections.abc import Iterator, Mapping
+
+from markupsafe import Markup
+
+from ft_profiling.model.report import Cause, Cycle, Report
+from ft_profiling.render.html import resources, shares
+from ft_profiling.render.html.labels import cycle_name, sentence
+from ft_profiling.render.html.markup import Content, aside, preformatted, section, tag
+from ft_profiling.render.words import cause_in_words, duration, into_the_job, remarks
+
+_MOST_PARTS = 10
+_COLUMNS = ("Cycle", "At", "Took", "Lost", "Phases", "Cause")
+_ENDINGS = {
+    None: "not over when its records end",
+    "failure": "cut short by the next failure",
+    "worker_start": "measured up to the worker start, since no step was seen",
+}
+_ORDERS = Markup(
+    '<div class="buttons scripted"><button data-order="index" aria-pressed="true">In order</button>'
+    '<button data-order="lost" aria-pressed="false">Costliest first</button></div>'
+)
+
+
+def cycle_list(report: Report) -> Markup:
+    meaning = aside("A cycle is a stretch without training. Lost includes the steps that it undid.")
+    toolbar = tag("div", meaning, _ORDERS if len(report.cycles) > 3 else None, class_="toolbar")
+    listing = [
+        tag("div", (tag("span", name) for name in _COLUMNS), class_="row heading"),
+        tag("div", (_entry(report, cycle) for cycle in report.cycles), id="cycle-list"),
+        tag("button", f"Show all {len(report.cycles):,}", id="all-cycles", hidden=""),
+    ]
+    return section("cycles", "Cycles", toolbar, tag("div", listing, class_="card flush"))
+
+
+def _entry(report: Report, cycle: Cycle) -> Markup:
+    cause = sentence(cause_in_words(cycle.cause)) if cycle.cause else None
+    summary = tag(
+        "summary",
+        tag("span", cycle_name(cycle), class_="name"),
+        tag("span", into_the_job(cycle.started_at - report.job.started_at)),
+        tag("span", duration(cycle.total_s), data_label="took"),
+        tag("span", duration(cycle.lost_s) if cycle.cause else None, data_label="lost"),
+        tag("span", shares.bar(cycle.phases_s)),
+        tag("span", cause, resources.flags(cycle)),
+        class_="row",
+    )
+    return tag(
+        "details",
+        summary,
+        tag("div", _story(report, cycle), class_="story"),
+        id=f"cycle-{cycle.index}",
+        data_index=cycle.index,
+        data_lost=cycle.lost_s,
+    )
+
+
+def _story(report: Report, cycle: Cycle) -> Iterator[Content]:
+    if cycle.cause:
+        yield _error(cycle.cause)
+    found = remarks(cycle, report.cycles[cycle.index - 1].world_size if cycle.index else None)
+    found += [_ENDINGS[cycle.ended_by]] if cycle.ended_by in _ENDINGS else []
+    if found:
+        yield tag("ul", (tag("li", sentence(remark)) for remark in found))
+    rank = "" if cycle.slowest_rank is None else f" of rank {cycle.slowest_rank}"
+    tables = [
+        tag("div", tag("h4", "Phases"), shares.figures(cycle.phases_s)),
+        _parts(f"Initialization{rank}", cycle.initialization_s or {}),
+        _spans(cycle.spans_s),
+    ]
+    yield tag("div", tables, class_="columns")
+    yield resources.outlier_table(cycle)
+    yield tag("button", "Show in the timeline", class_="scripted", data_zoom=cycle.index)
+
+
+def _error(cause: Cause) -> Iterator[Markup]:
+    if cause.message:
+        yield tag("p", cause.message, class_="message")
+    if cause.traceback:
+        title = "Stack of the stuck rank" if cause.type == "hang" else "Traceback"
+        yield tag("details", tag("summary", title), preformatted(cause.traceback), class_="trace")
+
+
+def _parts(title: str, parts: Mapping[str, float | None]) -> Markup | None:
+    known = _longest_first(parts)
+    if not known:
+        return None
+    shown = dict(known[:_MOST_PARTS])
+    if rest := known[_MOST_PARTS:]:
+        shown[f"{len(rest):,} more"] = sum(spent for _, spent in rest)
+    return tag("div", tag("h4", title), shares.figures(shown, painted=False))
+
+
+def _spans(spans: Mapping[str, float]) -> Markup | None:
+    """List the launcher's spans. They may overlap, so they get no percentages."""
+    rows = [
+        tag("tr", tag("th", name, scope="row"), tag("td", duration(spent)))
+        for name, spent in _longest_first(spans)[:_MOST_PARTS]
+    ]
+    listed = tag("table", tag("tbody", rows), class_="shares")
+    return tag("div", tag("h4", "The launcher's longest spans"), listed) if rows else None
+
+
+def _longest_first(parts: Mapping[str, float | None]) -> list[tuple[str, float]]:
+    known = [(name, spent) for name, spent in parts.items() if spent is not None]
+    return sorted(known, key=lambda part: -part[1])

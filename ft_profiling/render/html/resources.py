@@ -1,0 +1,62 @@
+"""The nodes that were short of processor time or memory during a cycle."""
+
+from ft_profiling.model.report import Cycle, Resources
+from ft_profiling.render.html.markup import Content, aside, table, tag
+from ft_profiling.render.words import counted, duration
+
+_MOST_NODES = 5
+_NEARLY_FULL = 0.9
+_THROTTLED_SHARE = 0.1
+_SHORTEST_THROTTLING_S = 0.1
+
+
+def flags(cycle: Cycle) -> Content:
+    found = {shortage for used in cycle.resources for shortage in _shortages(used, cycle)}
+    return [tag("span", shortage, class_="flag") for shortage in sorted(found)]
+
+
+def outlier_table(cycle: Cycle) -> Content:
+    found = [used for used in cycle.resources if _shortages(used, cycle)]
+    found.sort(key=_severity, reverse=True)
+    if not found:
+        return None
+    others = len(found) - _MOST_NODES
+    return [
+        tag("h4", "Nodes short of resources"),
+        table(("Node", "CPU", "Throttled", "Memory", "OOM kills"), map(_row, found[:_MOST_NODES])),
+        aside(f"And {counted(others, 'other node')}, in --format json.") if others > 0 else None,
+    ]
+
+
+def _shortages(used: Resources, cycle: Cycle) -> list[str]:
+    found = ["OOM kill"] if used.oom_kills else []
+    if _fullness(used) >= _NEARLY_FULL:
+        found.append("memory nearly full")
+    if (used.throttled_s or 0) > max(_SHORTEST_THROTTLING_S, _THROTTLED_SHARE * cycle.length_s):
+        found.append("CPU throttled")
+    return found
+
+
+def _severity(used: Resources) -> tuple[int, float, float]:
+    return used.oom_kills or 0, used.throttled_s or 0, _fullness(used)
+
+
+def _fullness(used: Resources) -> float:
+    return (used.memory_bytes or 0) / used.memory_limit_bytes if used.memory_limit_bytes else 0.0
+
+
+def _row(used: Resources) -> list[str]:
+    return [
+        used.node,
+        _against(used.cpu_cores, used.cpu_limit_cores, 1, "cores"),
+        duration(used.throttled_s),
+        _against(used.memory_bytes, used.memory_limit_bytes, 1 << 30, "GiB"),
+        "-" if used.oom_kills is None else str(used.oom_kills),
+    ]
+
+
+def _against(amount: float | None, limit: float | None, size: int, unit: str) -> str:
+    if amount is None:
+        return "-"
+    of_the_limit = "" if limit is None else f" of {limit / size:,.1f}"
+    return f"{amount / size:,.1f}{of_the_limit} {unit}"

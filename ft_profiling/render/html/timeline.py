@@ -1,0 +1,170 @@
+"""The timeline's frame and its data; timeline.js draws it.
+
+Of a large job it holds only the nodes that stand out: over the whole job, and in each cycle.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from markupsafe import Markup
+
+from ft_profiling.analysis.job import Account
+from ft_profiling.model.history import Attempt
+from ft_profiling.model.report import Cycle, Report
+from ft_profiling.model.vocabulary import PHASES
+from ft_profiling.render.html.labels import cycle_name, label, sentence
+from ft_profiling.render.html.listings import most_failing
+from ft_profiling.render.html.markup import joined, section, tag
+from ft_profiling.render.html.shares import key
+from ft_profiling.render.lanes import Bar, Lanes
+from ft_profiling.render.words import cause_in_words, counted, duration, plain
+
+_MOST_LANES = 12
+_PAINTS = ("training", "running", *PHASES)
+_Moment = Callable[[Attempt], float | None]
+_LAST_TO_END: dict[str, _Moment] = {
+    "last to notice": lambda attempt: attempt.stops[0].detected if attempt.stops else None,
+    "last to stop": lambda attempt: attempt.stops[-1].terminated if attempt.stops else None,
+}
+_LAST_TO_BEGIN: dict[str, _Moment] = {
+    "last to arrive": lambda attempt: attempt.rendezvous_started,
+    "last to start": lambda attempt: attempt.running_since,
+    "last to step": lambda attempt: attempt.first_step,
+}
+_FRAME = Markup(
+    '<noscript><p class="aside">The timeline needs JavaScript.</p></noscript>'
+    '<div class="card scripted"><div class="toolbar"><div class="buttons">'
+    '<button data-move="previous" aria-label="Previous cycle">Previous</button>'
+    '<select id="chosen" aria-label="Cycle to show"><option value="">Whole job</option>{options}'
+    '</select><button data-move="next" aria-label="Next cycle">Next</button></div>'
+    '<div class="buttons"><button data-move="out" aria-label="Zoom out">\N{MINUS SIGN}</button>'
+    '<button data-move="in" aria-label="Zoom in">+</button>'
+    '<button data-move="whole">Whole job</button></div></div>'
+    '<p id="caption" aria-live="polite"></p><div id="chart" tabindex="0" role="group" '
+    'aria-label="Nodes against time" aria-describedby="keys"></div>'
+    '<div class="legend">{legend}'
+    '<span class="key" data-paint="mark"><span class="swatch mark"></span>Cause</span></div>'
+    '<p id="keys" class="aside">Click a cycle or drag across a stretch to zoom in. Keys: N and P '
+    "for the next and previous cycle, + and - to zoom, arrows to move, 0 for the whole job.</p>"
+    '</div><script type="application/json" id="timeline-data">{data}</script>'
+)
+
+
+def timeline(account: Account) -> Markup:
+    options = joined(
+        tag("option", f"{cycle_name(cycle)} ({duration(cycle.total_s)})", value=cycle.index)
+        for cycle in account.report.cycles
+    )
+    legend = joined(map(key, (*_PAINTS, "cycle")))
+    # No tag can open or close inside a script once every < is escaped.
+    data = Markup(json.dumps(_data(account), separators=(",", ":")).replace("<", "\\u003c"))
+    return section("timeline", "Timeline", _FRAME.format(options=options, legend=legend, data=data))
+
+
+def _data(account: Account) -> dict[str, Any]:
+    report = account.report
+    origin = report.job.started_at
+    job = _lane("Job", "critical path")
+    lanes = {node: _lane(node, why) for node, why in _lasting_nodes(report).items()}
+    cycles = []
+    before: Lanes | None = None
+    for cycle in report.cycles:
+        now = Lanes(account, cycle.index)
+        job["bars"] += _bars([*_filled(now), *now.job_run()], origin, cycle.index)
+        for node, lane in lanes.items():
+            lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
+        own = []
+        for node, why in _notable_nodes(cycle, now).items():
+            around = [*(before.run(node) if before else ()), *now.phases(node), *now.run(node)]
+            own.append(_lane(node, why, _bars(around, origin, cycle.index)))
+        cycles.append({**_about(cycle, origin), "lanes": own})
+        before = now
+    return {
+        "wall": report.job.wall_s,
+        "nodes": len(report.nodes),
+        "paints": [[name, label(name)] for name in _PAINTS],
+        "job": job,
+        "lanes": list(lanes.values()),
+        "cycles": cycles,
+    }
+
+
+def _lane(name: str, why: str, bars: Iterable[list[float]] = ()) -> dict[str, Any]:
+    return {"name": plain(name), "why": why, "bars": list(bars)}
+
+
+def _bars(phases: Iterable[Bar], origin: float, cycle: int) -> list[list[float]]:
+    return [
+        [_PAINTS.index(name), round(start - origin, 4), round(end - origin, 4), cycle]
+        for name, start, end in phases
+    ]
+
+
+def _filled(lanes: Lanes) -> Iterable[Bar]:
+    """The job's phases, with `other` in the spaces between them."""
+    cursor = lanes.downtime.start
+    for name, start, end in lanes.job_phases():
+        if start > cursor:
+            yield "other", cursor, start
+        yield name, start, end
+        cursor = end
+    if lanes.downtime.end > cursor:
+        yield "other", cursor, lanes.downtime.end
+
+
+def _about(cycle: Cycle, origin: float) -> dict[str, Any]:
+    cause, start = cycle.cause, cycle.started_at - origin
+    return {
+        "name": cycle_name(cycle),
+        "start": round(start, 4),
+        "end": round(start + cycle.length_s, 4),
+        "took": duration(cycle.total_s),
+        "cause": cause and sentence(cause_in_words(cause)),
+        "node": cause and cause.node and plain(cause.node),
+    }
+
+
+def _lasting_nodes(report: Report) -> dict[str, str]:
+    """Return the nodes that have a lane through the whole job, each with the reason."""
+    failures = {node.id: node.failures_caused for node, _ in most_failing(report)}
+    waits: dict[str, float] = defaultdict(float)
+    for cycle in report.cycles:
+        if cycle.waited_for and cycle.waited_for.seconds >= 1:
+            waits[cycle.waited_for.node] += cycle.waited_for.seconds
+    chosen = [node.id for node in report.nodes]
+    if len(chosen) > _MOST_LANES:
+        by_waits = sorted(waits, key=lambda node: -waits[node])
+        ranked = [*list(failures)[: _MOST_LANES * 2 // 3], *by_waits, *failures, *chosen]
+        chosen = list(dict.fromkeys(ranked))[:_MOST_LANES]
+    reasons = {node: f"awaited {duration(spent)}" for node, spent in waits.items()}
+    reasons |= {node: counted(count, "failure") for node, count in failures.items()}
+    return {node: reasons.get(node, "") for node in chosen}
+
+
+def _notable_nodes(cycle: Cycle, lanes: Lanes) -> dict[str, str]:
+    """The cause, the node that each phase waited for, and a typical one to hold them against."""
+    found: dict[str, list[str]] = defaultdict(list)
+    if cycle.cause and cycle.cause.node:
+        found[cycle.cause.node].append("cause" if cycle.cause.certain else "likely cause")
+    for attempts, moments in ((lanes.ended, _LAST_TO_END), (lanes.begun, _LAST_TO_BEGIN)):
+        for why, moment in moments.items():
+            if len(order := _in_order(attempts, moment)) > 1:
+                found[order[-1]].append(why)
+    arrivals = _in_order(lanes.begun, _LAST_TO_BEGIN["last to arrive"])
+    order = arrivals or _in_order(lanes.ended, _LAST_TO_END["last to stop"])
+    if len(order) > _MOST_LANES:
+        found[order[len(order) // 2]].append("median to arrive" if arrivals else "median to stop")
+    return {node: _listed(reasons) for node, reasons in found.items()}
+
+
+def _in_order(attempts: dict[str, Attempt], moment: _Moment) -> list[str]:
+    """Return the nodes in order of that moment, or none if they all tie."""
+    times = {node: at for node, attempt in attempts.items() if (at := moment(attempt)) is not None}
+    return sorted(times, key=times.__getitem__) if len(set(times.values())) > 1 else []
+
+
+def _listed(reasons: list[str]) -> str:
+    first, last_to, rest = ", ".join(reasons).partition("last to ")
+    return first + last_to + rest.replace(last_to, "")

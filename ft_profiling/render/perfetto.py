@@ -1,0 +1,73 @@
+"""Chrome's trace events, which ui.perfetto.dev opens: a track for the job and one for each node."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ft_profiling.analysis.job import Account
+from ft_profiling.model.report import Cycle
+from ft_profiling.render.lanes import Bar, Lanes
+from ft_profiling.render.words import cause_in_words, plain
+
+_JOB_TRACK = 1
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def stream(account: Account) -> Iterator[str]:
+    report = account.report
+    about = {"schema": report.schema, "job": report.job.id, "started_at": report.job.started_at}
+    yield f'{{"displayTimeUnit":"ms","otherData":{_encode(about)},"traceEvents":[\n'
+    trace = _Trace(account)
+    yield ",\n".join(trace.track_names())
+    for cycle in report.cycles:
+        yield ",\n" + ",\n".join(trace.events(cycle, Lanes(account, cycle.index)))
+    yield "\n]}"
+
+
+class _Trace:
+    """Writes the events. Each track is a process, because viewers sort and fold processes."""
+
+    def __init__(self, account: Account) -> None:
+        self._job = account.report.job
+        nodes = account.report.nodes
+        self._tracks = {node.id: track for track, node in enumerate(nodes, _JOB_TRACK + 1)}
+
+    def track_names(self) -> Iterator[str]:
+        for name, track in [(f"job {self._job.id}", _JOB_TRACK), *self._tracks.items()]:
+            for what, args in (
+                ("process_name", {"name": plain(name)}),
+                ("thread_name", {"name": plain(name)}),
+                ("process_sort_index", {"sort_index": track}),
+            ):
+                yield _encode({"ph": "M", "name": what, "pid": track, "tid": track, "args": args})
+
+    def events(self, cycle: Cycle, lanes: Lanes) -> Iterator[str]:
+        downtime = lanes.downtime
+        whole = (f"{cycle.kind} {cycle.index}", downtime.start, downtime.end)
+        yield from self._slices(_JOB_TRACK, [whole], f',"args":{_encode(_facts(cycle))}')
+        yield from self._slices(_JOB_TRACK, lanes.job_phases() + lanes.job_run())
+        for node in lanes.nodes:
+            yield from self._slices(self._tracks[node], lanes.phases(node) + lanes.run(node))
+        if cause := cycle.cause:
+            track = self._tracks.get(cause.node or "", _JOB_TRACK)
+            mark = {"ph": "i", "s": "t", "name": cause_in_words(cause), "args": _facts(cycle)}
+            yield _encode({**mark, "pid": track, "tid": track, "ts": self._micros(downtime.start)})
+
+    def _slices(self, track: int, bars: Iterable[Bar], rest: str = "") -> Iterator[str]:
+        """Write a slice for each bar. Their names are our own, and need no escaping."""
+        for name, start, end in bars:
+            # Rounding the ends, and not the lengths, keeps neighbours from overlapping.
+            since, until = self._micros(start), self._micros(end)
+            yield (
+                f'{{"ph":"X","name":"{name}","pid":{track},"tid":{track},'
+                f'"ts":{since},"dur":{until - since}{rest}}}'
+            )
+
+    def _micros(self, moment: float) -> int:
+        return max(0, round((moment - self._job.started_at) * 1e6))
+
+
+def _facts(cycle: Cycle) -> dict[str, Any]:
+    facts = {"cycle": cycle.index, "round": cycle.round, "lost_s": cycle.lost_s}
+    cause = vars(cycle.cause) if cycle.cause else {}
+    return {name: value for name, value in {**facts, **cause}.items() if value is not None}

@@ -1,0 +1,36 @@
+"""The live job at a glance."""
+
+from collections import Counter
+
+from ft_profiling.model.report import Node, Report
+from ft_profiling.render.words import cause_in_words, counted, duration, plain
+
+_MOST_NODES = 30
+
+
+def render(report: Report, now: float) -> str:
+    job = report.job
+    if job.outcome == "running":
+        now = job.started_at + job.wall_s  # the job's own clock, which no step of ours moves
+    states = Counter(node.state for node in report.nodes)
+    lines = [
+        f"Job {plain(job.id)}: {job.outcome}, {duration(job.wall_s)} in; "
+        f"{counted(job.restarts, 'restart')}, {duration(job.lost_s)} lost"
+        + (f", goodput {report.goodput.ratio:.1%}" if report.goodput else ""),
+        "Nodes: " + ", ".join(f"{count:,} {state}" for state, count in states.most_common()),
+    ]
+    if cause := report.cycles[-1].cause:
+        lines.append(f"Latest cause: {cause_in_words(cause)}")
+    nodes = sorted(report.nodes, key=lambda node: (states[node.state], node.step or 0, node.id))
+    width = max(4, *(len(plain(node.id)) for node in nodes[:_MOST_NODES]))
+    lines += ["", f"{'node':<{width}}  {'state':<10}  {'step':>9}  since last step"]
+    lines += [_row(node, width, now) for node in nodes[:_MOST_NODES]]
+    if len(nodes) > _MOST_NODES:
+        lines.append(f"... and {len(nodes) - _MOST_NODES:,} more, no further behind")
+    return "\n".join(lines)
+
+
+def _row(node: Node, width: int, now: float) -> str:
+    idle = None if node.last_step_at is None else max(0.0, now - node.last_step_at)
+    step = "-" if node.step is None else node.step
+    return f"{plain(node.id):<{width}}  {node.state:<10}  {step:>9}  {duration(idle)}"

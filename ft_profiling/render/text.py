@@ -1,0 +1,214 @@
+"""The summary: one screen of plain text."""
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from ft_profiling.analysis.job import Account
+from ft_profiling.model.events import shorten
+from ft_profiling.model.report import Cycle, Report
+from ft_profiling.model.vocabulary import PHASES
+from ft_profiling.render.words import (
+    cause_in_words,
+    counted,
+    duration,
+    into_the_job,
+    plain,
+    remarks,
+)
+
+WIDTH = 100
+_MOST_ROWS = 8
+_WORST_ROWS = 4
+_MOST_WARNINGS = 8
+_OUTCOMES = {
+    "running": "is running",
+    "unknown": "has an unknown outcome",
+    "interrupted": "was interrupted",
+}
+_HEADINGS = {
+    "detection": "detect",
+    "termination": "terminate",
+    "rescheduling": "requeue",
+    "rendezvous": "rendezv.",
+    "worker_start": "start",
+    "initialization": "init",
+    "other": "other",
+}
+
+
+def stream(account: Account) -> Iterator[str]:
+    yield render(account.report)
+
+
+def render(report: Report) -> str:
+    sections = (
+        [_headline(report), *_overview(report)],
+        list(_table(report)),
+        list(_totals(report)),
+        list(_advice(report)),
+        list(_warnings(report)),
+    )
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def one_line(report: Report, node: str) -> str:
+    return f"{_headline(report)}, as {plain(node)} saw it. Group rank 0 logs the whole job's."
+
+
+def cycle_line(cycle: Cycle, node: str) -> str:
+    name = {"startup": "Startup", "restart": f"Restart {cycle.index}"}.get(cycle.kind, "Shutdown")
+    if cycle.round not in (None, cycle.index):
+        name += f" (round {cycle.round})"  # the number that all nodes share
+    phases = ", ".join(
+        f"{phase} {duration(spent)}" for phase, spent in cycle.phases_s.items() if spent is not None
+    )
+    cause = f": {cause_in_words(cycle.cause)}" if cycle.cause else ""
+    return f"{name} on {plain(node)} took {duration(cycle.total_s)} ({phases}){cause}"
+
+
+def _headline(report: Report) -> str:
+    job = report.job
+    share = f" ({job.lost_s / job.wall_s:.0%})" if job.wall_s and job.lost_s else ""
+    return (
+        f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}; "
+        f"{counted(job.restarts, 'restart')}, {duration(job.lost_s)} lost of "
+        f"{duration(job.wall_s)}{share}"
+    )
+
+
+def _overview(report: Report) -> list[str]:
+    job = report.job
+    facts = [f"Job {plain(job.id)}", counted(len(report.nodes), "node")]
+    if job.world_size:
+        facts.append(counted(job.world_size, "rank"))
+    if job.mean_time_between_failures_s:
+        facts.append(f"a failure every {duration(job.mean_time_between_failures_s)}")
+    if (job.device_hours_lost or 0) >= 0.1:
+        facts.append(f"{job.device_hours_lost:,.1f} device-hours lost")
+    return _wrapped(", ".join(facts))
+
+
+def _table(report: Report) -> Iterator[str]:
+    cycles = report.cycles
+    phases = [name for name in PHASES if any(c.phases_s[name] is not None for c in cycles)]
+    yield _row("cycle", "at", "total", [_HEADINGS[name] for name in phases])
+    shown = _worth_showing(cycles)
+    told: dict[str, int] = {}
+    for cycle in shown:
+        cells = [duration(cycle.phases_s[name]) for name in phases]
+        at = into_the_job(cycle.started_at - report.job.started_at)
+        yield _row(f"{cycle.index} {cycle.kind}", at, duration(cycle.total_s), cells)
+        before = cycles[cycle.index - 1].world_size if cycle.index else None
+        for line in _story(cycle, before, told):
+            yield from _wrapped(line, "    ")
+    restarts = [cycle for cycle in cycles if cycle.kind == "restart"]
+    if len(shown) < len(cycles):
+        yield f"Above are the worst {_WORST_ROWS} of {len(restarts):,} restarts. Of them all:"
+        for label, fraction in (("p50", 0.5), ("p90", 0.9), ("p99", 0.99)):
+            cells = [_percentile([c.phases_s[name] for c in restarts], fraction) for name in phases]
+            yield _row(label, "", _percentile([c.total_s for c in restarts], fraction), cells)
+    if costly := [cycle for cycle in cycles if cycle.kind != "startup"]:
+        cells = [duration(_sum([cycle.phases_s[name] for cycle in costly])) for name in phases]
+        yield _row("total after startup", "", duration(sum(c.length_s for c in costly)), cells)
+
+
+def _worth_showing(cycles: Sequence[Cycle]) -> Sequence[Cycle]:
+    if len(cycles) <= _MOST_ROWS:
+        return cycles
+    restarts = sorted((c for c in cycles if c.kind == "restart"), key=lambda c: -c.length_s)
+    worst = {cycle.index for cycle in restarts[:_WORST_ROWS]}
+    return [cycle for cycle in cycles if cycle.kind != "restart" or cycle.index in worst]
+
+
+def _row(label: str, at: str, total: str, cells: Sequence[str]) -> str:
+    return f"{label}{at:>{max(0, 20 - len(label))}}{total:>10}" + "".join(
+        f"{cell:>10}" for cell in cells
+    )
+
+
+def _story(cycle: Cycle, world_size_before: int | None, told: dict[str, int]) -> Iterator[str]:
+    """Describe a cycle's cause. `told` holds the messages already shown, to show each once."""
+    if cause := cycle.cause:
+        message = shorten(plain(cause.message or ""), 240)
+        if message in told:
+            yield f"{cause_in_words(cause)}, as in cycle {told[message]}"
+        elif message:
+            told[message] = cycle.index
+            yield f"{cause_in_words(cause)}: {message}"
+        else:
+            yield cause_in_words(cause)
+    found = remarks(cycle, world_size_before)
+    found += [f"{plain(name)} {duration(spent)}" for name, spent in list(cycle.spans_s.items())[:5]]
+    if cycle.ended_by is None:
+        found.append("not over when its records end")
+    if found:
+        yield "; ".join(found)
+
+
+def _totals(report: Report) -> Iterator[str]:
+    restarts = [c for c in report.cycles if c.kind == "restart" and c.initialization_s]
+    parts: dict[str, float] = {}
+    for cycle in restarts or report.cycles[:1]:
+        for name, spent in (cycle.initialization_s or {}).items():
+            if spent is not None:
+                parts[name] = parts.get(name, 0.0) + spent
+    if parts:
+        label = "Initialization in restarts" if restarts else "Initialization"
+        yield from _wrapped(f"{label}: {_largest_first(parts.items())}", "", "  ")
+    if goodput := report.goodput:
+        estimated = " (estimated)" if goodput.estimated else ""
+        redone = f"; {counted(goodput.redone_steps, 'step')} redone" if goodput.redone_steps else ""
+        shares = _largest_first(goodput.seconds.items())
+        yield from _wrapped(f"Goodput {goodput.ratio:.1%}{estimated}: {shares}{redone}", "", "  ")
+    if sum(report.job.failures_by_category.values()) >= _MOST_ROWS:
+        by_node = Counter({node.id: node.failures_caused for node in report.nodes})
+        for label, counts in (
+            ("category", Counter(report.job.failures_by_category)),
+            ("node", +by_node),
+        ):
+            if listed := ", ".join(f"{plain(key)} {count}" for key, count in counts.most_common(6)):
+                yield from _wrapped(f"Failures by {label}: {listed}", "", "  ")
+
+
+def _largest_first(seconds: Iterable[tuple[str, float]]) -> str:
+    shares = sorted(seconds, key=lambda share: -share[1])[:8]
+    # The no-break spaces keep a name and its figure on one line.
+    return ", ".join(
+        f"{plain(name)} {duration(spent)}".replace(" ", "\xa0") for name, spent in shares if spent
+    )
+
+
+def _advice(report: Report) -> Iterator[str]:
+    for advice in report.advice:
+        label = "Advice" if advice.saves_s is None else f"To save {duration(advice.saves_s)}"
+        yield from _wrapped(f"{label}: {plain(advice.text)}", "", "  ")
+
+
+def _warnings(report: Report) -> Iterator[str]:
+    for warning in report.warnings[-_MOST_WARNINGS:]:
+        yield from _wrapped(f"Note: {shorten(plain(warning), 600)}", "", "  ")
+    if len(report.warnings) > _MOST_WARNINGS:
+        yield f"There are {len(report.warnings) - _MOST_WARNINGS} more notes in --format json."
+
+
+def _wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
+    lines = textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent if hanging is None else hanging,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\xa0", " ") for line in lines]
+
+
+def _sum(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _percentile(values: Sequence[float | None], fraction: float) -> str:
+    known = sorted(value for value in values if value is not None)
+    return duration(known[math.ceil(fraction * len(known)) - 1] if known else None)

@@ -1,0 +1,131 @@
+"""Figures and causes in words, for every format that a person reads."""
+
+import re
+from collections.abc import Iterable
+
+from ft_profiling.model.events import signal_name
+from ft_profiling.model.report import Cause, Cycle
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_WORKER_SIGNALS = {
+    "SIGKILL": "usually the out-of-memory killer",
+    "SIGSEGV": "a crash in native code",
+    "SIGABRT": "native code aborted, often NCCL's watchdog",
+    "SIGBUS": "usually a full /dev/shm",
+    "SIGILL": "a library built for another processor",
+    "SIGFPE": "an arithmetic fault in native code",
+    "SIGTERM": "something else asked it to stop",
+}
+_AGENT_SIGNALS = {
+    "SIGHUP": "usually a terminal or SSH connection that closed; use tmux or a batch job",
+    "SIGINT": "usually Ctrl-C",
+    "SIGTERM": "usually the scheduler: preemption, a time limit or a cancel",
+    "SIGQUIT": "usually Ctrl-\\",
+}
+
+
+def plain(text: str) -> str:
+    """Users' text on one line, with nothing in it that a terminal would obey."""
+    text = re.sub(r"[ \t]*[\n\r\t]+\s*", " ", text)
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds < 9.995:
+        return f"{seconds:.2f} s"
+    if seconds < 600:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def into_the_job(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def ranks_in_words(ranks: Iterable[int], most_runs: int = 6) -> str:
+    """Such as "ranks 0-2, 7"."""
+    ordered = sorted(ranks)
+    runs: list[list[int]] = []
+    for rank in ordered:
+        if runs and rank == runs[-1][1] + 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    named = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs[:most_runs])
+    more = f", ... ({len(ordered):,} in all)" if len(runs) > most_runs else ""
+    return f"{'rank' if len(ordered) == 1 else 'ranks'} {named}{more}"
+
+
+def cause_in_words(cause: Cause) -> str:
+    """Who did what, without the message."""
+    words = _what_happened(cause)
+    if cause.category and cause.type != "hang":
+        words += f" [{cause.category.replace('_', ' ')}]"
+    doubtful = not cause.certain and (cause.rank is not None or cause.type == "node_lost")
+    return plain(words + (" (not certain)" if doubtful else ""))
+
+
+def _what_happened(cause: Cause) -> str:
+    where = f" on {cause.node}" if cause.node else ""
+    who = ("a worker" if cause.rank is None else f"rank {cause.rank}") + where
+    match cause.type:
+        case "exception":
+            return f"{who} raised an exception"
+        case "signal":
+            return f"{who} was killed by {cause.signal}{_meaning(cause, cause.signal)}"
+        case "exit" if cause.exit_code is None:
+            return f"{who} exited"
+        case "exit":
+            return f"{who} exited with code {cause.exit_code}{_exit_meaning(cause)}"
+        case "hang":
+            return f"{who} hung" if cause.node else "the job hung; no rank can be named"
+        case "node_lost":
+            return f"node {cause.node} was lost" if cause.node else "all nodes were lost"
+        case "membership_change":
+            return "the set of nodes changed"
+        case "interrupted" if cause.signal:
+            usually = _AGENT_SIGNALS.get(cause.signal)
+            return f"the agent{where} got {cause.signal}" + (f" ({usually})" if usually else "")
+        case "interrupted":
+            return "the job was interrupted"
+        case "relaunch":
+            return "the job was launched again"
+        case "agent_error":
+            return f"the agent{where} failed"
+    return f"{who} failed" if cause.rank is not None else "cause not seen in these records"
+
+
+def _meaning(cause: Cause, signal: str | None) -> str:
+    usually = _WORKER_SIGNALS.get(signal or "")
+    return f" ({usually})" if usually and not cause.message else ""
+
+
+def _exit_meaning(cause: Cause) -> str:
+    """A shell reports its child's death by signal n as 128 + n."""
+    signal = signal_name((cause.exit_code or 0) - 128)
+    return f", which means {signal}{_meaning(cause, signal)}" if signal in _WORKER_SIGNALS else ""
+
+
+def remarks(cycle: Cycle, world_size_before: int | None) -> list[str]:
+    """What else is worth knowing about a cycle."""
+    found = []
+    if cycle.victims:
+        found.append(f"{ranks_in_words(cycle.victims)} failed as a result")
+    if cycle.force_killed:
+        found.append(
+            f"torchrun sent SIGKILL to {ranks_in_words(cycle.force_killed)} "
+            "after its grace period (not out of memory)"
+        )
+    if world_size_before and cycle.world_size and cycle.world_size != world_size_before:
+        found.append(f"world size {world_size_before} -> {cycle.world_size}")
+    if cycle.waited_for and cycle.waited_for.seconds >= 1:
+        wait = cycle.waited_for
+        found.append(f"the others waited {duration(wait.seconds)} for {plain(wait.node)}")
+    return found
