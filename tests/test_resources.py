@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ft_profiling.system.cgroup import Cgroup, Reading
+from ft_profiling.system.cgroup import Cgroup, CgroupReading
 from tests.cluster import FT_PROFILE, WORKERS
 from tests.replay import play
 
@@ -36,7 +36,7 @@ def test_v2_with_the_limits_on_a_parent(tmp_path):
     )
 
     assert (cgroup.cpu_limit_cores, cgroup.memory_limit_bytes) == (2.5, 8000)
-    assert cgroup.read() == Reading(9.0, 1.5, 3900, 2)
+    assert cgroup.read() == CgroupReading(9.0, 1.5, 3900, 2)
 
 
 def test_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
@@ -57,11 +57,11 @@ def test_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
     )
 
     assert (cgroup.cpu_limit_cores, cgroup.memory_limit_bytes) == (None, None)
-    assert cgroup.read() == Reading(4.0, 0.0, 500, 0)
+    assert cgroup.read() == CgroupReading(4.0, 0.0, 500, 0)
 
 
 def test_without_a_cgroup_all_is_unknown(tmp_path):
-    assert Cgroup(tmp_path).read() == Reading(None, None, None, None)
+    assert Cgroup(tmp_path).read() == CgroupReading(None, None, None, None)
 
 
 @pytest.mark.parametrize(("counted", "category"), [(True, "out_of_memory"), (False, None)])

@@ -17,7 +17,7 @@ from ft_profiling.model.report import Capture, Cycle, Job, Report
 
 
 @dataclass
-class Account:
+class JobAnalysis:
     """A report with the facts behind it: `downtimes[i]` belongs to `report.cycles[i]`."""
 
     report: Report
@@ -25,9 +25,9 @@ class Account:
     downtimes: list[Downtime]
 
 
-def account_for(
+def analyse_job(
     job: JobHistory, warnings: Sequence[str] = (), captures: Sequence[Capture] = ()
-) -> Account:
+) -> JobAnalysis:
     """Analyse a job. `warnings` are those that came up while its files were read."""
     nodes = job.nodes
     timeline = build_timeline(job.launches, any(a.steps for node in nodes for a in node.attempts))
@@ -46,7 +46,7 @@ def account_for(
         captures=list(captures),
     )
     advice = advise(JobFacts(report, job, timeline.downtimes, breakdown))
-    return Account(replace(report, advice=advice), job, timeline.downtimes)
+    return JobAnalysis(replace(report, advice=advice), job, timeline.downtimes)
 
 
 def _totals(name: str, timeline: JobTimeline, breakdown: TimeBreakdown, cycles: list[Cycle]) -> Job:

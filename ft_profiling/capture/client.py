@@ -67,7 +67,7 @@ def _median_step(job: JobHistory) -> float:
     return median_step(progress for progress in progresses if progress) or 0.0
 
 
-class Order:
+class CaptureClient:
     """A request that this process has filed."""
 
     def __init__(self, directory: Path, request: Request, job: JobHistory) -> None:

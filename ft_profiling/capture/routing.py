@@ -14,19 +14,19 @@ _LONGEST_S = 1800.0
 
 
 @dataclass(frozen=True)
-class Analysis:
+class TraceAnalysis:
     command: str  # the one that was run if there is an output or an error, else one to run
     note: str
     output: str | None = None
     error: str | None = None
 
 
-def analyze(kind: str, trace: Path) -> Analysis:
+def analyze(kind: str, trace: Path) -> TraceAnalysis:
     """A failure comes back as `error`."""
     if kind == "jax":
         command = ["xprof", "--logdir", str(trace.parents[3])]
-        return Analysis(shlex.join(command), "a JAX trace; xprof opens it (pip install xprof)")
-    viewer = Analysis(
+        return TraceAnalysis(shlex.join(command), "a JAX trace; xprof opens it (pip install xprof)")
+    viewer = TraceAnalysis(
         shlex.join(["vizviewer", str(trace)]),
         "a CPU trace; https://ui.perfetto.dev opens it, as does vizviewer (pip install viztracer)",
     )
@@ -36,17 +36,17 @@ def analyze(kind: str, trace: Path) -> Analysis:
         return replace(viewer, note="a trace", error=str(error))
 
 
-def _by_tracelens(trace: Path) -> Analysis:
+def _by_tracelens(trace: Path) -> TraceAnalysis:
     tables = trace.with_name(trace.name.partition(".")[0] + ".tracelens")
     command = [TRACELENS, "--profile_json_path", str(trace), "--output_csvs_dir", str(tables)]
     if shutil.which(TRACELENS) is None:
         note = "a GPU trace; TraceLens (github.com/AMD-AGI/TraceLens) is not on PATH"
-        return Analysis(shlex.join(command), note)
+        return TraceAnalysis(shlex.join(command), note)
     error = _run(command, tables.with_suffix(".tracelens.log"))
     if error is None and not any(tables.glob("*.csv")):
         error = "TraceLens wrote no table"
     output = None if error else str(tables)
-    return Analysis(shlex.join(command), "a GPU trace, for TraceLens", output, error)
+    return TraceAnalysis(shlex.join(command), "a GPU trace, for TraceLens", output, error)
 
 
 def _run(command: list[str], log: Path) -> str | None:

@@ -9,7 +9,7 @@ from typing import get_args
 from tqdm import tqdm
 
 from ft_profiling.capture.agents import jobs_in
-from ft_profiling.capture.client import Order, choose_job, request_for
+from ft_profiling.capture.client import CaptureClient, choose_job, request_for
 from ft_profiling.capture.folder import profile_folder
 from ft_profiling.capture.request import MOST_RANKS
 from ft_profiling.capture.routing import analyze
@@ -38,23 +38,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.analyze and arguments.no_wait:
         raise InputError("--analyze needs the trace, so it cannot go with --no-wait")
-    order = _file(arguments)
-    capture = order.look() if arguments.no_wait else _wait_for(order)
+    client = _file(arguments)
+    capture = client.look() if arguments.no_wait else _wait_for(client)
     traces = capture.ranks if arguments.analyze and capture.kind != "stacks" else []
     analyses = {it.rank: analyze(capture.kind, Path(it.path)) for it in traces if it.path}
     print((as_json if arguments.format == "json" else as_text)(capture, analyses))
     return 0 if arguments.no_wait or capture.status == "succeeded" else 1
 
 
-def _file(arguments: argparse.Namespace) -> Order:
+def _file(arguments: argparse.Namespace) -> CaptureClient:
     directory = profile_folder(arguments.directory)
     job = choose_job(jobs_in(directory), arguments.job, directory)
     wishes = arguments.kind, arguments.via, arguments.ranks, arguments.duration, arguments.timeout
-    return Order(directory, request_for(job, *wishes), job)
+    return CaptureClient(directory, request_for(job, *wishes), job)
 
 
-def _wait_for(order: Order) -> Capture:
-    capture = order.look()
+def _wait_for(client: CaptureClient) -> Capture:
+    capture = client.look()
     shape = "{desc}: {n} of {total} ranks |{bar:20}| {elapsed}"
     title = f"Capture {capture.id}"
     with tqdm(
@@ -64,7 +64,7 @@ def _wait_for(order: Order) -> Capture:
             print(f"{title}: waiting for {len(capture.ranks)} rank(s)", file=sys.stderr, flush=True)
         while capture.status == "in_progress":
             time.sleep(_POLL_S + len(capture.ranks) / 5000)
-            capture = order.look()
+            capture = client.look()
             bar.total = len(capture.ranks)
             bar.n = sum(rank.status != "in_progress" for rank in capture.ranks)
             bar.refresh()

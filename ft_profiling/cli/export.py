@@ -12,7 +12,7 @@ from ft_profiling.exporters.export_queue import in_parts
 from ft_profiling.exporters.telemetry import Batch
 from ft_profiling.exporters.whole_job import job_batch
 from ft_profiling.render.words import plain
-from ft_profiling.sources.loading import load_account
+from ft_profiling.sources.loading import load_analysis
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    account = load_account(arguments.paths, arguments.job)
-    batch, first = job_batch(account), Path(arguments.paths[0])
+    analysis = load_analysis(arguments.paths, arguments.job)
+    batch, first = job_batch(analysis), Path(arguments.paths[0])
     problems: list[str] = []
     try:
         _send(batch, arguments.to, first if first.is_dir() else first.parent, problems)
@@ -32,8 +32,8 @@ def main(arguments: argparse.Namespace) -> int:
     if problems:
         print(f"ft-profile: {plain(' '.join(problems))}", file=sys.stderr)
         return 1
-    cycles = len({(view.launch, view.round) for _, view in batch.sightings})
-    running = " It is still running." if account.report.job.outcome == "running" else ""
+    cycles = len({(view.launch, view.round) for _, view in batch.cycles})
+    running = " It is still running." if analysis.report.job.outcome == "running" else ""
     print(f"Sent {cycles} cycle(s) of job {plain(batch.job_id)} to {arguments.to}.{running}")
     return 0
 

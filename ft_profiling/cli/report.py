@@ -6,7 +6,7 @@ from itertools import chain
 
 from ft_profiling.render import destination
 from ft_profiling.render.formats import FORMATS, USUAL_EXTENSIONS, format_of
-from ft_profiling.sources.loading import load_account
+from ft_profiling.sources.loading import load_analysis
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +36,8 @@ def main(arguments: argparse.Namespace) -> int:
     # garbage, on the way and once more at exit, only costs time.
     gc.disable()
     try:
-        account = load_account(arguments.paths, arguments.job)
-        destination.write(arguments.output, chain(chosen.stream(account), ["\n"]))
+        analysis = load_analysis(arguments.paths, arguments.job)
+        destination.write(arguments.output, chain(chosen.stream(analysis), ["\n"]))
     finally:
         gc.freeze()
         gc.enable()

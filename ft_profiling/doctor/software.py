@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from ft_profiling.capture.routing import TRACELENS
 from ft_profiling.doctor import Finding, note, ok, problem
-from ft_profiling.launchers.torchelastic.compatibility import Fit, examine
+from ft_profiling.launchers.torchelastic.compatibility import Compatibility, examine
 
 _OLDEST, _NEWEST_TRIED = (2, 4), (2, 14)
 _INSTALL = "pip install 'torch>=2.4'"
@@ -29,7 +29,7 @@ def check_torch() -> Iterator[Finding]:
         )
         return
     try:
-        fit = examine()
+        found = examine()
     except Exception as error:
         yield problem(
             f"torch cannot be imported ({type(error).__name__}: {str(error)[:200]}). "
@@ -37,36 +37,36 @@ def check_torch() -> Iterator[Finding]:
             f"Reinstall it: {_INSTALL} --force-reinstall",
         )
         return
-    yield _check_fit(fit)
-    if not fit.lacks:
-        yield _check_stock_torchrun(fit)
+    yield _check_fit(found)
+    if not found.lacks:
+        yield _check_stock_torchrun(found)
 
 
-def _check_fit(fit: Fit) -> Finding:
-    version = tuple(map(int, re.findall(r"\d+", fit.version)[:2]))
+def _check_fit(found: Compatibility) -> Finding:
+    version = tuple(map(int, re.findall(r"\d+", found.version)[:2]))
     if version < _OLDEST:
-        return problem(f"torch {fit.version} is older than 2.4.", _INSTALL)
-    if fit.lacks:
+        return problem(f"torch {found.version} is older than 2.4.", _INSTALL)
+    if found.lacks:
         return problem(
-            f"Our hooks do not fit torch {fit.version}: it lacks {', '.join(fit.lacks)}. "
+            f"Our hooks do not fit torch {found.version}: it lacks {', '.join(found.lacks)}. "
             "A job would run, but be profiled in part or not at all.",
             "Use a torch from 2.4 to 2.14, or a newer copy of ft_profiling.",
         )
     if version > _NEWEST_TRIED:
         return note(
-            f"torch {fit.version} has all that our hooks need, but is newer than any tried.",
+            f"torch {found.version} has all that our hooks need, but is newer than any tried.",
             "Run `ft-profile demo` to see them work.",
         )
-    return ok(f"torch {fit.version}: our hooks fit it.")
+    return ok(f"torch {found.version}: our hooks fit it.")
 
 
-def _check_stock_torchrun(fit: Fit) -> Finding:
+def _check_stock_torchrun(found: Compatibility) -> Finding:
     if "ft_profiling" not in importlib.metadata.entry_points(group="torchrun.handlers").names:
         return note(
             "Stock torchrun cannot find us, as this copy of ft_profiling is not installed.",
             "Run `pip install .` in its checkout, or use `ft-profile run`.",
         )
-    if not fit.loads_plugins:
+    if not found.loads_plugins:
         return note(
             "This torchrun loads no plug-ins by itself, so FT_PROFILING_DIR alone does nothing.",
             "Use `ft-profile run`, or pass torchrun --logs-specs ft_profiling.",

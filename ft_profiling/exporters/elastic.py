@@ -23,7 +23,7 @@ class ElasticMetrics:
         stream = configured_stream()
         if stream is None:
             return
-        for _, view in batch.sightings:
+        for _, view in batch.cycles:
             cycle = view.cycle
             stream.add_value(f"ft.{cycle.kind}.duration.ms", round(cycle.length_s * 1000))
             for phase, seconds in cycle.phases_s.items():

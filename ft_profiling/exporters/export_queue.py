@@ -11,9 +11,9 @@ from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
 from ft_profiling.exporters.elastic import configured_stream
 from ft_profiling.exporters.remote import BackendKey, RemoteBackend
-from ft_profiling.exporters.telemetry import Batch, Sighting
+from ft_profiling.exporters.telemetry import Batch, JournalCycle
 from ft_profiling.system.sidecar import Executor, has_room_for_sidecar
-from ft_profiling.system.threads import Background
+from ft_profiling.system.threads import TaskThread
 
 WAITING_LIMIT = 1000
 CYCLES_PER_SEND = 100  # with their tracebacks, within gRPC's usual limit of 4 MB
@@ -23,7 +23,7 @@ _KNOWN_DEAD_S = 1.0
 _LATER = "`ft-profile export` can send the job later."
 
 
-class Outlet:
+class ExportQueue:
     """Its public methods are for one thread. It warns once, and goes on trying."""
 
     def __init__(
@@ -33,9 +33,9 @@ class Outlet:
         # One with no library calls the launcher's own code, so it stays in this process.
         self._executor = executor if LIBRARIES[self.name] else Executor()
         self._warn, self._limit = warn, limit
-        self._thread: Background | None = None
+        self._thread: TaskThread | None = None
         self._backend: Backend | None = None
-        self._waiting: deque[Sighting] = deque()
+        self._waiting: deque[JournalCycle] = deque()
         self._latest: deque[Batch] = deque(maxlen=1)
         self._warning = threading.Lock()  # taken for good by the one warning
         self._unusable = self._failing = False
@@ -46,19 +46,19 @@ class Outlet:
             return False
         return not self._unusable
 
-    def open(self) -> Background:
+    def open(self) -> TaskThread:
         """Begins to import the library, if that has not happened yet."""
         if self._thread is None:
-            self._thread = Background(self.name, self._failed)
+            self._thread = TaskThread(self.name, self._failed)
             self._thread.post(self._open)
         return self._thread
 
     def post(self, batch: Batch) -> None:
         """Cycles queue up. Of totals only the latest are worth sending."""
         room = max(0, self._limit - len(self._waiting))
-        self._waiting.extend(batch.sightings[:room])
-        self.dropped += len(batch.sightings[room:])
-        self._latest.append(replace(batch, sightings=()))
+        self._waiting.extend(batch.cycles[:room])
+        self.dropped += len(batch.cycles[room:])
+        self._latest.append(replace(batch, cycles=()))
         if has_room_for_sidecar():
             self.open().post(self._send)
 
@@ -102,7 +102,7 @@ class Outlet:
             return
         batch = self._latest.pop()
         cycles = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        for part in in_parts(replace(batch, sightings=cycles)):
+        for part in in_parts(replace(batch, cycles=cycles)):
             if self._unusable:
                 return
             try:
@@ -133,11 +133,11 @@ class Outlet:
 
 def in_parts(batch: Batch) -> list[Batch]:
     """The totals go with the last part."""
-    starts = range(0, len(batch.sightings) or 1, CYCLES_PER_SEND)
+    starts = range(0, len(batch.cycles) or 1, CYCLES_PER_SEND)
     return [
         replace(
             batch,
-            sightings=batch.sightings[start : start + CYCLES_PER_SEND],
+            cycles=batch.cycles[start : start + CYCLES_PER_SEND],
             totals=batch.totals if start == starts[-1] else None,
         )
         for start in starts

@@ -31,7 +31,7 @@ class OneLogger:
 
     def send(self, batch: Batch) -> None:
         """The application may configure OneLogger at any time, so each batch asks anew."""
-        spans = [*map(cycle_span, batch.sightings), *_job_span(batch)]
+        spans = [*map(cycle_span, batch.cycles), *_job_span(batch)]
         provider = OneLoggerProvider.instance()
         if provider.one_logger_ready and not provider.one_logger_enabled:
             raise SwitchedOff("Nothing was sent, since OneLogger is disabled in this process.")

@@ -15,7 +15,7 @@ Attributes = dict[str, str | int | float | bool]
 _RAISED = re.compile(r"([\w.]+): (.+)", re.DOTALL)
 
 
-class Sighting(NamedTuple):
+class JournalCycle(NamedTuple):
     """One node's view of a cycle, and the journal that holds it."""
 
     journal: str
@@ -36,11 +36,11 @@ class Batch:
     job_id: str
     sender: str  # unique to the agent, or to the exported job
     node_id: str | None
-    sightings: Sequence[Sighting]
+    cycles: Sequence[JournalCycle]
     totals: Totals | None
 
 
-class Error(NamedTuple):
+class SpanError(NamedTuple):
     type: str
     message: str
     traceback: str | None
@@ -55,12 +55,12 @@ class Span:
     end: float
     attributes: Attributes
     events: Sequence[tuple[str, float]] = ()
-    error: Error | None = None
+    error: SpanError | None = None
     children: Sequence["Span"] = ()
 
 
-def cycle_span(sighting: Sighting) -> Span:
-    journal, view = sighting
+def cycle_span(exported: JournalCycle) -> Span:
+    journal, view = exported
     cycle, shared = view.cycle, _shared_attributes(view)
     trace_id = derive_id(16, view.launch, view.round)
     span_id = derive_id(8, journal, view.node_id, cycle.index)
@@ -130,11 +130,11 @@ def _phase_attributes(view: NodeCycle, phase: Phase) -> Attributes:
     return observed(parts or {}, "ft.initialization_s.")
 
 
-def _error(cause: Cause) -> Error:
+def _error(cause: Cause) -> SpanError:
     kind, message = cause.signal or cause.type, cause.message
     if cause.type == "exception" and (raised := _RAISED.fullmatch(message or "")):
         kind, message = raised.groups()
     if not message:
         message = kind if cause.exit_code is None else f"exit code {cause.exit_code}"
     traceback = _encodable(cause.traceback) if cause.traceback else None
-    return Error(_encodable(kind), _encodable(message), traceback)
+    return SpanError(_encodable(kind), _encodable(message), traceback)

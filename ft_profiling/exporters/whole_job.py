@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.node_view import NodeCycle, views_by_downtime
 from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.phases import Phase, phase_seconds
-from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
+from ft_profiling.exporters.telemetry import Batch, JournalCycle, Totals
 
 
 class _Part(NamedTuple):
@@ -20,23 +20,23 @@ class _Part(NamedTuple):
     view: NodeCycle
 
 
-def job_batch(account: Account) -> Batch:
-    job, goodput = account.report.job, account.report.goodput
+def job_batch(analysis: JobAnalysis) -> Batch:
+    job, goodput = analysis.report.job, analysis.report.goodput
     over = job.outcome != "running"
-    sightings = [
-        Sighting(sighting.journal, replace(sighting.view, job_id=job.id))
-        for sighting in _sightings(account, over)
+    cycles = [
+        JournalCycle(exported.journal, replace(exported.view, job_id=job.id))
+        for exported in _cycles(analysis, over)
     ]
     ratio = goodput.ratio if goodput else None
     totals = Totals(job.restarts, ratio, job.started_at + job.wall_s, final=True)
-    return Batch(job.id, f"export-{account.job.launches[0].id}", None, sightings, totals)
+    return Batch(job.id, f"export-{analysis.job.launches[0].id}", None, cycles, totals)
 
 
-def _sightings(account: Account, over: bool) -> Iterator[Sighting]:
-    launch_ids = [launch.id for launch in account.job.launches]
-    parts_of = _parts_by_downtime(account)
+def _cycles(analysis: JobAnalysis, over: bool) -> Iterator[JournalCycle]:
+    launch_ids = [launch.id for launch in analysis.job.launches]
+    parts_of = _parts_by_downtime(analysis)
     taken: set[tuple[int, int]] = set()
-    for downtime in account.downtimes:
+    for downtime in analysis.downtimes:
         parts = parts_of.get(downtime)
         # Sent again once it has ended, an open cycle would have the same ids and other times.
         if not parts or (downtime.ended_by is None and not over):
@@ -48,18 +48,18 @@ def _sightings(account: Account, over: bool) -> Iterator[Sighting]:
             number += 1  # without rounds, nodes that restart by themselves count differently
         taken.add((launch, number))
         for journal, view in _as_of_the_job(downtime, _across_a_requeue(downtime, parts)):
-            yield Sighting(journal, replace(view, launch=launch_ids[launch], round=number))
+            yield JournalCycle(journal, replace(view, launch=launch_ids[launch], round=number))
     for _, journal, view in parts_of.get(None, ()):
         if over or view.cycle.ended_by:
-            yield Sighting(journal, view)
+            yield JournalCycle(journal, view)
 
 
-def _parts_by_downtime(account: Account) -> dict[Downtime | None, list[_Part]]:
+def _parts_by_downtime(analysis: JobAnalysis) -> dict[Downtime | None, list[_Part]]:
     """Sort nodes' cycles by the job's. Under None are the rest, such as a spare node's wait."""
-    begun = {attempt: it for it in account.downtimes for attempt in it.transition.begun}
-    ended = {attempt: it for it in account.downtimes for attempt in it.transition.ended}
+    begun = {attempt: it for it in analysis.downtimes for attempt in it.transition.begun}
+    ended = {attempt: it for it in analysis.downtimes for attempt in it.transition.ended}
     parts: dict[Downtime | None, list[_Part]] = {}
-    for place, launch in enumerate(account.job.launches):
+    for place, launch in enumerate(analysis.job.launches):
         for node in launch.nodes:
             for own, view in views_by_downtime(node).items():
                 transition = own.transition
@@ -95,7 +95,7 @@ def _joined(final: NodeCycle | None, wait: Phase, startup: NodeCycle) -> NodeCyc
     return replace(startup, cycle=cycle, phases=phases, events=events)
 
 
-def _as_of_the_job(downtime: Downtime, parts: list[_Part]) -> Iterator[Sighting]:
+def _as_of_the_job(downtime: Downtime, parts: list[_Part]) -> Iterator[JournalCycle]:
     """Give each part the job's cause. Only one gets the traceback: the culprit's, if possible."""
     cause = downtime.cause
     culprits = (part for part in parts if cause and part.view.node_id == cause.node)
@@ -103,4 +103,4 @@ def _as_of_the_job(downtime: Downtime, parts: list[_Part]) -> Iterator[Sighting]
     for part in parts:
         shown = cause if part is bearer else brief
         cycle = replace(part.view.cycle, kind=downtime.kind, cause=shown)
-        yield Sighting(part.journal, replace(part.view, cycle=cycle))
+        yield JournalCycle(part.journal, replace(part.view, cycle=cycle))

@@ -15,7 +15,7 @@ from ft_profiling.model.vocabulary import ENDINGS
 _DROPPED = "were dropped because a queue was full."
 
 
-class Fold:
+class HistoryBuilder:
     """The histories of one journal's participants, as far as its records have been added."""
 
     def __init__(self, header: records.Header) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from ft_profiling.journal import PULSE_SUFFIX
-from ft_profiling.journal.builder import Fold
+from ft_profiling.journal.builder import HistoryBuilder
 from ft_profiling.journal.records import AliveRecord, PulseRecord
 from ft_profiling.system import processes
 
@@ -28,20 +28,20 @@ class Pulse:
     written: float
     folder: Path
 
-    def add_to(self, fold: Fold) -> None:
-        node, header, record = fold.primary, fold.header, self.record
+    def add_to(self, builder: HistoryBuilder) -> None:
+        node, header, record = builder.primary, builder.header, self.record
         if record is None:
             node.warn("A pulse file was damaged and was skipped.")
         if record is None or record.journal != header.journal:
             return
         if record.t >= node.last_seen:
-            fold.add([*record.pending, AliveRecord(record.t)])
+            builder.add([*record.pending, AliveRecord(record.t)])
         # On the agent's own host its process tells, whatever the clocks say.
         active = False if header.replay else processes.is_active(header.process)
         age = math.inf if active is False else self._age(record)
         node.alive = bool(active) or age < SILENCE_LIMIT_S
         if age < SILENCE_LIMIT_S:
-            fold.add([AliveRecord(record.t + age)])
+            builder.add([AliveRecord(record.t + age)])
 
     def _age(self, record: PulseRecord) -> float:
         """By the file system's clock, since the agent's and ours may be off by any amount."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ft_profiling.journal import FORMAT, VERSION
-from ft_profiling.journal.builder import Fold
+from ft_profiling.journal.builder import HistoryBuilder
 from ft_profiling.journal.decoding import decode_lines, parse
 from ft_profiling.journal.pulse import Pulse, read_pulse
 from ft_profiling.journal.records import Header
@@ -18,7 +18,7 @@ from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
 
 LINE_LIMIT = 4 << 20
-_BLOCK = 1 << 15  # its records stay in the processor's cache until they are folded
+_BLOCK = 1 << 15  # its records stay in the processor's cache until they are used
 _FORMAT_NAME = json.dumps(FORMAT).encode()
 # Also in mid-line, since the journal before it may be cut. Inside a text, its quotes are escaped.
 _HEADER = re.compile(
@@ -40,24 +40,24 @@ def read_journal(path: Path) -> list[NodeHistory]:
 
 def read_stream(file: BufferedIOBase, name: str, pulse: Pulse | None = None) -> list[NodeHistory]:
     """Journals that were joined end to end are read as the separate journals that they are."""
-    folds = [Fold(read_header(_first_line(file), name))]
+    builders = [HistoryBuilder(read_header(_first_line(file), name))]
     for block in _whole_lines(file, name):
         lines, *headed = _HEADER.split(block) if _FORMAT_NAME in block else [block]
-        folds[-1].add(decode_lines(lines))
+        builders[-1].add(decode_lines(lines))
         for header, lines in zip(headed[::2], headed[1::2], strict=True):
-            folds.append(Fold(read_header(header, name)))
-            folds[-1].add(decode_lines(lines))
-    return [node for fold in folds for node in _finish(fold, name, pulse)]
+            builders.append(HistoryBuilder(read_header(header, name)))
+            builders[-1].add(decode_lines(lines))
+    return [node for builder in builders for node in _finish(builder, name, pulse)]
 
 
-def _finish(fold: Fold, name: str, pulse: Pulse | None) -> list[NodeHistory]:
-    if fold.unreadable:
-        fold.primary.warn(f"{fold.unreadable} cut or damaged line(s) in {name} were skipped.")
-    if pulse and fold.primary.ended_at is None:
-        pulse.add_to(fold)
-    nodes = fold.histories()
+def _finish(builder: HistoryBuilder, name: str, pulse: Pulse | None) -> list[NodeHistory]:
+    if builder.unreadable:
+        builder.primary.warn(f"{builder.unreadable} cut or damaged line(s) in {name} were skipped.")
+    if pulse and builder.primary.ended_at is None:
+        pulse.add_to(builder)
+    nodes = builder.histories()
     for node in nodes:
-        node.alive = fold.primary.alive
+        node.alive = builder.primary.alive
     return nodes
 
 

@@ -11,12 +11,12 @@ import time
 
 from ft_profiling.capture.folder import CaptureFolder, Status, pending
 from ft_profiling.capture.listing import refusal
-from ft_profiling.monitor.rank_capture import Errand, StackErrand, Ticket, TraceErrand
-from ft_profiling.monitor.worker_process import Member
-from ft_profiling.monitor.workers import Crew
+from ft_profiling.monitor.rank_capture import QueuedRequest, RankCapture, StackCapture, TraceCapture
+from ft_profiling.monitor.worker_process import WorkerProcess
+from ft_profiling.monitor.workers import WorkerMonitor
 from ft_profiling.recording.recording import Observer, Recording
 from ft_profiling.system.notices import describe_error
-from ft_profiling.system.threads import Background
+from ft_profiling.system.threads import TaskThread
 
 LOOK_EVERY_S = 2.0
 _STAMPS_DIFFER_S = 1.0
@@ -32,15 +32,15 @@ def trusted_age(stamped_s: float, at_most_s: float) -> float:
     return max(0.0, stamped_s) if possible else at_most_s
 
 
-class CaptureDesk(Observer):
-    def __init__(self, recording: Recording, crew: Crew) -> None:
-        self._recording, self._crew, self._executor = recording, crew, recording.executor
-        self._thread = Background("captures", self._complain)
+class CaptureServer(Observer):
+    def __init__(self, recording: Recording, monitor: WorkerMonitor) -> None:
+        self._recording, self._monitor, self._executor = recording, monitor, recording.executor
+        self._thread = TaskThread("captures", self._complain)
         self._looked_at = self._listed_at = -math.inf
         self._seen: set[str] = set()
-        self._tickets: list[Ticket] = []
-        self._errands: list[Errand] = []
-        self._members: list[Member] = []
+        self._queue: list[QueuedRequest] = []
+        self._captures: list[RankCapture] = []
+        self._workers: list[WorkerProcess] = []
         self._complaint = ""
 
     def tick(self, now: float) -> None:
@@ -50,7 +50,7 @@ class CaptureDesk(Observer):
     def finish(self, at: float) -> None:
         """What is not written in time, a reader concludes from our journal's end."""
         self._thread.post(self._close)
-        self._thread.finish(time.monotonic() + (_EXIT_S if self._errands else 0.0))
+        self._thread.finish(time.monotonic() + (_EXIT_S if self._captures else 0.0))
 
     def _complain(self, error: Exception) -> None:
         text = f"A capture cannot be served: {describe_error(error)}"
@@ -62,10 +62,10 @@ class CaptureDesk(Observer):
         if time.monotonic() - self._looked_at >= LOOK_EVERY_S:
             self._look()
         self._hand_out()
-        for errand in list(self._errands):
-            if outcome := errand.outcome():
-                self._errands.remove(errand)
-                self._store(errand, outcome)
+        for capture in list(self._captures):
+            if outcome := capture.outcome():
+                self._captures.remove(capture)
+                self._store(capture, outcome)
 
     def _look(self) -> None:
         self._looked_at = time.monotonic()
@@ -78,8 +78,8 @@ class CaptureDesk(Observer):
         for folder in folders:
             if folder.id not in seen:
                 self._read(folder, previous)
-        waiting = (ticket for ticket in self._tickets if ticket.folder.id in self._seen)
-        self._tickets = sorted(waiting, key=lambda ticket: ticket.request.requested_at)
+        waiting = (queued for queued in self._queue if queued.folder.id in self._seen)
+        self._queue = sorted(waiting, key=lambda queued: queued.request.requested_at)
 
     def _read(self, folder: CaptureFolder, absent_at: float) -> None:
         try:
@@ -89,42 +89,44 @@ class CaptureDesk(Observer):
         except (OSError, ValueError) as error:
             self._recording.say(f"Capture: {refusal(folder, error)}.", logging.WARNING)
             return
-        self._tickets.append(Ticket(folder, request, time.monotonic() + request.timeout_s - age_s))
+        self._queue.append(
+            QueuedRequest(folder, request, time.monotonic() + request.timeout_s - age_s)
+        )
 
     def _hand_out(self) -> None:
         node = self._recording.node
-        members = self._crew.members
-        self._members = members or self._members
-        if not members and node.attempts and node.attempts[-1].finished_at is not None:
-            members = self._members  # they are done, and no others will come
-        for ticket in list(self._tickets):
-            expired = time.monotonic() >= ticket.deadline
-            if expired or (members and ticket.request.is_for(node)):
-                self._tickets.remove(ticket)
-                for member in [] if expired else members:
-                    self._take_on(ticket, member)
+        workers = self._monitor.workers
+        self._workers = workers or self._workers
+        if not workers and node.attempts and node.attempts[-1].finished_at is not None:
+            workers = self._workers  # they are done, and no others will come
+        for queued in list(self._queue):
+            expired = time.monotonic() >= queued.deadline
+            if expired or (workers and queued.request.is_for(node)):
+                self._queue.remove(queued)
+                for worker in [] if expired else workers:
+                    self._take_on(queued, worker)
 
-    def _take_on(self, ticket: Ticket, member: Member) -> None:
-        folder, request = ticket.folder, ticket.request
-        asked = not request.ranks or member.rank in request.ranks
-        if not asked or not self._executor.submit(folder.claim, member.rank).result():
+    def _take_on(self, queued: QueuedRequest, worker: WorkerProcess) -> None:
+        folder, request = queued.folder, queued.request
+        asked = not request.ranks or worker.rank in request.ranks
+        if not asked or not self._executor.submit(folder.claim, worker.rank).result():
             return
-        kind = StackErrand if request.kind == "stacks" else TraceErrand
-        errand = kind(ticket, member, self._executor)
-        traces = (other for other in self._errands if isinstance(other, TraceErrand))
-        first = next((other for other in traces if other.member is member), None)
-        if first and kind is TraceErrand:
+        kind = StackCapture if request.kind == "stacks" else TraceCapture
+        capture = kind(queued, worker, self._executor)
+        traces = (other for other in self._captures if isinstance(other, TraceCapture))
+        first = next((other for other in traces if other.worker is worker), None)
+        if first and kind is TraceCapture:
             reason = f"the trace {first.folder.id} is under way in this worker"
-            self._store(errand, Status("failed", reason))
+            self._store(capture, Status("failed", reason))
         else:
-            self._store(errand, Status("in_progress", agent=self._recording.node.source))
-            self._errands.append(errand)
+            self._store(capture, Status("in_progress", agent=self._recording.node.source))
+            self._captures.append(capture)
 
-    def _store(self, errand: Errand, status: Status) -> None:
-        self._executor.submit(errand.folder.set_status, errand.member.rank, status).result()
+    def _store(self, capture: RankCapture, status: Status) -> None:
+        self._executor.submit(capture.folder.set_status, capture.worker.rank, status).result()
 
     def _close(self) -> None:
-        while self._errands:
-            errand = self._errands.pop()
+        while self._captures:
+            capture = self._captures.pop()
             with contextlib.suppress(OSError):
-                self._store(errand, errand.outcome(job_ended=True) or Status("failed"))
+                self._store(capture, capture.outcome(job_ended=True) or Status("failed"))

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from ft_profiling.analysis.signatures import CRASH_SIGNALS, recognise
 from ft_profiling.journal.records import FailureRecord
 from ft_profiling.model.events import signal_name
-from ft_profiling.monitor.resources import Meter
-from ft_profiling.monitor.worker_process import Member, Raised
+from ft_profiling.monitor.resources import ResourceMonitor
+from ft_profiling.monitor.worker_process import RaisedError, WorkerProcess
 from ft_profiling.recording.recording import Recording
 
 _ERROR_FILE_RECENT_S = 30.0
@@ -25,27 +25,27 @@ _TRACEBACK = "Traceback (most recent call last):"
 
 
 def failure_of(
-    member: Member, exit_code: int | None, now: float, meter: Meter
+    worker: WorkerProcess, exit_code: int | None, now: float, resources: ResourceMonitor
 ) -> FailureRecord | None:
     """`exit_code` is None for a worker that still runs at `now`, when the agent came."""
-    died_at = None if exit_code is None else min(member.died_at or now, now)
+    died_at = None if exit_code is None else min(worker.died_at or now, now)
     failure = FailureRecord(
-        now, type="unknown", rank=member.rank, exit_code=exit_code, died_at=died_at
+        now, type="unknown", rank=worker.rank, exit_code=exit_code, died_at=died_at
     )
-    if exit_code != 0 and (raised := _exception(member, exit_code, now)):
+    if exit_code != 0 and (raised := _exception(worker, exit_code, now)):
         return replace(failure, type="exception", **vars(raised))
-    python = member.python
+    python = worker.python
     # sys.exit() raises nothing that we see, and the interpreter can take long to leave.
-    leaving = python.leaving_at if python and python.pid == member.pid else None
+    leaving = python.leaving_at if python and python.pid == worker.pid else None
     if not exit_code or died_at is None:
         left = leaving or died_at
         if left is None or left > now:
             return None
         return replace(failure, type="exit", at=left, only_left=True)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return replace(failure, at=died_at, oom_killed=meter.oom_killed(died_at))
+        return replace(failure, at=died_at, oom_killed=resources.oom_killed(died_at))
     at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
-    message, traceback = _last_words(member, exit_code, at)
+    message, traceback = _last_words(worker, exit_code, at)
     return replace(failure, at=at, message=message, traceback=traceback)
 
 
@@ -58,30 +58,30 @@ def record_reported(
     recording.write(FailureRecord(now, type="unknown", rank=rank, exit_code=exit_code, **facts))
 
 
-def _last_words(member: Member, exit_code: int, at: float) -> tuple[str | None, str | None]:
+def _last_words(worker: WorkerProcess, exit_code: int, at: float) -> tuple[str | None, str | None]:
     """What was written before the last step was no reason to die."""
-    last_step = (member.python and member.python.last_step_at) or 0.0
+    last_step = (worker.python and worker.python.last_step_at) or 0.0
     if signal_name(-exit_code if exit_code < 0 else exit_code - 128) in CRASH_SIGNALS:
-        return read_stderr(member.stderr_file, last_step - _FILE_TIME_LAGS_S, aborted=True)
+        return read_stderr(worker.stderr_file, last_step - _FILE_TIME_LAGS_S, aborted=True)
     if exit_code == 1:
         since = max(last_step - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
-        return read_stderr(member.stderr_file, since, aborted=False)
+        return read_stderr(worker.stderr_file, since, aborted=False)
     return None, None
 
 
-def _exception(member: Member, exit_code: int | None, now: float) -> Raised | None:
-    python = member.python
+def _exception(worker: WorkerProcess, exit_code: int | None, now: float) -> RaisedError | None:
+    python = worker.python
     if python and python.raised:
         return python.raised if python.raised.at <= now else None
     if exit_code is not None and exit_code < 0:
         return None
-    recorded = read_error_file(member.error_file)
+    recorded = read_error_file(worker.error_file)
     if recorded is None or exit_code is not None:
         return recorded
     return recorded if now - _ERROR_FILE_RECENT_S < recorded.at <= now else None
 
 
-def read_error_file(path: str | None) -> Raised | None:
+def read_error_file(path: str | None) -> RaisedError | None:
     """Written by @record. Its own timestamp is in whole seconds, so the file's is used."""
     try:
         status = os.stat(path or "")
@@ -90,9 +90,9 @@ def read_error_file(path: str | None) -> Raised | None:
         with open(path or "", errors="replace") as file:
             error = json.load(file)["message"]
         if isinstance(error, str):
-            return Raised(status.st_mtime, error, None)
+            return RaisedError(status.st_mtime, error, None)
         traceback = error.get("extraInfo", {}).get("py_callstack")
-        return Raised(status.st_mtime, str(error["message"]), traceback and str(traceback))
+        return RaisedError(status.st_mtime, str(error["message"]), traceback and str(traceback))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 

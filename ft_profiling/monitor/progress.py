@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from ft_profiling.journal import records
-from ft_profiling.monitor.worker_process import Probed
+from ft_profiling.monitor.worker_process import ProbedProcess
 from ft_profiling.recording.recording import Recording
 from ft_profiling.recording.step_log import SaveLog
 
@@ -12,7 +12,7 @@ from ft_profiling.recording.step_log import SaveLog
 _AWAIT_RANKS_S = 60.0
 
 
-class Sampler:
+class ProgressSampler:
     """Lasts for the agent's lifetime, since the journal's allowances do."""
 
     def __init__(self, recording: Recording) -> None:
@@ -22,11 +22,11 @@ class Sampler:
         self.begin_attempt()
 
     def begin_attempt(self) -> None:
-        self._lead: tuple[Probed, str] | None = None
+        self._lead: tuple[ProbedProcess, str] | None = None
         self._next_step = 0
         self._slowest: tuple[float, bool] | None = None
 
-    def sample(self, pythons: Sequence[Probed], ranks_at_work: int, now: float) -> None:
+    def sample(self, pythons: Sequence[ProbedProcess], ranks_at_work: int, now: float) -> None:
         """`pythons` holds at most one for each rank, the lowest rank first."""
         stepping = [python for python in pythons if python.source]
         if stepping:
@@ -34,7 +34,7 @@ class Sampler:
             self._record_slowest(stepping, awaited, now)
             self._record_progress(stepping[0], pythons)
 
-    def end_attempt(self, pythons: Sequence[Probed], now: float) -> None:
+    def end_attempt(self, pythons: Sequence[ProbedProcess], now: float) -> None:
         self.sample(pythons, 0, now)
         self._recording.steps.flush()
         for python in pythons:
@@ -51,7 +51,7 @@ class Sampler:
                 unfinished.expected_to_step = python.rank in self._stepped_before
                 self._recording.write(unfinished)
 
-    def _record_slowest(self, stepping: list[Probed], awaited: bool, now: float) -> None:
+    def _record_slowest(self, stepping: list[ProbedProcess], awaited: bool, now: float) -> None:
         slowest = max(stepping, key=lambda python: python.first_step_at or 0.0)
         first_step = slowest.first_step_at or now
         state = (first_step, awaited and now - first_step < _AWAIT_RANKS_S)
@@ -62,7 +62,7 @@ class Sampler:
             record.first_step, record.awaits_others = state
             self._recording.write(record)
 
-    def _record_progress(self, lead: Probed, pythons: Sequence[Probed]) -> None:
+    def _record_progress(self, lead: ProbedProcess, pythons: Sequence[ProbedProcess]) -> None:
         log, source = self._recording.steps, lead.source or "script"
         if self._lead != (lead, source):
             self._lead, self._next_step = (lead, source), 0
@@ -82,5 +82,5 @@ class Sampler:
         self._recording.steps.flush(everything=False)
 
 
-def _initialization(python: Probed, until: float) -> records.InitializationRecord:
+def _initialization(python: ProbedProcess, until: float) -> records.InitializationRecord:
     return records.InitializationRecord(until, python.rank, *python.parts(until))

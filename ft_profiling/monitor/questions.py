@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from ft_profiling.monitor.worker_process import Probed
+from ft_profiling.monitor.worker_process import ProbedProcess
 from ft_profiling.system import processes
 from ft_profiling.worker import slot
 from ft_profiling.worker.listener import DUMP_SIGNAL
@@ -21,7 +21,7 @@ _ids = itertools.count()
 class Question:
     """`ask` names one of `worker.answers.QUESTIONS`."""
 
-    def __init__(self, python: Probed, ask: str, **details: Any) -> None:
+    def __init__(self, python: ProbedProcess, ask: str, **details: Any) -> None:
         self.python = python
         number = next(_ids)
         self._reply = f"{python.stem}{slot.REPLY}{number}"
@@ -57,7 +57,7 @@ class StackQuestion:
     faulthandler then dumps the stacks from a signal. That is safe only while no Python runs.
     """
 
-    def __init__(self, python: Probed, now: float, insist: bool) -> None:
+    def __init__(self, python: ProbedProcess, now: float, insist: bool) -> None:
         self.python = python
         self.question = Question(python, "stacks")
         self._asked_at, self._insist = now, insist

@@ -10,7 +10,7 @@ from ft_profiling.capture.folder import CaptureFolder, Status
 from ft_profiling.capture.request import Request
 from ft_profiling.capture.traces import store_output
 from ft_profiling.monitor.questions import Question, StackQuestion
-from ft_profiling.monitor.worker_process import Member, Probed
+from ft_profiling.monitor.worker_process import ProbedProcess, WorkerProcess
 from ft_profiling.system import processes
 from ft_profiling.system.sidecar import Executor
 from ft_profiling.worker.progress import Message
@@ -22,7 +22,7 @@ _NOT_PROBED = (
 )
 
 
-class Ticket(NamedTuple):
+class QueuedRequest(NamedTuple):
     """A request that waits for this node's workers."""
 
     folder: CaptureFolder
@@ -30,11 +30,11 @@ class Ticket(NamedTuple):
     deadline: float
 
 
-class Errand:
-    def __init__(self, ticket: Ticket, member: Member, executor: Executor) -> None:
-        self.folder, self._request, self._deadline = ticket
-        self.member, self._executor = member, executor
-        self._python: Probed | None = None  # the one that was asked
+class RankCapture:
+    def __init__(self, queued: QueuedRequest, worker: WorkerProcess, executor: Executor) -> None:
+        self.folder, self._request, self._deadline = queued
+        self.worker, self._executor = worker, executor
+        self._python: ProbedProcess | None = None  # the one that was asked
         self._delay = _NOT_PROBED
 
     def outcome(self, job_ended: bool = False) -> Status | None:
@@ -48,7 +48,7 @@ class Errand:
         return status
 
     def _advance(self, job_ended: bool) -> Status | None:
-        python = self._python or self.member.python
+        python = self._python or self.worker.python
         # Seen before the answer is, since a worker may answer and then exit.
         dead = job_ended or self._is_dead(python)
         if self._python and (status := self._collect()):
@@ -57,7 +57,7 @@ class Errand:
             when = "during the capture" if self._python else "before the capture"
             return Status("failed", f"the worker's process ended {when}")
         if time.monotonic() >= self._deadline:
-            stopped = processes.is_stopped(python.pid if python else self.member.pid)
+            stopped = processes.is_stopped(python.pid if python else self.worker.pid)
             return Status("timed_out", "the process is stopped" if stopped else self._delay)
         if python and self._python is None:
             self._python = python
@@ -65,8 +65,8 @@ class Errand:
                 self._python = None  # its listener is a moment behind its slot
         return None
 
-    def _is_dead(self, python: Probed | None) -> bool:
-        if self.member.died_at is not None or not processes.is_running(self.member.pid):
+    def _is_dead(self, python: ProbedProcess | None) -> bool:
+        if self.worker.died_at is not None or not processes.is_running(self.worker.pid):
             return True
         if python is None or processes.is_running(python.pid):
             return False
@@ -74,10 +74,10 @@ class Errand:
         return bool(self._python or python.source or python.raised)
 
     def _store(self, output: bytes | Path) -> Status:
-        what = self.folder, self._request.kind, self.member.rank, output
+        what = self.folder, self._request.kind, self.worker.rank, output
         return Status("succeeded", size=self._executor.submit(store_output, *what).result())
 
-    def _ask(self, python: Probed) -> Question:
+    def _ask(self, python: ProbedProcess) -> Question:
         raise NotImplementedError
 
     def _collect(self) -> Status | None:
@@ -87,8 +87,8 @@ class Errand:
         pass
 
 
-class StackErrand(Errand):
-    def _ask(self, python: Probed) -> Question:
+class StackCapture(RankCapture):
+    def _ask(self, python: ProbedProcess) -> Question:
         self._asked = StackQuestion(python, time.monotonic(), insist=True)
         return self._asked.question
 
@@ -102,10 +102,10 @@ class StackErrand(Errand):
         return self._store(text.encode(errors="backslashreplace"))
 
 
-class TraceErrand(Errand):
+class TraceCapture(RankCapture):
     _local: Path | None = None
 
-    def _ask(self, python: Probed) -> Question:
+    def _ask(self, python: ProbedProcess) -> Question:
         # Not in the workers' scratch folder: filling /dev/shm would kill a data loader.
         self._local = self._local or Path(tempfile.mkdtemp(prefix="ft-profiling-trace-"))
         self._delay = (
@@ -136,7 +136,7 @@ class TraceErrand(Errand):
             shutil.rmtree(self._local, ignore_errors=True)
 
 
-def _stacks_text(python: Probed, answer: Message) -> str:
+def _stacks_text(python: ProbedProcess, answer: Message) -> str:
     blocks = [f"Rank {python.rank}, process {python.pid}"]
     for thread in answer["threads"]:
         name = f' "{thread["name"]}"' if thread["name"] else ""

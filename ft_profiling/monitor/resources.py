@@ -5,22 +5,22 @@ from bisect import bisect_left
 from ft_profiling.analysis.node_view import node_cycles
 from ft_profiling.journal import records
 from ft_profiling.recording.recording import Observer, Recording
-from ft_profiling.system.cgroup import Cgroup, Reading
+from ft_profiling.system.cgroup import Cgroup, CgroupReading
 
 _MOST_READINGS = 1000
 _OOM_KILL_RECENT_S = 10.0
 
 
-class Meter(Observer):
+class ResourceMonitor(Observer):
     """Reads all the time, since a cycle is known to have begun only afterwards."""
 
     def __init__(self, recording: Recording, cgroup: Cgroup, at: float) -> None:
         self._recording, self._cgroup = recording, cgroup
         self._times: list[float] = []
-        self._readings: list[Reading] = []
+        self._readings: list[CgroupReading] = []
         self._measured = 0
         self.tick(at)
-        if self._readings[0] == Reading(None, None, None, None):
+        if self._readings[0] == CgroupReading(None, None, None, None):
             recording.warn("The cgroup cannot be read: no CPU, memory or OOM-kill figures.")
         else:
             recording.observe(self)

@@ -15,7 +15,7 @@ _PREFIX, _LOCK = "ft-profiling-scratch-", "lock"
 _LOCKED_WITHIN_S = 60.0
 
 
-class Scratch(Observer):
+class ScratchFolder(Observer):
     def __init__(self) -> None:
         try:
             self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/dev/shm"))

@@ -14,10 +14,10 @@ from ft_profiling.analysis.blame import hangs
 from ft_profiling.journal import records
 from ft_profiling.model.history import RankState
 from ft_profiling.monitor.questions import StackQuestion
-from ft_profiling.monitor.worker_process import Member
+from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.peers import group_rank, identity_of, read_stalled_ranks
 from ft_profiling.recording.recording import Recording
-from ft_profiling.recording.step_log import Allowance
+from ft_profiling.recording.step_log import TokenBucket
 from ft_profiling.render.stalls import stall_line, stall_text
 from ft_profiling.system.sidecar import result_of
 from ft_profiling.worker.progress import Message
@@ -46,12 +46,12 @@ class _Gathering(NamedTuple):
     idle_s: float
 
 
-class StallWatch:
+class StallDetector:
     """Lasts for the agent's lifetime."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._allowance = Allowance(5, 3600.0)
+        self._bucket = TokenBucket(5, 3600.0)
         self._initialization_s: float | None = None
         self._gathering: _Gathering | None = None
         self.begin_attempt(0.0)
@@ -62,11 +62,11 @@ class StallWatch:
         self._questions: list[StackQuestion] = []
         self._overdue: list[StackQuestion] = []
 
-    def tick(self, members: Sequence[Member], now: float) -> None:
-        pythons = [python for member in members if member.at_work and (python := member.python)]
+    def tick(self, workers: Sequence[WorkerProcess], now: float) -> None:
+        pythons = [python for worker in workers if worker.at_work and (python := worker.python)]
         steps = [at for python in pythons if (at := python.last_step_at)]
         self._collect(now)
-        if not pythons or (not steps and any(m.python and m.python.source for m in members)):
+        if not pythons or (not steps and any(m.python and m.python.source for m in workers)):
             return
         since = min(steps, default=self._began_at)
         if steps:
@@ -123,8 +123,8 @@ class StallWatch:
     def _report(self, pause: Pause, now: float) -> None:
         if pause.reported_at is None:
             pause.reported_at = now
-            if self._allowance.has_room(now):
-                self._allowance.spend(now)
+            if self._bucket.has_room(now):
+                self._bucket.spend(now)
                 self._recording.write(_record(pause, now))
         node = self._recording.node
         alone = (node.attempts[-1].node_count or 1) == 1

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ft_profiling.journal.records import FinishedRecord
-from ft_profiling.monitor.capture_server import CaptureDesk
-from ft_profiling.monitor.scratch import Scratch
+from ft_profiling.monitor.capture_server import CaptureServer
+from ft_profiling.monitor.scratch import ScratchFolder
 from ft_profiling.monitor.totals import TotalsServer
-from ft_profiling.monitor.worker_process import Member
-from ft_profiling.monitor.workers import Crew
+from ft_profiling.monitor.worker_process import WorkerProcess
+from ft_profiling.monitor.workers import WorkerMonitor
 from ft_profiling.recording.recorder import Recorder
 from ft_profiling.recording.recording import Recording
 from ft_profiling.system import processes
@@ -23,14 +23,14 @@ from ft_profiling.worker.slot import worker_variables
 class Supervisor:
     """For the launcher's thread. The watching itself is done on the recorder's."""
 
-    _monitor: Crew
+    _monitor: WorkerMonitor
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._state: Literal["idle", "running", "stopping"] = "idle"
-        self._scratch: Scratch | None = None
+        self._scratch: ScratchFolder | None = None
         self._next_folder: Path | None = None
-        self._workers: Sequence[Member] = ()
+        self._workers: Sequence[WorkerProcess] = ()
         recorder.submit(self._begin)
 
     def environment(self, python_path: str | None) -> dict[str, str]:
@@ -48,11 +48,11 @@ class Supervisor:
         probed_path = python_path if self._recorder.settings.probe else None
         return worker_variables(str(self._next_folder), probed_path)
 
-    def started(self, workers: Sequence[Member]) -> None:
+    def started(self, workers: Sequence[WorkerProcess]) -> None:
         """A launcher that does not show its processes passes none, and still gets the events."""
         self._state, self._workers = "running", workers
         folder, self._next_folder = self._next_folder, None
-        self._tell(Crew.started, list(workers), folder)
+        self._tell(WorkerMonitor.started, list(workers), folder)
 
     def stopping(self, nodes_waiting: bool = False) -> None:
         """The launcher is about to stop the workers that are left."""
@@ -61,19 +61,19 @@ class Supervisor:
             codes = self._exit_codes()
             alive = (worker for worker in self._workers if codes[worker.rank] is None)
             dying = [worker.rank for worker in alive if processes.is_dying(worker.pid)]
-            self._tell(Crew.stopping, codes, dying, nodes_waiting)
+            self._tell(WorkerMonitor.stopping, codes, dying, nodes_waiting)
 
     def stopped(self, grace_s: float) -> None:
         """No worker is left. Those that outlasted `grace_s` were sent SIGKILL."""
         if self._state != "idle":
-            self._tell(Crew.stopped, self._exit_codes(), grace_s)
+            self._tell(WorkerMonitor.stopped, self._exit_codes(), grace_s)
             self._state, self._workers = "idle", ()
 
     def finished(self) -> None:
         """All workers have succeeded."""
         if self._state == "running":
             self._state, self._workers = "idle", ()
-            self._tell(Crew.finish)
+            self._tell(WorkerMonitor.finish)
             self._recorder.record(FinishedRecord(self._recorder.now()))
 
     def _exit_codes(self) -> dict[int, int | None]:
@@ -83,18 +83,18 @@ class Supervisor:
         self._recorder.submit(lambda recording, at: method(self._monitor, at, *arguments))
 
     def _begin(self, recording: Recording, at: float) -> None:
-        self._monitor = Crew(recording, at)
+        self._monitor = WorkerMonitor(recording, at)
         recording.observe(self._monitor)
-        recording.observe(CaptureDesk(recording, self._monitor))
+        recording.observe(CaptureServer(recording, self._monitor))
 
     def _new_folder(self) -> Path:
         if self._scratch is None:
-            self._scratch = Scratch()
+            self._scratch = ScratchFolder()
             self._recorder.submit(_serve_from, self._scratch)
         return self._scratch.new_attempt()
 
 
-def _serve_from(recording: Recording, at: float, scratch: Scratch) -> None:
+def _serve_from(recording: Recording, at: float, scratch: ScratchFolder) -> None:
     recording.observe(scratch)
     recording.observe(TotalsServer(recording, scratch.path))
     scratch.remove_those_of_killed_agents()

@@ -16,13 +16,13 @@ from ft_profiling.worker import slot
 
 
 @dataclass
-class Raised:
+class RaisedError:
     at: float
     message: str | None
     traceback: str | None
 
 
-class Probed:
+class ProbedProcess:
     def __init__(self, path: Path, epoch: float, spawned_at: float) -> None:
         """Raises OSError or ValueError for a file that is not a slot of our layout."""
         self.stem = str(path.with_suffix(""))
@@ -32,7 +32,7 @@ class Probed:
         if self.cells[slot.LAYOUT] != slot.LAYOUT_ID:
             raise ValueError(path)
         self._epoch, self._spawned_at = epoch, spawned_at
-        self.raised: Raised | None = None
+        self.raised: RaisedError | None = None
         self._parts: dict[int, list[Any]] = {}
         self._notes_read, self._notes_offset = 0.0, 0
         self._saves_read = 0
@@ -128,7 +128,7 @@ class Probed:
     def _take_note(self, note: dict[str, Any]) -> None:
         if "raised" in note:
             at = round(note["raised"] + self._epoch, 6)
-            self.raised = Raised(at, note["message"], note["traceback"])
+            self.raised = RaisedError(at, note["message"], note["traceback"])
         elif "interpreter" in note:
             self._parts[0] = ["interpreter", self._spawned_at, note["interpreter"] + self._epoch]
         elif "start" in note:
@@ -138,17 +138,17 @@ class Probed:
 
 
 @dataclass(eq=False)
-class Member:
+class WorkerProcess:
     rank: int
     pid: int
     exit_code: Callable[[], int | None]  # None while it runs; called on the launcher's thread
     error_file: str | None = None
     stderr_file: str | None = None
     died_at: float | None = None
-    pythons: list[Probed] = field(default_factory=list)
+    pythons: list[ProbedProcess] = field(default_factory=list)
 
     @property
-    def python(self) -> Probed | None:
+    def python(self) -> ProbedProcess | None:
         """A shell script may start several. The one that trains counts, or else the latest."""
         training = [python for python in self.pythons if python.source and not python.exec_at]
         return max(training or self.pythons, key=lambda p: p.cells[slot.ATTACHED_AT], default=None)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ft_profiling.journal import records
 from ft_profiling.monitor.deaths import failure_of
-from ft_profiling.monitor.progress import Sampler
-from ft_profiling.monitor.resources import Meter
-from ft_profiling.monitor.stalls import StallWatch
-from ft_profiling.monitor.worker_process import Member, Probed
+from ft_profiling.monitor.progress import ProgressSampler
+from ft_profiling.monitor.resources import ResourceMonitor
+from ft_profiling.monitor.stalls import StallDetector
+from ft_profiling.monitor.worker_process import ProbedProcess, WorkerProcess
 from ft_profiling.recording.recording import Observer, Recording
 from ft_profiling.system.cgroup import Cgroup
 from ft_profiling.worker import slot
@@ -21,93 +21,93 @@ _EXEC_TAKES_S = 0.5
 ExitCodes = Mapping[int, int | None]  # by rank; None while a worker runs
 
 
-class Crew(Observer):
+class WorkerMonitor(Observer):
     def __init__(self, recording: Recording, at: float) -> None:
         self._recording = recording
-        self._sampler = Sampler(recording)
-        self._stalls = StallWatch(recording)
-        self._meter = Meter(recording, Cgroup(), at)
-        self.members: list[Member] = []  # empty between attempts
+        self._sampler = ProgressSampler(recording)
+        self._stalls = StallDetector(recording)
+        self._resources = ResourceMonitor(recording, Cgroup(), at)
+        self.workers: list[WorkerProcess] = []  # empty between attempts
         self.stopping_at: float | None = None
         self._folder: Path | None = None
         self._seen: set[Path] = set()
         self._started_at = 0.0
-        self._lingering: list[Member] = []
-        self._dying: list[Member] = []
-        self._survivors: list[Member] = []
+        self._lingering: list[WorkerProcess] = []
+        self._dying: list[WorkerProcess] = []
+        self._survivors: list[WorkerProcess] = []
 
-    def started(self, at: float, members: list[Member], folder: Path | None) -> None:
+    def started(self, at: float, workers: list[WorkerProcess], folder: Path | None) -> None:
         self.finish(at)
-        self.members, self._folder, self._started_at = members, folder, at
+        self.workers, self._folder, self._started_at = workers, folder, at
         self.stopping_at, self._seen = None, set()
         self._sampler.begin_attempt()
         self._stalls.begin_attempt(at)
-        for member in members:
-            member.watch_for_death(self._recording.clock.now)
+        for worker in workers:
+            worker.watch_for_death(self._recording.clock.now)
 
     def stopping(
         self, at: float, exit_codes: ExitCodes, dying: Collection[int], nodes_waiting: bool
     ) -> None:
         """Failures are recorded now, in case the agent does not live to see the others leave."""
         self.stopping_at, self._lingering, self._dying = at, [], []
-        self._survivors = [member for member in self.members if exit_codes.get(member.rank) is None]
+        self._survivors = [worker for worker in self.workers if exit_codes.get(worker.rank) is None]
         self._recording.guarded(self._sample, at)
         self._recording.steps.flush()
         self._recording.guarded(self._stalls.end_attempt, at)
-        for member in self.members:
-            exit_code = exit_codes.get(member.rank)
-            failure = failure_of(member, exit_code, at, self._meter)
+        for worker in self.workers:
+            exit_code = exit_codes.get(worker.rank)
+            failure = failure_of(worker, exit_code, at, self._resources)
             raised = failure is not None and failure.type == "exception"
-            if exit_code is None and member.rank in dying and not raised:
-                self._dying.append(member)
+            if exit_code is None and worker.rank in dying and not raised:
+                self._dying.append(worker)
             elif failure:
                 self._recording.write(failure)
-                self._lingering += [member] if exit_code is None and raised else []
+                self._lingering += [worker] if exit_code is None and raised else []
         self._recording.write(records.FailureDetected(at, nodes_waiting=nodes_waiting))
 
     def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
         began = self.stopping_at or at
-        for member in self._dying:
-            if failure := failure_of(member, exit_codes.get(member.rank), began, self._meter):
+        for worker in self._dying:
+            if failure := failure_of(worker, exit_codes.get(worker.rank), began, self._resources):
                 failure.died_slowly = True
                 self._recording.write(failure)
-        for member in self._lingering:
-            code = exit_codes.get(member.rank)
-            left, code = min(member.died_at or at, at), code if code and code > 0 else None
-            self._recording.write(records.ExitedRecord(left, member.rank, code))
+        for worker in self._lingering:
+            code = exit_codes.get(worker.rank)
+            left, code = min(worker.died_at or at, at), code if code and code > 0 else None
+            self._recording.write(records.ExitedRecord(left, worker.rank, code))
         forced = [
-            member.rank
-            for member in self.members
-            if exit_codes.get(member.rank) == -signal.SIGKILL
-            and (member.died_at or at) - began >= grace_s
-            and member not in self._dying
+            worker.rank
+            for worker in self.workers
+            if exit_codes.get(worker.rank) == -signal.SIGKILL
+            and (worker.died_at or at) - began >= grace_s
+            and worker not in self._dying
         ]
         if forced:
             self._recording.write(records.ForceKilledRecord(at, forced))
         # torch can take seconds more to return, as when it logs an exception.
-        unseen = not self.members  # an agent of another kind shows us no workers
-        deaths = [at] if unseen else [member.died_at or at for member in self._survivors]
+        unseen = not self.workers  # an agent of another kind shows us no workers
+        deaths = [at] if unseen else [worker.died_at or at for worker in self._survivors]
         gone = min(max([began, *deaths]), at)
         self.finish(at)
         self._recording.write(records.WorkerTerminated(gone))
 
     def finish(self, at: float) -> None:
-        if self.members:
+        if self.workers:
             self._recording.guarded(self._end_sampling, self.stopping_at or at)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-        self.members, self._folder = [], None
+        self.workers, self._folder = [], None
         self._lingering, self._dying, self._survivors = [], [], []
 
     def tick(self, now: float) -> None:
         """Each part fails by itself."""
         self._recording.guarded(self._stalls.log_gathered)
-        if self.members and self.stopping_at is None:
+        if self.workers and self.stopping_at is None:
             self._recording.guarded(self._sample, now)
-            self._recording.guarded(self._stalls.tick, self.members, now)
+            self._recording.guarded(self._stalls.tick, self.workers, now)
 
     def _sample(self, now: float) -> None:
-        at_work = 0 if self.stopping_at else sum(member.at_work for member in self.members)
+        at_work = 0 if self.stopping_at else sum(worker.at_work for worker in self.workers)
         self._sampler.sample(self._refresh(), at_work, now)
 
     def _end_sampling(self, now: float) -> None:
@@ -119,13 +119,13 @@ class Crew(Observer):
                 "python -I. Its later steps and its exception were not seen."
             )
 
-    def _refresh(self) -> list[Probed]:
+    def _refresh(self) -> list[ProbedProcess]:
         """Each rank's Python, with its notes read."""
         if self._folder:
             with contextlib.suppress(OSError):
                 for path in set(self._folder.glob(f"*{slot.SLOT}")) - self._seen:
                     self._meet(path)
-        pythons = [python for member in self.members if (python := member.python)]
+        pythons = [python for worker in self.workers if (python := worker.python)]
         for python in pythons:
             python.read_notes()
         return pythons
@@ -133,12 +133,12 @@ class Crew(Observer):
     def _meet(self, path: Path) -> None:
         """A slot that cannot be read yet is tried again."""
         try:
-            python = Probed(path, self._recording.clock.epoch, self._started_at)
+            python = ProbedProcess(path, self._recording.clock.epoch, self._started_at)
         except (OSError, ValueError):
             return
         self._seen.add(path)
-        for member in self.members:
-            if member.rank == python.rank:
-                training = [other for other in member.pythons if other.source]
-                recent = member.pythons[-8:]  # a shell loop may start Pythons without end
-                member.pythons = list(dict.fromkeys([*training[-1:], *recent, python]))
+        for worker in self.workers:
+            if worker.rank == python.rank:
+                training = [other for other in worker.pythons if other.source]
+                recent = worker.pythons[-8:]  # a shell loop may start Pythons without end
+                worker.pythons = list(dict.fromkeys([*training[-1:], *recent, python]))

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from ft_profiling.analysis.node_view import NodeCycle
 from ft_profiling.exporters import LIBRARIES
-from ft_profiling.exporters.export_queue import WAITING_LIMIT, Outlet
-from ft_profiling.exporters.telemetry import Batch, Sighting, Totals
+from ft_profiling.exporters.export_queue import WAITING_LIMIT, ExportQueue
+from ft_profiling.exporters.telemetry import Batch, JournalCycle, Totals
 from ft_profiling.journal.records import Header
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Cause, Cycle
@@ -26,7 +26,7 @@ _PREDECESSORS_BY_EXIT_S = 0.5
 _DROPPED = "because its queue was full."
 
 
-class Feed:
+class ExportFeed:
     """Used on the recorder's thread."""
 
     def __init__(
@@ -43,8 +43,8 @@ class Feed:
         limit = sys.maxsize if header.replay else WAITING_LIMIT
         in_process = header.replay or not any(LIBRARIES[name] for name in settings.export)
         self._executor = Executor() if in_process else start_sidecar(linger_s=0.0)
-        self._outlets = [
-            Outlet((name, settings.directory, owner), self._executor, self._warn, limit)
+        self._queues = [
+            ExportQueue((name, settings.directory, owner), self._executor, self._warn, limit)
             for name in settings.export
         ]
         self._led: Counter[str] = Counter()  # cycles, by their kind
@@ -59,8 +59,8 @@ class Feed:
         just_elected = self._count_unranked()
         if node.attempts and node.attempts[-1].start_completed is not None:
             # Imports take a core's time, and now the agent has nothing to do but wait.
-            for outlet in self._listening() if has_room_for_sidecar() else ():
-                outlet.open()
+            for queue in self._listening() if has_room_for_sidecar() else ():
+                queue.open()
         if ended or just_elected or self._refresh_is_due():
             self._post(nodes, ended)
         if losses := self.losses():
@@ -68,9 +68,9 @@ class Feed:
 
     def losses(self) -> list[str]:
         return [
-            f"{outlet.dropped} cycle(s) were not sent to {outlet.name}, {_DROPPED}"
-            for outlet in self._outlets
-            if outlet.dropped
+            f"{queue.dropped} cycle(s) were not sent to {queue.name}, {_DROPPED}"
+            for queue in self._queues
+            if queue.dropped
         ]
 
     def finish(self, nodes: Sequence[NodeHistory], deadline: float) -> None:
@@ -79,17 +79,17 @@ class Feed:
                 self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
         except Exception as error:  # the summary has yet to be written out
             self._warn(f"The job's totals were not sent: {describe_error(error)}")
-        for outlet in self._outlets:
-            outlet.begin_closing()
-        for outlet in self._outlets:
-            outlet.finish(deadline)
+        for queue in self._queues:
+            queue.begin_closing()
+        for queue in self._queues:
+            queue.finish(deadline)
         self._executor.close()
 
     def _warn(self, text: str) -> None:
         self._say(text, logging.WARNING)
 
-    def _listening(self) -> list[Outlet]:
-        return [outlet for outlet in self._outlets if outlet.listening]
+    def _listening(self) -> list[ExportQueue]:
+        return [queue for queue in self._queues if queue.listening]
 
     def _count(self, ended: list[NodeCycle], node: NodeHistory) -> None:
         """A restart is counted by whoever is group rank 0 after it."""
@@ -120,15 +120,15 @@ class Feed:
         self, nodes: Sequence[NodeHistory], ended: list[NodeCycle], last_by: float | None = None
     ) -> None:
         """`last_by` is given for the last batch, which waits until then for the predecessors."""
-        outlets, node = self._listening(), nodes[0]
-        if not outlets:
+        queues, node = self._listening(), nodes[0]
+        if not queues:
             return
         self._sent_at = time.monotonic()
-        sightings = [Sighting(self._journal, _as_seen_here(view)) for view in ended]
+        cycles = [JournalCycle(self._journal, _as_seen_here(view)) for view in ended]
         totals = self._totals(nodes, last_by) if self._led else None
-        batch = Batch(node.job_id or node.launch, self._journal, node.id, sightings, totals)
-        for outlet in outlets:
-            outlet.post(batch)
+        batch = Batch(node.job_id or node.launch, self._journal, node.id, cycles, totals)
+        for queue in queues:
+            queue.post(batch)
 
     def _totals(self, nodes: Sequence[NodeHistory], last_by: float | None) -> Totals:
         leader, final = next((n for n in nodes if not group_rank(n)), None), last_by is not None

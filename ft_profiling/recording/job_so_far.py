@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
-from ft_profiling.analysis.job import Account, account_for
+from ft_profiling.analysis.job import JobAnalysis, analyse_job
 from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Report
@@ -24,9 +24,9 @@ class JobSoFar:
     """Used on the recorder's thread. Group rank 0 alone reads its predecessors, once."""
 
     def __init__(
-        self, directory: Path, executor: Executor, account: Callable[[float], Account]
+        self, directory: Path, executor: Executor, analysis: Callable[[float], JobAnalysis]
     ) -> None:
-        self._directory, self._executor, self._account = directory, executor, account
+        self._directory, self._executor, self._analysis = directory, executor, analysis
         self._reading: Future[_Past] | None = None
         self._deadline = self._rested_at = 0.0
         self._report: Report | None = None
@@ -51,7 +51,7 @@ class JobSoFar:
             return None
         if fresh or time.monotonic() >= self._rested_at:
             began = time.thread_time()
-            self._report = self._whole(self._account(node.last_seen))
+            self._report = self._whole(self._analysis(node.last_seen))
             cost = time.thread_time() - began
             self._rested_at = time.monotonic() + _REST * max(0.0, cost - _FREE_S)
         return self._report
@@ -66,13 +66,13 @@ class JobSoFar:
                 _read_past, identity_of(own), first_round(own) or 0, self._directory, self._deadline
             )
 
-    def _whole(self, own: Account) -> Report:
+    def _whole(self, own: JobAnalysis) -> Report:
         """The job so far, from this node and those that led before it."""
         launches, elders = result_of(self._reading) or ([], [])
         if not launches and not elders:
             return own.report
         present = Launch([*elders, *own.job.nodes])
-        return account_for(JobHistory(own.job.id, [*launches, present])).report
+        return analyse_job(JobHistory(own.job.id, [*launches, present])).report
 
 
 def _read_past(own: NodeHistory, joined_in: int, directory: Path, deadline: float) -> _Past:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ft_profiling.analysis.blame.hangs import open_stall
-from ft_profiling.analysis.job import Account, account_for
+from ft_profiling.analysis.job import JobAnalysis, analyse_job
 from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.journal.reader import LINE_LIMIT, read_header, read_journal
 from ft_profiling.journal.scan import find_journals
@@ -87,7 +87,7 @@ def _may_belong(path: Path, own: NodeHistory) -> bool:
     return header.job_id == own.job_id if own.job_id else header.slurm_job == own.slurm_job
 
 
-def own_summary(own: Account, leads: bool) -> str:
+def own_summary(own: JobAnalysis, leads: bool) -> str:
     if leads or len(own.job.nodes) > 1 or _saw_a_cause(own):
         return text.render(own.report)
     return text.one_line(own.report, own.job.nodes[0].id)
@@ -103,7 +103,7 @@ def job_summary(
     return result_of(reading, deadline)
 
 
-def _saw_a_cause(own: Account) -> bool:
+def _saw_a_cause(own: JobAnalysis) -> bool:
     causes = [cycle.cause for cycle in own.report.cycles if cycle.cause]
     return any(
         c.is_failure and (c.certain or (c.type == "hang" and c.rank is not None)) for c in causes
@@ -117,7 +117,7 @@ def _summarise_job(node: NodeHistory, directory: Path, deadline: float) -> str |
         return None
     unfinished = _end_with_us(job, node.outcome)
     note = f"{unfinished} node(s) had not ended yet; `ft-profile report` will have the rest."
-    return text.render(account_for(job, [note] if unfinished else []).report)
+    return text.render(analyse_job(job, [note] if unfinished else []).report)
 
 
 def _end_with_us(job: JobHistory, outcome: Outcome | None) -> int:

@@ -65,7 +65,7 @@ class Recorder:
         return free
 
     def report(self) -> Report:
-        return self._ask(self._recording.report, wait_s=3600) or self._recording.account().report
+        return self._ask(self._recording.report, wait_s=3600) or self._recording.analysis().report
 
     def log_summary(self) -> None:
         self._ask(self._recording.log_summary, EXIT_S)

@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ft_profiling.analysis.job import Account, account_for
+from ft_profiling.analysis.job import JobAnalysis, analyse_job
 from ft_profiling.analysis.node_view import NodeCycle, node_cycles
 from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
 from ft_profiling.journal import records
-from ft_profiling.journal.builder import Fold
+from ft_profiling.journal.builder import HistoryBuilder
 from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten, signal_name
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Report
 from ft_profiling.model.vocabulary import ENDINGS, CauseType
 from ft_profiling.recording.election import Election
-from ft_profiling.recording.export_feed import Feed
+from ft_profiling.recording.export_feed import ExportFeed
 from ft_profiling.recording.identity import NodeName, new_header
 from ft_profiling.recording.job_so_far import JobSoFar
 from ft_profiling.recording.peers import group_rank, job_summary, own_summary
@@ -28,7 +28,7 @@ from ft_profiling.settings import Settings
 from ft_profiling.system import notices
 from ft_profiling.system.sidecar import Executor, start_sidecar
 from ft_profiling.system.state import state
-from ft_profiling.system.threads import Background
+from ft_profiling.system.threads import TaskThread
 
 EXIT_S = 2.7  # for the summary and all destinations together
 _SUMMARY_S = 2.0
@@ -71,23 +71,23 @@ class Recording:
         self.settings, self.clock, self._muted = settings, clock, muted
         self.name = NodeName(settings)
         header = new_header(settings, self.name.value, clock.now(), clock.replayed)
-        self._fold = Fold(header)
-        self.node = self._fold.primary
+        self._builder = HistoryBuilder(header)
+        self.node = self._builder.primary
         self.steps = StepLog(self.write)
         self.executor = Executor() if clock.replayed else _folder_sidecar()
-        self.job = JobSoFar(settings.directory, self.executor, self.account)
+        self.job = JobSoFar(settings.directory, self.executor, self.analysis)
         self.dropped = self._dropped_said = 0
         self.summarised = False
         self._observers: list[Observer] = []
         self._unstored: list[records.Record] = []
         self._announced: dict[NodeHistory, int] = {}
         self._warned: set[object] = set()
-        self._log = Background(
+        self._log = TaskThread(
             "log", lambda error: None, sys.maxsize if clock.replayed else 100_000
         )
         self._sink = JournalSink(settings.directory, header, self.executor, self.say)
         self._election = Election(self._sink.path, self.executor, clock.replayed)
-        self._feed = Feed(settings, header, self.job, self._election, self.say)
+        self._feed = ExportFeed(settings, header, self.job, self._election, self.say)
         for complaint in settings.complaints:
             self.say(complaint, logging.WARNING)
 
@@ -101,7 +101,7 @@ class Recording:
             self.summarised = False
             if isinstance(record, records.FailureRecord):
                 _complete(record)
-            self._fold.add((record,))
+            self._builder.add((record,))
             self._unstored.append(record)
 
     def say(self, message: str, level: int = logging.INFO) -> None:
@@ -123,18 +123,18 @@ class Recording:
             self.warn(f"Part of the profile is missing: {notices.describe_error(error)}", kind)
 
     def is_primary(self, participant: str | None) -> bool:
-        return (participant or self._fold.header.node) == self.node.id
+        return (participant or self._builder.header.node) == self.node.id
 
-    def account(self, now: float | None = None) -> Account:
+    def analysis(self, now: float | None = None) -> JobAnalysis:
         """This profiler's participants, up to `now` unless they have ended."""
         running = self.node.ended_at is None
         if now is not None and running:
-            self._fold.add([*self.steps.pending(), records.AliveRecord(now)])
-        nodes = self._fold.histories()
+            self._builder.add([*self.steps.pending(), records.AliveRecord(now)])
+        nodes = self._builder.histories()
         for node in nodes:
             node.alive = running
         job = JobHistory(self.node.job_id or self.node.launch, [Launch(nodes)])
-        return account_for(job, self._sink.warnings)
+        return analyse_job(job, self._sink.warnings)
 
     def pass_on(self, tick: bool) -> None:
         """Store and announce what is new."""
@@ -155,7 +155,7 @@ class Recording:
 
     def report(self, now: float) -> Report:
         self.flush(now)
-        return self.account(now).report
+        return self.analysis(now).report
 
     def log_summary(self, now: float) -> None:
         self.say(text.render(self.report(now)))
@@ -175,7 +175,7 @@ class Recording:
         self.steps.flush()
         self._write_dropped()
         record = records.EndRecord(at, outcome if outcome in ENDINGS else "unknown")
-        self._fold.add([record])
+        self._builder.add([record])
         self._measure()  # the last cycles are known only now, but the end stays the last line
         self._unstored.append(record)
         self._store()
@@ -194,17 +194,17 @@ class Recording:
             if summary:
                 job = self.node, self.settings.directory, self.executor
                 whole = job_summary(*job, summary_by) if leads and stored else None
-                self.say(whole or own_summary(self.account(), leads))
+                self.say(whole or own_summary(self.analysis(), leads))
         finally:
             self._sink.finish(summary_by + 3600 * self.clock.replayed)
             self.executor.drain(deadline - 0.4)
-            self._feed.finish(self._fold.histories(), deadline - 0.1)
+            self._feed.finish(self._builder.histories(), deadline - 0.1)
             self._log.finish(deadline)
             self.name.release()
 
     def _leads(self, deadline: float) -> bool:
         """Whether this node speaks for the whole job as it ends."""
-        ranks = {group_rank(node) for node in self._fold.histories()}
+        ranks = {group_rank(node) for node in self._builder.histories()}
         if ranks != {None}:
             return 0 in ranks
         self._election.conclude(self.node, deadline)
@@ -216,7 +216,7 @@ class Recording:
 
     def _announce(self) -> None:
         """Tell of each cycle once, as soon as its end is known."""
-        nodes, ended = self._fold.histories(), list[NodeCycle]()
+        nodes, ended = self._builder.histories(), list[NodeCycle]()
         for node in nodes:
             told, known = self._announced.get(node, 0), node.cycles_ended
             if known > told:

@@ -13,7 +13,7 @@ from ft_profiling.journal import writer
 from ft_profiling.journal.records import Header, PulseRecord, Record
 from ft_profiling.system.notices import describe_error
 from ft_profiling.system.sidecar import Executor, NoSidecar
-from ft_profiling.system.threads import Background
+from ft_profiling.system.threads import TaskThread
 
 UNWRITTEN_LIMIT = 32 << 20
 LINGER_S = 300.0  # for which a journal outlasts its agent, waiting for the folder
@@ -32,7 +32,7 @@ class JournalSink:
         self.dropped = 0
         self._header, self._executor, self._say = header, executor, say
         self._limit = sys.maxsize if header.replay else UNWRITTEN_LIMIT
-        self._thread = Background("journal", lambda error: self._note(describe_error(error)))
+        self._thread = TaskThread("journal", lambda error: self._note(describe_error(error)))
         self._lock = threading.Lock()
         self._unwritten = bytearray()
         self._pulse: PulseRecord | None = None

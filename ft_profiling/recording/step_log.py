@@ -12,7 +12,7 @@ _FLUSH_STEPS = 64
 
 
 @dataclass
-class Allowance:
+class TokenBucket:
     """`burst` at once, and then one in `period` seconds."""
 
     burst: float
@@ -27,18 +27,18 @@ class Allowance:
 
 
 class StepLog:
-    """Keeps the first step and the last, and as many between as the allowance has room for."""
+    """Keeps the first step and the last, and as many between as its bucket has room for."""
 
     def __init__(self, write: Callable[[StepsRecord], None]) -> None:
         self._write = write
         # The job's steps are read from its lowest rank; other nodes' serve only as a stand-in.
-        self._allowances = {True: Allowance(2000, 4.0), False: Allowance(100, 60.0)}
+        self._buckets = {True: TokenBucket(2000, 4.0), False: TokenBucket(100, 60.0)}
         self._durations: deque[float] = deque(maxlen=51)
         self.restart(None, "script", leads=True)
 
     def restart(self, rank: int | None, source: str, leads: bool) -> None:
         self.rank, self.source = rank, source
-        self._allowance = self._allowances[leads]
+        self._bucket = self._buckets[leads]
         self._numbered = source == "script"
         self._kept: list[tuple[int, float]] = []
         self._latest: tuple[int, float] | None = None
@@ -59,17 +59,17 @@ class StepLog:
             self._numbered = self._numbered and given > self._last_given
             number = latest[0] + max(1, given - self._last_given)
             self._durations.append((at - latest[1]) / (number - latest[0]))
-            if at - latest[1] > 2 * self._allowance.period:
+            if at - latest[1] > 2 * self._bucket.period:
                 self.keep_latest()
         self._last_given, self._latest, self._latest_kept = given, (number, at), False
-        if latest is None or self._allowance.has_room(at):
+        if latest is None or self._bucket.has_room(at):
             self.keep_latest()
 
     def keep_latest(self) -> None:
         if self._latest and not self._latest_kept:
             self._kept.append(self._latest)
             self._latest_kept = True
-            self._allowance.spend(self._latest[1])
+            self._bucket.spend(self._latest[1])
 
     def pending(self) -> list[StepsRecord]:
         """What the journal has yet to get, with the latest step."""
@@ -100,11 +100,11 @@ class StepLog:
 
 
 class SaveLog:
-    """Beyond the allowance, several saves become one that is as long as they were together."""
+    """When they come too fast, several saves become one that is as long as they were together."""
 
     def __init__(self, by_lead: bool) -> None:
         self._by_lead = by_lead
-        self._allowance = Allowance(500, 30.0)
+        self._bucket = TokenBucket(500, 30.0)
         self._blocked = 0.0
         self._until = float("-inf")
         self._completed: bool | None = None
@@ -115,9 +115,9 @@ class SaveLog:
         self._completed = completed or bool(self._completed)
 
     def take(self, everything: bool) -> SaveRecord | None:
-        if self._completed is None or not (everything or self._allowance.has_room(self._until)):
+        if self._completed is None or not (everything or self._bucket.has_room(self._until)):
             return None
-        self._allowance.spend(self._until)
+        self._bucket.spend(self._until)
         start = round(self._until - self._blocked, 6)
         record = SaveRecord(round(self._until, 6), start, self._by_lead, self._completed)
         self._blocked, self._completed = 0.0, None

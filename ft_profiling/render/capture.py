@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ft_profiling.capture.routing import Analysis
+from ft_profiling.capture.routing import TraceAnalysis
 from ft_profiling.model.report import Capture, CapturedRank
 from ft_profiling.render.words import plain, ranks_in_words
 
 _MOST_PATHS, _MOST_STACKS, _MOST_FRAMES = 8, 8, 12
 
 
-def as_json(capture: Capture, analyses: Mapping[int, Analysis]) -> str:
+def as_json(capture: Capture, analyses: Mapping[int, TraceAnalysis]) -> str:
     shown = asdict(capture)
     for rank in shown["ranks"]:
         if analysis := analyses.get(rank["rank"]):
@@ -22,7 +22,7 @@ def as_json(capture: Capture, analyses: Mapping[int, Analysis]) -> str:
     return json.dumps(shown, indent=2)
 
 
-def as_text(capture: Capture, analyses: Mapping[int, Analysis]) -> str:
+def as_text(capture: Capture, analyses: Mapping[int, TraceAnalysis]) -> str:
     lines = [f"Capture {capture.id} ({capture.kind}): {capture.status}"]
     done = [rank for rank in capture.ranks if rank.path]
     lines += [f"  rank {rank.rank}: {rank.path}" for rank in done[:_MOST_PATHS]]
@@ -48,7 +48,7 @@ def as_list(captures: Sequence[Capture]) -> str:
     return "\n".join(lines) or "No captures."
 
 
-def _result_of(analysis: Analysis) -> list[str]:
+def _result_of(analysis: TraceAnalysis) -> list[str]:
     if analysis.output:
         return [f"  tables: {analysis.output}"]
     failure = [f"  the analysis failed: {analysis.error}"] if analysis.error else []

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Cycle
 from ft_profiling.model.vocabulary import PHASES
 from ft_profiling.render.words import plain
@@ -15,8 +15,8 @@ _OF_THE_CAUSE = ("type", "rank", "node", "certain", "exit_code", "signal", "cate
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def stream(account: Account) -> Iterator[str]:
-    rows = [_row(account.report.job.id, cycle) for cycle in account.report.cycles]
+def stream(analysis: JobAnalysis) -> Iterator[str]:
+    rows = [_row(analysis.report.job.id, cycle) for cycle in analysis.report.cycles]
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(rows[0])

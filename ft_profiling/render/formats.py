@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.errors import InputError
 from ft_profiling.render import csv, html, perfetto, text
 
 
 class Format(NamedTuple):
     # It yields the text in pieces, since a large job's takes hundreds of megabytes when joined.
-    stream: Callable[[Account], Iterator[str]]
+    stream: Callable[[JobAnalysis], Iterator[str]]
     extensions: tuple[str, ...]
 
 
-def _as_json(account: Account) -> Iterator[str]:
-    return json.JSONEncoder(indent=2).iterencode(account.report.to_dict())
+def _as_json(analysis: JobAnalysis) -> Iterator[str]:
+    return json.JSONEncoder(indent=2).iterencode(analysis.report.to_dict())
 
 
 FORMATS = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.timeline.intervals import clamp
 from ft_profiling.analysis.timeline.phases import PhaseLayout
 from ft_profiling.analysis.timeline.transitions import Transition
@@ -14,9 +14,9 @@ Bar = tuple[str, float, float]  # what was going on, from when and until when
 class Lanes:
     """One cycle and the run that followed it, with each node's attempts by its id."""
 
-    def __init__(self, account: Account, index: int) -> None:
-        self.downtime = downtime = account.downtimes[index]
-        job, following = account.report.job, downtime.following
+    def __init__(self, analysis: JobAnalysis, index: int) -> None:
+        self.downtime = downtime = analysis.downtimes[index]
+        job, following = analysis.report.job, downtime.following
         self._run_until = following.start if following else job.started_at + job.wall_s
         self.ended = _by_node(downtime.transition.ended)
         self.begun = _by_node(downtime.transition.begun)

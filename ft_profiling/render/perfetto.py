@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Cycle
 from ft_profiling.render.lanes import Bar, Lanes
 from ft_profiling.render.words import cause_in_words, plain
@@ -13,23 +13,23 @@ _JOB_TRACK = 1
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def stream(account: Account) -> Iterator[str]:
-    report = account.report
+def stream(analysis: JobAnalysis) -> Iterator[str]:
+    report = analysis.report
     about = {"schema": report.schema, "job": report.job.id, "started_at": report.job.started_at}
     yield f'{{"displayTimeUnit":"ms","otherData":{_encode(about)},"traceEvents":[\n'
-    trace = _Trace(account)
+    trace = _Trace(analysis)
     yield ",\n".join(trace.track_names())
     for cycle in report.cycles:
-        yield ",\n" + ",\n".join(trace.events(cycle, Lanes(account, cycle.index)))
+        yield ",\n" + ",\n".join(trace.events(cycle, Lanes(analysis, cycle.index)))
     yield "\n]}"
 
 
 class _Trace:
     """Writes the events. Each track is a process, because viewers sort and fold processes."""
 
-    def __init__(self, account: Account) -> None:
-        self._job = account.report.job
-        nodes = account.report.nodes
+    def __init__(self, analysis: JobAnalysis) -> None:
+        self._job = analysis.report.job
+        nodes = analysis.report.nodes
         self._tracks = {node.id: track for track, node in enumerate(nodes, _JOB_TRACK + 1)}
 
     def track_names(self) -> Iterator[str]:

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.events import shorten
 from ft_profiling.model.report import Cycle, Report
 from ft_profiling.model.vocabulary import PHASES
@@ -38,8 +38,8 @@ _HEADINGS = {
 }
 
 
-def stream(account: Account) -> Iterator[str]:
-    yield render(account.report)
+def stream(analysis: JobAnalysis) -> Iterator[str]:
+    yield render(analysis.report)
 
 
 def render(report: Report) -> str:

@@ -1,9 +1,9 @@
-"""From the paths that a user names to the account of one job."""
+"""From the paths that a user names to the analysis of one job."""
 
 import os
 from collections.abc import Sequence
 
-from ft_profiling.analysis.job import Account, account_for
+from ft_profiling.analysis.job import JobAnalysis, analyse_job
 from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.capture.listing import captures_of
 from ft_profiling.model.errors import InputError
@@ -18,12 +18,12 @@ def load(*paths: str | os.PathLike[str], job_id: str | None = None) -> Report:
 
     A path is a profile folder, a journal or a launcher's log. Raises ValueError for bad input.
     """
-    return load_account(paths, job_id, progress=False).report
+    return load_analysis(paths, job_id, progress=False).report
 
 
-def load_account(
+def load_analysis(
     paths: Sequence[str | os.PathLike[str]], job_id: str | None = None, progress: bool = True
-) -> Account:
+) -> JobAnalysis:
     """Analyse the job. `progress` shows a bar if stderr is a terminal and there are many files."""
     if not paths:
         raise InputError("name at least one profile folder, journal or log")
@@ -31,7 +31,7 @@ def load_account(
     jobs, warnings = group_jobs(collected.nodes), collected.warnings
     job = _latest(jobs, warnings) if job_id is None else _named(jobs, job_id)
     captures = [] if job.unobserved else captures_of(job, collected.profile_folders)
-    return account_for(job, warnings, captures)
+    return analyse_job(job, warnings, captures)
 
 
 def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 _NO_LIMIT_IN_V1 = 2**62
 
 
-class Reading(NamedTuple):
+class CgroupReading(NamedTuple):
     """All but the memory count up from the group's beginning."""
 
     cpu_s: float | None
@@ -79,11 +79,11 @@ class Cgroup:
         twin = self._tops["cpuacct"] / self._cpu.relative_to(self._tops["cpu"])
         return twin if twin.is_dir() else self._folders["cpuacct"]
 
-    def read(self) -> Reading:
+    def read(self) -> CgroupReading:
         cpu = _counters(self._cpu, "cpu.stat")
         used = _scaled(cpu.get("usage_usec"), 1e-6)
         throttled = _scaled(cpu.get("throttled_usec"), 1e-6)
-        return Reading(
+        return CgroupReading(
             _scaled(_number(self._accounting, "cpuacct.usage"), 1e-9) if used is None else used,
             _scaled(cpu.get("throttled_time"), 1e-9) if throttled is None else throttled,
             self._working_set(),

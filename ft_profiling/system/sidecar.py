@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from ft_profiling.system import descriptors
 from ft_profiling.system.sidecar_main import in_thread, receive, send
 from ft_profiling.system.state import state
-from ft_profiling.system.threads import Background
+from ft_profiling.system.threads import TaskThread
 
 Result = TypeVar("Result")
 
@@ -68,7 +68,7 @@ class Sidecar(Executor):
         self._awaited: dict[int, Future[Any]] = {}
         self._ids = itertools.count()
         self._failed_at = -_START_AGAIN_AFTER_S
-        self._sender = Background("sidecar", lambda error: None, sys.maxsize)
+        self._sender = TaskThread("sidecar", lambda error: None, sys.maxsize)
         state.sidecars.add(self)
         # Now, before the launcher has children and waits for any of them.
         self._sender.ask(self._connect, time.monotonic() + _FORKS_WITHIN_S)

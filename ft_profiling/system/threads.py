@@ -17,7 +17,7 @@ def wait_for(answers: "SimpleQueue[Answer]", deadline: float) -> Answer | None:
     return None
 
 
-class Background:
+class TaskThread:
     """Runs tasks in order on a daemon thread. Deadlines are on `time.monotonic`."""
 
     def __init__(self, name: str, on_error: Callable[[Exception], None], limit: int = 1000) -> None:

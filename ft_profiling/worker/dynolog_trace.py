@@ -7,7 +7,7 @@ import time
 from ft_profiling.worker import tracing
 from ft_profiling.worker.dynolog import DynologError, trace_this_process
 from ft_profiling.worker.torch_trace import is_profiling
-from ft_profiling.worker.tracing import Refusal, TooLate, Trace, is_imported
+from ft_profiling.worker.tracing import Trace, TraceRefused, TraceTooLate, is_imported
 
 _KINETO_TAKES_S = 15.0  # to poll dynolog, warm up and write
 
@@ -19,7 +19,7 @@ class DynologTrace(Trace):
         self.wait_for("torch", lambda: is_imported("torch"))
         torch = sys.modules["torch"]
         if is_profiling(torch):
-            raise Refusal(tracing.THEIRS_RUNS)
+            raise TraceRefused(tracing.THEIRS_RUNS)
         self.before(torch.autograd.profiler, "_prepare_profiler", self._give_way)
         with self.lock:
             if self.ended.is_set():
@@ -27,7 +27,7 @@ class DynologTrace(Trace):
             try:
                 path = trace_this_process(self.folder, self.duration_s)
             except DynologError as error:
-                raise Refusal(str(error)) from None
+                raise TraceRefused(str(error)) from None
             self._over_at = time.monotonic() + self.duration_s + _KINETO_TAKES_S
         self._await(path, self._over_at)
 
@@ -36,7 +36,7 @@ class DynologTrace(Trace):
         while not os.path.exists(path):
             now = time.monotonic()
             if now > over_at and (self._failed or now > self.deadline):
-                raise TooLate("dynolog took the request, but Kineto wrote no trace")
+                raise TraceTooLate("dynolog took the request, but Kineto wrote no trace")
             time.sleep(tracing.POLL_S)
         self.deliver(path)
 
@@ -48,5 +48,5 @@ class DynologTrace(Trace):
         """A process that exits in the middle of such a trace crashes."""
         with self.lock:
             if self._over_at is None:
-                raise Refusal(tracing.EXITED)
+                raise TraceRefused(tracing.EXITED)
         self.ended.wait(self._over_at - time.monotonic())

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from ft_profiling.worker import tracing
-from ft_profiling.worker.tracing import Refusal, Trace, is_imported
+from ft_profiling.worker.tracing import Trace, TraceRefused, is_imported
 
 
 class JaxTrace(Trace):
@@ -34,7 +34,7 @@ class JaxTrace(Trace):
         options.python_tracer_level = 0  # it would replace the script's sys.setprofile
         with profiler._profile_state.lock, self.lock:
             if profiler._profile_state.profile_session is not None:
-                raise Refusal(tracing.THEIRS_RUNS)
+                raise TraceRefused(tracing.THEIRS_RUNS)
             if not self.ended.is_set():
                 self._session = xla.ProfilerSession(options)
                 self.before(xla, "ProfilerSession", self._give_way)
@@ -42,10 +42,10 @@ class JaxTrace(Trace):
     def _give_way(self) -> None:
         with self.lock:
             if self._session is not None:
-                raise Refusal(tracing.THEIRS_STARTED)
+                raise TraceRefused(tracing.THEIRS_STARTED)
 
     def leave(self) -> None:
-        raise Refusal(tracing.EXITED)
+        raise TraceRefused(tracing.EXITED)
 
     def end(self, error: str | None = None, late: bool = False) -> None:
         with self.lock:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ft_profiling.worker import tracing
-from ft_profiling.worker.tracing import Refusal, TooLate, Trace, is_imported
+from ft_profiling.worker.tracing import Trace, TraceRefused, TraceTooLate, is_imported
 
 
 class _ThreadWitness:
@@ -51,7 +51,7 @@ class TorchTrace(Trace):
         if not self.can_finish:
             raise self.too_late("no step was completed")
         if is_profiling(torch):
-            raise Refusal(tracing.THEIRS_RUNS)
+            raise TraceRefused(tracing.THEIRS_RUNS)
         _end_open_ranges(torch)
         activity = torch.profiler.ProfilerActivity
         # Asking for CUDA in a worker that has not used it would make a context on device 0.
@@ -70,9 +70,9 @@ class TorchTrace(Trace):
     def _stop_if_due(self, torch: Any) -> None:
         if self._displaced:
             if not _has_open_profile(torch, but=self._profiler.profiler):
-                raise Refusal(tracing.THEIRS_STARTED)
+                raise TraceRefused(tracing.THEIRS_STARTED)
         elif time.monotonic() > self.deadline:
-            raise TooLate("the step that was being traced did not end in time")
+            raise TraceTooLate("the step that was being traced did not end in time")
         elif time.monotonic() >= self._stop_at:
             profiler, self._profiler = self._profiler, None
             _stop(torch, profiler)
@@ -80,13 +80,15 @@ class TorchTrace(Trace):
             profiler.export_chrome_trace(draft)
             profiler.profiler = None  # or its events would stay until a full garbage collection
             if not os.path.exists(draft):
-                raise Refusal(f"torch.profiler could not write to {os.path.dirname(self.folder)}")
+                raise TraceRefused(
+                    f"torch.profiler could not write to {os.path.dirname(self.folder)}"
+                )
             self.deliver(draft)
 
     def _give_way(self) -> None:
         with self.lock:
             if self._thread == threading.get_ident():
-                raise Refusal(tracing.THEIRS_STARTED)
+                raise TraceRefused(tracing.THEIRS_STARTED)
             if self._profiler is not None and not self._displaced:
                 self._displaced = True
                 self.tell(tracing.THEIRS_STARTED)
@@ -99,12 +101,12 @@ class TorchTrace(Trace):
         sys.modules["torch"].autograd.profiler._run_on_profiler_start()
 
     def leave(self) -> None:
-        raise Refusal(tracing.EXITED)
+        raise TraceRefused(tracing.EXITED)
 
     def _thread_ended(self) -> None:
         if Trace.current is self and self._thread == threading.get_ident():
             with self.guarded():
-                raise Refusal("the training thread ended during the trace")
+                raise TraceRefused("the training thread ended during the trace")
 
     def end(self, error: str | None = None, late: bool = False) -> None:
         with self.lock:

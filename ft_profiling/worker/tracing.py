@@ -27,11 +27,11 @@ EXITED = "the worker exited during the trace"
 POLL_S = 0.1
 
 
-class Refusal(Exception):
+class TraceRefused(Exception):
     """Ends a trace with this reason."""
 
 
-class TooLate(Refusal):
+class TraceTooLate(TraceRefused):
     pass
 
 
@@ -79,8 +79,8 @@ class Trace:
     def guarded(self) -> Iterator[None]:
         try:
             yield
-        except Refusal as refusal:
-            self.end(str(refusal), late=isinstance(refusal, TooLate))
+        except TraceRefused as refusal:
+            self.end(str(refusal), late=isinstance(refusal, TraceTooLate))
         except Exception as error:
             self.end(f"{type(error).__name__}: {error}")
             if _came_from_a_signal_handler(error):
@@ -112,19 +112,19 @@ class Trace:
     def can_finish(self) -> bool:
         return time.monotonic() + self.duration_s < self.deadline
 
-    def too_late(self, lacking: str) -> TooLate:
-        return TooLate(f"{lacking} in time for a trace of {self.duration_s:g} s")
+    def too_late(self, lacking: str) -> TraceTooLate:
+        return TraceTooLate(f"{lacking} in time for a trace of {self.duration_s:g} s")
 
     def wait_for(self, package: str, is_ready: Callable[[], object]) -> None:
         """We import no framework: that would change a worker that does not use it."""
         while self.can_finish and not is_ready():
             if package not in sys.modules and self.progress.cells[slot.STEPS]:
-                raise Refusal(f"this worker does not use {package}")
+                raise TraceRefused(f"this worker does not use {package}")
             if self.ended.wait(POLL_S):
-                raise Refusal(EXITED)
+                raise TraceRefused(EXITED)
         if not self.can_finish:
             if is_ready():
-                raise TooLate(f"the timeout left no time for a trace of {self.duration_s:g} s")
+                raise TraceTooLate(f"the timeout left no time for a trace of {self.duration_s:g} s")
             raise self.too_late(f"the worker did not begin to use {package}")
 
     def before(self, holder: Any, name: str, act: Callable[[], None]) -> None:

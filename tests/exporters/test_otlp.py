@@ -16,7 +16,7 @@ from ft_profiling.exporters.telemetry import cycle_span
 from ft_profiling.exporters.whole_job import job_batch
 from ft_profiling.model.report import Resources
 from ft_profiling.recording import export_feed
-from ft_profiling.sources.loading import load_account
+from ft_profiling.sources.loading import load_analysis
 from tests.cluster import environment, wait_until
 from tests.exporters.collectors import Sink
 from tests.exporters.jobs import crash_once, export, warnings_in
@@ -234,11 +234,11 @@ def test_export_refuses_bad_usage(tmp_path, monkeypatch, capsys, words):
 
 def test_resource_readings_are_attributes_of_the_cycle(tmp_path):
     crash_once(tmp_path)
-    sighting = job_batch(load_account([tmp_path])).sightings[1]
+    exported = job_batch(load_analysis([tmp_path])).cycles[1]
     readings = [Resources("a", 1.5, 2.0, 0.25, 2**33, None, 0)]
-    view = replace(sighting.view, cycle=replace(sighting.view.cycle, resources=readings))
+    view = replace(exported.view, cycle=replace(exported.view.cycle, resources=readings))
 
-    attributes = cycle_span(sighting._replace(view=view)).attributes
+    attributes = cycle_span(exported._replace(view=view)).attributes
 
     assert {name: value for name, value in attributes.items() if "resources" in name} == {
         "ft.resources.cpu_cores": 1.5,

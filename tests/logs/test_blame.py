@@ -4,7 +4,7 @@ import pytest
 
 from ft_profiling.exporters.telemetry import cycle_span
 from ft_profiling.exporters.whole_job import job_batch
-from ft_profiling.sources.loading import load_account
+from ft_profiling.sources.loading import load_analysis
 from tests.logs.samples import (
     EXHAUSTED,
     NVRX,
@@ -90,8 +90,8 @@ def test_the_cause(tmp_path, case):
 
 
 def exported(folder, log):
-    batch = job_batch(load_account([saved(folder, log)]))
-    return [cycle_span(sighting) for sighting in batch.sightings]
+    batch = job_batch(load_analysis([saved(folder, log)]))
+    return [cycle_span(exported) for exported in batch.cycles]
 
 
 @pytest.mark.parametrize("case", CASES)

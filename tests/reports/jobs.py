@@ -1,6 +1,6 @@
 """Small jobs with known times, for each format's tests."""
 
-from ft_profiling.sources.loading import load_account
+from ft_profiling.sources.loading import load_analysis
 from tests.replay import Node
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & \'"'
@@ -17,7 +17,7 @@ def two_nodes(folder, job_id="job", culprit="b", message="ValueError: bad", trac
     for node, arrived, stepped in ((a, 60, 80), (b, 53, 82)):
         node.start(arrived, 62, 63, round=1, world_size=4).steps(range(5, 8), stepped, 10)
         node.close(110)
-    return load_account([folder])
+    return load_analysis([folder])
 
 
 def with_text(folder, text):
@@ -29,9 +29,9 @@ def without_steps(folder):
     """As little as a launcher's log shows."""
     node = Node(folder).start(1, 3, 4).fail(20, 21, failed_rank=0, signal="SIGKILL")
     node.start(21, 22, 23).fail(40, 42).close(43, "failed")
-    return load_account([folder])
+    return load_analysis([folder])
 
 
 def without_events(folder):
     Node(folder).close(0, "failed")
-    return load_account([folder])
+    return load_analysis([folder])

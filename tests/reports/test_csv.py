@@ -8,8 +8,8 @@ from tests.replay import EPOCH
 from tests.reports import jobs
 
 
-def rows_of(account):
-    return list(csv.DictReader(io.StringIO("".join(stream(account)))))
+def rows_of(analysis):
+    return list(csv.DictReader(io.StringIO("".join(stream(analysis)))))
 
 
 def test_each_cycle_has_a_row_and_what_was_not_seen_is_empty(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.large_job import write_large_job
 from ft_profiling.model.report import Advice, Capture, CapturedRank, Resources
 from ft_profiling.render.html import stream
-from ft_profiling.sources.loading import load_account
+from ft_profiling.sources.loading import load_analysis
 from tests.cluster import PATIENCE_S
 from tests.replay import Node
 from tests.reports import jobs
@@ -31,8 +31,8 @@ def visit(browser, tmp_path):
     """Any message on the console, and any request for more than the page, fails the test."""
     complaints, requests, path = [], set(), tmp_path / "report.html"
 
-    def open_page(account, width=1280, **options):
-        path.write_text("".join(stream(account)))
+    def open_page(analysis, width=1280, **options):
+        path.write_text("".join(stream(analysis)))
         context = browser.new_context(viewport={"width": width, "height": 900}, **options)
         page = contexts.enter_context(context).new_page()
         page.set_default_timeout(PATIENCE_S * 1000)
@@ -48,10 +48,10 @@ def visit(browser, tmp_path):
     assert requests == {path.as_uri()}
 
 
-def changed(account, of_the_restart, **of_the_report):
-    startup, restart = account.report.cycles
+def changed(analysis, of_the_restart, **of_the_report):
+    startup, restart = analysis.report.cycles
     cycles = [startup, replace(restart, **of_the_restart)]
-    return replace(account, report=replace(account.report, cycles=cycles, **of_the_report))
+    return replace(analysis, report=replace(analysis.report, cycles=cycles, **of_the_report))
 
 
 def lanes(page):
@@ -148,7 +148,7 @@ def test_users_text_stays_text(visit, tmp_path):
     text = jobs.MARKUP
     ranks = [CapturedRank(rank=0, status="failed", path=None, error=text)]
     ranks.append(CapturedRank(rank=1, status="succeeded", path=f"javascript:{text}", error=None))
-    account = changed(
+    analysis = changed(
         jobs.with_text(tmp_path, text),
         {
             "spans_s": {text: 1.0},
@@ -159,7 +159,7 @@ def test_users_text_stays_text(visit, tmp_path):
         warnings=[text],
         captures=[Capture(id=text, kind=text, status=text, ranks=ranks)],
     )
-    page = visit(account)
+    page = visit(analysis)
     page.click("#chart .mark")
 
     assert page.locator("img, [onerror]").count() == 0
@@ -202,9 +202,9 @@ def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_pat
 
 
 def test_a_large_job_shows_the_nodes_that_stand_out(visit, tmp_path):
-    account = load_account([write_large_job(tmp_path / "profile", nodes=40, restarts=30)])
-    report = account.report
-    page = visit(account)
+    analysis = load_analysis([write_large_job(tmp_path / "profile", nodes=40, restarts=30)])
+    report = analysis.report
+    page = visit(analysis)
 
     worst = max(report.nodes, key=lambda node: node.failures_caused)
     assert list(lanes(page))[1] == f"{worst.id}: {worst.failures_caused} failures"
@@ -244,7 +244,7 @@ def test_what_was_not_seen_is_not_shown_as_zero(visit, tmp_path, job):
 def test_a_job_that_failed_says_first_what_ended_it(visit, tmp_path):
     failed = Node(tmp_path).start(1, 3, 4).fail(20, 29, failed_rank=0, signal="SIGSEGV")
     failed.start(29, 30, 31).fail(40, 41, failed_rank=1, exit_code=7).close(42, "failed")
-    page = visit(load_account([tmp_path]))
+    page = visit(load_analysis([tmp_path]))
 
     ending, top_cause, _ = page.locator(".findings .card").all_inner_texts()
     assert "Rank 1 on a exited with code 7" in ending
@@ -261,7 +261,7 @@ def test_without_scripts_all_but_the_timeline_works(visit, tmp_path):
 
 def test_the_page_does_not_grow_with_the_number_of_nodes(tmp_path):
     few, many = (
-        sum(map(len, stream(load_account([write_large_job(tmp_path / str(nodes), nodes, 5)]))))
+        sum(map(len, stream(load_analysis([write_large_job(tmp_path / str(nodes), nodes, 5)]))))
         for nodes in (20, 200)
     )
     assert many < 1.1 * few

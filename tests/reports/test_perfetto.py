@@ -5,13 +5,13 @@ import pytest
 
 from benchmarks.large_job import write_large_job
 from ft_profiling.render.perfetto import stream
-from ft_profiling.sources.loading import load_account
+from ft_profiling.sources.loading import load_analysis
 from tests.replay import Node
 from tests.reports import jobs
 
 
-def tracks_of(account, kind="X"):
-    events = json.loads("".join(stream(account)))["traceEvents"]
+def tracks_of(analysis, kind="X"):
+    events = json.loads("".join(stream(analysis)))["traceEvents"]
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     tracks = defaultdict(list)
     for event in events:
@@ -22,9 +22,9 @@ def tracks_of(account, kind="X"):
 
 
 def test_each_node_has_a_track_with_its_own_times(tmp_path):
-    account = jobs.two_nodes(tmp_path)
+    analysis = jobs.two_nodes(tmp_path)
 
-    tracks = tracks_of(account)
+    tracks = tracks_of(analysis)
     startup = [("rendezvous", 1, 3), ("worker_start", 3, 4), ("initialization", 4, 10)]
     startup.append(("training", 10, 50))
     assert tracks["b"] == [
@@ -39,7 +39,7 @@ def test_each_node_has_a_track_with_its_own_times(tmp_path):
     assert tracks["a"][4:6] == [("detection", 50, 55), ("termination", 55, 60)]
     assert tracks["a"][-2:] == [("initialization", 63, 80), ("training", 80, 110)]
     assert tracks["job job"][:6] == [("startup 0", 0, 10), *startup, ("restart 1", 50, 82)]
-    assert tracks_of(account, "i") == {"b": [("rank 3 on b raised an exception", 50, 50)]}
+    assert tracks_of(analysis, "i") == {"b": [("rank 3 on b raised an exception", 50, 50)]}
 
 
 def test_without_steps_nothing_is_called_training(tmp_path):
@@ -58,20 +58,20 @@ def test_a_node_keeps_its_track_across_launches_and_is_blank_between_them(tmp_pa
     first.fail(12, 14, failed_at=11, failed_rank=0, exit_code=1).close(15, "failed")
     Node(tmp_path, start=100).start(101, 102, 103).steps([3, 4], 105, 5).close(111)
 
-    tracks = tracks_of(load_account([tmp_path]))
+    tracks = tracks_of(load_analysis([tmp_path]))
 
     assert tracks["a"][5:7] == [("termination", 12, 14), ("rendezvous", 101, 102)]
     assert ("rescheduling", 15, 100) in tracks["job job"]
 
 
 @pytest.mark.parametrize(
-    "job", [jobs.without_events, lambda folder: load_account([write_large_job(folder, 8, 60)])]
+    "job", [jobs.without_events, lambda folder: load_analysis([write_large_job(folder, 8, 60)])]
 )
 def test_slices_nest_as_viewers_require(tmp_path, job):
-    account = job(tmp_path)
+    analysis = job(tmp_path)
 
-    tracks = tracks_of(account)
-    assert len(tracks[f"job {account.report.job.id}"]) >= len(account.report.cycles)
+    tracks = tracks_of(analysis)
+    assert len(tracks[f"job {analysis.report.job.id}"]) >= len(analysis.report.cycles)
     for slices in tracks.values():
         open_until, latest = [], 0
         for _, start, end in slices:

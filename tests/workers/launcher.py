@@ -71,17 +71,21 @@ def launch(how, arguments):
 
 def break_tickers():
     """The sampler fails once, and the watch for stalls every time."""
-    from ft_profiling.monitor.progress import Sampler
-    from ft_profiling.monitor.stalls import StallWatch
+    from ft_profiling.monitor.progress import ProgressSampler
+    from ft_profiling.monitor.stalls import StallDetector
 
     def fail_once(*_):
-        Sampler.sample = sample
+        ProgressSampler.sample = sample
         raise ValueError("once")
 
     def fail_always(*_):
         raise ValueError("always")
 
-    sample, Sampler.sample, StallWatch.tick = Sampler.sample, fail_once, fail_always
+    sample, ProgressSampler.sample, StallDetector.tick = (
+        ProgressSampler.sample,
+        fail_once,
+        fail_always,
+    )
 
 
 def rename_what_the_hooks_read():

@@ -59,7 +59,7 @@ class Otlp:
     def _encode(self, batch: Batch) -> Iterator[tuple[str, Any]]:
         resource = _resource(batch)
         if "traces" in self._exporters:
-            cycles = map(cycle_span, batch.sightings)
+            cycles = map(cycle_span, batch.cycles)
             yield "traces", [span for cycle in cycles for span in _flatten(cycle, None, resource)]
         if "metrics" in self._exporters:
             self._meters = self._meters or _Meters(resource, self._exporters["metrics"])
@@ -92,7 +92,7 @@ class _Meters:
         self._counted = 0
 
     def measure(self, batch: Batch) -> MetricsData | None:
-        for _, view in batch.sightings:
+        for _, view in batch.cycles:
             kind = {"ft.cycle.kind": view.cycle.kind}
             self._cycles.record(view.cycle.length_s, kind)
             for phase, seconds in view.cycle.phases_s.items():

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Fit:
+class Compatibility:
     version: str
     lacks: list[str]
     loads_plugins: bool  # so that FT_PROFILING_DIR alone switches us on
 
 
-def examine() -> Fit:
+def examine() -> Compatibility:
     """Raises whatever importing torch raises."""
     import torch
 
     if not torch.distributed.is_available():
-        return Fit(torch.__version__, ["torch.distributed"], False)
+        return Compatibility(torch.__version__, ["torch.distributed"], False)
     from torch.distributed.elastic.agent.server import api as agents
     from torch.distributed.elastic.multiprocessing import api as contexts
     from torch.distributed.elastic.rendezvous import registry
@@ -41,7 +41,9 @@ def examine() -> Fit:
         for name in names
         if not _has(getattr(module, owner, None) if owner else module, name)
     ]
-    return Fit(torch.__version__, lacks, hasattr(registry, "_register_out_of_tree_handlers"))
+    return Compatibility(
+        torch.__version__, lacks, hasattr(registry, "_register_out_of_tree_handlers")
+    )
 
 
 def _has(owner: object, name: str) -> bool:

@@ -17,22 +17,22 @@ from ft_profiling.system import processes
 from ft_profiling.system.state import state
 
 
-def begin_launch(parameters: Any) -> "Profile | None":
+def begin_launch(parameters: Any) -> "AgentProfile | None":
     if not profiler.is_enabled():
         return None
     settings = rendezvous.settings_from_parameters(0.0, parameters)  # first, since it may raise
-    profile = state.awaiting_agent[threading.get_ident()] = Profile()
+    profile = state.awaiting_agent[threading.get_ident()] = AgentProfile()
     settings.t = profile.recorder.now()
     profile.recorder.record(settings)
     profile.events.rendezvous_started()
     return profile
 
 
-def profile_for(agent: Any) -> "Profile | None":
+def profile_for(agent: Any) -> "AgentProfile | None":
     """None if the agent is being profiled already, or profiling is switched off."""
     if id(agent) in state.profiled_agents:
         return None
-    launched: Profile | None = state.awaiting_agent.pop(threading.get_ident(), None)
+    launched: AgentProfile | None = state.awaiting_agent.pop(threading.get_ident(), None)
     try:
         check_fit(agent)
     except AttributeError:
@@ -41,10 +41,10 @@ def profile_for(agent: Any) -> "Profile | None":
         raise
     if launched and not launched.recorder.closed:
         return launched
-    return Profile() if profiler.is_enabled() else None
+    return AgentProfile() if profiler.is_enabled() else None
 
 
-class Profile:
+class AgentProfile:
     def __init__(self) -> None:
         self.recorder = profiler.recorder_for_agent()
         self.events, self._supervisor = AgentEvents(self.recorder), Supervisor(self.recorder)

@@ -10,7 +10,7 @@ from typing import Any
 from ft_profiling.launchers.torchelastic.patching import Patches, guard, hook_once
 from ft_profiling.monitor.deaths import record_reported
 from ft_profiling.monitor.supervisor import Supervisor
-from ft_profiling.monitor.worker_process import Member
+from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recorder import Recorder
 from ft_profiling.system.notices import describe_error
 from ft_profiling.system.state import state
@@ -39,7 +39,7 @@ class WorkerHooks:
         self._recorder, self._supervisor = recorder, supervisor
         self._patches = Patches()
         self._context: Any = None
-        self._workers: list[Member] = []
+        self._workers: list[WorkerProcess] = []
         self._grace_s = _GRACE_S
 
     @contextlib.contextmanager
@@ -80,7 +80,7 @@ class WorkerHooks:
         for local_rank, process in _processes_of(context).items():
             files = context.error_files.get(local_rank), context.stderrs.get(local_rank)
             exit_code = functools.partial(_exit_code, process)
-            self._workers.append(Member(ranks[local_rank], process.pid, exit_code, *files))
+            self._workers.append(WorkerProcess(ranks[local_rank], process.pid, exit_code, *files))
             if hasattr(process, "sentinel"):
                 # With a function as the entry point, join() kills the survivors before close().
                 self._patches.wrap(process, "terminate", self._terminate)

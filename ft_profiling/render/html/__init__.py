@@ -7,18 +7,18 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.render.html import answer, cycles, listings, shares, timeline
 from ft_profiling.render.html.markup import tag
 from ft_profiling.version import __version__
 
 
-def stream(account: Account) -> Iterator[str]:
-    report = account.report
+def stream(analysis: JobAnalysis) -> Iterator[str]:
+    report = analysis.report
     script = _asset("timeline.js") + _asset("cycles.js")
     sections = [
         answer.answer(report),
-        timeline.timeline(account),
+        timeline.timeline(analysis),
         shares.where_the_time_went(report),
         cycles.cycle_list(report),
         listings.failing_nodes(report),

@@ -10,7 +10,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ft_profiling.analysis.job import Account
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.history import Attempt
 from ft_profiling.model.report import Cycle, Report
 from ft_profiling.model.vocabulary import PHASES
@@ -52,26 +52,26 @@ _FRAME = Markup(
 )
 
 
-def timeline(account: Account) -> Markup:
+def timeline(analysis: JobAnalysis) -> Markup:
     options = joined(
         tag("option", f"{cycle_name(cycle)} ({duration(cycle.total_s)})", value=cycle.index)
-        for cycle in account.report.cycles
+        for cycle in analysis.report.cycles
     )
     legend = joined(map(key, (*_PAINTS, "cycle")))
     # No tag can open or close inside a script once every < is escaped.
-    data = Markup(json.dumps(_data(account), separators=(",", ":")).replace("<", "\\u003c"))
+    data = Markup(json.dumps(_data(analysis), separators=(",", ":")).replace("<", "\\u003c"))
     return section("timeline", "Timeline", _FRAME.format(options=options, legend=legend, data=data))
 
 
-def _data(account: Account) -> dict[str, Any]:
-    report = account.report
+def _data(analysis: JobAnalysis) -> dict[str, Any]:
+    report = analysis.report
     origin = report.job.started_at
     job = _lane("Job", "critical path")
     lanes = {node: _lane(node, why) for node, why in _lasting_nodes(report).items()}
     cycles = []
     before: Lanes | None = None
     for cycle in report.cycles:
-        now = Lanes(account, cycle.index)
+        now = Lanes(analysis, cycle.index)
         job["bars"] += _bars([*_filled(now), *now.job_run()], origin, cycle.index)
         for node, lane in lanes.items():
             lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
