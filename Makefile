@@ -1,19 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Tests start hundreds of Pythons, and each would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 FAULTS ?= 200
 SEED ?= 0
 # TORCH-PYTHON
 COMPAT ?= 2.4-3.10 2.8-3.12 2.14-3.13
-REAL_AGENTS := $(addprefix tests/test_,one_node.py ways_in.py probe.py situations.py)
+REAL_AGENTS := tests/launchers tests/worker tests/system tests/recording/test_folder_trouble.py
 
-.PHONY: demo test test-heavy lint bench chaos compat
+.PHONY: demo test test-quick test-heavy lint bench chaos compat
 
 demo: .venv/.product
 	$(BIN)/ft-profile demo
 
 test: .venv/.development
 	$(BIN)/pytest -n 3 --dist worksteal
+
+test-quick: .venv/.development
+	$(BIN)/pytest -n 4 --dist worksteal -m 'not agents and not heavy'
 
 test-heavy: .venv/.development
 	$(BIN)/pip install -q lightning transformers accelerate
@@ -25,9 +31,7 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
 bench: .venv/.development .venv/nvrx
-	$(BIN)/python -m compileall -q ft_profiling
 	$(BIN)/python -m benchmarks
 
 chaos: .venv/.development
@@ -57,5 +61,5 @@ compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
 .venv/compat/%: | .venv/.product
 	micromamba create -q -y -p $(abspath $@) -c conda-forge pip numpy \
 		'python=$(word 2,$(subst -, ,$*))' 'pytorch=$(word 1,$(subst -, ,$*)).*=cpu*'
-	$@/bin/pip install -q pytest pytest-timeout pytest-xdist tqdm
+	$@/bin/pip install -q pytest pytest-timeout pytest-xdist tqdm msgspec coverage fusepy
 	$@/bin/pip install -q --no-deps -e .

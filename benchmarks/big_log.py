@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-SAMPLES = Path(__file__).parents[1] / "tests" / "logs" / "samples"
+SAMPLES = Path(__file__).parents[1] / "tests" / "sources" / "samples"
 MOST_MEGABYTES = 200
 STEP = b"[rank0]: step 120000 | loss 2.3456 | lr 3.0e-04 | 1234.5 tokens/s | grad norm 0.912\n"
 BANNER = (SAMPLES / "torchrun-default.log").read_bytes().partition(b"Traceback")[0]

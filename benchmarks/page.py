@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.large_job import kept_large_job
 from benchmarks.reading import cost_of, job_size, verdict, with_spread
-from tests.reports.browser import NO_CHROMIUM, chromium, find_chromium
+from tests.render.browser import NO_CHROMIUM, chromium, find_chromium
 
 # The second frame begins once the first has been painted.
 _PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"

@@ -16,8 +16,8 @@ from pathlib import Path
 import ft_profiling
 from ft_profiling.system.processes import is_running
 
-WORKERS = Path(__file__).parent / "workers"
-TRAINER = WORKERS / "trainer.py"
+PROGRAMS = Path(__file__).parent / "programs"
+TRAINER = PROGRAMS / "trainer.py"
 FT_PROFILE = [sys.executable, "-m", "ft_profiling"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SLACK_S = 0.5  # what a busy machine may add to a time

@@ -5,6 +5,12 @@ import pytest
 from tests.cluster import Cluster, environment
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.agents)
+
+
 @pytest.fixture(autouse=True)
 def _settings_of_our_own(monkeypatch):
     for name in set(os.environ) - set(environment()):

@@ -34,6 +34,7 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.agents
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
 def test_the_demo_runs(tmp_path, package):
     source, home = tmp_path / "source", tmp_path / "home"
@@ -50,7 +51,7 @@ def test_the_demo_runs(tmp_path, package):
 
     output = run(home / "bin/ft-profile", "demo", cwd=home, env=environment())
     assert (packages / "ft_profiling/py.typed").exists()
-    assert str(packages / "ft_profiling/demo.py") in output
+    assert str(packages / "ft_profiling/cli/demo_training.py") in output
     assert "Fault tolerance summary: the job succeeded; 2 restarts" in output
     report = ft_profiling.load(home / "ft-profile")
     causes = [(cycle.cause.rank, cycle.cause.type) for cycle in report.cycles[1:]]

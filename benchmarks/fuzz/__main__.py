@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["ft_profiling"]):
     from ft_profiling.render import text
     from ft_profiling.sources.loading import load
 
-SAMPLES = Path(__file__).parents[2] / "tests" / "logs" / "samples"
+SAMPLES = Path(__file__).parents[2] / "tests" / "sources" / "samples"
 NEXT_FILE = b"\n\f\n"
 VALUES = [b"0", b"1", b"-1", b"2", b"12", b"29", b"59", b"143", b"999999999", b"9e10", b"1e-9"]
 JSON_VALUES = [b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"', b"NaN", b"1e999"]

@@ -1,14 +1,12 @@
 """torch.distributed.elastic.metrics."""
 
 import pytest
-from torch.distributed.elastic import metrics
-from torch.distributed.elastic.metrics import api
 
 from tests.exporters.jobs import crash_once, warnings_in
 from tests.replay import report_of
 
 
-class Handler(metrics.MetricHandler):
+class Handler:
     def __init__(self):
         self.received = []
 
@@ -16,14 +14,17 @@ class Handler(metrics.MetricHandler):
         self.received.append((metric_data.name, metric_data.value))
 
 
-@pytest.fixture(autouse=True)
-def _unconfigured(monkeypatch):
-    monkeypatch.setattr(api, "_metrics_map", {})
-    monkeypatch.setattr(api, "_default_metrics_handler", metrics.NullMetricHandler())
+@pytest.fixture
+def metrics(monkeypatch):
+    from torch.distributed.elastic import metrics
+
+    monkeypatch.setattr(metrics.api, "_metrics_map", {})
+    monkeypatch.setattr(metrics.api, "_default_metrics_handler", metrics.NullMetricHandler())
+    return metrics
 
 
 @pytest.mark.parametrize("group", [None, "torchelastic"])
-def test_each_cycles_durations_reach_the_users_handler(tmp_path, group):
+def test_each_cycles_durations_reach_the_users_handler(tmp_path, metrics, group):
     handler = Handler()
     metrics.configure(handler, group)
 
@@ -44,7 +45,7 @@ def test_each_cycles_durations_reach_the_users_handler(tmp_path, group):
     assert metrics.getStream("torchelastic").handler is handler
 
 
-def test_a_handler_that_raises_costs_one_warning(tmp_path, caplog):
+def test_a_handler_that_raises_costs_one_warning(tmp_path, metrics, caplog):
     handler = Handler()
     handler.received = None
     metrics.configure(handler)

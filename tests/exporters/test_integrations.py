@@ -11,7 +11,6 @@ from pathlib import Path
 import kubernetes_validate
 import pytest
 import yaml
-from torch.distributed.run import parse_args
 
 from tests.cluster import wait_until
 from tests.exporters.jobs import crash_once
@@ -19,6 +18,12 @@ from tests.exporters.jobs import crash_once
 RECIPES = Path(__file__).parents[2] / "integrations"
 RULES = str(RECIPES / "prometheus-rules.yaml")
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
+
+
+def parse_args(words):
+    from torch.distributed import run  # not at the top, where every test process would pay for it
+
+    return run.parse_args(words)
 
 
 def test_the_launcher_records_a_restart(cluster):

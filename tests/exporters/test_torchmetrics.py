@@ -11,20 +11,11 @@ import warnings
 from pathlib import Path
 
 import pytest
-import torch
 from pytest import approx
-from torchmetrics import MetricCollection
 
-from ft_profiling import torchmetrics as ours
-from ft_profiling.torchmetrics import FaultToleranceMetrics
 from tests.replay import EPOCH, Node
 
 HERE = Path(__file__).parent
-
-
-@pytest.fixture(autouse=True)
-def _a_new_worker():
-    ours._subscription.cache_clear()
 
 
 def test_totals_cover_earlier_launches_and_come_only_once_asked_for(cluster):
@@ -32,7 +23,7 @@ def test_totals_cover_earlier_launches_and_come_only_once_asked_for(cluster):
         Node(cluster.profile, skew=time.time() - EPOCH - 100).start(1, 2, 3).steps(range(7), 20, 10)
     )
     first.fail(81, 85, 80, exit_code=1).close(86, "failed")
-    worker = HERE.parent / "workers/oddities.py"
+    worker = HERE.parent / "programs/oddities.py"
     agent = cluster.run(worker, "ask_for_totals", workers=1, FT_PROFILING_JOB_ID="job")
 
     report = cluster.report()
@@ -59,6 +50,11 @@ def test_a_real_workers_metrics_are_the_jobs_and_never_touch_the_profile_folder(
 
 
 def test_outside_a_job_everything_is_nan_and_no_collective_runs(monkeypatch):
+    import torch
+    from torchmetrics import MetricCollection
+
+    from ft_profiling.torchmetrics import FaultToleranceMetrics
+
     def gather(*_, **__):
         raise AssertionError("a collective")
 

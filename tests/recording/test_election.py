@@ -1,0 +1,73 @@
+"""Profilers that were given no group rank: one of a job's acts as group rank 0 would."""
+
+import sys
+
+import pytest
+
+from tests.cluster import PROGRAMS
+from tests.exporters.collectors import Sink
+from tests.replay import Node
+
+
+@pytest.fixture
+def sink(monkeypatch):
+    with Sink() as made:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", made.url)
+        import ft_profiling.exporters.otlp.sdk  # noqa: F401  before a replay's exit needs it
+
+        yield made
+
+
+def launch(cluster, sink, name, restarts, job="job"):
+    program = [PROGRAMS / "oddities.py", "unranked_launcher", cluster.state, restarts]
+    settings = {"FT_PROFILING_NODE_ID": name, "FT_PROFILING_JOB_ID": job}
+    settings |= {"FT_PROFILING_DIR": cluster.profile, "OTEL_EXPORTER_OTLP_ENDPOINT": sink.url}
+    return cluster.spawn(sys.executable, *program, **settings)
+
+
+def test_one_of_several_processes_sums_up_and_counts_the_restarts(cluster, sink):
+    launchers = [launch(cluster, sink, f"n{index}", 2) for index in range(4)]
+    for launcher in launchers:
+        launcher.wait_for_output("Startup on")
+    cluster.release("restart-0"), cluster.release("restart-1")
+    cluster.wait_for_report(lambda report: len(sink.cycles()) == 4 * 3)
+    cluster.release()
+
+    assert [launcher.wait() for launcher in launchers] == [0] * 4
+    assert sum("4 nodes" in launcher.output for launcher in launchers) == 1
+    assert sink.restarts() == 2
+
+
+def test_another_takes_over_from_one_that_was_killed(cluster, sink):
+    first = launch(cluster, sink, "first", 1)
+    cluster.wait_for_report(lambda report: list(cluster.profile.glob("*.leader")))
+    others = [launch(cluster, sink, name, 1) for name in "ab"]
+    for launcher in others:
+        launcher.wait_for_output("Startup on")
+    first.kill_with_workers()
+    cluster.release("restart-0")
+    cluster.wait_for_report(lambda report: sink.restarts())
+    cluster.release()
+
+    assert [launcher.wait() for launcher in others] == [0, 0]
+    assert sum("3 nodes" in launcher.output for launcher in others) == 1
+    assert sink.restarts() == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_one_that_ends_first_does_not_pass_the_lead_on(tmp_path, sink, caplog, order):
+    nodes = [Node(tmp_path, f"n{index}").start(0, 1, 2).steps([1], 3, 1) for index in range(8)]
+    for node in nodes:
+        node.fail(5, 6).start(6, 7, 8).steps([2], 9, 1).vanish()
+    for node in nodes[::order]:
+        node.close(20)
+
+    assert sum("8 nodes" in message for message in caplog.messages) == 1
+    assert sink.restarts() == 1
+
+
+def test_jobs_in_one_folder_each_have_their_own(tmp_path, sink):
+    for job in ("one", "two"):
+        Node(tmp_path, job_id=job).start(0, 1, 2).fail(5, 6).start(6, 7, 8).close(20)
+
+    assert sink.restarts() == 2

@@ -1,0 +1,267 @@
+"""The page, in a real Chromium."""
+
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.large_job import write_large_job
+from ft_profiling.model.report import Advice, Capture, CapturedRank, Resources
+from ft_profiling.render.html import stream
+from ft_profiling.sources.loading import load_analysis
+from tests.cluster import PATIENCE_S
+from tests.render import jobs
+from tests.render.browser import NO_CHROMIUM, chromium, find_chromium
+from tests.replay import Node
+
+GIB = 1 << 30
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not find_chromium():
+        pytest.skip(NO_CHROMIUM)
+    pytest.importorskip("playwright")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Any message on the console, and any request for more than the page, fails the test."""
+    complaints, requests, path = [], set(), tmp_path / "report.html"
+
+    def open_page(analysis, width=1280, **options):
+        path.write_text("".join(stream(analysis)))
+        context = browser.new_context(viewport={"width": width, "height": 900}, **options)
+        page = contexts.enter_context(context).new_page()
+        page.set_default_timeout(PATIENCE_S * 1000)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("request", lambda request: requests.add(request.url))
+        page.goto(path.as_uri())
+        return page
+
+    with contextlib.ExitStack() as contexts:
+        yield open_page
+    assert complaints == []
+    assert requests == {path.as_uri()}
+
+
+def changed(analysis, of_the_restart, **of_the_report):
+    startup, restart = analysis.report.cycles
+    cycles = [startup, replace(restart, **of_the_restart)]
+    return replace(analysis, report=replace(analysis.report, cycles=cycles, **of_the_report))
+
+
+def lanes(page):
+    """Each lane's label, and what its bars say when pointed at."""
+    return page.evaluate(
+        """Object.fromEntries([...document.querySelectorAll(".lane:not(.axis)")].map((lane) => [
+            lane.firstChild.title, [...lane.querySelectorAll(".block")].map((bar) => bar.title)
+        ]))"""
+    )
+
+
+def caption(page):
+    return page.inner_text("#caption")
+
+
+def test_a_reader_zooms_into_a_restart_and_opens_its_traceback(visit, tmp_path):
+    page = visit(jobs.two_nodes(tmp_path))
+
+    assert page.locator(".figure").all_inner_texts() == ["61.8%", "32.0 s", "1"]
+    assert "Rank 3 on b raised an exception" in page.inner_text(".findings")
+    assert list(lanes(page)) == ["Job: critical path", "a: awaited 7.00 s", "b: 1 failure"]
+    shares = page.locator("#time tr").all_inner_texts()
+    assert [" ".join(row.split()) for row in shares[:3]] == [
+        "Productive 68.0 s 61.8%",
+        "Redone 10.0 s 9.1%",
+        "Restart 22.0 s 20.0%",
+    ]
+    assert page.locator("#nodes td").all_inner_texts()[1:3] == ["1", "32.0 s"]
+
+    page.click("#chart .mark")
+    assert caption(page).startswith("Restart 1 took 32.0 s.")
+    zoomed = lanes(page)
+    assert zoomed["b: cause, last to step"][1:-1] == [
+        "Detection 1.00 s",
+        "Termination 2.00 s",
+        "Rendezvous 9.00 s",
+        "Worker start 1.00 s",
+        "Initialization 19.0 s",
+    ]
+    assert "Termination 5.00 s" in zoomed["a: last to notice, stop, arrive"]
+    track = page.locator(".job .track").bounding_box()
+    bar = page.locator(".job .initialization").bounding_box()
+    assert bar["width"] / track["width"] == pytest.approx(19 / (32 * 1.08), abs=0.005)
+
+    page.click("#caption a")
+    assert not page.is_visible("#cycle-1 pre")
+    page.click("#cycle-1 .trace summary")
+    assert page.is_visible("#cycle-1 pre")
+    assert page.inner_text("#cycle-1 pre") == jobs.TRACEBACK
+
+    page.click("button[data-move=whole]")
+    track = page.locator(".job .track").bounding_box()
+    page.mouse.move(track["x"] + track["width"] * 20.5 / 110, track["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(track["x"] + track["width"] * 40.5 / 110, track["y"] + 5)
+    page.mouse.up()
+    assert caption(page).startswith("From 0:00:2")
+    assert lanes(page)["Job: critical path"] == ["Training 40.0 s"]
+
+
+def test_the_keyboard_does_the_same(visit, tmp_path):
+    page = visit(jobs.two_nodes(tmp_path))
+
+    def tab_to(selector):
+        for _ in range(20):
+            page.keyboard.press("Tab")
+            if page.evaluate("(wanted) => document.activeElement.matches(wanted)", selector):
+                return
+        pytest.fail(f"Tab never reaches {selector}")
+
+    tab_to("#chart")
+    for key, expected in (
+        ("n", "Startup took 10.0 s"),
+        ("n", "Restart 1 took"),
+        ("p", "Startup took"),
+        ("0", "The whole job, 110.0 s"),
+        ("+", "Restart 1 took"),
+        ("ArrowLeft", "Restart 1 took"),
+        ("ArrowLeft", "From 0:00:06 to 0:01:01, 55.0 s"),
+        ("-", "The whole job"),
+    ):
+        page.keyboard.press(key)
+        assert caption(page).startswith(expected), key
+    for selector in ("#cycle-1 > summary", "#cycle-1 .trace summary"):
+        tab_to(selector)
+        page.keyboard.press("Enter")
+    assert page.is_visible("#cycle-1 pre")
+    tab_to("#cycle-1 button")
+    page.keyboard.press("Enter")
+    assert caption(page).startswith("Restart 1 took")
+
+
+def test_users_text_stays_text(visit, tmp_path):
+    text = jobs.MARKUP
+    ranks = [CapturedRank(rank=0, status="failed", path=None, error=text)]
+    ranks.append(CapturedRank(rank=1, status="succeeded", path=f"javascript:{text}", error=None))
+    analysis = changed(
+        jobs.with_text(tmp_path, text),
+        {
+            "spans_s": {text: 1.0},
+            "initialization_s": {text: 2.0},
+            "resources": [Resources(text, None, None, None, None, None, 1)],
+        },
+        advice=[Advice(id="a", saves_s=None, text=text)] * 2,
+        warnings=[text],
+        captures=[Capture(id=text, kind=text, status=text, ranks=ranks)],
+    )
+    page = visit(analysis)
+    page.click("#chart .mark")
+
+    assert page.locator("img, [onerror]").count() == 0
+    assert page.locator("script").count() == 2
+    assert page.title().startswith(text)
+    for place in ("h1", ".findings", "#caption", "#chart", "#nodes", "#advice", "#notes"):
+        assert text in page.text_content(place), place
+    assert page.text_content("#cycle-1 .story").count(text) == 6
+    assert page.get_attribute("#captures a", "href").startswith("file:///javascript%3A")
+
+
+def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_path):
+    stacks = tmp_path / "rank #0?.txt"
+    stacks.write_text("the stacks")
+    ranks = [CapturedRank(rank=0, status="succeeded", path=str(stacks), error=None)]
+    ranks.append(CapturedRank(rank=1, status="failed", path="/absent", error="it has exited"))
+    used = [
+        Resources("fine", 1.0, 8.0, 0.2, 2 * GIB, 8 * GIB, 0),
+        Resources("unlimited", 9.0, None, None, 99 * GIB, None, None),
+        Resources("full", None, None, None, 15 * GIB, 16 * GIB, None),
+        Resources("slow", 2.0, 2.0, 12.0, None, None, 0),
+        Resources("killed", 1.0, None, 0.0, GIB, None, 2),
+    ]
+    capture = Capture(id="c-1", kind="stacks", status="failed", ranks=ranks)
+    page = visit(changed(jobs.two_nodes(tmp_path), {"resources": used}, captures=[capture]))
+    page.click("#cycle-1 > summary")
+
+    flags = page.locator("#cycle-1 .flag").all_inner_texts()
+    assert flags == ["CPU throttled", "OOM kill", "memory nearly full"]
+    assert page.locator("#cycle-1 .wide tbody tr").all_inner_texts() == [
+        "killed\t1.0 cores\t0.00 s\t1.0 GiB\t2",
+        "slow\t2.0 of 2.0 cores\t12.0 s\t-\t0",
+        "full\t-\t-\t15.0 of 16.0 GiB\t-",
+    ]
+    assert page.locator("#cycle-0 .flag").count() == 0
+    assert "rank 1: failed, it has exited" in page.inner_text("#captures")
+    linked = page.context.new_page()
+    linked.goto(page.locator("#captures a").get_attribute("href"))
+    assert linked.inner_text("body") == "the stacks"
+
+
+def test_a_large_job_shows_the_nodes_that_stand_out(visit, tmp_path):
+    analysis = load_analysis([write_large_job(tmp_path / "profile", nodes=40, restarts=30)])
+    report = analysis.report
+    page = visit(analysis)
+
+    worst = max(report.nodes, key=lambda node: node.failures_caused)
+    assert list(lanes(page))[1] == f"{worst.id}: {worst.failures_caused} failures"
+    assert "12 of 40 nodes" in caption(page)
+
+    raised = [cycle for cycle in report.cycles[1:] if cycle.cause.type == "exception"]
+    waited = max(raised, key=lambda cycle: cycle.waited_for.seconds)
+    page.select_option("#chosen", str(waited.index))
+    reasons = dict(label.split(": ") for label in lanes(page))
+    assert reasons[waited.cause.node].startswith("cause")
+    assert "arrive" in reasons[waited.waited_for.node]
+    assert "median to arrive" in reasons.values()
+
+    rows = page.locator("#cycle-list > details:visible")
+    assert rows.count() == 12
+    page.click("button[data-order=lost]")
+    costliest = max(report.cycles, key=lambda cycle: cycle.lost_s)
+    assert rows.first.get_attribute("id") == f"cycle-{costliest.index}"
+    page.click("#all-cycles")
+    assert rows.count() == 31
+
+
+@pytest.mark.parametrize("job", [jobs.without_steps, jobs.without_events])
+def test_what_was_not_seen_is_not_shown_as_zero(visit, tmp_path, job):
+    page = visit(job(tmp_path), width=360, color_scheme="dark")
+    for key in "nn+-0":
+        page.press("#chart", key)
+
+    assert page.locator(".figure").first.inner_text() == "Not measured"
+    words = page.inner_text("body") + page.text_content("#cycles")
+    for absent in ("None", "null", "NaN", "undefined", "Initialization", "Training", "Detection"):
+        assert absent not in words
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 20, 26)"
+
+
+def test_a_job_that_failed_says_first_what_ended_it(visit, tmp_path):
+    failed = Node(tmp_path).start(1, 3, 4).fail(20, 29, failed_rank=0, signal="SIGSEGV")
+    failed.start(29, 30, 31).fail(40, 41, failed_rank=1, exit_code=7).close(42, "failed")
+    page = visit(load_analysis([tmp_path]))
+
+    ending, top_cause, _ = page.locator(".findings .card").all_inner_texts()
+    assert "Rank 1 on a exited with code 7" in ending
+    assert "Rank 0 on a was killed by SIGSEGV" in top_cause
+
+
+def test_without_scripts_all_but_the_timeline_works(visit, tmp_path):
+    page = visit(jobs.two_nodes(tmp_path), java_script_enabled=False)
+    page.click("#cycle-1 > summary")
+
+    assert page.is_visible("#cycle-1 .message")
+    assert page.locator("button:visible").count() == 0
+
+
+def test_the_page_does_not_grow_with_the_number_of_nodes(tmp_path):
+    few, many = (
+        sum(map(len, stream(load_analysis([write_large_job(tmp_path / str(nodes), nodes, 5)]))))
+        for nodes in (20, 200)
+    )
+    assert many < 1.1 * few
