@@ -32,6 +32,7 @@ class ExportQueue:
         self.name, self.dropped, self._key = key[0], 0, key
         # One with no library calls the launcher's own code, so it stays in this process.
         self._executor = executor if LIBRARIES[self.name] else Executor()
+        self._advice = _LATER if LIBRARIES[self.name] else ""
         self._warn, self._limit = warn, limit
         self._thread: TaskThread | None = None
         self._backend: Backend | None = None
@@ -83,10 +84,6 @@ class ExportQueue:
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._close, name="ft_profiling-cut", daemon=True).start()
         self._thread.finish(deadline)
-
-    @property
-    def _advice(self) -> str:
-        return _LATER if LIBRARIES[self.name] else ""
 
     def _open(self) -> None:
         try:

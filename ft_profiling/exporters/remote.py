@@ -23,16 +23,13 @@ class RemoteBackend:
             self.send(None)
 
     def send(self, batch: Batch | None) -> None:
-        if self._needs_the_application():
-            warnings = _send(self._key, batch)
-        else:
-            warnings = self._executor.submit(_send, self._key, batch).result()
-        for warning in warnings:
+        executor = Executor() if self._needs_the_application() else self._executor
+        for warning in executor.call(_send, self._key, batch):
             self._warn(warning)
 
     def close(self) -> None:
         _close(self._key)
-        self._executor.submit(_close, self._key).exception()
+        self._executor.call(_close, self._key)
 
     def _needs_the_application(self) -> bool:
         """The application may configure OneLogger at any time. It has then imported it."""

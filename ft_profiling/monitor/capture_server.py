@@ -70,7 +70,7 @@ class CaptureServer(Observer):
     def _look(self) -> None:
         self._looked_at = time.monotonic()
         try:
-            folders = self._executor.submit(pending, self._recording.settings.directory).result()
+            folders = self._executor.call(pending, self._recording.settings.directory)
         except OSError:
             return  # the journal's writer speaks of a folder that cannot be used
         previous, self._listed_at = self._listed_at, self._looked_at
@@ -83,8 +83,8 @@ class CaptureServer(Observer):
 
     def _read(self, folder: CaptureFolder, absent_at: float) -> None:
         try:
-            request = self._executor.submit(folder.request).result()
-            stamped_s = self._executor.submit(folder.age).result()
+            request = self._executor.call(folder.request)
+            stamped_s = self._executor.call(folder.age)
             age_s = trusted_age(stamped_s, time.monotonic() - absent_at)
         except (OSError, ValueError) as error:
             self._recording.say(f"Capture: {refusal(folder, error)}.", logging.WARNING)
@@ -109,7 +109,7 @@ class CaptureServer(Observer):
     def _take_on(self, queued: QueuedRequest, worker: WorkerProcess) -> None:
         folder, request = queued.folder, queued.request
         asked = not request.ranks or worker.rank in request.ranks
-        if not asked or not self._executor.submit(folder.claim, worker.rank).result():
+        if not asked or not self._executor.call(folder.claim, worker.rank):
             return
         kind = StackCapture if request.kind == "stacks" else TraceCapture
         capture = kind(queued, worker, self._executor)
@@ -123,7 +123,7 @@ class CaptureServer(Observer):
             self._captures.append(capture)
 
     def _store(self, capture: RankCapture, status: Status) -> None:
-        self._executor.submit(capture.folder.set_status, capture.worker.rank, status).result()
+        self._executor.call(capture.folder.set_status, capture.worker.rank, status)
 
     def _close(self) -> None:
         while self._captures:

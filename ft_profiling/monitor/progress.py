@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from ft_profiling.journal import records
+from ft_profiling.journal.records import InitializationRecord
 from ft_profiling.monitor.worker_process import ProbedProcess
 from ft_profiling.recording.recording import Recording
 from ft_profiling.recording.step_log import SaveLog
@@ -47,7 +47,7 @@ class ProgressSampler:
             if python.source:
                 self._stepped_before.add(python.rank)
             else:
-                unfinished = _initialization(python, now)
+                unfinished = InitializationRecord(now, python.rank, *python.parts(now))
                 unfinished.expected_to_step = python.rank in self._stepped_before
                 self._recording.write(unfinished)
 
@@ -58,7 +58,7 @@ class ProgressSampler:
         if state != self._slowest:
             self._slowest = state
             slowest.read_notes()
-            record = _initialization(slowest, first_step)
+            record = InitializationRecord(first_step, slowest.rank, *slowest.parts(first_step))
             record.first_step, record.awaits_others = state
             self._recording.write(record)
 
@@ -80,7 +80,3 @@ class ProgressSampler:
         for number, at in steps:
             log.add(number, at)
         self._recording.steps.flush(everything=False)
-
-
-def _initialization(python: ProbedProcess, until: float) -> records.InitializationRecord:
-    return records.InitializationRecord(until, python.rank, *python.parts(until))

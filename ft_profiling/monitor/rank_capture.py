@@ -75,7 +75,7 @@ class RankCapture:
 
     def _store(self, output: bytes | Path) -> Status:
         what = self.folder, self._request.kind, self.worker.rank, output
-        return Status("succeeded", size=self._executor.submit(store_output, *what).result())
+        return Status("succeeded", size=self._executor.call(store_output, *what))
 
     def _ask(self, python: ProbedProcess) -> Question:
         raise NotImplementedError

@@ -1,6 +1,5 @@
 """What a running agent sends: its cycles, and from group rank 0 the job's totals."""
 
-import logging
 import sys
 import time
 from collections import Counter
@@ -35,9 +34,9 @@ class ExportFeed:
         header: Header,
         so_far: JobSoFar,
         election: Election,
-        say: Callable[[str, int], None],
+        warn: Callable[[str], None],
     ) -> None:
-        self._say, self._so_far, self._election = say, so_far, election
+        self._warn, self._so_far, self._election = warn, so_far, election
         self._journal = header.journal
         owner = f"{header.node[:40]}-{self._journal}"
         limit = sys.maxsize if header.replay else WAITING_LIMIT
@@ -84,9 +83,6 @@ class ExportFeed:
         for queue in self._queues:
             queue.finish(deadline)
         self._executor.close()
-
-    def _warn(self, text: str) -> None:
-        self._say(text, logging.WARNING)
 
     def _listening(self) -> list[ExportQueue]:
         return [queue for queue in self._queues if queue.listening]

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.journal.reader import LINE_LIMIT, read_header, read_journal
 from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.history import NodeHistory, RankState
-from ft_profiling.model.vocabulary import Outcome
 from ft_profiling.render import text
 from ft_profiling.system.sidecar import Executor, result_of
 
@@ -53,7 +51,7 @@ def read_own_job(
 ) -> JobHistory | None:
     """None if it cannot be read in time. Peers that still run are given until `wait_until`."""
     journals: dict[Path, list[NodeHistory]] = {}
-    unread = list(_likely_journals(own, directory))
+    unread = [path for path in find_journals(directory) if _may_belong(path, own)]
     while unread:
         for path in unread:
             if time.monotonic() > deadline:
@@ -72,18 +70,14 @@ def _about_to_end(peer: NodeHistory, own: NodeHistory) -> bool:
     return peer.alive and peer.agreed_launch is not None and peer.launch == own.launch
 
 
-def _likely_journals(own: NodeHistory, directory: Path) -> Iterator[Path]:
-    for path in find_journals(directory):
-        with contextlib.suppress(OSError, ValueError):
-            if _may_belong(path, own):
-                yield path
-
-
 def _may_belong(path: Path, own: NodeHistory) -> bool:
-    if not own.job_id and not own.slurm_job:
-        return path.stat().st_mtime > own.started_at - _CLOCKS_DIFFER_S
-    with path.open("rb") as file:
-        header = read_header(file.readline(LINE_LIMIT), path.name)
+    try:
+        if not own.job_id and not own.slurm_job:
+            return path.stat().st_mtime > own.started_at - _CLOCKS_DIFFER_S
+        with path.open("rb") as file:
+            header = read_header(file.readline(LINE_LIMIT), path.name)
+    except (OSError, ValueError):
+        return False
     return header.job_id == own.job_id if own.job_id else header.slurm_job == own.slurm_job
 
 
@@ -115,13 +109,8 @@ def _summarise_job(node: NodeHistory, directory: Path, deadline: float) -> str |
     job = read_own_job(node, directory, deadline, wait_until)
     if job is None:
         return None
-    unfinished = _end_with_us(job, node.outcome)
-    note = f"{unfinished} node(s) had not ended yet; `ft-profile report` will have the rest."
-    return text.render(analyse_job(job, [note] if unfinished else []).report)
-
-
-def _end_with_us(job: JobHistory, outcome: Outcome | None) -> int:
-    running = [node for node in job.nodes if node.alive]
-    for node in running:
-        node.alive, node.ended_at, node.outcome = False, node.last_seen, outcome
-    return len(running)
+    running = [peer for peer in job.nodes if peer.alive]
+    for peer in running:  # taken to end as we did
+        peer.alive, peer.ended_at, peer.outcome = False, peer.last_seen, node.outcome
+    note = f"{len(running)} node(s) had not ended yet; `ft-profile report` will have the rest."
+    return text.render(analyse_job(job, [note] if running else []).report)

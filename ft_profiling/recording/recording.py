@@ -1,5 +1,6 @@
 """One profiler's state: its records so far, and where they go."""
 
+import functools
 import logging
 import re
 import sys
@@ -87,9 +88,10 @@ class Recording:
         )
         self._sink = JournalSink(settings.directory, header, self.executor, self.say)
         self._election = Election(self._sink.path, self.executor, clock.replayed)
-        self._feed = ExportFeed(settings, header, self.job, self._election, self.say)
+        complain = functools.partial(self.say, level=logging.WARNING)
+        self._feed = ExportFeed(settings, header, self.job, self._election, complain)
         for complaint in settings.complaints:
-            self.say(complaint, logging.WARNING)
+            complain(complaint)
 
     def observe(self, observer: Observer) -> None:
         self._observers.append(observer)

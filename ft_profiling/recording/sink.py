@@ -114,8 +114,8 @@ class JournalSink:
         arguments = self.path, offset, lines, pulse
         try:
             with contextlib.suppress(ConnectionResetError):  # a sidecar that died starts again
-                return self._executor.submit(writer.store, *arguments).result()
-            return self._executor.submit(writer.store, *arguments).result()
+                return self._executor.call(writer.store, *arguments)
+            return self._executor.call(writer.store, *arguments)
         except (NoSidecar, ConnectionResetError):
             if pulse is not None:
                 raise

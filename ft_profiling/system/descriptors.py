@@ -11,7 +11,8 @@ from pathlib import Path
 # What an agent may open at once: a rendezvous store, or the log files of eight workers.
 JOBS_RESERVE = 48
 
-_libc = ctypes.CDLL(None, use_errno=True)
+# Not CDLL, which gives up the GIL at each call and may then wait 5 ms to get it back.
+_libc = ctypes.PyDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
 _libc.munmap.argtypes = (ctypes.c_ssize_t, ctypes.c_size_t)

@@ -49,6 +49,9 @@ class Executor:
         """Begin `function(*arguments)` on a thread of its own. Never blocks."""
         return in_thread(function, *arguments)
 
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return function(*arguments)
+
     def drain(self, deadline: float) -> None:
         """Wait until all that was submitted has begun."""
 
@@ -79,6 +82,9 @@ class Sidecar(Executor):
         self._sender.post(lambda: self._send(task, future))
         return future
 
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return self.submit(function, *arguments).result()
+
     def drain(self, deadline: float) -> None:
         self._sender.drain(deadline)
 
@@ -104,8 +110,8 @@ class Sidecar(Executor):
     def _send(self, task: bytes, future: "Future[Any]") -> None:
         try:
             connection = self._socket or self._connect()
-        except OSError as error:
-            future.set_exception(NoSidecar(error.errno, error.strerror))
+        except Exception as error:
+            future.set_exception(NoSidecar(0, getattr(error, "strerror", None) or str(error)))
             return
         number, awaited = next(self._ids), self._awaited
         awaited[number] = future

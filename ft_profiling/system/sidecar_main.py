@@ -73,7 +73,6 @@ def _perform(task: bytes) -> bytes:
         function, arguments = pickle.loads(task)
         return pickle.dumps((function(*arguments), None))
     except Exception as error:
-        try:
+        with contextlib.suppress(Exception):
             return pickle.dumps((None, error))
-        except Exception:
-            return pickle.dumps((None, RuntimeError(type(error).__name__)))
+        return pickle.dumps((None, RuntimeError(type(error).__name__)))

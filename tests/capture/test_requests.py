@@ -67,7 +67,7 @@ def test_stacks_of_a_held_gil_bad_requests_and_dead_workers(cluster):
     assert [path.name for path in outside.rglob("*")] == ["linked", "request.json"]
     assert all(os.listdir(folder) == ["request.json"] for folder in (*refused, foreign))
     code, _, error = command("captures", cluster.profile, refused[2].name)
-    assert (code, "the kind is not one of" in error) == (2, True)
+    assert (code, "`$.kind`" in error) == (2, True)
 
     os.kill(pids[0], signal.SIGSTOP)
     assert "failed: the process is stopped" in verdict(capture(cluster, "stacks", "--ranks=0"))

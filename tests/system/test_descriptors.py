@@ -2,8 +2,9 @@
 
 import os
 import sys
+import tempfile
 
-from tests.cluster import PROGRAMS, TORCHRUN, wait_until
+from tests.cluster import PROGRAMS, TORCHRUN, TRAINER, wait_until
 
 
 def start(cluster, *program, workers, limit=None, **env):
@@ -34,9 +35,16 @@ def test_an_agent_of_eight_ranks_holds_one_more_than_without_us(cluster):
 
 def test_a_job_that_just_fits_its_limit_runs_and_is_recorded(cluster):
     def run(limit, **env):
-        for left in [*cluster.state.glob("spent-*"), *cluster.state.glob("checkpoint")]:
-            left.unlink()
-        program = cluster.trainer("--annotate", "--steps=30", "--fault=0:20:raise:boom")
+        # A state of its own, since an agent that runs out leaves workers behind.
+        state = tempfile.mkdtemp(dir=cluster.root)
+        program = [
+            TRAINER,
+            state,
+            "--annotate",
+            "--together",
+            "--steps=60",
+            "--fault=0:3:raise:boom",
+        ]
         agent = start(cluster, *program, workers=4, limit=limit, **env)
         agent.wait()
         return agent
@@ -45,13 +53,13 @@ def test_a_job_that_just_fits_its_limit_runs_and_is_recorded(cluster):
     cluster.wait_for_training(4)
     steady = held_by(agent)
     agent.kill_with_workers()
-    least = next(n for n in range(steady + 1, steady + 20) if run(n).process.returncode == 0)
+    least = next(n for n in range(steady + 2, steady + 20) if run(n).process.returncode == 0)
     agent = run(least, FT_PROFILING_DIR=cluster.profile)
 
     assert agent.process.returncode == 0
     assert "the job needs the last free file descriptors" in agent.warnings[0]
     report = cluster.report()
-    assert (report.job.outcome, report.nodes[0].step) == ("succeeded", 30)
+    assert (report.job.outcome, report.nodes[0].step) == ("succeeded", 60)
     assert [cycle.cause.message for cycle in report.cycles[1:]] == ["RuntimeError: boom"]
 
 

@@ -35,13 +35,10 @@ def hook_launcher() -> None:
 def _hook_agents() -> None:
     from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
 
-    hook_once(
-        SimpleElasticAgent,
-        "run",
-        lambda run, agent, *args, **kwargs: _profiled_run(
-            agent, functools.partial(run, agent), *args, **kwargs
-        ),
-    )
+    def around(run: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
+        return _profiled_run(agent, functools.partial(run, agent), *args, **kwargs)
+
+    hook_once(SimpleElasticAgent, "run", around)
 
 
 def _profiled_handler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
