@@ -1,5 +1,5 @@
 # A training job of two nodes. Replace the image, the script and the claim, which must be
-# ReadWriteMany. The image needs `pip install 'ft-profiling[otlp]'`.
+# ReadWriteMany. The image needs ft_profiling with its `otlp` extra.
 apiVersion: v1
 kind: Service
 metadata:
