@@ -130,9 +130,9 @@ def main():
             caller.setdefault(name, []).append(own)
             in_all.setdefault(name, []).append(everyones)
     compare("An event, to its caller", caller, ["ours"], peers, 15)
-    compare(
-        "An event, all CPU until it is in a file", in_all, ["ours_without_cycles", "ours"], peers, 2
-    )
+    print("An event, all CPU until it is in a file")
+    for name in ("ours_without_cycles", "ours", *peers):
+        row(name, spread(in_all[name], "µs", 1e6))
     compare("A step", caller, ["step", "step_hook"], ["otel_span"], 15)
     imports = {
         name: [import_time(name) for _ in range(10)] for name in ("ft_profiling", nvrx.PROFILING)

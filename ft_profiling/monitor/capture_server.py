@@ -44,7 +44,7 @@ class CaptureServer(Observer):
         self._complaint = ""
 
     def tick(self, now: float) -> None:
-        if self._thread.idle:
+        if self._thread.idle and (self._queue or self._captures or self._look_is_due()):
             self._thread.post(self._serve)
 
     def finish(self, at: float) -> None:
@@ -58,8 +58,11 @@ class CaptureServer(Observer):
             self._complaint = text
             self._recording.say(text, logging.WARNING)
 
+    def _look_is_due(self) -> bool:
+        return time.monotonic() - self._looked_at >= LOOK_EVERY_S
+
     def _serve(self) -> None:
-        if time.monotonic() - self._looked_at >= LOOK_EVERY_S:
+        if self._look_is_due():
             self._look()
         self._hand_out()
         for capture in list(self._captures):

@@ -1,6 +1,7 @@
 """An agent's workers through their attempts. Every method runs on the recorder's thread."""
 
 import contextlib
+import os
 import shutil
 import signal
 from collections.abc import Collection, Mapping
@@ -30,7 +31,7 @@ class WorkerMonitor(Observer):
         self.workers: list[WorkerProcess] = []  # empty between attempts
         self.stopping_at: float | None = None
         self._folder: Path | None = None
-        self._seen: set[Path] = set()
+        self._seen: set[str] = set()
         self._started_at = 0.0
         self._lingering: list[WorkerProcess] = []
         self._dying: list[WorkerProcess] = []
@@ -123,8 +124,9 @@ class WorkerMonitor(Observer):
         """Each rank's Python, with its notes read."""
         if self._folder:
             with contextlib.suppress(OSError):
-                for path in set(self._folder.glob(f"*{slot.SLOT}")) - self._seen:
-                    self._meet(path)
+                for name in set(os.listdir(self._folder)) - self._seen:
+                    if name.endswith(slot.SLOT):
+                        self._meet(self._folder / name)
         pythons = [python for worker in self.workers if (python := worker.python)]
         for python in pythons:
             python.read_notes()
@@ -136,7 +138,7 @@ class WorkerMonitor(Observer):
             python = ProbedProcess(path, self._recording.clock.epoch, self._started_at)
         except (OSError, ValueError):
             return
-        self._seen.add(path)
+        self._seen.add(path.name)
         for worker in self.workers:
             if worker.rank == python.rank:
                 training = [other for other in worker.pythons if other.source]

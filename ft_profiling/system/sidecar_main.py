@@ -5,9 +5,10 @@ import os
 import pickle
 import socket
 import struct
+import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -56,19 +57,20 @@ def in_thread(function: Callable[..., Result], *arguments: Any) -> "Future[Resul
 def serve(linger_s: float) -> None:
     connection, sending = socket.socket(fileno=0), threading.Lock()
 
-    def answer(number: int, task: bytes) -> None:
+    def answer(number: int, task: bytearray) -> None:
         body = _perform(task)
         with sending, contextlib.suppress(OSError):
             send(connection, number, body)
 
     running: list[Future[None]] = []
+    pool = ThreadPoolExecutor(sys.maxsize)  # a task that hangs must not hold up the next
     while message := receive(connection):
-        running = [*(task for task in running if not task.done()), in_thread(answer, *message)]
+        running = [*(task for task in running if not task.done()), pool.submit(answer, *message)]
     wait(running, linger_s)
     os._exit(0)
 
 
-def _perform(task: bytes) -> bytes:
+def _perform(task: bytearray) -> bytes:
     try:
         function, arguments = pickle.loads(task)
         return pickle.dumps((function(*arguments), None))
