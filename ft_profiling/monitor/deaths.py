@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from ft_profiling.analysis.signatures import CRASH_SIGNALS, recognise
 from ft_profiling.journal.records import FailureRecord
 from ft_profiling.model.events import signal_name
+from ft_profiling.monitor.probed_process import RaisedError
 from ft_profiling.monitor.resources import ResourceMonitor
-from ft_profiling.monitor.worker_process import RaisedError, WorkerProcess
+from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Recording
 
 _ERROR_FILE_RECENT_S = 30.0

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from ft_profiling.journal.records import InitializationRecord
-from ft_profiling.monitor.worker_process import ProbedProcess
+from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.recording.recording import Recording
 from ft_profiling.recording.step_log import SaveLog
 

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from ft_profiling.monitor.worker_process import ProbedProcess
+from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.system import processes
 from ft_profiling.worker import slot
 from ft_profiling.worker.listener import DUMP_SIGNAL

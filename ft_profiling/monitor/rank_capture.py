@@ -9,8 +9,9 @@ from typing import NamedTuple
 from ft_profiling.capture.folder import CaptureFolder, Status
 from ft_profiling.capture.request import Request
 from ft_profiling.capture.traces import store_output
+from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.questions import Question, StackQuestion
-from ft_profiling.monitor.worker_process import ProbedProcess, WorkerProcess
+from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.system import processes
 from ft_profiling.system.sidecar import Executor
 from ft_profiling.worker.progress import Message

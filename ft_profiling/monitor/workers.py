@@ -9,10 +9,11 @@ from pathlib import Path
 
 from ft_profiling.journal import records
 from ft_profiling.monitor.deaths import failure_of
+from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.progress import ProgressSampler
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.stalls import StallDetector
-from ft_profiling.monitor.worker_process import ProbedProcess, WorkerProcess
+from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Observer, Recording
 from ft_profiling.system.cgroup import Cgroup
 from ft_profiling.worker import slot
