@@ -22,6 +22,7 @@ class Signature:
     category: Category
     victim: bool = False  # another rank failed first, if any did
     restart_helps: bool = False
+    at_start: bool = False  # no step can have come before it
     only_with: str = ""  # a pattern that the error or its traceback must match too
 
 
@@ -36,6 +37,10 @@ SIGNATURES = (
         "uncorrectable NVLink error detected",
         "GPU has fallen off the bus",
         "reason :GPU Hang",
+        "GPU is lost",
+        "Unable to determine the device handle for GPU",
+        "Invalid access of peer GPU memory over nvlink or a hardware error",
+        "CUDA error: system not yet initialized",
         restart_helps=True,
     ),
     *_group(
@@ -50,8 +55,52 @@ SIGNATURES = (
         "unable to write to file </torch_",
         "Some of the step tasks have been OOM Killed",
         "MemoryError",
+        "CUDNN_STATUS_ALLOC_FAILED",
+        "CUSOLVER_STATUS_ALLOC_FAILED",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "Cuda failure 2 'out of memory'",
+        "Cuda failure 'out of memory'",
+        "Failed to CUDA calloc",
+        "[CUDA]: out of memory",
+        "Ran out of memory in memory space",
+        "RESOURCE_EXHAUSTED: Out of memory",
+        "backend out of memory",
+        "Cannot allocate memory",
+        "std::bad_alloc",
+        "due to the node running low on memory",
+        "is killed by signal: Bus error",
+        "Error while creating shared memory segment",
+        "No available memory for the cache blocks",
     ),
-    Signature("an illegal memory access was encountered", "crash"),
+    *_group(
+        "user_code",
+        "invalid device ordinal",
+        "Duplicate GPU detected",
+        "no kernel image is available",
+        "No CUDA GPUs are available",
+        "no GPUs found",
+        "Found no NVIDIA driver",
+        "driver on your system is too old",
+        "CUDA driver version is insufficient",
+        "not compiled with CUDA enabled",
+        "can't open file",
+        ": error: unrecognized arguments",
+        ": error: the following arguments are required",
+        ": error: argument ",
+        ": error: ambiguous option",
+        ": error: one of the arguments",
+        "Error initializing torch.distributed using env://",
+        at_start=True,
+    ),
+    *_group(
+        "crash",
+        "an illegal memory access was encountered",
+        "an illegal instruction was encountered",
+        "CUDA error: misaligned address",
+        "is killed by signal: Segmentation fault",
+        "is killed by signal: Aborted",
+        "Fatal Python error: Segmentation fault",
+    ),
     Signature("Memory access fault by GPU node", "crash", restart_helps=True),
     Signature(") exited unexpectedly", "crash", restart_helps=True),
     *_group(
@@ -62,8 +111,34 @@ SIGNATURES = (
         "Detected mismatch between collectives on ranks",
         "ncclInvalidUsage",
         "Communication with the workers is no longer possible",
+        "Expected to have finished reduction in the prior iteration",
+        "Expected to mark a variable ready only once",
+        "parameters that were not used in producing the loss",
+        "DDP expects same model across all ranks",
+        "CUBLAS_STATUS_INVALID_VALUE",
+        "CUBLAS_STATUS_NOT_SUPPORTED",
+        "CUDNN_STATUS_BAD_PARAM",
+        "CUDNN_STATUS_NOT_SUPPORTED",
+        "CUDNN_STATUS_SUBLIBRARY",
+        "cuDNN version incompatibility",
+        "CUDA error: invalid configuration argument",
+        "cannot open shared object file",
     ),
-    Signature("Stale file handle", "storage", restart_helps=True),
+    # These have many causes: a full device, an earlier fault of a kernel, a library's own bug.
+    *_group(
+        "crash",
+        "CUBLAS_STATUS_",
+        "CUDNN_STATUS_",
+        "CUSOLVER_STATUS_",
+        "CUSPARSE_STATUS_",
+        "cuFFT error",
+        "cuDNN Frontend error",
+        "CUDA error: unspecified launch failure",
+        "CUDA error: unknown error",
+        "CUDA error: the launch timed out",
+        restart_helps=True,
+    ),
+    *_group("storage", "Stale file handle", "Input/output error", restart_helps=True),
     *_group(
         "storage",
         "No space left on device",
@@ -71,6 +146,13 @@ SIGNATURES = (
         "PytorchStreamWriter failed writing file",
         "PytorchStreamReader failed reading",
         "Error while deserializing header",
+        "Not enough disk space",
+        "Not enough free disk space",
+        "database or disk is full",
+        "Read-only file system",
+        "File too large",
+        "unexpected pos ",
+        "Transport endpoint is not connected: '",
     ),
     Signature("found NaN in local grad norm", "numerical", restart_helps=True),
     Signature("Current loss scale already at minimum", "numerical"),
@@ -79,6 +161,7 @@ SIGNATURES = (
     Signature("Software caused connection abort", "network"),
     Signature("Gloo connectFullMesh failed", "network"),
     Signature("The server socket has failed to listen", "network"),
+    Signature("Address already in use", "network"),
     Signature("The client socket has timed out after", "network", victim=True),
     Signature("RendezvousTimeoutError", "collective_timeout", victim=True),
     *_group(
@@ -90,6 +173,9 @@ SIGNATURES = (
         "wait timeout after",
         "Timed out initializing process group",
         "failed to pass monitoredBarrier",
+        "seconds waiting for clients",
+        "DistStoreError: Socket Timeout",
+        "RuntimeError: Socket Timeout",
         victim=True,
         restart_helps=True,
     ),
@@ -101,23 +187,59 @@ SIGNATURES = (
         "Connection closed by peer",
         "to recv, got 0 bytes",
         "successfully reached monitoredBarrier",
+        "NCCL communicator was aborted",
+        "ncclRemoteError",
         victim=True,
         restart_helps=True,
     ),
-    *(
-        Signature(fragment, "peer_lost", True, True, r"(?i)gloo|c10d|nccl|Dist\w*Error")
-        for fragment in ("Connection reset by peer", "Broken pipe")
+    *_group(
+        "peer_lost",
+        "Connection reset by peer",
+        "Broken pipe",
+        victim=True,
+        restart_helps=True,
+        only_with=r"(?i)gloo|c10d|nccl|Dist\w*Error",
     ),
     Signature("unhandled system error", "network", restart_helps=True),
-    Signature("Connection reset by peer", "network", restart_helps=True),
-)
-_LAST_RESORTS = (
-    (re.compile(r"(?i)\bnans?\b|^FloatingPointError"), Signature("NaN", "numerical", False, True)),
-    (
-        re.compile(r"^(Syntax|Indentation|Name|UnboundLocal|Import|Attribute|Type)Error\b"),
-        Signature("a mistake in the program", "user_code"),
+    *_group(
+        "network",
+        "Connection reset by peer",
+        "Connection refused",
+        "Connection timed out",
+        "Network is unreachable",
+        "No route to host",
+        "Temporary failure in name resolution",
+        "Name or service not known",
+        "Max retries exceeded with url",
+        "Read timed out",
+        "We couldn't connect to",
+        restart_helps=True,
     ),
 )
+# What Python and torch raise at a mistake in the program, its settings or its paths.
+_MISTAKES = (
+    r"^(Syntax|Indentation|Tab|Name|UnboundLocal|Import|ModuleNotFound|Attribute|Type|Key|Index"
+    r"|Value|Assertion|ZeroDivision|NotImplemented|Recursion|FileNotFound|FileExists|NotADirectory"
+    r"|IsADirectory|Permission|HFValidation|RepositoryNotFound|GatedRepo|Config\w+)Error\b",
+    r"^(Unsupported|BackendCompilerFailed|TorchRuntimeError|InductorError|InternalTorchDynamoError"
+    r"|FailOnRecompileLimitHit|RecompileLimitExceeded|LoweringException|CompilationError"
+    r"|CppCompileError|OutOfResources|CheckpointError|MisconfigurationException)\b",
+    r"No such file or directory|Not found: |command not found|does not appear to have a file named"
+    r"|Error building extension|in loading state_dict|Weights only load failed",
+    r"must match the size of tensor|shapes cannot be multiplied|is invalid for input of size"
+    r"|Sizes of tensors must match|size mismatch|shape mismatch|to be equal size|should be the same"
+    r"|to be on the same device|must have the same dtype|[Ee]xpected scalar type|Given groups="
+    r"|not implemented for '|should be a multiple of|must be (a multiple of|divisible by)",
+    r"does not require grad|modified by an inplace operation|through the graph a second time"
+    r"|Inference tensors cannot|output of CUDAGraphs that has been overwritten",
+)
+_NOT_A_NUMBER = Signature("NaN", "numerical", restart_helps=True)
+_LAST_RESORTS = (
+    (re.compile(r"(?i)\bnans?\b|^FloatingPointError"), _NOT_A_NUMBER),
+    *((re.compile(pattern), Signature("a mistake", "user_code")) for pattern in _MISTAKES),
+)
+_FIGURES = re.compile(r"0x[0-9a-f]+|[\d.]+(?: (?:[KMG]iB|bytes))?")
+_GIST = 120
 
 
 @lru_cache(maxsize=4096)
@@ -133,9 +255,16 @@ def recognise(message: str | None, traceback: str | None = None) -> Signature | 
     return next((match for pattern, match in _LAST_RESORTS if pattern.search(message)), None)
 
 
+def gist(message: str | None) -> str:
+    """Return what is equal for one error on several ranks, which differ in their figures."""
+    return _FIGURES.sub("", (message or "")[: 4 * _GIST])[:_GIST]
+
+
 def category_of(failure: Failure) -> Category | None:
     if failure.proven_category:
         return failure.proven_category
+    if failure.type == "hang" and not failure.signal:
+        return "collective_timeout"
     if signature := recognise(failure.message, failure.traceback):
         return signature.category
     return "crash" if failure.signal in CRASH_SIGNALS and failure.type == "signal" else None

@@ -347,6 +347,18 @@ def test_an_earlier_error_or_an_abort_in_a_short_pause_is_no_hang():
         ("Gloo connectFullMesh failed with Connection closed by peer", "network", False),
         ("OSError: [Errno 122] Disk quota exceeded", "storage", False),
         ("ValueError: the loss is NaN", "numerical", False),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling", "out_of_memory", False),
+        ("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling", "crash", False),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", "crash", False),
+        ("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED", "user_code", False),
+        ("CUDA error: no kernel image is available for execution", "user_code", False),
+        ("RuntimeError: CUDA error: invalid device ordinal", "user_code", False),
+        ("Expected to have finished reduction in the prior iteration", "user_code", False),
+        ("InductorError: RuntimeError: No valid triton configs", "user_code", False),
+        ("InductorError: OSError: No space left on device", "storage", False),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'a'", "user_code", False),
+        ("OSError: Not enough disk space. Needed: 3.00 GiB", "storage", False),
+        ("RuntimeError: NCCL communicator was aborted on rank 5", "peer_lost", True),
     ],
 )
 def test_the_most_specific_text_decides(message, category, victim):

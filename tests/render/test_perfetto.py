@@ -39,7 +39,8 @@ def test_each_node_has_a_track_with_its_own_times(tmp_path):
     assert tracks["a"][4:6] == [("detection", 50, 55), ("termination", 55, 60)]
     assert tracks["a"][-2:] == [("initialization", 63, 80), ("training", 80, 110)]
     assert tracks["job job"][:6] == [("startup 0", 0, 10), *startup, ("restart 1", 50, 82)]
-    assert tracks_of(analysis, "i") == {"b": [("rank 3 on b raised an exception", 50, 50)]}
+    failure = ("rank 3 on b raised an exception [user code]", 50, 50)
+    assert tracks_of(analysis, "i") == {"b": [failure]}
 
 
 def test_without_steps_nothing_is_called_training(tmp_path):
