@@ -15,6 +15,7 @@ _MOST_STALLS = 5
 def caveats(job: JobHistory, timeline: JobTimeline, breakdown: TimeBreakdown) -> list[str]:
     unobserved = job.unobserved
     found = [
+        _no_failure(job, timeline) if "steps" in unobserved else None,
         unobserved.get("steps"),
         unobserved.get("worker_starts"),
         unobserved.get("launcher_start"),
@@ -30,6 +31,11 @@ def caveats(job: JobHistory, timeline: JobTimeline, breakdown: TimeBreakdown) ->
         unobserved.get("date"),
     ]
     return list(filter(None, found))
+
+
+def _no_failure(job: JobHistory, timeline: JobTimeline) -> str | None:
+    eventful = any(downtime.cause for downtime in timeline.downtimes)
+    return None if eventful else f"The {job.nodes[0].source_kind} shows no failure."
 
 
 def _about_causes(timeline: JobTimeline) -> Iterator[str]:
@@ -87,7 +93,7 @@ def _missing_restart(timeline: JobTimeline) -> Iterator[str]:
 
 def _missing_nodes(timeline: JobTimeline) -> Iterator[str]:
     for downtime in timeline.downtimes:
-        seen = downtime.transition.running
+        seen = [attempt for attempt in downtime.transition.running if attempt.node.name]
         if seen and len(seen) < (expected := seen[0].node_count or 0):
             yield (
                 f"This covers {len(seen)} of {expected} nodes, so a cause may lie on another. "

@@ -107,11 +107,22 @@ def describe_nodes(histories: Sequence[NodeHistory], timeline: JobTimeline) -> l
     causes = [downtime.cause for downtime in timeline.downtimes if downtime.cause]
     caused = Counter(cause.node for cause in causes if cause.is_failure and cause.certain)
     lost = {cause.node for cause in causes if cause.type == "node_lost"}
-    latest = {node.id: node for node in sorted(histories, key=lambda node: node.started_at)}
+    latest = _distinct(histories, {cause.node for cause in causes})
     return [
         _row(node, caused[name], "unknown" if node in timeline.unrecorded else _state(node, lost))
         for name, node in sorted(latest.items())
     ]
+
+
+def _distinct(histories: Sequence[NodeHistory], blamed: set[str | None]) -> dict[str, NodeHistory]:
+    """Return the nodes by name. Nameless ones only make up the size of the largest launch."""
+    latest = {node.id: node for node in sorted(histories, key=lambda node: node.started_at)}
+    nameless = [node for node in latest.values() if "host" in node.unobserved]
+    nameless.sort(key=lambda node: (node.name is None, node.id not in blamed, -node.started_at))
+    size = max(Counter(node.launch for node in histories if node.name).values(), default=1)
+    for node in nameless[max(0, size - len(latest) + len(nameless)) :]:
+        del latest[node.id]
+    return latest
 
 
 def _row(node: NodeHistory, failures: int, state: NodeState) -> Node:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ft_profiling.analysis.advice import advise
 from ft_profiling.analysis.advice.facts import JobFacts
@@ -23,6 +23,7 @@ class JobAnalysis:
     report: Report
     job: JobHistory
     downtimes: list[Downtime]
+    all_jobs: list[Report] = field(default_factory=list)  # of a log with several, if one failed
 
 
 def analyse_job(
@@ -38,7 +39,7 @@ def analyse_job(
         for index, downtime in enumerate(timeline.downtimes)
     ]
     report = Report(
-        job=_totals(job.id, timeline, breakdown, cycles),
+        job=_totals(job, timeline, breakdown, cycles),
         nodes=describe_nodes(nodes, timeline),
         cycles=cycles,
         goodput=breakdown.goodput,
@@ -49,7 +50,9 @@ def analyse_job(
     return JobAnalysis(replace(report, advice=advice), job, timeline.downtimes)
 
 
-def _totals(name: str, timeline: JobTimeline, breakdown: TimeBreakdown, cycles: list[Cycle]) -> Job:
+def _totals(
+    job: JobHistory, timeline: JobTimeline, breakdown: TimeBreakdown, cycles: list[Cycle]
+) -> Job:
     wall = seconds(timeline.end - timeline.start)
     failures = [cycle.cause for cycle in cycles if cycle.cause and cycle.cause.is_failure]
     if goodput := breakdown.goodput:
@@ -63,16 +66,19 @@ def _totals(name: str, timeline: JobTimeline, breakdown: TimeBreakdown, cycles: 
         lost_s * (world_size(downtime.transition.ended) or size or 0)
         for downtime, lost_s in breakdown.lost.items()
     )
+    timed = bool(wall) or any(cycle.total_s is not None for cycle in cycles)
+    whole = timed and job.launches[0].start_seen
     categories = Counter(cause.category or "unknown" for cause in failures)
     return Job(
-        id=name,
+        id=job.id,
         outcome=timeline.outcome,
         started_at=round(float(timeline.start), 6),
         wall_s=wall,
         world_size=size,
         restarts=sum(cycle.kind == "restart" for cycle in cycles),
         lost_s=seconds(lost),
-        mean_time_between_failures_s=seconds(wall / len(failures)) if failures else None,
-        device_hours_lost=seconds(device_seconds / 3600) if size else None,
+        lost_is_lower_bound=goodput is None or timeline.outcome == "unknown",
+        mean_time_between_failures_s=seconds(wall / len(failures)) if failures and whole else None,
+        device_hours_lost=seconds(device_seconds / 3600) if size and timed else None,
         failures_by_category=dict(categories.most_common()),
     )

@@ -7,12 +7,12 @@ hundreds of thousands of attempts, so what is usually empty is a shared empty tu
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from ft_profiling.model.report import Resources
-from ft_profiling.model.vocabulary import BlindSpot, Category, CauseType, Outcome
+from ft_profiling.model.vocabulary import BlindSpot, Category, CauseType, Outcome, Reason
 
 
 @dataclass(slots=True)
@@ -51,6 +51,12 @@ class Failure:
     local_rank: int | None = None
     order: int = 0  # among failures with the same `at`, where the source shows their order
     doubt: str | None = None  # why it cannot be a certain cause, as the end of a warning
+    waited_s: float | None = None  # how long it says that it waited for its peers
+    reason: Reason | None = None  # the scheduler's
+
+    @property
+    def began(self) -> float:
+        return self.at - (self.waited_s or 0.0)
 
     @property
     def proven_category(self) -> Category | None:
@@ -145,6 +151,7 @@ class Attempt:
     failures: tuple[Failure, ...] = ()
     force_killed: tuple[int, ...] = ()
     start_unseen: bool = False  # its workers ran, but the source does not show their start
+    ranks: Collection[int] = ()  # those known to have run here, where no record lists them
 
     @property
     def following(self) -> Attempt | None:
@@ -210,6 +217,7 @@ class NodeHistory:
     agreed_launch: str | None = None
     slurm_job: str | None = None
     slurm_restarts: int = 0
+    continues: str | None = None  # the launch that its own took over from, if the source shows it
     settings: dict[str, Any] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
     spans: list[LauncherSpan] = field(default_factory=list)
@@ -226,6 +234,11 @@ class NodeHistory:
     @property
     def launch(self) -> str:
         return self.agreed_launch or self.own_launch
+
+    @property
+    def name(self) -> str | None:
+        """What a cause calls it. Ranks whose node is not known are on no node."""
+        return None if "placement" in self.unobserved else self.id
 
     @property
     def static(self) -> bool:

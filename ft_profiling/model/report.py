@@ -24,6 +24,7 @@ class Job:
     mean_time_between_failures_s: float | None
     device_hours_lost: float | None
     failures_by_category: dict[str, int]
+    lost_is_lower_bound: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,8 @@ class Cause:
     category: vocabulary.Category | None = None
     message: str | None = None
     traceback: str | None = None
+    ranks: list[int] = field(default_factory=list)
+    reason: vocabulary.Reason | None = None
 
     @property
     def is_failure(self) -> bool:

@@ -16,6 +16,7 @@ Category = Literal[
     "user_code",
     "crash",
 ]
+Reason = Literal["time_limit", "preempted", "cancelled", "requeued", "node_failure"]
 Ending = Literal["succeeded", "failed", "interrupted", "unknown"]
 Outcome = Literal[Ending, "running"]
 NodeState = Literal["starting", "running", "stalled", "restarting", "ended", "lost", "unknown"]
@@ -43,6 +44,8 @@ BlindSpot = Literal[
     "launcher_start",
     "rounds",  # the numbers of the rendezvous
     "date",  # the year or the time zone
+    "host",  # which machine it is, so that its name means nothing outside its launch
+    "placement",  # where its ranks ran: it stands for all those whose node is not known
 ]
 
 WORKER_FAILURES: tuple[WorkerFailure, ...] = get_args(WorkerFailure)

@@ -103,6 +103,7 @@ def stale_store_keys(facts: JobFacts) -> Suggestion:
 
 def bad_node(facts: JobFacts) -> Suggestion:
     others = len(facts.report.nodes) - 1
+    nameless = {node.id for node in facts.job.nodes if "host" in node.unobserved}
     caused: dict[str, list[Cycle]] = defaultdict(list)
     for cycle, cause in facts.failures:
         blameless = cause.category in _NOT_THE_NODES_FAULT or _on_stale_keys(facts, cycle, cause)
@@ -124,10 +125,10 @@ def bad_node(facts: JobFacts) -> Suggestion:
         f"{node} caused {len(caused[node])}" + " (a hardware error)" * (node in broken)
         for node in worst
     )
+    named = ",".join(dict.fromkeys(hosts[node] for node in worst if node not in nameless))
+    how = f": sbatch --exclude={named}, or kubectl cordon" if named else "; its host is not named"
     return sum(bad[node] for node in worst) or None, (
-        f"Of {len(facts.failures)} failure(s), {counts}. Have it checked and leave it out: "
-        f"sbatch --exclude={','.join(dict.fromkeys(hosts[node] for node in worst))}, "
-        "or kubectl cordon."
+        f"Of {len(facts.failures)} failure(s), {counts}. Have it checked and leave it out{how}."
     )
 
 

@@ -90,6 +90,8 @@ def _timeouts(facts: JobFacts) -> tuple[float, str]:
     ]
     if not waits:
         return 0.0, ""
+    if "steps" in facts.job.unobserved:
+        return 0.0, ""  # no timeout is known to be long enough
     pauses = [pause for run in facts.breakdown.runs for pause, _ in run.progress.step_times()]
     pauses += [b - a for run in facts.breakdown.runs for a, b in run.progress.saving.intervals]
     pauses += [cycle.phases_s["initialization"] or 0 for cycle in facts.report.cycles]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.signatures import blames_a_peer, recognise
+from ft_profiling.analysis.signatures import blames_a_peer, gist, recognise
 from ft_profiling.analysis.timeline.transitions import Transition, node_count, world_size
 from ft_profiling.model.history import Attempt, Failure, NodeHistory
 
@@ -35,10 +35,24 @@ def gather_evidence(transition: Transition) -> list[Evidence]:
     left = [entry for entry in found if entry.failure.only_left]
     found = [entry for entry in found if not entry.failure.only_left]
     found += _lost_nodes(transition, found)
-    found += _ended_nodes(transition)
+    found += _ended_nodes(transition, bool(found))
     found += _admission(transition)
     found += _early_exits(left, found)
     return sorted(found, key=_time_and_rank)
+
+
+def culprits(root: Evidence, evidence: list[Evidence]) -> list[int]:
+    """Return the root's rank, and those that failed in the same way."""
+    alike = (it for it in evidence if not root.secondary and same_error(it.failure, root.failure))
+    return sorted({it.failure.rank for it in (root, *alike) if it.failure.rank is not None})
+
+
+def same_error(one: Failure, other: Failure) -> bool:
+    if one.message or other.message:
+        return one.type == other.type and gist(one.message) == gist(other.message)
+    # Without words, only ranks that were found dead together are known to have one fate.
+    ends = [(it.type, it.signal, it.exit_code, it.at) for it in (one, other)]
+    return ends[0] == ends[1] and one.type in ("signal", "exit")
 
 
 def victims_of(root: Failure | None, evidence: list[Evidence]) -> list[int]:
@@ -54,7 +68,7 @@ def victims_of(root: Failure | None, evidence: list[Evidence]) -> list[int]:
 def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
     if failure.proven_category or recognise(failure.message, failure.traceback):
         return True
-    return root is not None and failure.message is not None and failure.message == root.message
+    return root is not None and same_error(failure, root)
 
 
 def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
@@ -69,13 +83,15 @@ def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]
     return [first._replace(failure=replace(first.failure, message=message))]
 
 
-def _ended_nodes(transition: Transition) -> list[Evidence]:
+def _ended_nodes(transition: Transition, others_tell: bool) -> list[Evidence]:
     """Take a node's outcome as evidence where its launcher recorded no failure."""
     found = []
     for attempt in transition.ended:
         node = attempt.node
         if node.ended_at is None or attempt.failures or attempt.replaced:
             continue
+        if others_tell and "event_times" in node.unobserved:
+            continue  # its outcome is only the launch's
         if node.outcome == "interrupted" and not attempt.following:
             failure = Failure("interrupted", min([*attempt.noticed, node.ended_at]), timed=False)
             found.append(Evidence(failure, attempt, False))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ft_profiling.analysis.blame import hangs
 from ft_profiling.analysis.blame.evidence import Evidence, victims_of
+from ft_profiling.analysis.blame.timeouts import hang_behind
 from ft_profiling.analysis.signatures import category_of, recognise
 from ft_profiling.analysis.timeline.progress import StepProgress, median_step
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
@@ -19,6 +20,8 @@ def find_hang(transition: Transition, evidence: list[Evidence]) -> tuple[Cause, 
     ending = _end_of_a_wait(transition, evidence)
     if ending is None:
         return None
+    if ending.waited_s is not None:
+        return hang_behind(ending, transition, evidence)
     stalls = [(a, stall) for a in transition.ended if (stall := hangs.open_stall(a))]
     progress = StepProgress.of(transition.ended)
     if not stalls and not (progress and _paused(progress, ending.at)):
@@ -27,8 +30,10 @@ def find_hang(transition: Transition, evidence: list[Evidence]) -> tuple[Cause, 
     gave_up = (it.failure.rank for it in evidence if it.secondary or it.failure is ending)
     behind = hangs.suspects(states, {rank for rank in gave_up if rank is not None})
     message = _hang_message(behind, states, ending)
-    cause = Cause(type="hang", category="collective_timeout", message=message)
     behind_ranks = {state.rank for state in behind}
+    cause = Cause(
+        type="hang", ranks=sorted(behind_ranks), category="collective_timeout", message=message
+    )
     nodes = {a.node.id for a, stall in stalls if behind_ranks & {s.rank for s in stall.ranks}}
     if len(nodes) == 1:
         seen = {*victims_of(None, evidence), *(state.rank for state in states)}

@@ -65,7 +65,8 @@ def build_timeline(launches: Sequence[Launch], job_steps: bool) -> JobTimeline:
     first, *others = launches
     timeline = _launch_timeline(first, first.started_at, job_steps, relaunched=bool(others))
     for launch in others:
-        start = max(launch.started_at, timeline.end)
+        # The time up to a failure is no wait for the scheduler, however little is known of it.
+        start = max(launch.started_at, timeline.end) if launch.start_seen else timeline.end
         later = _launch_timeline(launch, start, job_steps, relaunched=launch is not others[-1])
         *earlier, final = timeline.downtimes
         later.downtimes[:1] = [*earlier, _requeue(final, later.downtimes[0])]
@@ -95,7 +96,7 @@ def _launch_timeline(
     # Only the nodes of the last round count: the job went on without the others.
     nodes = [attempt.node for attempt in last.ended] or launch.nodes
     end = max(start, *(node.until for node in nodes))
-    downtimes = [Downtime("startup", start, end, startup, None)]
+    downtimes = [Downtime("startup", start, end if launch.start_seen else start, startup, None)]
     downtimes += [
         Downtime("restart", start, end, it, diagnose(it) or _unnoticed(it)) for it in restarts
     ]

@@ -26,6 +26,15 @@ class Launch:
         return min(node.started_at for node in self.nodes)
 
     @property
+    def start_seen(self) -> bool:
+        """False if the first that its source shows of it is its failure."""
+        if any("launcher_start" not in node.unobserved for node in self.nodes):
+            return True
+        attempts = [attempt for node in self.nodes for attempt in node.attempts]
+        trouble = [at for a in attempts for at in (*a.noticed, *(it.began for it in a.failures))]
+        return self.started_at < min(trouble, default=float("inf"))
+
+    @property
     def until(self) -> float:
         return max(node.until for node in self.nodes)
 
@@ -44,7 +53,8 @@ class JobHistory:
     @property
     def unobserved(self) -> dict[BlindSpot, str | None]:
         """What the source of any of its nodes cannot show."""
-        return {spot: text for node in self.nodes for spot, text in node.unobserved.items()}
+        spots = (item for node in self.nodes for item in node.unobserved.items())
+        return dict(sorted(spots, key=lambda item: item[1] is not None))
 
 
 def group_jobs(nodes: Iterable[NodeHistory]) -> list[JobHistory]:
@@ -142,6 +152,8 @@ def _job_continued_by(launch: Launch, jobs: list[JobHistory]) -> JobHistory | No
     if (given := _given_id(launch)) is not None:
         return next((job for job in jobs if job.id == given), None)
     node = launch.nodes[0]
+    if node.continues:
+        return next((job for job in reversed(jobs) if job.launches[-1].id == node.continues), None)
     if node.slurm_job is None:
         return None
     requeued = [

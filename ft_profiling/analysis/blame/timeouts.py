@@ -1,0 +1,52 @@
+"""A hang that is known only from the ranks that timed out. They are its victims."""
+
+from ft_profiling.analysis.blame import hangs
+from ft_profiling.analysis.blame.evidence import Evidence
+from ft_profiling.analysis.timeline.transitions import Transition, world_size
+from ft_profiling.model.history import Failure
+from ft_profiling.model.report import Cause
+
+
+def hang_behind(
+    timeout: Failure, transition: Transition, evidence: list[Evidence]
+) -> tuple[Cause, float] | None:
+    """Return the cause and when it began, or None if a rank's own error explains the wait."""
+    gave_up = {it.failure.rank for it in evidence if it.secondary and it.failure.rank is not None}
+    # An error has no time of its own, so one on a rank that did not wait may have come first.
+    if any(_raised_by_itself(it) and it.failure.rank not in {*gave_up, None} for it in evidence):
+        return None
+    suspects, certain = _suspects(transition, gave_up)
+    nodes = {a.node.name for a in transition.ended if any(rank in a.ranks for rank in suspects)}
+    cause = Cause(
+        type="hang",
+        rank=suspects[0] if len(suspects) == 1 else None,
+        ranks=suspects,
+        node=nodes.pop() if len(nodes) == 1 else None,
+        certain=certain,
+        category="collective_timeout",
+        message=timeout.message,
+    )
+    return cause, min(entry.failure.began for entry in evidence)
+
+
+def _raised_by_itself(entry: Evidence) -> bool:
+    return entry.failure.type == "exception" and not entry.secondary
+
+
+def _suspects(transition: Transition, gave_up: set[int]) -> tuple[list[int], bool]:
+    """Return the ranks that the others waited for, and whether that is certain."""
+    states = [it for a in transition.ended if (stall := hangs.open_stall(a)) for it in stall.ranks]
+    heard = gave_up | {state.rank for state in states}
+    known = heard.union(*(attempt.ranks for attempt in transition.ended))
+    size = world_size(transition.ended) or max(known, default=-1) + 1
+    unheard = size - sum(rank < size for rank in heard)
+    furthest = max((state.collectives or 0 for state in states), default=0)
+    idle = [state for state in states if not state.waiting and state.rank not in gave_up]
+    behind = sorted({state.rank for state in idle if (state.collectives or 0) < furthest})
+    # If most did not wait, it is the few that did which went astray.
+    if behind and 2 * len(behind) <= size:
+        return behind, not unheard and 2 * len(behind) < size
+    # A launcher stops all ranks at the first timeout, so many may be silent for that reason.
+    if not behind and unheard <= len(gave_up):
+        return sorted(set(range(size)) - heard), False
+    return [], False
