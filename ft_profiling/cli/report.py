@@ -1,12 +1,16 @@
 """`ft-profile report`"""
 
 import argparse
+import contextlib
 import gc
+from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
 
 from ft_profiling.render import destination
 from ft_profiling.render.formats import FORMATS, USUAL_EXTENSIONS, format_of
 from ft_profiling.sources.loading import load_analysis
+from ft_profiling.sources.registry import logs_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a profile folder, a journal, a launcher's log, or - for standard input",
+        help="a profile folder, a journal, a log, a folder of logs, or - for standard input",
     )
     parser.add_argument("--job", metavar="ID", help="the job to report on (default: the latest)")
     parser.add_argument(
@@ -30,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    destination.check(arguments.output, arguments.paths)
+    destination.check(arguments.output, [*arguments.paths, *_logs_in_folders(arguments.paths)])
     chosen = FORMATS[arguments.format] if arguments.format else format_of(arguments.output)
     # A large job is millions of objects that all live to the end. Looking through them for
     # garbage, on the way and once more at exit, only costs time.
@@ -42,3 +46,9 @@ def main(arguments: argparse.Namespace) -> int:
         gc.freeze()
         gc.enable()
     return 0
+
+
+def _logs_in_folders(paths: list[str]) -> Iterator[str]:
+    for path in paths:
+        with contextlib.suppress(OSError):  # not a folder, or reading will say what is wrong
+            yield from map(str, logs_in(Path(path)))

@@ -3,12 +3,12 @@
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.events import shorten
 from ft_profiling.model.report import Cycle, Report
-from ft_profiling.model.vocabulary import PHASES
+from ft_profiling.model.vocabulary import PHASES, BlindSpot
 from ft_profiling.render.words import (
     cause_in_words,
     counted,
@@ -22,6 +22,8 @@ WIDTH = 100
 _MOST_ROWS = 8
 _WORST_ROWS = 4
 _MOST_WARNINGS = 8
+_MOST_JOBS = 20
+_LEAST_SHOWN_S = 0.005
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
@@ -39,12 +41,15 @@ _HEADINGS = {
 
 
 def stream(analysis: JobAnalysis) -> Iterator[str]:
-    yield render(analysis.report)
+    if analysis.all_jobs:
+        yield "\n".join(_list_of_jobs(analysis.all_jobs)) + "\n\n"
+    yield render(analysis.report, analysis.job.unobserved)
 
 
-def render(report: Report) -> str:
+def render(report: Report, unobserved: Collection[BlindSpot] = ()) -> str:
+    headline = _headline_of_a_log(report) if "steps" in unobserved else _headline(report)
     sections = (
-        [_headline(report), *_overview(report)],
+        [headline, *_overview(report, unobserved)],
         list(_table(report)),
         list(_totals(report)),
         list(_advice(report)),
@@ -78,12 +83,40 @@ def _headline(report: Report) -> str:
     )
 
 
-def _overview(report: Report) -> list[str]:
+def _headline_of_a_log(report: Report) -> str:
+    """A log shows little of a job's time, so its figures are bounds and their ratio is none."""
     job = report.job
-    facts = [f"Job {plain(job.id)}", counted(len(report.nodes), "node")]
+    outcome = f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}"
+    if not any(cycle.cause for cycle in report.cycles):
+        return f"{outcome}; its log shows no failure"
+    shown = job.lost_s >= _LEAST_SHOWN_S
+    lost = f"at least {duration(job.lost_s)} lost" if shown else "time lost not in the log"
+    span = f" of {duration(job.wall_s)}" if shown and job.wall_s > job.lost_s else ""
+    return f"{outcome}; {counted(job.restarts, 'restart')}, {lost}{span}"
+
+
+def _list_of_jobs(reports: Sequence[Report]) -> Iterator[str]:
+    troubled = [report for report in reports if report.job.failures_by_category]
+    yield f"{len(reports):,} jobs, of which {len(troubled):,} had a failure:"
+    if len(troubled) > _MOST_JOBS:
+        yield f"  ... {len(troubled) - _MOST_JOBS:,} earlier"
+    for report in troubled[-_MOST_JOBS:]:
+        cause = [c.cause for c in report.cycles if c.cause and c.cause.is_failure][-1]
+        message = f": {shorten(plain(cause.message), 100)}" if cause.message else ""
+        yield from _wrapped(
+            f"{plain(report.job.id)}: {cause_in_words(cause)}{message}", "  ", "    "
+        )
+
+
+def _overview(report: Report, unobserved: Collection[BlindSpot]) -> list[str]:
+    job = report.job
+    facts = [f"Job {plain(job.id)}"]
+    if "placement" not in unobserved or any(node.host for node in report.nodes):
+        facts.append(counted(len(report.nodes), "node"))
     if job.world_size:
         facts.append(counted(job.world_size, "rank"))
-    if job.mean_time_between_failures_s:
+    one_in_a_log = "steps" in unobserved and sum(job.failures_by_category.values()) < 2
+    if job.mean_time_between_failures_s and not one_in_a_log:
         facts.append(f"a failure every {duration(job.mean_time_between_failures_s)}")
     if (job.device_hours_lost or 0) >= 0.1:
         facts.append(f"{job.device_hours_lost:,.1f} device-hours lost")
@@ -111,7 +144,7 @@ def _table(report: Report) -> Iterator[str]:
             yield _row(label, "", _percentile([c.total_s for c in restarts], fraction), cells)
     if costly := [cycle for cycle in cycles if cycle.kind != "startup"]:
         cells = [duration(_sum([cycle.phases_s[name] for cycle in costly])) for name in phases]
-        yield _row("total after startup", "", duration(sum(c.length_s for c in costly)), cells)
+        yield _row("total after startup", "", duration(_sum([c.total_s for c in costly])), cells)
 
 
 def _worth_showing(cycles: Sequence[Cycle]) -> Sequence[Cycle]:

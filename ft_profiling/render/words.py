@@ -22,6 +22,13 @@ _AGENT_SIGNALS = {
     "SIGTERM": "usually the scheduler: preemption, a time limit or a cancel",
     "SIGQUIT": "usually Ctrl-\\",
 }
+_REASONS = {
+    "time_limit": "reached its time limit",
+    "preempted": "was preempted",
+    "cancelled": "was cancelled",
+    "requeued": "was requeued",
+    "node_failure": "was stopped because a node failed",
+}
 
 
 def plain(text: str) -> str:
@@ -68,7 +75,11 @@ def cause_in_words(cause: Cause) -> str:
     words = _what_happened(cause)
     if cause.category and cause.type != "hang":
         words += f" [{cause.category.replace('_', ' ')}]"
-    doubtful = not cause.certain and (cause.rank is not None or cause.type == "node_lost")
+    if cause.type != "hang" and (others := [rank for rank in cause.ranks if rank != cause.rank]):
+        words += f", like {ranks_in_words(others)}"
+    doubtful = not cause.certain and (
+        cause.ranks or cause.rank is not None or cause.type == "node_lost"
+    )
     return plain(words + (" (not certain)" if doubtful else ""))
 
 
@@ -85,14 +96,21 @@ def _what_happened(cause: Cause) -> str:
         case "exit":
             return f"{who} exited with code {cause.exit_code}{_exit_meaning(cause)}"
         case "hang":
-            return f"{who} hung" if cause.node else "the job hung; no rank can be named"
+            if cause.rank is None and cause.ranks:
+                return f"{ranks_in_words(cause.ranks)}{where} hung"
+            named = cause.node or cause.rank is not None
+            return f"{who} hung" if named else "the job hung; no rank can be named"
         case "node_lost":
             return f"node {cause.node} was lost" if cause.node else "all nodes were lost"
         case "membership_change":
             return "the set of nodes changed"
+        case "interrupted" if cause.reason:
+            return f"the job {_REASONS[cause.reason]}"
         case "interrupted" if cause.signal:
             usually = _AGENT_SIGNALS.get(cause.signal)
-            return f"the agent{where} got {cause.signal}" + (f" ({usually})" if usually else "")
+            return f"the {'agent' if where else 'job'}{where} got {cause.signal}" + (
+                f" ({usually})" if usually else ""
+            )
         case "interrupted":
             return "the job was interrupted"
         case "relaunch":

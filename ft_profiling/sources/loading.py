@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
 from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
@@ -16,7 +17,8 @@ _MOST_JOBS_NAMED = 20
 def load(*paths: str | os.PathLike[str], job_id: str | None = None) -> Report:
     """The report of the job with this id, or else of the latest one.
 
-    A path is a profile folder, a journal or a launcher's log. Raises ValueError for bad input.
+    A path is a profile folder, a journal, a log or a folder of logs.
+    Raises ValueError for bad input.
     """
     return load_analysis(paths, job_id, progress=False).report
 
@@ -29,9 +31,30 @@ def load_analysis(
         raise InputError("name at least one profile folder, journal or log")
     collected = read_paths(paths, progress)
     jobs, warnings = group_jobs(collected.nodes), collected.warnings
+    if job_id is None and len(jobs) > 1 and all(job.unobserved for job in jobs):
+        return _of_several_in_logs(jobs, warnings)
     job = _latest(jobs, warnings) if job_id is None else _named(jobs, job_id)
     captures = [] if job.unobserved else captures_of(job, collected.profile_folders)
     return analyse_job(job, warnings, captures)
+
+
+def _of_several_in_logs(jobs: list[JobHistory], warnings: list[str]) -> JobAnalysis:
+    """Analyse the latest job of which the logs show anything, and list them all."""
+    reports = {job: analyse_job(job).report for job in jobs}
+    troubled = [job for job, report in reports.items() if report.job.failures_by_category]
+    telling = [
+        job
+        for job, report in reports.items()
+        if report.job.outcome != "unknown" or any(cycle.cause for cycle in report.cycles)
+    ]
+    job = (telling or jobs)[-1]
+    which = "job" if job is jobs[-1] else "job of which the log shows an end or a failure"
+    others = _ids([other for other in jobs if other is not job])
+    warnings.append(f"This is the latest {which}. Others, for --job: {others}.")
+    if troubled:
+        listed = "" if troubled == jobs else f": {_ids(troubled)}"
+        warnings.append(f"{len(troubled):,} of these {len(jobs):,} jobs had a failure{listed}.")
+    return replace(analyse_job(job, warnings), all_jobs=list(reports.values()) if troubled else [])
 
 
 def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:

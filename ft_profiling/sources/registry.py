@@ -13,6 +13,7 @@ from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.errors import InputError
 from ft_profiling.sources.files import open_input
 from ft_profiling.sources.journals import JournalReader
+from ft_profiling.sources.logs.folders import find_logs
 from ft_profiling.sources.logs.reader import LogReader
 from ft_profiling.sources.reader import Collected, Reader
 
@@ -25,6 +26,7 @@ _MANY_FILES = 32
 class _Entry(NamedTuple):
     path: Path | None  # None is standard input
     folder: Path | None = None  # where we found it, if the user did not name it
+    as_a_journal: bool = False
 
 
 def read_paths(paths: Sequence[str | os.PathLike[str]], progress: bool) -> Collected:
@@ -37,9 +39,7 @@ def read_paths(paths: Sequence[str | os.PathLike[str]], progress: bool) -> Colle
         raise InputError(f"{error.filename or paths[0]}: {error.strerror or error}") from None
     for folder in (Path(path) for path in paths if path != "-"):
         if folder not in fruitful and folder.is_dir():
-            raise InputError(
-                f"{folder}: no journal (*{SUFFIX}) in this folder; logs are named one by one"
-            )
+            raise InputError(f"{folder}: no journal (*{SUFFIX}) and no log in this folder")
     for reader in readers:
         reader.finish(collected)
     return collected
@@ -50,14 +50,24 @@ def _entries_at(given: str | os.PathLike[str]) -> list[_Entry]:
     if path is None or not path.is_dir():
         return [_Entry(path)]
     os.scandir(path).close()  # or an unreadable folder would pass for an empty one
-    return [_Entry(journal, path) for journal in find_journals(path, copies=True)]
+    journals = [_Entry(journal, path, True) for journal in find_journals(path, copies=True)]
+    return journals + [_Entry(log, path) for log in logs_in(path)]
+
+
+def logs_in(folder: Path) -> list[Path]:
+    """Return the logs that are read from a folder. Those beside a journal are not."""
+    for path in find_journals(folder, copies=True):
+        with open_input(path, lambda warning: None) as file:
+            if is_journal(file.beginning):
+                return []
+    return find_logs(folder)
 
 
 def _read(entry: _Entry, readers: list[Reader], collected: Collected) -> bool:
-    """Return whether it was read. Of a folder's files, only journals are."""
-    path, folder = entry
+    """Return whether it was read."""
+    path, folder, as_a_journal = entry
     with open_input(path, collected.warn) as file:
-        if path and folder and not _has_a_whole_header(file.beginning):
+        if path and as_a_journal and not _has_a_whole_header(file.beginning):
             if path.parent == folder and "onelogger" not in path.name:
                 collected.warn(f"Skipped {path.name}: not a journal, or cut within its first line.")
             return False

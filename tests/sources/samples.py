@@ -49,6 +49,35 @@ def traceback(message, prefix="", file="train.py"):
     return prefixed(prefix, f"{frames}{message}\n")
 
 
+def uncaught(message, rank=None, file="train.py"):
+    prefix = "" if rank is None else f"[rank{rank}]: "
+    return traceback(message, prefix, file).replace("in main", "in <module>")
+
+
+def table(*deaths, host="n1", at="12:00:02"):
+    """Each death is a rank, a local rank, an exit code and a pid."""
+    entries = (
+        f"[0]:\n  time      : 2025-03-10_{at}\n  host      : {host}\n"
+        f"  rank      : {rank} (local_rank: {local_rank})\n  exitcode  : {code} (pid: {pid})\n"
+        for rank, local_rank, code, pid in deaths
+    )
+    return "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n" + "".join(
+        entries
+    )
+
+
+def timed_out(rank):
+    return (
+        f"[rank{rank}]:[E310 12:30:00.1 ProcessGroupNCCL.cpp:6] [Rank {rank}] Watchdog caught "
+        "collective operation timeout: WorkNCCL(SeqNum=40) ran for 1800000 milliseconds before "
+        "timing out.\n"
+    )
+
+
+def cancelled(why, job=77, at="12:01:00"):
+    return f"slurmstepd: error: *** JOB {job} ON n1 CANCELLED AT 2025-03-10T{at}{why} ***\n"
+
+
 def observed(cycle):
     return {name: spent for name, spent in cycle.phases_s.items() if spent is not None}
 

@@ -211,8 +211,7 @@ def test_the_time_zone_is_this_machines_unless_the_log_tells(tmp_path, zone):
 TEXT = EXHAUSTED.read_text()
 REFUSED = {
     "empty": b"",
-    "no line in it is from torchrun": traceback("ValueError: no launcher here"),
-    "before 2.4": "WARNING:torch.distributed.elastic.multiprocessing.api:Sending process 1\n",
+    "not a job's log": "Dear all,\nthe meeting has moved.\n",
     "wrapped in JSON": "".join(json.dumps({"log": line}) + "\n" for line in TEXT.splitlines()),
     "newest lines come first": "".join(reversed(DEFAULT.read_text().splitlines(keepends=True))),
     "packed with bzip2": bz2.compress(TEXT.encode()),

@@ -76,7 +76,7 @@ CASES = {
     ),
     "a native abort": (
         f"[rank0]:[E310 12:00:04.1 ProcessGroupNCCL.cpp:6] {WATCHDOG}\n" + STOP + failed(6, -6),
-        ("signal", None, WATCHDOG, False),
+        ("signal", 0, WATCHDOG, False),
     ),
 }
 

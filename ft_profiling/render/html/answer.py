@@ -87,6 +87,9 @@ def _goodput(report: Report) -> Markup:
 
 
 def _time_lost(job: Job) -> Markup:
+    if job.lost_is_lower_bound and not job.lost_s and job.failures_by_category:
+        unknown = tag("p", "Not measured", class_="figure absent")
+        return _card("Time lost", unknown, aside("the records show no length of the failure"))
     share = f"{job.lost_s / job.wall_s:.1%} " if job.wall_s else ""
     hours = job.device_hours_lost or 0
     devices = f"{hours:,.{1 if hours < 100 else 0}f} device-hours" if hours >= 0.1 else None
@@ -95,8 +98,10 @@ def _time_lost(job: Job) -> Markup:
 
 def _restarts(job: Job) -> Markup:
     between = job.mean_time_between_failures_s
-    rate = "no failure" if between is None else f"a failure every {duration(between)}"
-    return _figure("Restarts", f"{job.restarts:,}", rate)
+    rate = None if between is None else f"a failure every {duration(between)}"
+    return _figure(
+        "Restarts", f"{job.restarts:,}", rate if job.failures_by_category else "no failure"
+    )
 
 
 def _ending(report: Report) -> Markup | None:

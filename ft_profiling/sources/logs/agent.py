@@ -1,54 +1,33 @@
 """One launcher's history, pieced together from its lines. dates.py explains its times."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.events import signal_name
 from ft_profiling.model.history import Attempt, Failure, NodeHistory, Stop
 from ft_profiling.model.vocabulary import Outcome
-from ft_profiling.sources.logs.blame import Teardown, WorkerExit, claim_errors, failures_of
-from ft_profiling.sources.logs.tracebacks import LoggedError, Tracebacks
+from ft_profiling.sources.logs.blame import AFTER_ALL_ERRORS, Teardown, failures_of, own_errors
+from ft_profiling.sources.logs.held_errors import HeldErrors, MemoryBudget
+from ft_profiling.sources.logs.run import UNTIMED, Run, WorkerExit
+from ft_profiling.sources.logs.worker_errors import LoggedError
 
-MOST_ATTEMPTS = 100_000
 MOST_STARTS = 5_000
-TEXT_KEPT = 8 << 20
 _SAME_STOP_S = 1.0
-
-
-@dataclass
-class MemoryBudget:
-    """What bounds the memory that all the logs of one report may take."""
-
-    attempts: int = MOST_ATTEMPTS
-    text: int = TEXT_KEPT
-    _kept: dict[str, str] = field(default_factory=dict)
-
-    def spend(self, file: str, attempts: int = 1) -> None:
-        self.attempts -= attempts
-        if self.attempts < 0:
-            raise InputError(
-                f"{file}: more than {MOST_ATTEMPTS:,} worker starts and failures, counted over "
-                "all nodes, which is the limit; read the log in parts"
-            )
-
-    def keep(self, text: str | None, fallback: int = 0) -> str | None:
-        if text is None or text in self._kept:
-            return text and self._kept[text]
-        self.text -= len(text.encode())
-        return self._kept.setdefault(text, text) if self.text >= 0 else text[:fallback] or None
+_LAST = 2 * AFTER_ALL_ERRORS
 
 
 @dataclass(eq=False)
 class LoggedAgent:
-    """A launcher found in a log. messages.py calls a method for each line that it understands."""
+    """A launcher found in a log. agent_messages.py calls a method for each line it understands."""
 
-    file: str
+    run: Run
     label: str
     node: NodeHistory
     budget: MemoryBudget
-    tracebacks: Tracebacks
+    held: HeldErrors
     nvrx: bool
     pid: int | None = None  # torch 2.4 prints a thread's id
+    leads: bool = False  # it is the first of its run
     shared: bool = False  # other launchers' lines lie between its own, unlabelled
     logs_starts: bool = False  # as at the INFO level
     openings: tuple[str, ...] = ()  # which of a launcher's first lines it has printed
@@ -58,8 +37,23 @@ class LoggedAgent:
     teardown: Teardown | None = None
     hung: str | None = None
     last_line: tuple[float, int] | None = None  # its time and its hash
+    others_at_stop: int = 0  # the log's count of other lines when it last named a worker
+    output_followed: bool = False
+    own_error: LoggedError | None = None
     _running: Attempt | None = None
     _closes_after_naming: bool = False
+
+    @property
+    def file(self) -> str:
+        return self.run.file
+
+    @property
+    def ranks(self) -> range | None:
+        """Those that it is known to have run."""
+        if self.first_rank is None:
+            return None
+        workers = self.workers or (self.teardown.fewest_workers if self.teardown else 0)
+        return range(self.first_rank, self.first_rank + workers)
 
     def upcoming(self) -> Attempt:
         """The attempt whose workers have yet to start."""
@@ -89,7 +83,7 @@ class LoggedAgent:
         starting = last and last.start_started is not None and last.start_completed is None
         self._running = last if last and starting else self.upcoming()
         self._running.start_completed = at
-        for error in () if self.shared else self.tracebacks.recent(self.label):
+        for error in () if self.shared else self.held.recent(self.label):
             error.spent = True
 
     def noticed(self, at: float, nodes_waiting: bool = False) -> Teardown:
@@ -99,7 +93,7 @@ class LoggedAgent:
         attempt = self._attempt_that_ran()
         if not attempt.stops:
             attempt.stops = (Stop(at, None, nodes_waiting),)
-        self.teardown = Teardown(at, self.tracebacks.recent(self.label), hung=self.hung)
+        self.teardown = Teardown(at, self.held.count, hung=self.hung)
         self.hung = None
         return self.teardown
 
@@ -123,7 +117,8 @@ class LoggedAgent:
         self._closes_after_naming = self.nvrx or of_function
         if not teardown.deaths:
             teardown.deaths[pid] = death
-            claim_errors(teardown, self.tracebacks.recent(self.label), self._ranks(), self.shared)
+            self._claim_errors(teardown)
+        self.others_at_stop = self.held.others
         if not self._closes_after_naming and self._running:
             self._running.stops[-1].terminated = at
 
@@ -134,41 +129,64 @@ class LoggedAgent:
     def interrupted(self, at: float, signal: int | str | None) -> None:
         if self.node.outcome is None:
             name = signal_name(signal) if isinstance(signal, int) else signal
-            self._end("interrupted", Failure("interrupted", at, signal=name))
+            self._end("interrupted", Failure("interrupted", at, signal=name, order=_LAST))
+
+    def interrupted_unseen(self, signal: int | str | None) -> None:
+        """Note a signal that only the launcher's traceback tells of, which has no time."""
+        spoke_of_it = self.teardown is not None or self.logs_starts
+        self.interrupted(self.node.last_seen if spoke_of_it else UNTIMED, signal)
+        self.node.last_seen = self.node.last_seen if spoke_of_it else UNTIMED
 
     def raised(self, error: LoggedError) -> None:
         """Note the launcher's own traceback. It has no time, so it takes the last line's."""
+        self.own_error = error
         kind, at = (error.message or "").partition(":")[0], self.node.last_seen
         if kind == "ChildFailedError":
             self.node.outcome = "failed"
         elif kind in ("SignalException", "KeyboardInterrupt"):
-            self.interrupted(at, "SIGINT" if kind == "KeyboardInterrupt" else None)
+            self.interrupted_unseen("SIGINT" if kind == "KeyboardInterrupt" else None)
         elif self.node.outcome is None:
-            failure = Failure("agent_error", at, timed=False, message=error.message)
-            failure.traceback = self.budget.keep(error.traceback)
+            failure = Failure("agent_error", at, timed=False, message=error.message, order=_LAST)
+            failure.traceback = self.budget.keep(replace(error)).traceback
             self._end("failed", failure)
         elif self._running and self._running.failures:
             last = self._running.failures[-1]
             if last.type == "agent_error":  # a chain of exceptions has gone on
-                last.message, last.traceback = error.message, self.budget.keep(error.traceback)
+                kept = self.budget.keep(replace(error))
+                last.message, last.traceback = kept.message, kept.traceback
 
     def finished(self, at: float) -> None:
         self._attempt_that_ran().finished_at = at
         self.node.outcome = "succeeded"
 
+    def last_teardown(self, at: float) -> Teardown:
+        """Return the one for errors at the log's end, which the launcher may not have noticed."""
+        restarted = self.teardown and self.teardown.deaths and not self.node.outcome
+        if self.teardown is None or restarted:
+            if not self.node.outcome or self._running is None:
+                self._attempt_that_ran()
+            elif not self.logs_starts:
+                self._running.start_unseen = True
+            self.teardown = Teardown(at, self.held.count)
+            self.node.last_seen = max(self.node.last_seen, at)
+        return self.teardown
+
     def close_teardown(self) -> None:
-        teardown, self.teardown = self.teardown, None
+        teardown, ranks, self.teardown = self.teardown, self.ranks, None
         if teardown is None or self._running is None:
             return
-        failures = failures_of(teardown, self.first_rank, self.workers)
+        failures = failures_of(teardown, self.first_rank, ranks or range(0))
         self.budget.spend(self.file, max(0, len(failures) - 1))
-        for failure in failures:
-            failure.message = self.budget.keep(failure.message, fallback=200)
-            failure.traceback = self.budget.keep(failure.traceback)
         self._running.failures += tuple(failures)
-        if self.first_rank is not None:
+        if ranks is not None:
             forced = (death for pid, death in teardown.deaths.items() if pid in teardown.forced)
-            self._running.force_killed = tuple(self.first_rank + d.local_rank for d in forced)
+            self._running.force_killed = tuple(ranks.start + (d.local_rank or 0) for d in forced)
+            self._running.ranks = ranks
+
+    def _claim_errors(self, teardown: Teardown) -> None:
+        recent = self.held.recent(self.label)
+        ranks = self.ranks if self.workers else None
+        teardown.errors = self.held.claim(own_errors(teardown, recent, ranks, self.shared))
 
     def _end(self, outcome: Outcome, failure: Failure) -> None:
         stopping = self.teardown is not None and not self.teardown.deaths and outcome == "failed"
@@ -199,10 +217,30 @@ class LoggedAgent:
             self._running.start_unseen = True
         return self._running
 
-    def _ranks(self) -> range | None:
-        if self.first_rank is None or self.workers is None:
-            return None
-        return range(self.first_rank, self.first_rank + self.workers)
+
+def join_restarts(agents: list[LoggedAgent]) -> list[LoggedAgent]:
+    """Without pids, each stop was taken as another node's. One with no table was a restart."""
+    joined: list[LoggedAgent] = []
+    waiting: dict[tuple[Run, str], LoggedAgent] = {}
+    gone = set()
+    for agent in agents:
+        place, node = (agent.run, agent.label), agent.node
+        if agent.pid is None and (earlier := waiting.pop(place, None)):
+            earlier.close_teardown()
+            node.started_at, agent.openings = earlier.node.started_at, earlier.openings
+            own, node.attempts, agent.leads = node.attempts, earlier.node.attempts, earlier.leads
+            for attempt in own:
+                attempt.ordinal = len(node.attempts)
+                node.attempts.append(attempt)
+            gone.add(earlier)
+        if agent.pid is None and not node.outcome and agent.teardown and agent.teardown.deaths:
+            waiting[place] = agent
+        joined.append(agent)
+    joined = [agent for agent in joined if agent not in gone]
+    for agent in joined:
+        for attempt in agent.node.attempts:
+            attempt.node = agent.node
+    return joined
 
 
 def _note(pids: set[int], pid: int) -> None:

@@ -1,26 +1,29 @@
 """From what a log says around one stop of the workers, to the failures that led to it.
 
-torch names one worker for each stop, and may name a victim or one that the agent itself stopped.
+A launcher names one worker for each stop, and may name a victim or one that it stopped itself.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import TypeVar
 
+from ft_profiling.analysis.signatures import gist
 from ft_profiling.model.events import signal_name
 from ft_profiling.model.history import Failure
-from ft_profiling.sources.logs.tracebacks import LoggedError
+from ft_profiling.sources.logs.held_errors import JUST_BEFORE
+from ft_profiling.sources.logs.run import WorkerExit
+from ft_profiling.sources.logs.worker_errors import LoggedError
 
 _BY_SIGTERM = (-15, 143)
+AFTER_ALL_ERRORS = 1 << 29
 _SEVERAL_FAILED = (
     "several workers failed and the log does not show which was first. "
     "Label each node's lines (srun --label), or use `ft-profile run`."
 )
+MAYBE_HANDLED = "the error has no rank, so it may be that of a process that the job outlived."
 
-
-@dataclass(slots=True)
-class WorkerExit:
-    local_rank: int
-    exit_code: int
-    error: LoggedError | None = None  # from its error file
+_Worker = TypeVar("_Worker", WorkerExit, LoggedError)
 
 
 @dataclass(slots=True)
@@ -28,135 +31,218 @@ class Teardown:
     """What the log says around one stop of a node's workers."""
 
     at: float
-    before: list[LoggedError]  # printed before the agent noticed
+    errors_before: int  # how many the log had shown when the launcher noticed
     errors: list[LoggedError] = field(default_factory=list)  # those put down to this node
     deaths: dict[int, WorkerExit] = field(default_factory=dict)  # by pid
     signalled: set[int] = field(default_factory=set)
     forced: set[int] = field(default_factory=set)
     guessed: bool = False  # the errors could be another node's
+    lists_the_stopped: bool = True  # so that any worker that it does not list died by itself
     hung: str | None = None  # why NVRx's monitor killed a rank
 
+    @property
+    def fewest_workers(self) -> int:
+        highest = max((death.local_rank or 0 for death in self.deaths.values()), default=-1)
+        return max(highest + 1, len(self.signalled | self.deaths.keys()))
 
-def claim_errors(
-    teardown: Teardown, since: list[LoggedError], ranks: range | None, shared: bool
-) -> None:
+
+def own_errors(
+    teardown: Teardown, recent: list[LoggedError], ranks: range | None, shared: bool
+) -> list[LoggedError]:
     """Choose this node's errors. `shared` says that other nodes' lines are mixed in."""
-    exited = any(death.exit_code > 0 or death.exit_code == -6 for death in teardown.deaths.values())
+    exited = any(map(_may_have_raised, teardown.deaths.values()))
+    before = [error for error in recent if error.index <= teardown.errors_before]
     # Errors after the agent's signal are its effects, unless --tee held the only one back.
-    errors = [e for e in teardown.before if not e.spent] or (since if exited else [])
-    if shared:
-        ours = [e for e in errors if ranks and e.rank is not None and e.rank in ranks]
-        errors = ours or [e for e in errors if exited and (e.rank is None or not ranks)]
-        teardown.guessed = exited and not ours and len(errors) != 1
-    for error in errors if shared else [*errors, *since]:
-        error.spent = True
-    teardown.errors, teardown.before = errors, []
+    errors = before or (recent if exited else [])
+    if not shared:
+        return errors
+    ours = [e for e in errors if ranks and e.rank is not None and e.rank in ranks]
+    errors = ours or [e for e in errors if exited and (e.rank is None or not ranks)]
+    teardown.guessed = exited and not ours and len({gist(e.message) for e in errors}) != 1
+    return errors
 
 
-def failures_of(teardown: Teardown, first_rank: int | None, workers: int | None) -> list[Failure]:
-    deaths = [death for pid, death in teardown.deaths.items() if not _stopped(teardown, pid, death)]
-    errors = [_placed(error, first_rank, workers) for error in teardown.errors]
-    raised = [error for error in errors if not error.native]
-    failures = []
-    for death in deaths:
-        rank = None if first_rank is None else first_rank + death.local_rank
-        own = _own_error(death, rank, raised)
-        raised = [error for error in raised if error is not own]
-        said = own or death.error or _last_native_words(death, rank, errors)
-        failures.append(_of_death(teardown, death, rank, said))
-    others = [_of_error(teardown, error) for error in raised if _was_fatal(error, deaths)]
-    # One of these is the worker that torch named, but the log does not say which.
-    failures = others + [f for f in failures if not (f.type == "exit" and _may_be(f, others))]
+def failures_of(teardown: Teardown, first_rank: int | None, ranks: range) -> list[Failure]:
+    """Return the failures in order. `ranks` are all that the stop is of, if they are known."""
+    named = [death for pid, death in teardown.deaths.items() if not _stopped(teardown, pid, death)]
+    deaths = [_placed(death, first_rank) for death in named]
+    errors = _telling([_placed(error, first_rank) for error in teardown.errors], deaths)
+    pairs = _pair(deaths, errors)
+    failures = [_failure(teardown, death, error) for death, error in pairs]
+    if ranks:
+        failures = _by_count(failures, errors, ranks)
     if teardown.deaths and not failures:
         failures = [Failure("unknown", teardown.at, timed=False)]
-    unexplained = _died_unasked(teardown, workers) > len(failures)
-    order = {error.message: index for index, error in reversed(list(enumerate(errors)))}
+    died = max(len(ranks), teardown.fewest_workers) - len(teardown.signalled)
+    unexplained = teardown.lists_the_stopped and died > len(failures)
     for failure in failures:
-        failure.order = order.get(failure.message, len(errors))
-        if teardown.guessed or (unexplained and failure.type == "exit"):
+        bare = failure.type == "exit" and not failure.message
+        if teardown.guessed or (unexplained and bare):
             failure.doubt = _SEVERAL_FAILED
-    return failures
+    return _in_order(failures)
 
 
 def _stopped(teardown: Teardown, pid: int, death: WorkerExit) -> bool:
     if pid not in teardown.signalled or death.error:
         return False
-    return pid in teardown.forced or death.exit_code >= 0 or death.exit_code in _BY_SIGTERM
+    code = death.exit_code or 0
+    return pid in teardown.forced or code >= 0 or code in _BY_SIGTERM
 
 
-def _died_unasked(teardown: Teardown, workers: int | None) -> int:
-    if workers is not None:
-        return workers - len(teardown.signalled)
-    fewest = 1 + max((death.local_rank for death in teardown.deaths.values()), default=0)
-    return fewest - len(teardown.signalled)
+def _may_have_raised(death: WorkerExit) -> bool:
+    return death.exit_code is None or death.exit_code > 0 or death.exit_code == -6
 
 
-def _placed(error: LoggedError, first_rank: int | None, workers: int | None) -> LoggedError:
-    if first_rank is None:
-        return error
-    if error.local_rank is not None:
-        return replace(error, rank=first_rank + error.local_rank)
-    if error.rank is not None and workers and not 0 <= error.rank - first_rank < workers:
-        return replace(error, rank=None)
-    return error
+def _placed(worker: _Worker, first_rank: int | None) -> _Worker:
+    if first_rank is None or worker.local_rank is None or worker.rank is not None:
+        return worker
+    return replace(worker, rank=first_rank + worker.local_rank)
 
 
-def _own_error(
-    death: WorkerExit, rank: int | None, raised: list[LoggedError]
-) -> LoggedError | None:
-    if death.exit_code < 0 and death.exit_code != -6:
-        return None
-    for error in reversed(raised):
-        if error.local_rank == death.local_rank or (rank is not None and error.rank == rank):
-            return error
-    unplaced = [e for e in raised if e.local_rank is None and (e.rank is None or rank is None)]
-    if len(unplaced) == 1 and (death.exit_code > 0 or unplaced[0].rank is None):
-        return unplaced[0]
-    same = len({(error.message, error.rank) for error in unplaced}) == 1
-    return unplaced[0] if same and death.exit_code > 0 else None
+def _telling(errors: list[LoggedError], deaths: list[WorkerExit]) -> list[LoggedError]:
+    """Return the errors that may have ended a worker, and only one for each that is named."""
+    errors = [error for error in errors if _could_be_fatal(error, deaths)]
+    if any(error.uncaught and not error.native and not error.blames_a_peer for error in errors):
+        errors = [error for error in errors if error.uncaught]
+    chosen: dict[object, LoggedError] = {}
+    for error in errors:
+        worker = error.rank if error.rank is not None else (error.local_rank, "local")
+        key = error if worker == (None, "local") else worker
+        known = chosen.get(key)
+        if known is None or (known.native and not known.blames_a_peer and not error.native):
+            chosen[key] = error
+    nameless = [error for key, error in chosen.items() if key is error]
+    named = [error for key, error in chosen.items() if key is not error]
+    # A worker may print its error twice, and native code adds its own last words.
+    told = {gist(error.message) for error in named}
+    nameless = [e for e in nameless if gist(e.message) not in told and not (e.native and named)]
+    if natives := [error for error in nameless if error.native]:
+        nameless = [error for error in nameless if not error.native or error is natives[0]]
+    return sorted(named + nameless, key=lambda error: error.index)
 
 
-def _last_native_words(
-    death: WorkerExit, rank: int | None, errors: list[LoggedError]
-) -> LoggedError | None:
-    said = [e for e in errors if e.native and (None in (rank, e.rank) or e.rank == rank)]
-    return replace(said[0], rank=None) if said and death.exit_code < 0 else None
+def _could_be_fatal(error: LoggedError, deaths: list[WorkerExit]) -> bool:
+    if error.echoes_a_signal:
+        return False
+    if error.type == "exit" and deaths:
+        return any(death.exit_code in (error.exit_code, None) for death in deaths)
+    named = error.rank is not None or error.local_rank is not None
+    if error.native or (named and error.uncaught):
+        return True
+    return any(map(_may_have_raised, deaths)) if deaths else error.type != "exit" or error.uncaught
 
 
-def _was_fatal(error: LoggedError, deaths: list[WorkerExit]) -> bool:
-    """Say whether it ended a worker. torch puts a rank only before an uncaught exception."""
-    killed = bool(deaths) and all(death.exit_code < 0 for death in deaths)
-    return error.rank is not None or not killed
+_Pair = tuple[WorkerExit | None, LoggedError | None]
 
 
-def _may_be(failure: Failure, others: list[Failure]) -> bool:
-    return any(other.local_rank is None and None in (other.rank, failure.rank) for other in others)
+def _pair(deaths: list[WorkerExit], errors: list[LoggedError]) -> list[_Pair]:
+    """Match the workers that died with the errors that they printed."""
+    ranked = {error.rank: error for error in errors if error.rank is not None}
+    local = {error.local_rank: error for error in errors if error.local_rank is not None}
+    pairs: list[_Pair] = []
+    silent = []
+    for death in deaths:
+        own = ranked.get(-1 if death.rank is None else death.rank)
+        own = own or local.get(-1 if death.local_rank is None else death.local_rank) or death.error
+        if own:
+            pairs.append((death, own))
+        else:
+            silent.append(death)
+    taken = {error for _, error in pairs}
+    left = [error for error in errors if error not in taken]
+    return pairs + _pair_by_guess(silent, left)
 
 
-def _of_error(teardown: Teardown, error: LoggedError) -> Failure:
-    return Failure(
-        "exception",
-        teardown.at,
-        timed=False,
-        rank=error.rank,
-        message=error.message,
-        traceback=error.traceback,
-        local_rank=error.local_rank,
-    )
-
-
-def _of_death(
-    teardown: Teardown, death: WorkerExit, rank: int | None, said: LoggedError | None
-) -> Failure:
-    failure = _of_error(teardown, said or LoggedError(None, None))
-    failure.local_rank = death.local_rank
-    failure.rank = failure.rank if rank is None else rank
-    if death.exit_code < 0:
-        failure.signal = signal_name(-death.exit_code)
+def _pair_by_guess(deaths: list[WorkerExit], errors: list[LoggedError]) -> list[_Pair]:
+    """Match those where either the death or the error lacks a rank."""
+    kinds = {(e.rank is None, e.local_rank is None, e.native): e for e in errors}.values()
+    fit = [any(_may_be_of(error, death) for error in kinds) for death in deaths]
+    open_to = [death for death, fits in zip(deaths, fit, strict=True) if fits]
+    pairs: list[_Pair] = [
+        (death, None) for death, fits in zip(deaths, fit, strict=True) if not fits
+    ]
+    if not open_to:
+        return pairs + [(None, error) for error in errors]
+    fitting = [error for error in errors if _may_be_of(error, open_to[0])]
+    first = next((error for error in fitting if not error.blames_a_peer), fitting[0])
+    alike = all(gist(error.message) == gist(first.message) for error in fitting)
+    used = {first}
+    if first.rank is not None:
+        # The launcher's worker is one of these, but the log does not say which.
+        pairs.append((open_to[0] if len(fitting) == 1 else _unnamed(open_to[0]), first))
+    elif alike and sum(error.copies for error in fitting) >= len(open_to):
+        pairs += [(death, first) for death in open_to]
+        used.update(fitting)
     else:
-        failure.exit_code = death.exit_code
-    if said is None and teardown.hung and failure.signal:
-        failure.type, failure.message = "hang", teardown.hung
-    elif said is None or said.native:
+        lone = len(open_to) == 1 or not any(error.blames_a_peer for error in fitting)
+        pairs.append((replace(open_to[0] if lone else _unnamed(open_to[0]), guessed=True), first))
+    return pairs + [(None, error) for error in errors if error not in used]
+
+
+def _may_be_of(error: LoggedError, death: WorkerExit) -> bool:
+    if error.local_rank is not None or None not in (death.rank, error.rank):
+        return False
+    aborted = death.exit_code is None or death.exit_code < 0 or death.exit_code == 134
+    return aborted if error.native else _may_have_raised(death)
+
+
+def _unnamed(death: WorkerExit) -> WorkerExit:
+    return replace(death, rank=None, local_rank=None)
+
+
+def _failure(teardown: Teardown, death: WorkerExit | None, error: LoggedError | None) -> Failure:
+    failure = Failure("unknown", teardown.at, timed=False, order=AFTER_ALL_ERRORS)
+    if error:
+        failure.type, failure.signal, failure.exit_code = error.type, error.signal, error.exit_code
+        failure.rank, failure.local_rank, failure.order = error.rank, error.local_rank, error.index
+        failure.message, failure.traceback = error.message, error.traceback
+        failure.at, failure.waited_s = min(teardown.at, error.at or teardown.at), error.waited_s
+        if error.rank is None and not death and error.followed_by > JUST_BEFORE:
+            failure.doubt = MAYBE_HANDLED
+    if death:
+        _add_death(failure, death)
+    if death and not error and death.exit_code is not None:
         failure.type = "signal" if failure.signal else "exit"
+        if teardown.hung and failure.signal:
+            failure.type, failure.message = "hang", teardown.hung
     return failure
+
+
+def _add_death(failure: Failure, death: WorkerExit) -> None:
+    failure.rank = failure.rank if death.rank is None else death.rank
+    failure.local_rank = failure.local_rank if death.local_rank is None else death.local_rank
+    if death.guessed and (failure.rank is not None or failure.local_rank is not None):
+        failure.doubt = _SEVERAL_FAILED
+    if death.exit_code is not None and death.exit_code >= 0:
+        failure.exit_code = death.exit_code
+    elif death.exit_code is not None and not (failure.signal and -death.exit_code in (9, 15)):
+        failure.signal = signal_name(-death.exit_code)
+
+
+def _by_count(failures: list[Failure], errors: list[LoggedError], ranks: range) -> list[Failure]:
+    """Name the ranks behind a nameless error, if it was printed as often as there are left."""
+    nameless = [e for e in errors if e.rank is None and not e.native and not e.blames_a_peer]
+    if len({gist(error.message) for error in nameless}) != 1:
+        return failures
+    named = {error.rank for error in errors if error.rank is not None and error.rank in ranks}
+    if sum(error.copies for error in nameless) < len(ranks) - len(named):
+        return failures
+    words = gist(nameless[0].message)
+    said = [failure for failure in failures if gist(failure.message) == words]
+    others = [failure for failure in failures if gist(failure.message) != words]
+    known = {failure.rank for failure in failures}
+    if not said or len(named) == len(ranks):
+        return failures
+    model = replace(said[0], local_rank=None, doubt=None)
+    added = [
+        replace(model, rank=rank, order=model.order + 1) for rank in ranks if rank not in known
+    ]
+    return [*(it for it in said if it.rank is not None), *added, *others]
+
+
+def _in_order(failures: Iterable[Failure]) -> list[Failure]:
+    """An error was printed no later than the next one that has a time."""
+    ordered = sorted(failures, key=lambda failure: failure.order)
+    for later, earlier in pairwise(reversed(ordered)):
+        earlier.at = min(earlier.at, later.at)
+    return ordered

@@ -16,6 +16,10 @@ _LEAP_NEW_YEAR = date(2000, 1, 1)
 _ZONE_STEP_S = 900
 _STAMP_LAG_S = 120
 _YEARS = range(2000, 2200)
+_AT_THE_START = re.compile(  # as glog writes it, or as ISO 8601 nearly does
+    r"\[?(?:[VIWEF](\d\d?)(\d\d) |(\d{4})-(\d\d)-(\d\d)[ T_])(\d\d):(\d\d):(\d\d(?:[.,]\d{1,6})?)",
+    re.ASCII,
+)
 
 
 @lru_cache(maxsize=512)
@@ -48,6 +52,30 @@ class Calendar:
         self._latest = max(self._latest, at)
         return at
 
+    def of_line(self, text: str) -> float | None:
+        """Return the time with which the text begins, if it does."""
+        found = _AT_THE_START.match(text)
+        if found is None or (found[3] and int(found[3]) not in _YEARS):
+            return None
+        month, day = int(found[1] or found[4]), int(found[2] or found[5])
+        second = found[8].replace(",", ".")
+        try:
+            at = self.reading(month, day, int(found[6]), int(found[7]), float(second))
+        except ValueError:
+            return None
+        if found[3]:
+            self.learn_year(at, int(found[3]))
+            at = (int(found[3]) - (self._first_year or 0)) * _YEAR + at % _YEAR
+            self._previous = at
+        return at
+
+    def of_moment(self, moment: float) -> float:
+        """Return the reading of a Unix time, once the year is settled."""
+        zone = None if self._zone_s is None else timezone(timedelta(seconds=self._zone_s))
+        wall = datetime.fromtimestamp(moment, zone)
+        years, day = wall.year - (self._first_year or 0), _day_of_year(wall.month, wall.day)
+        return years * _YEAR + day * _DAY + wall.hour * 3600 + wall.minute * 60 + wall.second
+
     def written_at(self, moment: float) -> None:
         self._written = max(self._written, min(moment, time.time()))
 
@@ -72,6 +100,9 @@ class Calendar:
     def settle(self) -> str | None:
         """Returns what had to be assumed, as a warning."""
         assumed, remedies = [], []
+        if self._previous is None:
+            self._first_year = _YEARS[0]
+            return None
         if self._first_year is None:
             self._first_year = self._likely_year()
             assumed.append(f"begins in {self._first_year}, by the file's date,")
@@ -83,8 +114,8 @@ class Calendar:
         if not assumed:
             return None
         return (
-            f"Assumed that the log {' and '.join(assumed).rstrip(',')}: torchrun's lines have no "
-            f"year and no time zone. Correct that with {' and '.join(remedies)}."
+            f"Assumed that the log {' and '.join(assumed).rstrip(',')}: its lines do not say. "
+            f"Correct that with {' and '.join(remedies)}."
         )
 
     def unix(self, reading: float) -> float:

@@ -1,65 +1,114 @@
-"""The launchers that were found in logs, joined into launches and given names."""
+"""Which of the agents and runs that were found in logs make one launch."""
 
-import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from ft_profiling.model.history import NodeHistory
 from ft_profiling.sources.logs.agent import LoggedAgent
+from ft_profiling.sources.logs.run import Run
 
 _STARTS_APART_S = 60.0
 _COLLECTIVE_TIMEOUT_S = 1800.0
+_SHORTEST_REQUEUE_S = 10.0
+_SEARCHED = 8  # launches that a worker's file may belong to, the latest first
 
 
-@dataclass
-class _OpenLaunch:
+@dataclass(eq=False)
+class LoggedLaunch:
     agents: list[LoggedAgent] = field(default_factory=list)
-    last_seen: float = float("-inf")
-    ended: bool = True
-    outputs: set[tuple[str, str]] = field(default_factory=set)
+    runs: list[Run] = field(default_factory=list)  # the first is that of the launcher, if any
+    follows: "LoggedLaunch | None" = None
+    name: str = ""
 
-    def add(self, agent: LoggedAgent) -> None:
-        self.agents.append(agent)
-        self.last_seen = max(self.last_seen, agent.node.last_seen)
-        self.ended = self.ended and agent.node.outcome is not None
-        self.outputs.add((agent.file, agent.label))
+    @property
+    def started_at(self) -> float:
+        starts = [agent.node.started_at for agent in self.agents]
+        return min(starts or [run.first or 0.0 for run in self.runs])
 
-    def takes(self, agent: LoggedAgent) -> bool:
-        gap = agent.node.started_at - self.last_seen
-        if agent.openings:
-            return gap < (0 if self.ended else _STARTS_APART_S)
-        # Its first line is about a failure, which may be the echo of one elsewhere.
-        elsewhere = (agent.file, agent.label) not in self.outputs
-        return gap < _STARTS_APART_S or (
-            elsewhere and (not self.ended or gap < _COLLECTIVE_TIMEOUT_S)
-        )
+    @property
+    def until(self) -> float:
+        ends = (agent.node.last_seen for agent in self.agents)
+        return max([*ends, *(run.last or 0.0 for run in self.runs)])
+
+    @property
+    def all_runs(self) -> list[Run]:
+        """With those that it shares with a later launch."""
+        return self.runs or [self.agents[0].run]
 
 
-def assemble(agents: Sequence[LoggedAgent]) -> list[NodeHistory]:
-    """Return the launchers' histories, each with its name and its launch."""
+def group(agents: Sequence[LoggedAgent], runs: Sequence[Run]) -> list[LoggedLaunch]:
+    """Return the launches in order. `runs` are those without agents."""
     distinct = {_identity(agent): agent for agent in agents}.values()
-    launches = _group(sorted(distinct, key=lambda agent: agent.node.started_at))
-    taken: Counter[str] = Counter()
-    for launch in launches:
-        name = time.strftime("log-%Y%m%d-%H%M%S", time.gmtime(launch[0].node.started_at))
-        taken[name] += 1
-        _name(launch, name if taken[name] == 1 else f"{name}-{taken[name]}")
-        warnings = list(_warnings(launch))
-        for agent in launch:
-            agent.node.warnings += warnings
-    return [agent.node for launch in launches for agent in launch]
+    launches = _group_agents(sorted(distinct, key=lambda agent: agent.node.started_at))
+    # What a run says of its end is about its last launch.
+    for run, launch in {agent.run: it for it in launches for agent in it.agents}.items():
+        launch.runs.append(run)
+    launches += [LoggedLaunch(runs=[run]) for run in runs if not run.is_a_workers]
+    launches.sort(key=lambda launch: launch.started_at)
+    _add_workers_files(launches, [run for run in runs if run.is_a_workers])
+    launches = [launch for launch in launches if launch.agents or _has_a_story(launch)]
+    launches.sort(key=_order)
+    _link(launches)
+    return [it for it in launches if it.agents or it.follows or any(r.eventful for r in it.runs)]
+
+
+def _order(launch: LoggedLaunch) -> tuple[float, int]:
+    attempt = launch.all_runs[0].attempt
+    return launch.started_at, attempt[1] if attempt else 0
+
+
+def _has_a_story(launch: LoggedLaunch) -> bool:
+    return any(run.eventful or run.attempt or run.number for run in launch.runs)
 
 
 def _identity(agent: LoggedAgent) -> Hashable:
     """Return a key that is equal for the same log given twice."""
     node = agent.node
     ranks = tuple(attempt.group_rank for attempt in node.attempts)
-    return agent.label, agent.pid, node.host, node.started_at, node.last_seen, ranks
+    deaths = tuple(agent.teardown.deaths) if agent.teardown else ()
+    return agent.label, agent.pid, node.host, node.started_at, node.last_seen, ranks, deaths
 
 
-def _group(agents: list[LoggedAgent]) -> list[list[LoggedAgent]]:
+@dataclass
+class _OpenLaunch:
+    launch: LoggedLaunch = field(default_factory=LoggedLaunch)
+    last_seen: float = float("-inf")
+    ended: bool = True
+    outputs: set[tuple[str, str]] = field(default_factory=set)
+    runs: dict[str, Run] = field(default_factory=dict)  # the latest of each file
+    first_ranks: set[int] = field(default_factory=set)
+    slurm_job: str | None = None
+
+    def add(self, agent: LoggedAgent) -> None:
+        self.launch.agents.append(agent)
+        self.last_seen = max(self.last_seen, agent.node.last_seen)
+        self.ended = self.ended and agent.node.outcome is not None
+        self.outputs.add((agent.file, agent.label))
+        self.runs[agent.file] = agent.run
+        self.slurm_job = self.slurm_job or agent.run.slurm.job
+        if agent.first_rank is not None and not agent.logs_starts:
+            self.first_ranks.add(agent.first_rank)
+
+    def takes(self, agent: LoggedAgent) -> bool:
+        jobs = {self.slurm_job, agent.run.slurm.job} - {None}
+        if agent.first_rank in self.first_ranks or len(jobs) > 1:
+            return False
+        gap, before = agent.node.started_at - self.last_seen, self.runs.get(agent.file)
+        if gap < 0 or before is agent.run:
+            return True
+        if before and (before.cancel or before.slurm.step_ended or before.restarted):
+            return False
+        elsewhere = (agent.file, agent.label) not in self.outputs
+        has_peers = agent.first_rank or any(agent.run.slurm.hosts)
+        if agent.openings:
+            return not self.ended and gap < _STARTS_APART_S and bool(elsewhere or has_peers)
+        # Its first line is about a failure, which may be the echo of one elsewhere.
+        if elsewhere or has_peers:
+            return not self.ended or gap < _COLLECTIVE_TIMEOUT_S
+        return False
+
+
+def _group_agents(agents: list[LoggedAgent]) -> list[LoggedLaunch]:
     launches = []
     latest: dict[Hashable, _OpenLaunch] = {}
     for agent in agents:
@@ -68,42 +117,82 @@ def _group(agents: list[LoggedAgent]) -> list[list[LoggedAgent]]:
         # Nodes may spell the store's host in different ways.
         port = settings.get("endpoint", "").rpartition(":")[2]
         place = agent if alone else (port, settings.get("run_id"))
-        launch = latest.get(place)
-        if launch is None or not launch.takes(agent):
-            launch = latest[place] = _OpenLaunch()
-            launches.append(launch.agents)
-        launch.add(agent)
+        current = latest.get(place)
+        if current is None or not current.takes(agent):
+            current = latest[place] = _OpenLaunch()
+            launches.append(current.launch)
+        current.add(agent)
     return launches
 
 
-def _name(agents: list[LoggedAgent], launch: str) -> None:
-    choices = [_names_for(agent, len(agents) > 1) for agent in agents]
-    uses = Counter(name for names in choices for name in set(names))
-    for number, (agent, names) in enumerate(zip(agents, choices, strict=True)):
-        node = agent.node
-        node.id = next((name for name in names if uses[name] == 1), names[0])
-        node.source, node.own_launch, node.agreed_launch = f"{launch}/{number}", launch, launch
+def _add_workers_files(launches: list[LoggedLaunch], runs: list[Run]) -> None:
+    """Join the files that hold the output of some workers only, with each other or a launcher's."""
+    ranks: dict[LoggedLaunch, set[int]] = defaultdict(set)
+    by_attempt: dict[tuple[str, int], LoggedLaunch] = {}
+    last_attempts = dict(sorted(run.attempt for run in runs if run.attempt))
+    for run in sorted(runs, key=lambda run: run.first or 0.0):
+        launch = by_attempt.get(run.attempt) if run.attempt else None
+        if launch is None and (not run.attempt or last_attempts[run.attempt[0]] == run.attempt[1]):
+            fitting = (it for it in launches[: -_SEARCHED - 1 : -1] if _fits(run, it, ranks[it]))
+            launch = next(fitting, None)
+        if launch is None:
+            launches.append(launch := LoggedLaunch())
+        launch.runs.append(run)
+        ranks[launch] |= run.failed_ranks
+        if run.attempt:
+            by_attempt[run.attempt] = launch
 
 
-def _names_for(agent: LoggedAgent, among_others: bool) -> list[str]:
-    """Return possible names, the best first. A lone node's ignore how its log was saved."""
-    label = agent.label if among_others else ""
-    ranks = [a.group_rank for a in agent.node.attempts if a.group_rank is not None]
-    names = [
-        agent.node.host,
-        "" if label.isdecimal() else label,
-        f"node-{ranks[0]}" if ranks else "",
-        f"task-{label}" if label.isdecimal() else "",
-        Path(agent.file.removesuffix(".gz")).stem if among_others else "",
-    ]
-    return [*filter(None, names), f"pid-{agent.pid}" if agent.pid else "node"]
+def _fits(run: Run, launch: LoggedLaunch, failed: set[int]) -> bool:
+    first = launch.all_runs[0]
+    if len({run.slurm.job, first.slurm.job} - {None}) > 1 or first.file == run.file:
+        return False
+    if first.is_a_workers and (run.attempt or first.attempt or run.failed_ranks & failed):
+        return False
+    has_errors = first.errors or any(a.teardown and a.teardown.errors for a in launch.agents)
+    if run.worker is None and not first.is_a_workers and has_errors:
+        return False
+    if run.dated and first.dated:
+        gap = max((run.first or 0.0) - launch.until, launch.started_at - (run.last or 0.0))
+    else:
+        gap = abs(run.written_at - first.written_at)
+    return gap < 2 * _COLLECTIVE_TIMEOUT_S
 
 
-def _warnings(agents: list[LoggedAgent]) -> Iterator[str]:
-    if forced := sum(agent.forced for agent in agents):
-        yield f"{forced} worker(s) outlasted the launcher's grace period and got its SIGKILL."
-    if len(agents) > 1 and not all(agent.node.settings for agent in agents):
-        yield (
-            f"{len(agents)} launchers were taken as the nodes of one job, by their times "
-            "alone, and their clocks as equal. If they are not, report on them one by one."
+def _link(launches: list[LoggedLaunch]) -> None:
+    """Find the launch that each took over from, as after a requeue."""
+    latest: dict[Hashable, LoggedLaunch] = {}
+    for launch in launches:
+        keys = list(_series(launch))
+        earlier = next((latest[key] for key in keys if key in latest), None)
+        if earlier and earlier.runs and launch.runs and _follows(launch.runs[0], earlier):
+            launch.follows = earlier
+        latest.update(dict.fromkeys(keys, launch))
+
+
+def _series(launch: LoggedLaunch) -> Iterator[Hashable]:
+    for run in launch.all_runs:
+        yield from (("job", run.slurm.job),) if run.slurm.job else ()
+        yield ("folder", run.attempt[0]) if run.attempt else ("file", run.file)
+
+
+def _follows(run: Run, earlier: LoggedLaunch) -> bool:
+    before = next((it for it in earlier.runs if it.slurm.job), earlier.runs[0])
+    old, new = before.slurm, run.slurm
+    if run.attempt or before.attempt:
+        return bool(run.attempt and before.attempt)
+    if old.job and new.job and old.job != new.job:
+        return False
+    if before.restarted or (new.job and old.job_ended):
+        return True
+    if old.step is not None and new.step is not None:
+        return new.step <= old.step  # steps are numbered afresh after a requeue
+    # A batch script that requeues itself and ends leaves no line about it.
+    waited = (run.first or 0.0) - earlier.until >= _SHORTEST_REQUEUE_S
+    if old.step_ended and waited and not (run.has_agents or run.eventful):
+        run.notes["requeue"] = (
+            f"Workers started again after step {old.job}.{old.step} had ended. "
+            "That was taken as a requeue; sacct -D shows whether it was."
         )
+        return True
+    return False

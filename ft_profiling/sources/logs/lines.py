@@ -25,7 +25,17 @@ _OF_THE_NODE = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _HOST = re.compile(r"([\w.@-]{1,200})(?::| {1,40}\|)(?: |$)")  # pdsh, docker compose
-_OF_THE_WORKER = re.compile(r"(?:\[default(\d{1,4})\]:)?(?:\[rank(\d{1,7})\]: ?)?", re.ASCII)
+_OF_THE_ACTOR = re.compile(
+    r"\([\w.:<> -]{1,100} pid=(\d{1,9})(?:, ip=([\w.:]{1,40}))?\) ", re.ASCII
+)
+_OF_THE_WORKER = re.compile(
+    r"""(?:\[default(\d{1,4})\]: | \[rank(\d{1,4})\]:(?=\[rank))?   # --tee, and with --role rank
+        (?:\[rank(\d{1,5})\]:[ ]?)?                                 # torch's own""",
+    re.VERBOSE | re.ASCII,
+)
+_FIRST_OF_THE_WORKER = re.compile(r"\[(?:default|rank)\d{1,5}\]:", re.ASCII)
+# A label counts as a node's only before these, since the job's own lines may begin with a number.
+_LABELLED = ("Traceback", "W", "E", "I", "[")
 
 
 class Line(NamedTuple):
@@ -33,6 +43,7 @@ class Line(NamedTuple):
     stamp: str | None  # when a container's runtime received it
     local_rank: int | None
     rank: int | None
+    actor: str  # Ray's prefix, or ""
     text: str
     overwritten: bool  # it ended in a bare carriage return, as a progress bar does
 
@@ -69,26 +80,43 @@ def _ends(line: bytes) -> bytes:
 
 
 class PrefixStripper:
-    """Takes the prefixes off lines."""
+    """Takes the prefixes off lines. It adds the nodes' labels that it finds to `labels`."""
 
-    def __init__(self) -> None:
+    def __init__(self, labels: set[str]) -> None:
+        self.ranks_mislead = False
+        self.rank_of_actor: dict[tuple[str, str], int] = {}  # by pid and ip
+        self._labels = labels
         self._hosts: set[str] = set()
         self._label_goes_on = ""
 
-    def lines(self, block: bytes) -> Iterator[Line]:
-        for raw in block.splitlines(keepends=True):
-            text = _ends(raw).decode(errors="replace").strip("\r\n").strip(_STRAY)
-            label, stamp, text = self._node_of(text)
-            # srun labels what follows a line feed, but not what follows a carriage return.
-            label = label or self._label_goes_on
-            overwritten = raw.endswith(b"\r")
-            self._label_goes_on = label if overwritten else ""
-            local_rank = rank = None
-            if text.startswith("[") and (found := _OF_THE_WORKER.match(text)):
-                local_rank, rank = (None if n is None else int(n) for n in found.groups())
-                text = text[found.end() :]
-            if text := text.rstrip():
-                yield Line(label, stamp, local_rank, rank, text, overwritten)
+    def strip(self, raw: bytes) -> Line | None:
+        """Return None for a line with nothing else in it."""
+        text = _ends(raw).decode(errors="replace").strip("\r\n").strip(_STRAY)
+        label, stamp, text = self._node_of(text)
+        # srun labels what follows a line feed, but not what follows a carriage return.
+        label = label or self._label_goes_on
+        overwritten = raw.endswith(b"\r")
+        self._label_goes_on = label if overwritten else ""
+        actor, local_rank, rank, text = self._worker_of(text)
+        if not (text := text.rstrip()):
+            return None
+        if label and len(self._labels) < MOST_LABELS and text.startswith(_LABELLED):
+            self._labels.add(label)
+        return Line(label, stamp, local_rank, rank, actor, text, overwritten)
+
+    def _worker_of(self, text: str) -> tuple[str, int | None, int | None, str]:
+        actor, local_rank, rank = "", None, None
+        if text.startswith("(") and (found := _OF_THE_ACTOR.match(text)):
+            actor, text = found[0], text[found.end() :]
+            rank = self.rank_of_actor.get((found[1], found[2] or ""))
+        # A progress bar or a prefix that we do not know may stand before it.
+        if "[rank" in text and (found := _FIRST_OF_THE_WORKER.search(text)):
+            text = text[found.start() :]
+        if text.startswith("[") and (found := _OF_THE_WORKER.match(text)):
+            local = found[1] or found[2]
+            local_rank, text = int(local) if local else None, text[found.end() :]
+            rank = int(found[3]) if found[3] and not self.ranks_mislead else rank
+        return actor, local_rank, rank, text
 
     def learn_host(self, line: Line, column: int) -> Line | None:
         """Take a `name: ` prefix as a node's label, now that it stands before a line we know."""

@@ -1,193 +1,225 @@
-"""What workers said as they died, held until a launcher's line shows whether it was fatal."""
+"""Puts tracebacks together from their lines, which those of other workers may lie between."""
 
 import re
-from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from ft_profiling.analysis.signatures import recognise
-from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
+from ft_profiling.sources.logs.held_errors import HeldErrors
 from ft_profiling.sources.logs.lines import Line
+from ft_profiling.sources.logs.worker_errors import LoggedError, exception_in, untangled
 
 HEADER = "Traceback (most recent call last):"
-JUST_BEFORE = 200  # lines of other output, from the same node
-MOST_HELD = 20_000
-_MOST_OF_A_NODE = 256
-_MOST_WITH_FRAMES = 1_000
-_MOST_FRAME_LINES = 400
+MARKERS = (b"Traceback (most", b' File "', b"Exception ignored", b"Exception in ", b"Logging error")
+_GIVEN_UP_AFTER = 50  # other lines without one of its own
+_MOST_OPEN = 20_000
 _CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
 _HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
-_SYNTAX_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")
-_EXCEPTION = re.compile(r"(?:[\w<>]{1,80}\.){0,12}(_?[A-Za-z]\w{0,80})(?::(?: |$)|$)")
-_USUAL_NAME = re.compile(r"(?:Error|Exception|Interrupt|Exit|Iteration|Timeout|[a-z]error)$")
-_CAMEL_CASE = re.compile(r"[A-Z]\w*[a-z][A-Z]")
-_NATIVE = re.compile(
-    r"what\(\): +(.+)|((?:Watchdog caught|Memory access fault|Fatal Python error:) .+)"
-)
+_SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
+_TORCHS = re.compile(r"\[?[VIWEF]\d{3,4} ")
+_FRAME = re.compile(r' {1,8}File "')
+_OUTERMOST = re.compile(r"in (?:<module>|_run_module_as_main|_bootstrap$)")
 _LAUNCHER_FRAME = re.compile(r'distributed/(?:run|launcher/api)\.py"|fault_tolerance/launcher\.py"')
-MARKERS = (b"Traceback", b"Error: ", b"what():", b"Watchdog", b"access fault", b"Python error")
+_RICH_HEADER = re.compile(r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]+[╮┐+]$")
+_RICH_FRAME = re.compile(r"[│|] (\S+):(\d+) in (\S+)")
+_RICH_BOX = tuple("│|╰└+")
+_NCCL_DETAIL = re.compile(r"nccl\w+Error: |Last error:|Cuda failure|Duplicate GPU")
 
-
-@dataclass(slots=True, eq=False)
-class LoggedError:
-    rank: int | None
-    local_rank: int | None
-    message: str | None = None
-    lines: list[str] = field(default_factory=list)
-    native: bool = False  # not a Python exception
-    of_launcher: bool = False
-    spent: bool = False  # harmless, or already put down to a failure
-    seen_at: int = 0  # in its node's count of other lines
-    size: int = 0
-
-    @property
-    def traceback(self) -> str | None:
-        return shorten("\n".join([*self.lines, ""]), TRACEBACK_LIMIT) if self.lines else None
-
-    @property
-    def blames_a_peer(self) -> bool:
-        signature = recognise(self.message)
-        return signature is not None and signature.victim
-
-    def add(self, text: str) -> None:
-        self.lines.append(shorten(text, MESSAGE_LIMIT))
-        self.size += len(self.lines[-1])
-        while self.size > TRACEBACK_LIMIT or len(self.lines) > _MOST_FRAME_LINES:
-            self.size -= len(self.lines.pop(len(self.lines) // 2))
-
-
-def names_an_exception(text: str, after_a_frame: bool = False) -> bool:
-    """Say whether this is a traceback's last line, and not another rank's output."""
-    found = _EXCEPTION.match(text)
-    if not found:
-        return False
-    unusual = "." in found[0] or _CAMEL_CASE.match(found[1])
-    return bool(_USUAL_NAME.search(found[1]) or (after_a_frame and unusual))
+_Key = tuple[str, int | None, int | None, str]
 
 
 @dataclass(slots=True)
 class _OpenTraceback:
-    """One worker's traceback in progress, or all of a node's where lines name no rank."""
+    """One worker's traceback in progress, or all of a node's where lines name no worker."""
 
     error: LoggedError
     column: int = 0  # the width of a prefix that we do not know
-    in_frames: bool = True
-    chained: bool = False
+    unfinished: int = 1  # how many have begun and not reached their exception
+    frames: int = 0
+    headless: bool = False  # as a syntax error's is, or one whose beginning was cut off
+    chained: bool = False  # the next header is its own
+    superseded: bool = False  # and its message will give way to a later one
     last_was_a_frame: bool = False
-
-
-@dataclass(slots=True)
-class _NodeOutput:
-    errors: list[LoggedError] = field(default_factory=list)
-    by_worker: dict[tuple[int | None, int | None], _OpenTraceback] = field(default_factory=dict)
-    others: int = 0
+    goes_on: bool = False  # its message does, on the next line
+    box_width: int = 0  # of rich's box, at which it wraps the message
 
 
 class Tracebacks:
-    def __init__(self) -> None:
-        self._nodes: dict[str, _NodeOutput] = {}
-        self._with_frames: deque[LoggedError] = deque()
-        self._held = 0
-        self._harmless: Line | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self._nodes)
-
-    def recent(self, label: str) -> list[LoggedError]:
-        node = self._nodes.get(label)
-        errors = node.errors if node else []
-        return [e for e in errors if e.message and not e.spent and not e.of_launcher]
-
-    def interrupt(self, label: str) -> None:
-        """Close finished tracebacks, since nothing after a launcher's line continues them."""
-        if node := self._nodes.get(label):
-            node.by_worker = {key: v for key, v in node.by_worker.items() if v.in_frames}
+    def __init__(self, held: HeldErrors) -> None:
+        self._held = held
+        self._open: dict[_Key, _OpenTraceback] = {}
+        self._harmless: tuple[str, int] | None = None  # where a line said that the next one is
+        self._ranks_on_all_lines = False
 
     def add(self, line: Line) -> LoggedError | None:
-        """Returns the launcher's own error, if this line completes one."""
-        node, text = self._nodes.get(line.label), line.text
-        current = node.by_worker.get((line.rank, line.local_rank)) if node else None
-        if text.endswith(HEADER):
-            self._begin(line, current)
-        elif node and current and _continues(current, line):
-            current.error.seen_at = node.others
-            if current.error.of_launcher and not current.in_frames:
-                return current.error
-        elif text.startswith(_HARMLESS):
-            self._harmless = line
-        elif text.startswith(_SYNTAX_ERRORS):  # in the script itself, it has no header
-            self._hold(line).message = shorten(text, MESSAGE_LIMIT)
-        elif native := _NATIVE.search(text):
-            error = self._hold(line)
-            error.message, error.native = shorten(native[1] or native[2], MESSAGE_LIMIT), True
-        elif node and not line.overwritten:
-            node.others += 1
-            if node.others - node.errors[0].seen_at > JUST_BEFORE:
-                self._forget(line.label, node.errors[0])
-        return None
-
-    def _begin(self, line: Line, current: _OpenTraceback | None) -> None:
-        if current and (current.chained or line.text.startswith("Original ")):
-            current.in_frames, current.chained = True, False
+        """Return the error that the line belongs to, or None if it is other output."""
+        text, current = line.text, self._current(line)
+        if HEADER in text:
+            current = self._header(line, current)
+        elif text.endswith(("╮", "┐", "-+")) and (box := _RICH_HEADER.search(text)):
+            current = self._header(line._replace(text=HEADER), current)
+            current.box_width = len(box[0])
+        elif current and self._continues(current, line):
+            pass
+        elif _FRAME.match(text):
+            current = self._begin(line, headless=True)
+            _frame(current, text)
         else:
-            current = _OpenTraceback(self._hold(line), len(line.text) - len(HEADER))
-            self._nodes[line.label].by_worker[line.rank, line.local_rank] = current
-            if self._harmless and self._harmless.label == line.label:
-                current.error.spent, self._harmless = True, None
-            self._with_frames.append(current.error)
-            if len(self._with_frames) > _MOST_WITH_FRAMES:
-                oldest = self._with_frames.popleft()
-                oldest.lines, oldest.size = [], 0
+            if text.startswith(_HARMLESS):
+                self._harmless = line.label, self._held.others
+            elif line.rank is not None and not self._held.count and not _TORCHS.match(text):
+                self._ranks_on_all_lines = True
+            return None
+        current.error.seen_at = self._held.others
+        return current.error
+
+    def completed(self, line: Line) -> bool:
+        """Say whether the line, which has just been added, was its traceback's exception."""
+        current = self._open.get(_key(line))
+        return current is not None and not current.unfinished and not current.chained
+
+    def frames(self, line: Line) -> str:
+        """Return the unfinished traceback that this line would continue."""
+        current = self._current(line)
+        return "\n".join(current.error.lines) if current and current.unfinished else ""
+
+    def discard(self, line: Line) -> None:
+        """End the line's traceback: it only passes on what a worker did."""
+        current = self._open.pop(_key(line), None)
+        if current and current.unfinished and (current.chained or not current.error.tangled):
+            current.error.spent = True
+
+    def reaches_the_top(self, line: Line) -> None:
+        """Note that nothing has caught the line's traceback, if it is the driver's."""
+        if current := self._current(line):
+            current.error.uncaught = current.error.uncaught or not line.actor
+
+    def interrupt(self, line: Line) -> None:
+        """Close a finished traceback, since nothing after a launcher's line continues it."""
+        key = line.label, None, None, ""
+        current = self._open.get(key)
+        if current and current.error.message and (current.error.tangled or not current.unfinished):
+            del self._open[key]
+
+    def launcher_was_cut_short(self, label: str) -> bool:
+        current = self._open.get((label, None, None, ""))
+        return current is not None and current.error.of_launcher and current.unfinished > 0
+
+    def _current(self, line: Line) -> _OpenTraceback | None:
+        current = self._open.get(_key(line))
+        if current and self._held.lines_since(current.error) > _GIVEN_UP_AFTER:
+            del self._open[_key(line)]
+            return None
+        return current
+
+    def _header(self, line: Line, current: _OpenTraceback | None) -> _OpenTraceback:
+        count = line.text.count(HEADER)
+        begun = current is not None and not current.headless
+        if current and begun and (current.chained or "Original " + HEADER in line.text):
+            current.unfinished, current.chained, current.frames = current.unfinished + 1, False, 0
+        elif current and begun and current.unfinished and _may_be_several(line):
+            current.unfinished += count
+            current.error.tangled = True
+        else:
+            current = self._begin(line)
+            current.column = line.text.index(HEADER)
+            current.unfinished, current.error.tangled = count, count > 1
+            # torch puts the rank before an exception only when nothing has caught it.
+            torchs = line.local_rank is not None or not self._ranks_on_all_lines
+            current.error.uncaught = line.rank is not None and torchs and not current.column
+            current.error.spent = not current.error.uncaught and self._was_called_harmless(line)
         current.error.add(HEADER)
+        return current
 
-    def _hold(self, line: Line) -> LoggedError:
-        if self._held >= MOST_HELD:
-            label = next(iter(self._nodes))
-            self._forget(label, self._nodes[label].errors[0])
-        node = self._nodes.setdefault(line.label, _NodeOutput())
-        if len(node.errors) >= _MOST_OF_A_NODE:
-            first, second = node.errors[:2]
-            # The first that blames no peer is likely the cause of a flood of those that do.
-            self._forget(line.label, second if second.blames_a_peer and not first.spent else first)
-        node.errors.append(LoggedError(line.rank, line.local_rank, seen_at=node.others))
-        self._held += 1
-        return node.errors[-1]
+    def _was_called_harmless(self, line: Line) -> bool:
+        if self._harmless is None or self._harmless[0] != line.label:
+            return False
+        (_, then), self._harmless = self._harmless, None
+        return self._held.others - then <= _GIVEN_UP_AFTER
 
-    def _forget(self, label: str, error: LoggedError) -> None:
-        node, key = self._nodes[label], (error.rank, error.local_rank)
-        node.errors.remove(error)
-        self._held -= 1
-        if key in node.by_worker and node.by_worker[key].error is error:
-            del node.by_worker[key]
-        if not node.errors:
-            del self._nodes[label]
+    def _begin(self, line: Line, headless: bool = False) -> _OpenTraceback:
+        if len(self._open) >= _MOST_OPEN:
+            del self._open[next(iter(self._open))]
+        current = self._open[_key(line)] = _OpenTraceback(self._held.new(line), headless=headless)
+        return current
 
+    def _continues(self, current: _OpenTraceback, line: Line) -> bool:
+        error, text = current.error, line.text
+        if current.column and not current.frames and not _FRAME.match(text, current.column):
+            current.column = 0  # the header only followed on from a progress bar
+        text = text[current.column :]
+        if not text:
+            return True
+        if text.startswith(_CHAINS):
+            current.chained = current.superseded = True
+            error.add(f"\n{text}\n")
+            return True
+        if current.unfinished:
+            return _frame(current, text) or self._exception(current, line, text)
+        return _after_the_exception(current, line, text)
 
-def _continues(current: _OpenTraceback, line: Line) -> bool:
-    error, text = current.error, line.text
-    if current.column and len(error.lines) == 1 and not text.startswith("  File ", current.column):
-        current.column = 0  # the header only followed on from a progress bar
-    text = text[current.column :]
-    if current.in_frames:
-        return _within_frames(current, text)
-    if text.startswith(_CHAINS):
-        current.chained = True
-        error.add(f"\n{text}\n")
+    def _exception(self, current: _OpenTraceback, line: Line, text: str) -> bool:
+        error = current.error
+        message = exception_in(text, current.last_was_a_frame)
+        if error.tangled or (current.headless and text.lstrip(": ").startswith(_SYNTAX_ERRORS)):
+            message = untangled(text, error.message) or message
+        current.last_was_a_frame = False
+        if message is None:
+            return False
+        if error.tangled and error.message and not error.of_launcher:
+            earlier, error = error, self._held.new(line)
+            earlier.copies, earlier.spent = 1, earlier.spent or current.superseded
+            error.tangled, error.uncaught, current.error = True, earlier.uncaught, error
+        error.say(message)
+        error.add(text)
+        current.superseded = False
+        error.uncaught = error.uncaught or message.startswith(_SYNTAX_ERRORS)
+        error.copies = current.unfinished
+        current.unfinished -= not error.tangled or ": " in message
+        current.goes_on = _goes_on(current, text)
         return True
-    if line.rank is not None and text[:1] != "[" and len(error.lines) < _MOST_FRAME_LINES // 2:
-        error.add(text)  # torch puts the rank before each line of a message
-    return False
 
 
-def _within_frames(current: _OpenTraceback, text: str) -> bool:
-    error, after_a_frame = current.error, current.last_was_a_frame
-    current.last_was_a_frame = text.startswith(("  File ", "    ", "  [Previous line"))
-    if current.last_was_a_frame:
+def _key(line: Line) -> _Key:
+    return line.label, line.rank, line.local_rank, line.actor
+
+
+def _may_be_several(line: Line) -> bool:
+    return line.rank is None and line.local_rank is None and not line.actor
+
+
+def _frame(current: _OpenTraceback, text: str) -> bool:
+    """Take in a line of the frames, and say whether it was one."""
+    error = current.error
+    if current.box_width and text.startswith(_RICH_BOX):
+        current.last_was_a_frame = True
+        if not (found := _RICH_FRAME.match(text)):
+            return True
+        text = f'  File "{found[1]}", line {found[2]}, in {found[3]}'
+    elif not text.startswith((" File ", "  File ", "    ", "  [Previous line")):
+        return False
+    if 'File "' in text:
+        if not current.frames and not current.column and _OUTERMOST.search(text):
+            error.uncaught = True
         error.of_launcher = error.of_launcher or bool(_LAUNCHER_FRAME.search(text))
-    elif names_an_exception(text, after_a_frame):
-        current.in_frames = False
-        qualified, colon, said = text.partition(":")
-        error.message = shorten(qualified.rpartition(".")[2] + colon + said, MESSAGE_LIMIT)
-    else:
+        current.frames += 1
+    current.last_was_a_frame = True
+    error.add(text)
+    return True
+
+
+def _goes_on(current: _OpenTraceback, text: str) -> bool:
+    wrapped = current.box_width and len(text) > current.box_width - 20
+    return bool(wrapped) or (text.endswith(":") and not current.error.of_launcher)
+
+
+def _after_the_exception(current: _OpenTraceback, line: Line, text: str) -> bool:
+    error = current.error
+    ours = line.rank is not None and text[0] != "["  # torch puts the rank before each line
+    if current.goes_on and not _FRAME.match(text) and (ours or _may_be_several(line)):
+        error.say(f"{error.message} {text.strip()}")
+        current.goes_on = bool(current.box_width) and _goes_on(current, text)
+    elif not ours and not _NCCL_DETAIL.match(text):
+        return False
+    if error.is_full:
         return False
     error.add(text)
     return True

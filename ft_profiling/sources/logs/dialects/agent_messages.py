@@ -1,13 +1,14 @@
-"""What each of a launcher's messages means."""
+"""What each message of a torchelastic agent means, under torchrun or ft_launcher."""
 
 import math
 import re
 from collections.abc import Callable
 
+from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.model.history import LauncherSpan
 from ft_profiling.sources.logs.agent import LoggedAgent
-from ft_profiling.sources.logs.blame import WorkerExit
-from ft_profiling.sources.logs.tracebacks import LoggedError, names_an_exception
+from ft_profiling.sources.logs.run import MOST_WORKERS, WorkerExit
+from ft_profiling.sources.logs.worker_errors import LoggedError, exception_in
 
 Handler = Callable[[LoggedAgent, float, re.Match[str]], object]
 
@@ -40,14 +41,15 @@ def setting(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
         if name in _NUMBER_SETTINGS:
             settings[name] = float(value)
         elif name == "nproc_per_node":
-            agent.workers = math.floor(float(value))
+            agent.workers = min(math.floor(float(value)), MOST_WORKERS)
 
 
 def function_raised(agent: LoggedAgent, message: str) -> None:
     """Note the error of an entry point that is a function, which the launcher logs itself."""
     deaths = list(agent.teardown.deaths.values()) if agent.teardown else []
-    if deaths and deaths[0].exit_code > 0 and not agent.nvrx and names_an_exception(message):
-        deaths[0].error = LoggedError(None, None, message[:2000])
+    exited = deaths and (deaths[0].exit_code or 0) > 0
+    if exited and not agent.nvrx and (said := exception_in(message)):
+        deaths[0].error = agent.budget.keep(LoggedError(message=shorten(said, MESSAGE_LIMIT)))
 
 
 def _rendezvous_completed(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
@@ -64,7 +66,7 @@ def _result(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
 
 
 def _named(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
-    agent.named(at, int(found[3]), WorkerExit(int(found[2]), int(found[1])), found[4] == "fn")
+    agent.named(at, int(found[3]), WorkerExit(int(found[1]), int(found[2])), found[4] == "fn")
 
 
 def _interrupted(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
@@ -123,7 +125,7 @@ _TABLE: dict[str, Handler] = {
     rf"  (group_rank|group_world_size|global_ranks|global_world_sizes)=\[?{_N}.*": _result,
     SETTING.pattern: setting,
     rf"(?:Sending|Closing) process {_N} ": lambda a, at, m: a.signalled(at, int(m[1])),
-    rf"failed \(exitcode: (-?\d{{1,9}})\) local_rank: {_N} \(pid: {_N}\) of (\w+)": _named,
+    rf"failed \(exitcode: (-?\d{{1,9}})\) local_rank: (\d{{1,4}}) \(pid: {_N}\) of (\w+)": _named,
     rf"Unable to shutdown process {_N} ": lambda a, at, m: a.force_killed(at, int(m[1])),
     rf"{_ROLE}Rendezvous'ing": lambda a, at, m: a.rendezvous_started(at),
     rf"{_ROLE}Rendezvous complete": _rendezvous_completed,

@@ -1,0 +1,129 @@
+"""The table of failed workers that torchrun prints when it gives up. It outweighs other lines."""
+
+import re
+from dataclasses import dataclass, replace
+
+from ft_profiling.sources.logs.agent import LoggedAgent
+from ft_profiling.sources.logs.agents import NO_PID
+from ft_profiling.sources.logs.dialects.torchrun import new_agent
+from ft_profiling.sources.logs.lines import Line
+from ft_profiling.sources.logs.log import Log
+from ft_profiling.sources.logs.run import MOST_RANKS, MOST_WORKERS, UNTIMED, WorkerExit
+from ft_profiling.sources.logs.tracebacks import HEADER
+from ft_profiling.sources.logs.worker_errors import LoggedError, exception_in
+
+MARKERS = (b"  time ", b"(local_rank: ")
+_FIELD = re.compile(
+    r"""(?:^\ *|\ \ )(?:
+        time\ *:\ (?P<time>\d{4}-\d\d-\d\d_\d\d:\d\d:\d\d)
+      | host\ +:\ (?P<host>\S{1,200})
+      | rank\ *:\ (?P<rank>\d{1,6})\ \(local_rank:\ (?P<local_rank>\d{1,4})\)
+      | exitcode\ *:\ (?P<code>-?\d{1,9})\ \(pid:\ (?P<pid>\d{1,9})\).*
+      | traceback\ :\ (?P<traceback>.*)
+      | error_file:\ .*
+    )$""",
+    re.VERBOSE | re.ASCII,
+)
+_RULING = re.compile(r"[=-]{20,}$|\[\d+\]:$|Failures:$|Root Cause|  <NO_OTHER|\S+ FAILED$")
+_MOST_OPEN = 2_000
+
+
+@dataclass
+class _Entry:
+    at: float = UNTIMED
+    host: str | None = None
+    ranks: tuple[int, int] | None = None  # global and local
+    death: WorkerExit | None = None
+    error: LoggedError | None = None
+
+
+class FailureTables:
+    """Reads the tables of one log, line by line."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._entries: dict[str, _Entry] = {}  # by label
+
+    def add(self, line: Line) -> bool:
+        """Say whether the line belongs to a table."""
+        text = line.text
+        found = _FIELD.search(text, 0, 400) if ": " in text else None
+        if found is None:
+            entry = self._entries.get(line.label)
+            return entry is not None and (
+                self._add_to_traceback(entry, text) or self._rules_off(text)
+            )
+        if len(self._entries) >= _MOST_OPEN:
+            del self._entries[next(iter(self._entries))]
+        entry = self._entries.setdefault(line.label, _Entry())
+        entry.error = None
+        if found["time"]:
+            entry.at = self._log.calendar.of_line(found["time"]) or UNTIMED
+        elif found["host"]:
+            entry.host = found["host"]
+        elif found["rank"]:
+            entry.ranks = int(found["rank"]), int(found["local_rank"])
+        elif found["pid"]:
+            self._died(line, entry, int(found["pid"]), int(found["code"]))
+        elif found["traceback"] == HEADER and entry.death:
+            entry.error = LoggedError()
+            entry.error.add(HEADER)
+        return any(found.groups()) or entry.death is not None
+
+    def _rules_off(self, text: str) -> bool:
+        return self._log.run.over and bool(_RULING.match(text))
+
+    def _died(self, line: Line, entry: _Entry, pid: int, exit_code: int) -> None:
+        entry.death, ranks, entry.ranks = None, entry.ranks, None
+        if ranks is None or not 0 <= ranks[0] - ranks[1] < MOST_RANKS:
+            return
+        agent = self._agent_of(line, entry, pid, ranks[0] - ranks[1])
+        agent.node.outcome, agent.first_rank = "failed", ranks[0] - ranks[1]
+        agent.node.host = agent.node.host or entry.host
+        agent.run.saw(entry.at)
+        death = WorkerExit(exit_code, ranks[1])
+        if not (agent.teardown and agent.teardown.deaths):
+            agent.named(agent.node.last_seen, pid, death, of_function=False)
+        if agent.teardown and len(agent.teardown.deaths) < MOST_WORKERS:
+            agent.budget.spend(agent.file)
+            entry.death = agent.teardown.deaths.setdefault(pid, death)
+        if agent.run is self._log.run:
+            self._log.ended()
+
+    def _agent_of(self, line: Line, entry: _Entry, pid: int, first_rank: int) -> LoggedAgent:
+        """Return the launcher that named the worker, or else the likeliest that fits its host."""
+        log = self._log
+        fitting = [
+            (agent, agent.teardown)
+            for agent in log.agents.last_speakers(line.label)
+            if agent.teardown and agent.first_rank in (None, first_rank)
+        ]
+        knowing = [a for a, it in fitting if pid in it.deaths or pid in it.signalled]
+        current = [(agent, it) for agent, it in fitting if agent.run is log.run]
+        # A table lists the others before the worker that its launcher has named.
+        begun = [agent for agent, _ in current if agent.node.host and agent.node.host == entry.host]
+        waiting = [a for a, it in current if a.first_rank is None or a.node.host is None]
+        if likely := knowing or begun or [a for a in waiting if len(waiting) == 1]:
+            return likely[0]
+        silent = [a for a in log.agents.last_speakers(line.label) if a.run is log.run]
+        if len(silent) == 1 and not silent[0].teardown:
+            agent = silent[0]
+        else:
+            agent = new_agent(log, line, NO_PID, entry.at)
+            log.agents.speaks(agent, NO_PID, entry.at, "")
+        agent.node.last_seen = max(agent.node.last_seen, entry.at)
+        return agent
+
+    def _add_to_traceback(self, entry: _Entry, text: str) -> bool:
+        error = entry.error
+        if error is None or entry.death is None or not text.startswith("  "):
+            entry.error = None
+            return False
+        error.add(text[2:])
+        if message := exception_in(text[2:]):
+            error.say(message)
+            # A worker that the agent's signal made raise did not fail by itself.
+            entry.death.error = (
+                None if error.echoes_a_signal else self._log.budget.keep(replace(error))
+            )
+        return True

@@ -1,0 +1,56 @@
+"""What a shell, Python or argparse says of a process that never got as far as a traceback."""
+
+import re
+
+from ft_profiling.sources.logs.dialects.rule import Handler, rules
+from ft_profiling.sources.logs.lines import Line
+from ft_profiling.sources.logs.log import Log
+from ft_profiling.sources.logs.run import WorkerExit
+
+SIGNALS = {
+    "Hangup": 1,
+    "Interrupt": 2,
+    "Illegal instruction": 4,
+    "Aborted": 6,
+    "Bus error": 7,
+    "Floating point exception": 8,
+    "Killed": 9,
+    "Segmentation fault": 11,
+    "Terminated": 15,
+}
+_FATAL = "Illegal instruction|Aborted|Bus error|Floating point exception|Killed|Segmentation fault"
+_ARGPARSE = (
+    r"[\w.-]{1,200}(?: \w{1,40})?: error: (?:unrecognized arguments|argument |ambiguous option"
+    r"|the following arguments are required|one of the arguments).*"
+)
+
+
+def _exits_with(exit_code: int, fatal: bool) -> Handler:
+    def handler(log: Log, line: Line, found: re.Match[str]) -> None:
+        error = log.held.new(line)
+        error.say(found[0])
+        error.type, error.exit_code, error.uncaught = "exit", exit_code, fatal
+        log.raised(error)
+
+    return handler
+
+
+def _killed(log: Log, line: Line, found: re.Match[str]) -> None:
+    # After a launcher's own words, this is only how it stopped the rest.
+    if not log.run.over:
+        log.exited(WorkerExit(-SIGNALS[found[1]]))
+
+
+RULES = [
+    *rules(": error: ", {f"^{_ARGPARSE}": _exits_with(2, fatal=True)}),
+    *rules("can't open file", {r"can't open file '.*": _exits_with(2, fatal=True)}),
+    *rules(
+        ": line ",
+        {
+            rf": line \d+: +\d+ ({_FATAL})": _killed,
+            r"\S{1,200}: command not found$": _exits_with(127, fatal=False),
+        },
+    ),
+    *rules("(core dumped)", {rf"^({_FATAL}) \(core dumped\)$": _killed}),
+    *rules("Killed", {r"^(Killed)$": _killed}),
+]

@@ -1,0 +1,148 @@
+"""One log as it is read: what the dialects tell their findings to."""
+
+from collections.abc import Callable
+
+from ft_profiling.model.errors import InputError
+from ft_profiling.sources.logs.agents import Agents
+from ft_profiling.sources.logs.dates import Calendar
+from ft_profiling.sources.logs.held_errors import JUST_BEFORE, HeldErrors, MemoryBudget
+from ft_profiling.sources.logs.lines import Line, PrefixStripper
+from ft_profiling.sources.logs.run import UNTIMED, Cancel, Run, WorkerExit
+from ft_profiling.sources.logs.tracebacks import Tracebacks
+from ft_profiling.sources.logs.worker_errors import LoggedError
+
+_RUN_COST = 5  # in attempts, by their memory
+_AT_ONCE_S = 3.0
+_NODES_START_WITHIN_S = 30.0
+_GRACE_S = 120.0  # for which a job that was cancelled may go on writing
+_A_FEW_LINES = 10
+
+
+class Log:
+    def __init__(
+        self, name: str, calendar: Calendar, budget: MemoryBudget, warn: Callable[[str], None]
+    ) -> None:
+        self.name, self.calendar, self.budget, self.warn = name, calendar, budget, warn
+        self.held = HeldErrors(name, budget)
+        self.prefixes = PrefixStripper(self.held.labels)
+        self.tracebacks = Tracebacks(self.held)
+        self.agents = Agents(name, budget, self.held)
+        self.runs = [Run(name)]
+        self.next_is_of: dict[str, int] = {}  # by label: whose traceback a launcher is repeating
+
+    @property
+    def run(self) -> Run:
+        return self.runs[-1]
+
+    def time_of(self, line: Line) -> float:
+        at = self.calendar.of_line(line.text)
+        return UNTIMED if at is None else at
+
+    def reading(self, line: Line, *fields: str) -> float | None:
+        """Return the time of a launcher's line, from its month, day, hour, minute and second."""
+        month, day, hour, minute = map(int, fields[:4])
+        try:
+            at = self.calendar.reading(month, day, hour, minute, float(fields[4]))
+        except ValueError:
+            self.warn(f"Lines with an impossible date in {self.name} were skipped.")
+            return None
+        if line.stamp:
+            self.calendar.learn_zone(at, line.stamp)
+        return at
+
+    def relabelled(self, line: Line, column: int) -> Line:
+        """Take what stands before a line that we know as its node's label, if it can be one."""
+        if column and line.text.lstrip().startswith(('{"', '"')):
+            raise InputError(
+                f"{self.name}: the log's lines are wrapped in JSON or CSV; "
+                "extract their text first, for example with jq -r"
+            )
+        unlabelled = next(self.agents.last_speakers(""), None)
+        return (column and not unlabelled and self.prefixes.learn_host(line, column)) or line
+
+    def other_output(self, line: Line) -> None:
+        self.held.others += not line.overwritten
+        if (at := self.calendar.of_line(line.text)) is None:
+            return
+        if self.run.restarted and self.run.cancel and at > self.run.cancel.at + _GRACE_S:
+            self.next_run()
+        if not self.run.over:
+            self.run.saw(at)
+
+    def launcher_starts(self, line: Line, at: float) -> None:
+        """Note a launcher's first line. That of another node begins no new run."""
+        run = self.run
+        failed = any(error.uncaught for error in self.held.recent(line.label))
+        if run.over or failed or self._is_another_launch(line, at):
+            run = self.next_run()
+        run.opened_at, run.opened_under, run.others_then = at, line.label, self.held.others
+        run.saw(at)
+
+    def workers_start(self, at: float) -> None:
+        """Note a line that workers print as they start, and that dying ones may print too."""
+        run = self.run
+        if run.over and (run.last is None or at > run.last + _AT_ONCE_S):
+            run = self.next_run()
+        if not run.over:
+            run.saw(at)
+
+    def raised(self, error: LoggedError) -> None:
+        """Note a worker's error. Long after the end of a run, it shows that there was another."""
+        self.held.raised = True
+        if error.message == "KeyboardInterrupt" and error.uncaught and not self.run.has_agents:
+            if not self.run.over:
+                self.cancelled(UNTIMED, "SIGINT")
+            return
+        fatal = error.uncaught and not error.blames_a_peer and not error.echoes_a_signal
+        if fatal and not error.spent and self._moved_on():
+            self.next_run(with_errors=False)
+
+    def exited(self, death: WorkerExit, at: float = UNTIMED) -> None:
+        """Note a dead worker, of which a launcher other than torchelastic has told."""
+        if self._moved_on() and not self.run.has_agents:
+            self.next_run(with_errors=False)
+        if not self.run.cancel:
+            self.budget.spend(self.name)
+            self.run.exits.append(death)
+        self.ended(at)
+
+    def cancelled(self, at: float, signal: str | None = None) -> Cancel:
+        if self.run.cancel and self._moved_on() and UNTIMED != at > (self.run.last or 0) + _GRACE_S:
+            self.next_run(with_errors=False)
+        cancel = self.run.cancel = self.run.cancel or Cancel(at, self.held.count)
+        cancel.signal = cancel.signal or signal
+        self.ended(at)
+        return cancel
+
+    def ended(self, at: float = UNTIMED) -> None:
+        run = self.run
+        run.saw(at)
+        run.over, run.others_then = True, self.held.others
+        run.end_seen = run.end_seen or at != UNTIMED
+        if not run.has_agents:
+            run.errors += self.held.claim_all()
+
+    def next_run(self, with_errors: bool = True) -> Run:
+        """Begin one. `with_errors` gives the errors that are held to the run that ends."""
+        self.run.errors += self.held.claim_all() if with_errors else []
+        self.budget.spend(self.name, _RUN_COST)
+        self.runs.append(Run(self.name))
+        return self.run
+
+    def close(self) -> None:
+        if self.run.restarted and self.held.others - self.run.others_then > JUST_BEFORE:
+            self.next_run()
+        self.run.errors += self.held.claim_all()
+
+    def _moved_on(self) -> bool:
+        lines = (self.held.others - self.run.others_then) // (len(self.held.labels) or 1)
+        return self.run.over and lines > _A_FEW_LINES
+
+    def _is_another_launch(self, line: Line, at: float) -> bool:
+        """No worker runs before all nodes have started, so their output parts two launches."""
+        run, output = self.run, self.held.others - self.run.others_then
+        if run.opened_at is None or run.opened_under != line.label:
+            return False
+        if UNTIMED in (at, run.opened_at):
+            return output > _A_FEW_LINES
+        return at - run.opened_at > (_AT_ONCE_S if output else _NODES_START_WITHIN_S)
