@@ -2,7 +2,8 @@
 
 python -m benchmarks.big_log [--gigabytes 1] [CASE...]
 
-Each log is made as it is piped in, so it needs no disk. Exits 1 if a case takes 200 MB or more.
+Each log is made as it is piped in, so it needs no disk. Exits 1 if a case takes 200 MB or more,
+or over five times as long as `training`.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 
 SAMPLES = Path(__file__).parents[1] / "tests" / "sources" / "samples"
 MOST_MEGABYTES = 200
+MOST_TIMES_AS_SLOW = 5
 STEP = b"[rank0]: step 120000 | loss 2.3456 | lr 3.0e-04 | 1234.5 tokens/s | grad norm 0.912\n"
 BANNER = (SAMPLES / "torchrun-default.log").read_bytes().partition(b"Traceback")[0]
 
@@ -42,13 +44,39 @@ def training(size, output=STEP):
     """A hundred failures amid the job's own output."""
     yield BANNER
     for number in range(100):
-        yield from itertools.repeat(output * 1000, size // (100_000 * len(output)) + 1)
+        chunk = output * (1 + 100_000 // len(output))
+        yield from itertools.repeat(chunk, size // (100 * len(chunk)) + 1)
         yield failure(60 * number)
 
 
 def chatty(size):
-    """No stretch can be passed over unread."""
+    """Every block has a line that must be looked at."""
     return training(size, STEP * 50 + b"warning from torch.distributed: ValueError: ignored\n")
+
+
+def of_one_kind(name, lines):
+    """Return a case in which all of the job's output is these lines."""
+
+    def case(size):
+        return training(size, lines)
+
+    case.__name__ = name
+    return case
+
+
+HEAD = b"W1225 07:27:02.832000 3104 torch/distributed/elastic/multiprocessing/api.py:1] "
+KINDS = {
+    "error_words": b"step 12 | ValueError: ignored | error: 0.25 | the worker got a signal\n",
+    "stamped": b"2025-03-10 10:00:00,123 INFO " + STEP,
+    "bars": " 10%|█         | 1/10 [00:01<00:09,  1.00it/s]\r".encode(),
+    "colour": b"\x1b[32mstep\x1b[0m \x1b[1m12\x1b[0m \x1b[32mloss\x1b[0m \x1b[1m2.34\x1b[0m\n",
+    "blank": b"\n" * 80,
+    "launcher": HEAD + b"a message that means nothing\n",
+    "frames": b'  File "train.py", line 1, in main\n    step()\n',
+    "handled": b'Traceback (most recent call last):\n  File "a.py", line 1, in f\nOSError: x\n',
+    "watchdog": b"[rank1]:[E1225 07:27:02 x.cpp:1] Watchdog caught collective operation timeout\n",
+    "markers": b"distributed exitcode signal Killed " * 400 + b"\n",
+}
 
 
 def tracebacks(size):
@@ -88,7 +116,16 @@ def endless_gzip(size):
     return itertools.repeat(gzip.compress(b"\n" * (8 << 20)))
 
 
-CASES = (training, chatty, tracebacks, failures, nodes, endless_line, endless_gzip)
+CASES = (
+    training,
+    chatty,
+    *(of_one_kind(name, lines) for name, lines in KINDS.items()),
+    tracebacks,
+    failures,
+    nodes,
+    endless_line,
+    endless_gzip,
+)
 
 
 def measure(chunks):
@@ -114,15 +151,18 @@ def main():
     parser.add_argument("cases", nargs="*", metavar="CASE")
     given = parser.parse_args()
     print(f"{'case':<14}{'read MB':>9}{'CPU s':>8}{'peak MB':>9}  result")
-    worst = 0.0
+    worst, spent = 0.0, {}
     for case in CASES:
         if case.__name__ in given.cases or not given.cases:
             size, seconds, peak, result = measure(case(int(given.gigabytes * 1e9)))
             print(
                 f"{case.__name__:<14}{size:>9.1f}{seconds:>8.1f}{peak:>9.0f}  {result}", flush=True
             )
-            worst = max(worst, peak)
-    return worst >= MOST_MEGABYTES
+            worst, spent[case] = max(worst, peak), seconds
+    slowest = max(spent.values()) / spent[training] if training in spent else 0.0
+    if slowest:
+        print(f"the slowest took {slowest:.1f} times as long as ordinary output")
+    return worst >= MOST_MEGABYTES or slowest > MOST_TIMES_AS_SLOW
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import random
 import re
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import atheris
@@ -11,9 +12,10 @@ import atheris
 with atheris.instrument_imports(include=["ft_profiling"]):
     from ft_profiling.model.errors import InputError
     from ft_profiling.render import text
-    from ft_profiling.sources.loading import load
+    from ft_profiling.sources.loading import load_analysis
 
 SAMPLES = Path(__file__).parents[2] / "tests" / "sources" / "samples"
+NAMES = ("{}", "rank{}.log")
 NEXT_FILE = b"\n\f\n"
 VALUES = [b"0", b"1", b"-1", b"2", b"12", b"29", b"59", b"143", b"999999999", b"9e10", b"1e-9"]
 JSON_VALUES = [b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"', b"NaN", b"1e999"]
@@ -54,22 +56,29 @@ def check(data, scratch):
     """Any input gives InputError, or a report that adds up and is safe to print."""
     paths = []
     for number, content in enumerate(data.split(NEXT_FILE)[:4]):
-        paths.append(scratch / str(number))
+        paths.append(scratch / NAMES[len(data) % 2].format(number))
         paths[-1].write_bytes(content)
     with contextlib.suppress(InputError):
-        report = load(*paths)
+        analysis = load_analysis(paths, progress=False)
+        report = analysis.report
         json.dumps(report.to_dict(), allow_nan=False)
-        assert b"\x1b" not in text.render(report).encode()
+        assert b"\x1b" not in "".join(text.stream(analysis)).encode()
         for cycle in report.cycles:
             phases = [spent for spent in cycle.phases_s.values() if spent is not None]
             assert min(phases, default=0) >= 0, cycle
             assert abs(sum(phases) - cycle.length_s) < 1e-3, cycle
+            assert not cycle.cause or not set(cycle.cause.ranks) & set(cycle.victims), cycle
 
 
 def log_seeds():
-    logs = [path.read_bytes() for path in sorted(SAMPLES.glob("*.log"))]
+    from tests.sources.test_dialects import CASES, WAITING
+
+    logs = [path.read_bytes() for path in sorted(SAMPLES.rglob("*.*"))]
     pair = [path.read_bytes() for path in sorted(SAMPLES.glob("*two-nodes*"))]
-    return [*logs, NEXT_FILE.join(pair), b"".join(pair)]
+    small = [path.read_bytes() for path in sorted(SAMPLES.glob("small/*.log"))]
+    others = [log.encode() for log, _ in CASES.values()] + [WAITING.encode()]
+    mixed = [join(two) for two in pairwise(small) for join in (NEXT_FILE.join, b"".join)]
+    return [*logs, *others, *mixed, NEXT_FILE.join(pair), b"".join(pair)]
 
 
 def journal_seeds(scratch):

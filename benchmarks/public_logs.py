@@ -1,0 +1,83 @@
+"""How many logs of failed jobs are read rightly.
+
+python -m benchmarks.public_logs FOLDER [--misses]
+
+FOLDER holds the logs and `truth.jsonl`, which has a line for the last failure in each:
+
+{"file": "1.log", "outcome": "failed", "type": "exception", "category": "storage", "ranks": [0, 1],
+ "says": "No space left"}
+
+Any of `ranks` is right, and null, alone or among them, means that naming none is. A null
+category may be `user_code`. `says` is part of the message, or is the signal or the exit code.
+Exits 1 unless 90% are right in everything, none is refused and no wrong culprit is certain.
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import ft_profiling
+from ft_profiling.model.report import Cause
+
+FIELDS = ("outcome", "type", "category", "rank", "message")
+GOAL = 0.9
+
+
+def last_cause(report):
+    causes = [cycle.cause for cycle in report.cycles if cycle.cause]
+    return causes[-1] if causes else Cause(type="unknown")
+
+
+def wrong_fields(report, truth):
+    cause = last_cause(report)
+    named = cause.ranks or [None]
+    right = {
+        "outcome": report.job.outcome == truth["outcome"],
+        "type": cause.type == truth["type"],
+        "category": cause.category in (truth["category"], truth["category"] or "user_code"),
+        "rank": (cause.rank if cause.rank is not None else named[0]) in (truth["ranks"] or [None]),
+        "message": truth["says"] in (cause.message or "")
+        or truth["says"] in (cause.signal, str(cause.exit_code)),
+    }
+    return [field for field in FIELDS if not right[field]]
+
+
+def judge(path, truth):
+    """Return what is wrong with the log's report, and the cause that it gave."""
+    try:
+        report = ft_profiling.load(path)
+    except ValueError as refusal:
+        return ["refused", *FIELDS], refusal
+    wrong, cause = wrong_fields(report, truth), last_cause(report)
+    if cause.certain and cause.rank is not None and "rank" in wrong:
+        wrong.append("wrong culprit called certain")
+    said = (cause.message or "")[:100]
+    return wrong, (report.job.outcome, cause.type, cause.category, cause.ranks, cause.signal, said)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--misses", action="store_true", help="list each log that was misread")
+    given = parser.parse_args()
+    truths = [json.loads(line) for line in (given.folder / "truth.jsonl").read_text().splitlines()]
+    misses, right = Counter(), 0
+    for truth in truths:
+        wrong, found = judge(given.folder / truth["file"], truth)
+        misses.update(wrong)
+        right += not wrong
+        if wrong and given.misses:
+            print(f"{truth['file']}: {', '.join(wrong)}\n  truth {truth}\n  found {found}")
+    print(f"right in everything: {right} of {len(truths)} ({right / len(truths):.1%})")
+    for field in FIELDS:
+        print(f"right in {field}: {len(truths) - misses[field]}")
+    faults = ("refused", "wrong culprit called certain")
+    for fault in faults:
+        print(f"{fault}: {misses[fault]}")
+    return right < GOAL * len(truths) or any(misses[fault] for fault in faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
