@@ -11,6 +11,7 @@ from ft_profiling.model.events import NAME_LIMIT, shorten
 
 DIRECTORY = "FT_PROFILING_DIR"
 DEFAULT_DIRECTORY = "ft-profile"
+_USER = ("SLURM_JOB_USER", "LOGNAME", "USER")  # not the user database, which may be remote
 _OTLP_ENDPOINTS = tuple(
     f"OTEL_EXPORTER_OTLP_{part}ENDPOINT" for part in ("", "TRACES_", "METRICS_")
 )
@@ -27,11 +28,15 @@ class Settings:
     slurm_job: str | None
     slurm_restarts: int
     complaints: tuple[str, ...]  # one for each bad value, which was replaced by its default
+    job_name: str | None = None
+    user: str | None = None
+    slurm_array: str | None = None
 
 
 def read_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     complaints: list[str] = []
     restarts = environ.get("SLURM_RESTART_COUNT", "")
+    array = environ.get("SLURM_ARRAY_JOB_ID", ""), environ.get("SLURM_ARRAY_TASK_ID", "")
     return Settings(
         directory=absolute(environ.get(DIRECTORY) or DEFAULT_DIRECTORY),
         job_id=identifier(environ.get("FT_PROFILING_JOB_ID")),
@@ -42,6 +47,9 @@ def read_settings(environ: Mapping[str, str] = os.environ) -> Settings:
         slurm_job=identifier(environ.get("SLURM_JOB_ID")),
         slurm_restarts=int(restarts) if restarts.isdecimal() and len(restarts) < 10 else 0,
         complaints=tuple(complaints),
+        job_name=identifier(environ.get("SLURM_JOB_NAME")),
+        user=identifier(next(filter(None, map(environ.get, _USER)), None)),
+        slurm_array=identifier("_".join(array)) if all(array) else None,
     )
 
 

@@ -81,4 +81,9 @@ def _totals(
         mean_time_between_failures_s=seconds(wall / len(failures)) if failures and whole else None,
         device_hours_lost=seconds(device_seconds / 3600) if size and timed else None,
         failures_by_category=dict(categories.most_common()),
+        name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
+        user=next((node.user for node in reversed(job.nodes) if node.user), None),
+        scheduler_ids=list(
+            dict.fromkeys(filter(None, (node.slurm_array or node.slurm_job for node in job.nodes)))
+        ),
     )

@@ -31,6 +31,9 @@ class HistoryBuilder:
             own_launch=header.launch,
             slurm_job=header.slurm_job,
             slurm_restarts=header.slurm_restarts or 0,
+            job_name=header.job_name,
+            user=header.user,
+            slurm_array=header.slurm_array,
         )
         self._participants: dict[str, NodeHistory] = {}
         self._open_spans: dict[Any, LauncherSpan] = {}

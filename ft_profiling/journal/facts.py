@@ -6,18 +6,20 @@ from collections.abc import Callable
 from sys import intern
 from typing import Any, cast
 
-from msgspec import UNSET
-
 from ft_profiling.journal import records
 from ft_profiling.journal.lifecycle import running_attempt, stepping_attempt
+from ft_profiling.journal.stalls import ranks_in
 from ft_profiling.model import history
 from ft_profiling.model.history import NodeHistory, Observation
+from ft_profiling.model.machine import MachineEvent
 from ft_profiling.model.report import Resources
-from ft_profiling.model.vocabulary import CauseType
+from ft_profiling.model.vocabulary import Category, CauseType, EvidenceSource
 
 _OOM_COUNT = {
-    True: (Observation("the cgroup counted an OOM kill", "out_of_memory"),),
-    False: (Observation("usually the OOM killer, but the cgroup counted no OOM kill"),),
+    True: (Observation("the cgroup counted an OOM kill", "out_of_memory", "cgroup"),),
+    False: (
+        Observation("usually the OOM killer, but the cgroup counted no OOM kill", None, "cgroup"),
+    ),
     None: (),
 }
 
@@ -37,6 +39,8 @@ def _failure(node: NodeHistory, record: records.FailureRecord) -> None:
         observations=_OOM_COUNT[record.oom_killed],
         only_left=record.only_left,
         died_slowly=record.died_slowly,
+        step=record.step,
+        pid=record.pid,
     )
     running_attempt(node).failures += (failure,)
 
@@ -99,21 +103,14 @@ def _initialization(node: NodeHistory, record: records.InitializationRecord) -> 
 
 
 def _stall(node: NodeHistory, record: records.StallRecord) -> None:
-    stacks = [stack and intern(stack) for stack in record.stacks]
-    ranks = [
-        history.RankState(
-            rank=state.rank,
-            last_step_at=state.last_step_at,
-            phase=state.phase,
-            collectives=state.collectives,
-            waiting=state.waiting,
-            stack=None if state.stack is UNSET else stacks[state.stack],
-        )
-        for state in record.ranks
-    ]
+    stall = history.Stall(record.since, record.t, record.reported, ranks_in(record))
     attempt = running_attempt(node)
-    others = (stall for stall in attempt.stalls if stall.since != record.since)
-    attempt.stalls = (*others, history.Stall(record.since, record.t, record.reported, ranks))
+    attempt.stalls = (*(it for it in attempt.stalls if it.since != record.since), stall)
+
+
+def _machine(node: NodeHistory, record: records.MachineRecord) -> None:
+    source, category = cast(EvidenceSource, record.source), cast(Category, record.category)
+    node.machine_events += (MachineEvent(record.at, source, record.text, category, record.pid),)
 
 
 def _resources(node: NodeHistory, record: records.ResourcesRecord) -> None:
@@ -137,5 +134,6 @@ FACTS: dict[type, Callable[[NodeHistory, Any], None]] = {
     records.SaveRecord: _save,
     records.InitializationRecord: _initialization,
     records.StallRecord: _stall,
+    records.MachineRecord: _machine,
     records.ResourcesRecord: _resources,
 }

@@ -1,4 +1,4 @@
-"""Reads the pulse: an agent's last sign of life, and the steps that its journal has yet to get."""
+"""Reads the pulse: an agent's last sign of life, and what its journal has yet to get."""
 
 import contextlib
 import json
@@ -35,7 +35,8 @@ class Pulse:
         if record is None or record.journal != header.journal:
             return
         if record.t >= node.last_seen:
-            builder.add([*record.pending, AliveRecord(record.t)])
+            builder.add([*record.pending, *filter(None, [record.stall]), AliveRecord(record.t)])
+        node.memory = record.memory
         # On the agent's own host its process tells, whatever the clocks say.
         active = False if header.replay else processes.is_active(header.process)
         age = math.inf if active is False else self._age(record)

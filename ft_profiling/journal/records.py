@@ -9,6 +9,8 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ft_profiling.journal import FORMAT, VERSION
+from ft_profiling.model.collectives import Operation
+from ft_profiling.model.machine import MemoryUse
 
 LATEST = 1e11  # past the year 5000
 LARGEST = 2**53
@@ -30,6 +32,9 @@ class Header(Struct, kw_only=True):
     replay: Any = False
     process: Any = None
     versions: Any = None
+    job_name: str | None = None
+    user: str | None = None
+    slurm_array: str | None = None
 
 
 class Record(Struct, tag_field="k", omit_defaults=True, gc=False):
@@ -83,6 +88,8 @@ class FailureRecord(NodeRecord, tag="failure", kw_only=True):
     oom_killed: bool | None = None
     only_left: bool = False
     died_slowly: bool = False
+    step: Whole | None = None
+    pid: Whole | None = None
 
 
 class ExitedRecord(NodeRecord, tag="exited"):
@@ -121,13 +128,28 @@ class InitializationRecord(NodeRecord, tag="initialization"):
     expected_to_step: bool = False
 
 
-class StalledRank(Struct, gc=False):
+class StalledRank(Struct, gc=False, omit_defaults=True):
     rank: Whole
     last_step_at: Number | None = None
     phase: str | None = None
     collectives: Whole | None = None
     waiting: bool | None = None
     stack: int | UnsetType = UNSET  # an index into the record's stacks
+    where: str | None = None
+    call: str | None = None
+    waits_for: Whole | None = None
+    pending: list[Operation] | None = None  # None without Flight Recorder
+    entered: dict[str, Whole] | None = None
+    absence: str | None = None
+    error: str | None = None
+    since: Number | None = None
+    moving: bool = False
+    step: Whole | None = None
+
+
+class StalledGroup(Struct, gc=False, array_like=True):
+    description: str | None
+    members: list[tuple[Whole, Whole, Whole]]  # the arguments of ranges
 
 
 class StallRecord(NodeRecord, tag="stall"):
@@ -135,6 +157,15 @@ class StallRecord(NodeRecord, tag="stall"):
     reported: bool
     ranks: list[StalledRank]
     stacks: list[str | None]
+    groups: dict[str, StalledGroup] | None = None  # those in which a rank waits
+
+
+class MachineRecord(NodeRecord, tag="machine"):
+    at: Number
+    source: str
+    text: str
+    category: str | None = None
+    pid: Whole | None = None
 
 
 class ResourcesRecord(NodeRecord, tag="resources"):
@@ -195,6 +226,8 @@ class PulseRecord(Struct, omit_defaults=True):
     pending: list[StepsRecord]
     wall: float | None = None  # by the host's clock, as it is written
     stamp: float | None = None  # by the file system's
+    stall: StallRecord | None = None  # one that still lasts
+    memory: MemoryUse | None = None
 
 
 KINDS: dict[str, type[Record]] = {

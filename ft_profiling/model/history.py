@@ -11,8 +11,18 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from ft_profiling.model.collectives import CommState
+from ft_profiling.model.machine import MachineEvent, MemoryUse, SchedulerVerdict
 from ft_profiling.model.report import Resources
-from ft_profiling.model.vocabulary import BlindSpot, Category, CauseType, Outcome, Reason
+from ft_profiling.model.vocabulary import (
+    Absence,
+    BlindSpot,
+    Category,
+    CauseType,
+    EvidenceSource,
+    Outcome,
+    Reason,
+)
 
 
 @dataclass(slots=True)
@@ -30,6 +40,7 @@ class Observation:
 
     text: str
     category: Category | None = None  # what it proves the failure to be, whatever its message says
+    source: EvidenceSource = "log"
 
 
 @dataclass(slots=True)
@@ -53,6 +64,8 @@ class Failure:
     doubt: str | None = None  # why it cannot be a certain cause, as the end of a warning
     waited_s: float | None = None  # how long it says that it waited for its peers
     reason: Reason | None = None  # the scheduler's
+    step: int | None = None  # the last that its rank completed
+    pid: int | None = None
 
     @property
     def began(self) -> float:
@@ -104,8 +117,18 @@ class RankState:
     last_step_at: float | None = None
     phase: str | None = None
     collectives: int | None = None  # how many it has entered in the default process group
-    waiting: bool | None = None  # whether a collective that it entered is unfinished
+    waiting: bool | None = None  # whether it is known to wait for its peers
     stack: str | None = None
+    where: str | None = None  # the user's innermost frame, which a stack that was cut may lack
+    call: str | None = None  # the function of torch.distributed that it is in
+    waits_for: int | None = None  # the peer of a send or receive that only its stack shows
+    comms: CommState | None = None
+    absence: Absence | None = None
+    error: str | None = None  # one that it is handling, or that it is leaving with
+    since: float | None = None  # when it was first seen to stand there
+    moving: bool = False  # it went on with its collectives, though without a step
+    step: int | None = None
+    placed: bool = True  # it ran on the node whose stall lists it
 
 
 @dataclass(slots=True)
@@ -230,6 +253,12 @@ class NodeHistory:
     source_kind: str = "journal"  # what warnings call the source
     # What the source cannot show, each with the warning that tells the user, if one is needed.
     unobserved: dict[BlindSpot, str | None] = field(default_factory=dict)
+    job_name: str | None = None  # the scheduler's
+    user: str | None = None
+    slurm_array: str | None = None  # an array task's id, such as "4711_3"
+    machine_events: tuple[MachineEvent, ...] = ()
+    memory: MemoryUse | None = None  # at its last sign of life
+    verdict: SchedulerVerdict | None = None  # on the end of its launch
 
     @property
     def launch(self) -> str:
@@ -277,6 +306,8 @@ class NodeHistory:
                     setattr(fact, name, convert(moment))
 
         move(self, "started_at", "last_seen", "ended_at")
+        for event in self.machine_events:
+            move(event, "at")
         for span in self.spans:
             move(span, "start", "end")
         for attempt in self.attempts:
@@ -291,7 +322,7 @@ class NodeHistory:
             for stall in attempt.stalls:
                 move(stall, "since", "seen_at")
                 for state in stall.ranks:
-                    move(state, "last_step_at")
+                    move(state, "last_step_at", "since")
             for init in filter(None, (attempt.slowest, *attempt.unfinished)):
                 move(init, "first_step")
                 init.times = array("d", map(convert, init.times))

@@ -24,6 +24,10 @@ class Job:
     mean_time_between_failures_s: float | None
     device_hours_lost: float | None
     failures_by_category: dict[str, int]
+    end_cause: Cause | None = None
+    name: str | None = None
+    user: str | None = None
+    scheduler_ids: list[str] = field(default_factory=list)
     lost_is_lower_bound: bool = False
 
 
@@ -38,6 +42,12 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EvidenceItem:
+    source: vocabulary.EvidenceSource
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cause:
     type: vocabulary.CauseType
     rank: int | None = None
@@ -48,6 +58,8 @@ class Cause:
     category: vocabulary.Category | None = None
     message: str | None = None
     traceback: str | None = None
+    where: str | None = None
+    evidence: list[EvidenceItem] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
     reason: vocabulary.Reason | None = None
 

@@ -17,6 +17,18 @@ Category = Literal[
     "crash",
 ]
 Reason = Literal["time_limit", "preempted", "cancelled", "requeued", "node_failure"]
+EvidenceSource = Literal[
+    "worker",
+    "agent",
+    "stacks",
+    "flight_recorder",
+    "cgroup",
+    "kernel_log",
+    "nvml",
+    "slurm",
+    "log",
+]
+Absence = Literal["stopped", "silent", "left"]  # why a rank did not say where it stood
 Ending = Literal["succeeded", "failed", "interrupted", "unknown"]
 Outcome = Literal[Ending, "running"]
 NodeState = Literal["starting", "running", "stalled", "restarting", "ended", "lost", "unknown"]

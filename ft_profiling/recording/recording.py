@@ -79,6 +79,7 @@ class Recording:
         self.job = JobSoFar(settings.directory, self.executor, self.analysis)
         self.dropped = self._dropped_said = 0
         self.summarised = False
+        self.in_pulse: dict[str, Any] = {}  # the pulse's fields that monitors keep up to date
         self._observers: list[Observer] = []
         self._unstored: list[records.Record] = []
         self._announced: dict[NodeHistory, int] = {}
@@ -235,7 +236,7 @@ class Recording:
         latest = max([self.node.last_seen, *(record.t for record in pending)])
         at = latest if self.clock.replayed else self.clock.now()
         unstored, self._unstored = self._unstored, []
-        pulse = records.PulseRecord(self.node.source, at, pending)
+        pulse = records.PulseRecord(self.node.source, at, pending, **self.in_pulse)
         self._sink.store(unstored, pulse if running else None)
 
     def _write_dropped(self) -> None:

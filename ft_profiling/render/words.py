@@ -1,9 +1,9 @@
 """Figures and causes in words, for every format that a person reads."""
 
 import re
-from collections.abc import Iterable
 
 from ft_profiling.model.events import signal_name
+from ft_profiling.model.ranks import ranks_in_words as ranks_in_words
 from ft_profiling.model.report import Cause, Cycle
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -54,20 +54,6 @@ def into_the_job(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
-def ranks_in_words(ranks: Iterable[int], most_runs: int = 6) -> str:
-    """Such as "ranks 0-2, 7"."""
-    ordered = sorted(ranks)
-    runs: list[list[int]] = []
-    for rank in ordered:
-        if runs and rank == runs[-1][1] + 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    named = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs[:most_runs])
-    more = f", ... ({len(ordered):,} in all)" if len(runs) > most_runs else ""
-    return f"{'rank' if len(ordered) == 1 else 'ranks'} {named}{more}"
 
 
 def cause_in_words(cause: Cause) -> str:
