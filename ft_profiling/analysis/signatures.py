@@ -12,6 +12,11 @@ from ft_profiling.model.history import Failure
 from ft_profiling.model.vocabulary import Category
 
 CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
+_GLOO_CANNOT_CONNECT = "Gloo connectFullMesh failed"
+_NCCL_ABORTED = "Software caused connection abort"
+_NCCL_REFUSED = "Connection refused, exceeded error retry count"
+# What a restart raises on the addresses that an earlier attempt left in the store.
+STALE_KEYS = (_GLOO_CANNOT_CONNECT, _NCCL_ABORTED, _NCCL_REFUSED)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ SIGNATURES = (
         "reason :GPU Hang",
         "GPU is lost",
         "Unable to determine the device handle for GPU",
-        "Invalid access of peer GPU memory over nvlink or a hardware error",
+        "Invalid access of peer GPU memory over nvlink",
         "CUDA error: system not yet initialized",
         restart_helps=True,
     ),
@@ -50,9 +55,6 @@ SIGNATURES = (
         "CUBLAS_STATUS_ALLOC_FAILED",
         "HIP out of memory",
         "DefaultCPUAllocator: can't allocate memory",
-        "is killed by signal: Killed",
-        "Unexpected bus error encountered in worker",
-        "unable to write to file </torch_",
         "Some of the step tasks have been OOM Killed",
         "MemoryError",
         "CUDNN_STATUS_ALLOC_FAILED",
@@ -68,9 +70,18 @@ SIGNATURES = (
         "Cannot allocate memory",
         "std::bad_alloc",
         "due to the node running low on memory",
-        "is killed by signal: Bus error",
-        "Error while creating shared memory segment",
         "No available memory for the cache blocks",
+    ),
+    # A full /dev/shm, as a DataLoader and NCCL put it.
+    *_group(
+        "out_of_memory",
+        "Unexpected bus error encountered in worker",
+        "is killed by signal: Bus error",
+        "unable to write to file </torch_",
+        "unable to allocate shared memory",
+        "Error while creating shared memory segment",
+        "failed to extend /dev/shm/",
+        "No space left on device: '/dev/shm",
     ),
     *_group(
         "user_code",
@@ -101,8 +112,17 @@ SIGNATURES = (
         "is killed by signal: Aborted",
         "Fatal Python error: Segmentation fault",
     ),
-    Signature("Memory access fault by GPU node", "crash", restart_helps=True),
-    Signature(") exited unexpectedly", "crash", restart_helps=True),
+    *_group(
+        "crash",
+        "Memory access fault by GPU node",
+        ") exited unexpectedly",
+        "is killed by signal: Killed",  # only the kernel can say that it was for memory
+        "terminated abruptly while the future",
+        "The actor died unexpectedly",
+        "The actor is temporarily unavailable",
+        "The worker died unexpectedly",
+        restart_helps=True,
+    ),
     *_group(
         "user_code",
         "device-side assert triggered",
@@ -158,8 +178,8 @@ SIGNATURES = (
     Signature("Current loss scale already at minimum", "numerical"),
     Signature("Loss is nan, stopping training", "numerical"),
     Signature("Got completion from peer", "network", restart_helps=True),
-    Signature("Software caused connection abort", "network"),
-    Signature("Gloo connectFullMesh failed", "network"),
+    *_group("network", _GLOO_CANNOT_CONNECT, _NCCL_ABORTED),
+    Signature(_NCCL_REFUSED, "network", victim=True),  # a peer that died at its start refuses too
     Signature("The server socket has failed to listen", "network"),
     Signature("Address already in use", "network"),
     Signature("The client socket has timed out after", "network", victim=True),
@@ -213,6 +233,20 @@ SIGNATURES = (
         "Max retries exceeded with url",
         "Read timed out",
         "We couldn't connect to",
+        "ConnectionError: ",
+        restart_helps=True,
+    ),
+    # As an abort these are crashes, so they are as exceptions.
+    *_group(
+        "crash",
+        "CUDA error: ",
+        "CUDA driver error: ",
+        "HIP error: ",
+        "Triton Error [CUDA]",
+        "NCCL error",
+        "NCCL Error",
+        "ncclInternalError",
+        "ncclUnhandledCudaError",
         restart_helps=True,
     ),
 )
@@ -223,15 +257,21 @@ _MISTAKES = (
     r"|IsADirectory|Permission|HFValidation|RepositoryNotFound|GatedRepo|Config\w+)Error\b",
     r"^(Unsupported|BackendCompilerFailed|TorchRuntimeError|InductorError|InternalTorchDynamoError"
     r"|FailOnRecompileLimitHit|RecompileLimitExceeded|LoweringException|CompilationError"
-    r"|CppCompileError|OutOfResources|CheckpointError|MisconfigurationException)\b",
+    r"|CppCompileError|OutOfResources|CheckpointError|MisconfigurationException"
+    r"|ZeRORuntimeException|ConfigCompositionException|MissingConfigException|MissingMandatoryValue"
+    r"|InterpolationKeyError|ValidationError|DatasetNotFoundError|PicklingError)\b",
     r"No such file or directory|Not found: |command not found|does not appear to have a file named"
-    r"|Error building extension|in loading state_dict|Weights only load failed",
+    r"|no file named|Error building extension|in loading state_dict|Weights only load failed"
+    r"|not (being )?installed|not (currently |yet )?supported|does(n't| not) support"
+    r"|requires? setting|process group has not been initialized|process group twice",
     r"must match the size of tensor|shapes cannot be multiplied|is invalid for input of size"
     r"|Sizes of tensors must match|size mismatch|shape mismatch|to be equal size|should be the same"
     r"|to be on the same device|must have the same dtype|[Ee]xpected scalar type|Given groups="
     r"|not implemented for '|should be a multiple of|must be (a multiple of|divisible by)",
+    r"^RuntimeError: .{0,200}?([Ee]xpected .{0,200}? (but|got) |cannot reshape|DTensor"
+    r"|\b(dtype|dimension|[Tt]ensors?|shape)\b.{0,80}? (must|should|can only|only)\b)",
     r"does not require grad|modified by an inplace operation|through the graph a second time"
-    r"|Inference tensors cannot|output of CUDAGraphs that has been overwritten",
+    r"|grad can be implicitly created|[Ii]nference tensor|output of CUDAGraphs that",
 )
 _NOT_A_NUMBER = Signature("NaN", "numerical", restart_helps=True)
 _LAST_RESORTS = (
@@ -248,7 +288,8 @@ def recognise(message: str | None, traceback: str | None = None) -> Signature | 
     # Indented lines are source code, which may quote an error that never happened.
     errors = "\n".join(line for line in traceback.splitlines() if not line.startswith(" "))
     said = f"{message}\n{errors}"
-    for text in (message, errors):
+    # NCCL's first line gives only a class of errors, and the lines after it say which.
+    for text in (said,) if "NCCL error" in message else (message, errors):
         for signature in SIGNATURES:
             if signature.fragment in text and re.search(signature.only_with, said):
                 return signature

@@ -86,6 +86,7 @@ class LogReader(Reader):
             for node in nodes:
                 node.convert_times(self._calendar.unix)
                 node.host, node.warnings = in_full.get(node.host or "", node.host), [*warnings]
+                node.slurm_job = run.slurm.job
             name_launch(launch, others, taken)
             collected.nodes += nodes
         if self._budget.text < 0:
