@@ -14,8 +14,11 @@ from pathlib import Path
 
 from ft_profiling.journal import FORMAT, SUFFIX, VERSION
 from ft_profiling.journal.writer import as_lines
-from ft_profiling.recording.step_log import SaveLog, StepLog
+from ft_profiling.monitor.event_logs import SaveLog
+from ft_profiling.monitor.probed_process import Event
+from ft_profiling.recording.step_log import StepLog
 from ft_profiling.version import __version__
+from ft_profiling.worker import slot
 
 WORKERS = 8
 _BEGAN = 1_800_000_000.0
@@ -124,7 +127,7 @@ def _training(steps, leads, records, log, own_saves, other_saves):
             log.keep_latest()
             for worker in range(WORKERS):
                 saves = other_saves if worker else own_saves
-                saves.add(at + 0.01, at + _SAVE_S - 0.4 + worker / 20, True)
+                saves.add(Event(at + _SAVE_S - 0.4 + worker / 20, at + 0.01, slot.SAVED), None)
                 records += filter(None, [saves.take(everything=False)])
         log.flush(everything=False)
     log.flush()

@@ -78,11 +78,36 @@ def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
 
 def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     save = history.Save(record.start, max(record.start, record.t), record.by_lead, record.completed)
+    if record.step is not None or record.keys:
+        save.step, save.keys = record.step, tuple(map(intern, record.keys))
+        save.size, save.for_torch = record.size, record.for_torch
     attempt = running_attempt(node)
     if isinstance(attempt.saves, list):
         attempt.saves.append(save)
     else:
         attempt.saves = [save]
+
+
+def _load(node: NodeHistory, record: records.LoadRecord) -> None:
+    attempt = running_attempt(node)
+    earlier = attempt.loaded or history.Load((), False)
+    keys = (*earlier.keys, *map(intern, record.keys))
+    attempt.loaded = history.Load(keys, earlier.and_more or record.and_more)
+
+
+def _side_work(node: NodeHistory, record: records.SideWorkRecord) -> None:
+    end = max(record.start, record.t)
+    work = history.RankActivity(intern(record.name), record.start, end, tuple(record.ranks))
+    attempt = running_attempt(node)
+    if isinstance(attempt.side_work, list):
+        attempt.side_work.append(work)
+    else:
+        attempt.side_work = [work]
+
+
+def _collection(node: NodeHistory, record: records.CollectionRecord) -> None:
+    spent = history.RankActivity("gc", record.t - record.seconds, record.t, tuple(record.ranks))
+    running_attempt(node).collections += (spent,)
 
 
 def _initialization(node: NodeHistory, record: records.InitializationRecord) -> None:
@@ -132,6 +157,9 @@ FACTS: dict[type, Callable[[NodeHistory, Any], None]] = {
     records.FinishedRecord: _finished,
     records.StepsRecord: _steps,
     records.SaveRecord: _save,
+    records.LoadRecord: _load,
+    records.SideWorkRecord: _side_work,
+    records.CollectionRecord: _collection,
     records.InitializationRecord: _initialization,
     records.StallRecord: _stall,
     records.MachineRecord: _machine,

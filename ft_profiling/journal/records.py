@@ -117,6 +117,26 @@ class SaveRecord(NodeRecord, tag="save"):
     start: Number
     by_lead: bool
     completed: bool
+    step: Whole | None = None
+    keys: list[str] = []
+    size: Whole = 0
+    for_torch: bool = False
+
+
+class LoadRecord(NodeRecord, tag="load"):
+    keys: list[str]
+    and_more: bool = False
+
+
+class SideWorkRecord(NodeRecord, tag="side_work"):
+    start: Number
+    name: str
+    ranks: list[Whole]
+
+
+class CollectionRecord(NodeRecord, tag="collection"):
+    seconds: Number
+    ranks: list[Whole]
 
 
 class InitializationRecord(NodeRecord, tag="initialization"):

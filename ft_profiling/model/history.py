@@ -89,12 +89,34 @@ class Steps:
 
 @dataclass(slots=True)
 class Save:
-    """One rank's save of a checkpoint."""
+    """The time for which a save held up a node's ranks, and the checkpoint that it made."""
 
     start: float
     end: float
     by_lead: bool  # made by the rank whose steps this node records
     completed: bool
+    step: int | None = None  # that the checkpoint holds, as this node numbers its steps
+    keys: tuple[str, ...] = ()  # digests that identify its files
+    size: int = 0  # of the largest of them
+    for_torch: bool = False  # it cannot be loaded without a record of that
+
+
+@dataclass(slots=True)
+class Load:
+    """What a node's ranks loaded on the way to their first steps."""
+
+    keys: tuple[str, ...]
+    and_more: bool  # than the keys identify
+
+
+@dataclass(slots=True)
+class RankActivity:
+    """A stretch that some ranks spent on side work, or on collecting garbage."""
+
+    name: str
+    start: float
+    end: float
+    ranks: tuple[int, ...]
 
 
 @dataclass(slots=True)
@@ -166,6 +188,9 @@ class Attempt:
     group_rank: int | None = None
     steps: Steps | None = None
     saves: tuple[Save, ...] | list[Save] = ()
+    loaded: Load | None = None
+    side_work: tuple[RankActivity, ...] | list[RankActivity] = ()
+    collections: tuple[RankActivity, ...] = ()
     slowest: Initialization | None = None
     unfinished: tuple[Initialization, ...] = ()
     stalls: tuple[Stall, ...] = ()
@@ -317,8 +342,8 @@ class NodeHistory:
                 move(stop, "detected", "terminated")
             for failure in attempt.failures:
                 move(failure, "at", "died_at")
-            for save in attempt.saves:
-                move(save, "start", "end")
+            for stretch in (*attempt.saves, *attempt.side_work, *attempt.collections):
+                move(stretch, "start", "end")
             for stall in attempt.stalls:
                 move(stall, "since", "seen_at")
                 for state in stall.ranks:

@@ -4,10 +4,28 @@ import ast
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ft_profiling.system.descriptors import map_file
 from ft_profiling.worker import slot
+
+_SOURCES = {slot.BY_SCRIPT: "script", slot.BY_NEXT_OPTIMIZER: "next_optimizer"}
+
+
+class Event(NamedTuple):
+    """A save, a load or side work; `slot` lists the kinds."""
+
+    end: float
+    start: float
+    kind: int
+    number: int = 0
+    size: int = 0
+    text: str = ""
+
+    @property
+    def keys(self) -> list[str]:
+        starts = range(0, len(self.text), slot.KEY_LENGTH)
+        return [self.text[start : start + slot.KEY_LENGTH] for start in starts]
 
 
 @dataclass
@@ -30,7 +48,7 @@ class ProbedProcess:
         self.raised: RaisedError | None = None
         self._parts: dict[int, list[Any]] = {}
         self._notes_read, self._notes_offset = 0.0, 0
-        self._saves_read = 0
+        self._events_read, self._collected_s = 0, float("inf")
 
     def _time(self, cell: int) -> float | None:
         return round(self.cells[cell] + self._epoch, 6) if self.cells[cell] else None
@@ -39,7 +57,7 @@ class ProbedProcess:
     def source(self) -> str | None:
         if self.cells[slot.STEPS] <= self.cells[slot.FIRST_INDEX]:
             return None
-        return "script" if self.cells[slot.SOURCE] == slot.BY_SCRIPT else "optimizer"
+        return _SOURCES.get(self.cells[slot.SOURCE], "optimizer")
 
     @property
     def first_step_at(self) -> float | None:
@@ -64,13 +82,24 @@ class ProbedProcess:
         return self._time(slot.EXEC_AT)
 
     @property
-    def saving_since(self) -> float | None:
-        return self._time(slot.SAVING_SINCE)
+    def recounted_after(self) -> int:
+        """The step after which another optimizer's steps were counted, or 0."""
+        return int(self.cells[slot.RECOUNTED_AFTER])
+
+    @property
+    def evaluating(self) -> bool:
+        return bool(self.cells[slot.EVALUATING_SINCE])
 
     @property
     def phase(self) -> str | None:
-        end = slot.PHASE_OFFSET + int(self.cells[slot.PHASE_LENGTH])
-        return str(self._bytes[slot.PHASE_OFFSET : end], errors="ignore") or None
+        return self._named_phase or (slot.EVALUATION if self.evaluating else None)
+
+    @property
+    def _named_phase(self) -> str:
+        return self._text(slot.PHASE_OFFSET, self.cells[slot.PHASE_LENGTH])
+
+    def _text(self, offset: int, length: float) -> str:
+        return str(self._bytes[offset : offset + int(length)], errors="ignore")
 
     def steps_from(self, index: int) -> tuple[list[tuple[int, float]], int]:
         """Numbers and times, and the index to go on from. A fast worker overwrites some."""
@@ -91,15 +120,40 @@ class ProbedProcess:
                 )
         return entries, count
 
-    def new_saves(self) -> list[tuple[float, float, bool]]:
-        cells, count = self.cells, int(self.cells[slot.SAVES])
-        unread = range(max(self._saves_read, count - slot.SAVE_CAPACITY + 1), count)
-        self._saves_read = count
+    def new_events(self) -> list[Event]:
+        count = int(self.cells[slot.EVENTS])
+        unread = range(max(self._events_read, count - slot.EVENT_CAPACITY + 1), count)
+        self._events_read = count
+        return [self._event(position % slot.EVENT_CAPACITY) for position in unread]
+
+    def _event(self, index: int) -> Event:
+        entry = slot.EVENT_RING + slot.EVENT_CELLS * index
+        kind, start, end, number, size, length = self.cells[entry : entry + slot.EVENT_FIELDS]
+        text = self._text(8 * (entry + slot.EVENT_FIELDS), length)
+        return Event(
+            end + self._epoch, start + self._epoch, int(kind), int(number), int(size), text
+        )
+
+    def events_cut_short(self, at: float) -> list[Event]:
+        """What it has begun since its last step, and not finished."""
+        count, last_step = int(self.cells[slot.STEPS]), self.last_step_at or at
+        number = int(self.cells[slot.STEP_RING + 2 * ((count - 1) % slot.STEP_CAPACITY) + 1])
+        saving, end = self._time(slot.SAVING_SINCE), min(at, self.leaving_at or at)
+        begun = (
+            (saving, slot.SAVE_CUT, ""),
+            (self._time(slot.EVALUATING_SINCE), slot.SIDE_WORK, slot.EVALUATION),
+            (None if saving else self._time(slot.PHASE_SINCE), slot.SIDE_WORK, self._named_phase),
+        )
         return [
-            (cells[entry] + self._epoch, cells[entry + 1] + self._epoch, bool(cells[entry + 2]))
-            for position in unread
-            for entry in [slot.SAVE_RING + 3 * (position % slot.SAVE_CAPACITY)]
+            Event(at if kind == slot.SAVE_CUT else end, since, kind, number, 0, text)
+            for since, kind, text in begun
+            if since and last_step <= since < at
         ]
+
+    def newly_collected_s(self) -> float:
+        """How long the garbage collector has run since the last call, or 0 in the first."""
+        before, self._collected_s = self._collected_s, self.cells[slot.COLLECTED_S]
+        return max(0.0, self._collected_s - before)
 
     def parts(self, until: float) -> tuple[list[str], list[float]]:
         """The names of initialization's parts, and a start and an end for each."""

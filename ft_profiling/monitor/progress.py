@@ -1,13 +1,16 @@
-"""Turns what the workers' slots show into records of steps, saves and initialization."""
+"""Turns what the workers' slots show into records of steps, what lay between, and what before."""
 
 from collections import deque
 from collections.abc import Sequence
 
-from ft_profiling.journal.records import InitializationRecord
-from ft_profiling.monitor.probed_process import ProbedProcess
+from ft_profiling.journal.records import CollectionRecord, InitializationRecord
+from ft_profiling.monitor.event_logs import SaveLog, SideWorkLog, load_record
+from ft_profiling.monitor.probed_process import Event, ProbedProcess
 from ft_profiling.recording.recording import Recording
-from ft_profiling.recording.step_log import SaveLog
+from ft_profiling.recording.step_log import TokenBucket
+from ft_profiling.worker import slot
 
+_LONG_COLLECTION_S = 0.3
 # Some ranks never step. This long after the others did, the cycle is taken to have ended.
 _AWAIT_RANKS_S = 60.0
 
@@ -18,6 +21,8 @@ class ProgressSampler:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._saves = {by_lead: SaveLog(by_lead) for by_lead in (True, False)}
+        self._side_work = SideWorkLog()
+        self._collections = TokenBucket(100, 600.0)
         self._stepped_before: set[int] = set()
         self.begin_attempt()
 
@@ -25,6 +30,8 @@ class ProgressSampler:
         self._lead: tuple[ProbedProcess, str] | None = None
         self._next_step = 0
         self._slowest: tuple[float, bool] | None = None
+        self._later: list[tuple[Event, ProbedProcess]] = []  # than the steps that were read
+        self._loads: list[Event] = []
 
     def sample(self, pythons: Sequence[ProbedProcess], ranks_at_work: int, now: float) -> None:
         """`pythons` holds at most one for each rank, the lowest rank first."""
@@ -32,17 +39,20 @@ class ProgressSampler:
         if stepping:
             awaited = ranks_at_work > sum(python.leaving_at is None for python in stepping)
             self._record_slowest(stepping, awaited, now)
-            self._record_progress(stepping[0], pythons)
+            self._record_progress(stepping[0], pythons, now)
+            self._record_collections(stepping, now)
 
     def end_attempt(self, pythons: Sequence[ProbedProcess], now: float) -> None:
         self.sample(pythons, 0, now)
+        events = self._new_events(pythons, float("inf"))
+        events += [(event, python) for python in pythons for event in python.events_cut_short(now)]
+        for event, python in events:
+            self._take(event, python)
+        self._side_work.end_step(self._recording.steps.is_long(now))
         self._recording.steps.flush()
-        for python in pythons:
-            if self._lead and (since := python.saving_since) and since < now:
-                self._saves[python is self._lead[0]].add(since, now, completed=False)
-        for log in self._saves.values():
-            if record := log.take(everything=True):
-                self._recording.write(record)
+        self._write_loads()
+        self._write_saves(everything=True)
+        self._write_side_work(now, everything=True)
         for python in pythons:
             if python.source:
                 self._stepped_before.add(python.rank)
@@ -62,21 +72,79 @@ class ProgressSampler:
             record.first_step, record.awaits_others = state
             self._recording.write(record)
 
-    def _record_progress(self, lead: ProbedProcess, pythons: Sequence[ProbedProcess]) -> None:
+    def _record_progress(
+        self, lead: ProbedProcess, pythons: Sequence[ProbedProcess], now: float
+    ) -> None:
         log, source = self._recording.steps, lead.source or "script"
         if self._lead != (lead, source):
             self._lead, self._next_step = (lead, source), 0
             log.restart(lead.rank, source, leads=lead.rank == 0)
-        saves = sorted((*save, python is lead) for python in pythons for save in python.new_saves())
-        entries, self._next_step = lead.steps_from(self._next_step)
-        steps = deque(entries)
-        for start, end, completed, by_lead in saves:
-            while steps and steps[0][1] <= end:
-                log.add(*steps.popleft())
-            self._saves[by_lead].add(start, end, completed)
-            if record := self._saves[by_lead].take(everything=False):
-                log.keep_latest()  # the step that the checkpoint holds
-                self._recording.write(record)
+        steps, self._next_step = lead.steps_from(self._next_step)
+        events = deque(self._new_events(pythons, max(now, steps[-1][1]) if steps else now))
         for number, at in steps:
-            log.add(number, at)
-        self._recording.steps.flush(everything=False)
+            if events and events[0][0].end <= at:
+                while events and events[0][0].end <= at:
+                    self._take(*events.popleft())
+                self._write_saves(everything=False)
+            log.add(number, at, both_ends=self._side_work.pending and self._end_step(at))
+        for event, python in events:
+            self._take(event, python)
+        self._write_loads()
+        self._write_saves(everything=False)
+        log.flush(everything=False)
+        if step := lead.recounted_after:
+            self._recording.warn(
+                f"After step {step}, another optimizer's steps were counted, because the first "
+                "had stopped. If it trains something else, the counts of steps are off: call "
+                "ft_profiling.step(n) to be exact.",
+                "recounted",
+            )
+
+    def _new_events(
+        self, pythons: Sequence[ProbedProcess], until: float
+    ) -> list[tuple[Event, ProbedProcess]]:
+        events = [*self._later, *((it, python) for python in pythons for it in python.new_events())]
+        events.sort(key=lambda entry: entry[0].end)
+        self._later = [entry for entry in events if entry[0].end > until]
+        return events[: len(events) - len(self._later)]
+
+    def _take(self, event: Event, python: ProbedProcess) -> None:
+        if event.kind == slot.LOADED:
+            self._loads.append(event)
+        elif event.kind in (slot.SIDE_WORK, slot.USUAL_SIDE_WORK):
+            self._side_work.add(event, python.rank)
+        else:
+            lead, source = self._lead or (None, None)
+            counts_alike = source is not None and python.source == source
+            before_any = event.end <= (python.first_step_at or event.end)
+            step = self._recording.steps.number_of(event.number) if counts_alike else None
+            self._saves[python is lead].add(event, None if before_any else step)
+
+    def _end_step(self, at: float) -> bool:
+        """Whether its side work was written, which the analysis then holds against the step."""
+        had_some = self._side_work.end_step(self._recording.steps.is_long(at))
+        return self._write_side_work(at, everything=False) and had_some
+
+    def _write_side_work(self, now: float, everything: bool) -> bool:
+        records = list(self._side_work.take(now, everything))
+        for record in records:
+            self._recording.write(record)
+        return bool(records)
+
+    def _write_saves(self, everything: bool) -> None:
+        for log in self._saves.values():
+            if record := log.take(everything):
+                self._recording.steps.keep_latest()  # the step that the checkpoint holds
+                self._recording.write(record)
+
+    def _write_loads(self) -> None:
+        if self._loads:
+            self._recording.write(load_record(self._loads))
+            self._loads = []
+
+    def _record_collections(self, pythons: Sequence[ProbedProcess], now: float) -> None:
+        spent = {python.rank: python.newly_collected_s() for python in pythons}
+        ranks = [rank for rank, seconds in spent.items() if seconds >= _LONG_COLLECTION_S]
+        if ranks and self._collections.has_room(now):
+            self._collections.spend(now)
+            self._recording.write(CollectionRecord(now, round(max(spent.values()), 3), ranks))

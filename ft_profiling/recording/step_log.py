@@ -1,11 +1,12 @@
-"""Steps and saves, thinned so that a journal grows slowly at any rate of either."""
+"""Steps, thinned so that a journal grows slowly at any rate."""
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median
 
-from ft_profiling.journal.records import SaveRecord, StepsRecord
+from ft_profiling.analysis.timeline import pace
+from ft_profiling.journal.records import StepsRecord
 
 _FLUSH_S = 60.0
 _FLUSH_STEPS = 64
@@ -27,12 +28,14 @@ class TokenBucket:
 
 
 class StepLog:
-    """Keeps the first step and the last, and as many between as its bucket has room for."""
+    """Keeps the first step, the last, both ends of a pause, and what more there is room for."""
 
     def __init__(self, write: Callable[[StepsRecord], None]) -> None:
         self._write = write
         # The job's steps are read from its lowest rank; other nodes' serve only as a stand-in.
         self._buckets = {True: TokenBucket(2000, 4.0), False: TokenBucket(100, 60.0)}
+        self._pauses = TokenBucket(500, 60.0)
+        self._long_after: float | None = None
         self._durations: deque[float] = deque(maxlen=51)
         self.restart(None, "script", leads=True)
 
@@ -50,19 +53,41 @@ class StepLog:
     def median_step(self) -> float | None:
         return median(self._durations) if self._durations else None
 
-    def add(self, given: int, at: float) -> None:
+    @property
+    def long_after(self) -> float | None:
+        """The time from which the present step holds a pause, by the recent ones."""
+        if self._long_after is None and (usual := self.median_step) is not None:
+            times = [(duration, 1) for duration in self._durations]
+            self._long_after = pace.long_after(usual, pace.spread_of(times, [usual] * len(times)))
+        return self._long_after
+
+    def number_of(self, given: int) -> int:
+        """The journal's number for a recent step."""
+        return given + (self._latest[0] - (self._last_given or 0) if self._latest else 0)
+
+    def is_long(self, at: float) -> bool:
+        """Whether a step that completes now holds a pause."""
+        if self._latest is None or at - self._latest[1] < pace.LEAST_PAUSE_S:
+            return False
+        return at - self._latest[1] >= (self.long_after or 0.0)
+
+    def add(self, given: int, at: float, both_ends: bool = False) -> None:
         if given == self._last_given:
             return
         latest, number = self._latest, given
+        if not self._bucket.has_room(at) and self.is_long(at) and self._pauses.has_room(at):
+            self._pauses.spend(at)
+            both_ends = True
         if latest and self._last_given is not None:
             # Numbers that go back, as they do when counted per epoch, identify no step.
             self._numbered = self._numbered and given > self._last_given
             number = latest[0] + max(1, given - self._last_given)
             self._durations.append((at - latest[1]) / (number - latest[0]))
-            if at - latest[1] > 2 * self._bucket.period:
+            self._long_after = None
+            if both_ends or at - latest[1] > 2 * self._bucket.period:
                 self.keep_latest()
         self._last_given, self._latest, self._latest_kept = given, (number, at), False
-        if latest is None or self._bucket.has_room(at):
+        if latest is None or both_ends or self._bucket.has_room(at):
             self.keep_latest()
 
     def keep_latest(self) -> None:
@@ -97,28 +122,3 @@ class StepLog:
             numbers=[number for number, _ in steps],
             times=times,
         )
-
-
-class SaveLog:
-    """When they come too fast, several saves become one that is as long as they were together."""
-
-    def __init__(self, by_lead: bool) -> None:
-        self._by_lead = by_lead
-        self._bucket = TokenBucket(500, 30.0)
-        self._blocked = 0.0
-        self._until = float("-inf")
-        self._completed: bool | None = None
-
-    def add(self, start: float, end: float, completed: bool) -> None:
-        self._blocked += max(0.0, end - max(start, self._until))
-        self._until = max(self._until, end)
-        self._completed = completed or bool(self._completed)
-
-    def take(self, everything: bool) -> SaveRecord | None:
-        if self._completed is None or not (everything or self._bucket.has_room(self._until)):
-            return None
-        self._bucket.spend(self._until)
-        start = round(self._until - self._blocked, 6)
-        record = SaveRecord(round(self._until, 6), start, self._by_lead, self._completed)
-        self._blocked, self._completed = 0.0, None
-        return record

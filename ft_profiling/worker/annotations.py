@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ft_profiling.worker import attachment, dynamo
+from ft_profiling.worker import attachment, dynamo, phases
 from ft_profiling.worker.progress import Progress, complain
 from ft_profiling.worker.slot import BY_SCRIPT
 
@@ -40,7 +40,7 @@ def _usable(n: object, progress: Progress) -> int:
 
 
 class phase:
-    """`with phase("load_data"):` names a part of initialization, or of a stall.
+    """`with phase("load_data"):` names a part of initialization, or work between two steps.
 
     The names "checkpoint_save" and "checkpoint_load" count as those.
     """
@@ -49,13 +49,13 @@ class phase:
 
     def __init__(self, name: str) -> None:
         self._name = str(name)[:100]
-        self._entered: list[Progress | None] = []
+        self._entered: list[phases.OpenPhase | None] = []
 
     def __enter__(self) -> None:
         progress = None if dynamo.is_compiling() else attachment.progress or attachment.attach()
-        self._entered.append(progress if progress and progress.enter(self._name) else None)
+        self._entered.append(phases.enter(progress, self._name) if progress else None)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        progress = self._entered.pop()
-        if progress is not None and progress is attachment.progress:
-            progress.leave(completed=kind is None)
+        entered = self._entered.pop()
+        if entered is not None and entered.progress is attachment.progress:
+            entered.leave(completed=kind is None)

@@ -1,20 +1,27 @@
-"""Counts optimizer steps, until the script counts its own."""
+"""Counts optimizer steps, until the script counts its own.
+
+One optimizer counts, and of that one the steps on its first parameter: ZeRO steps one optimizer
+once for each group. Another takes over when it steps several times and the counted one does not.
+"""
 
 from __future__ import annotations
 
 import sys
 import weakref
+from time import monotonic
 
-from ft_profiling.worker import attachment, dynamo
+from ft_profiling.worker import attachment, dynamo, slot
 from ft_profiling.worker.dynamo import keep_eager
-from ft_profiling.worker.progress import Progress
-from ft_profiling.worker.slot import BY_OPTIMIZER, BY_SCRIPT
+from ft_profiling.worker.progress import TRIAL_STEPS, Progress
+from ft_profiling.worker.slot import BY_NEXT_OPTIMIZER, BY_OPTIMIZER, BY_SCRIPT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
     from typing import Any
+
+_MOST_PATIENCE = 1000
 
 
 def _no_optimizer() -> None:
@@ -23,46 +30,85 @@ def _no_optimizer() -> None:
 
 paused = 0  # while torch steps an optimizer only to create its state
 _counted: Callable[[], object] = _no_optimizer
+_parameter = 0  # the id of its first
 _may_nest = True  # whether a step of the counted optimizer can call another step of its own
+_number = 0.0
+_rivals: dict[tuple[int, int], list[float]] = {}  # when others stepped since the last counted step
+_patience = 3  # so many steps in a row make a rival take over
 
 
 def count_steps(torch: Any) -> None:
     is_compiling = dynamo.is_compiling = torch.compiler.is_dynamo_compiling
 
-    def after_step(optimizer: object, args: object, kwargs: object) -> None:
+    def after_step(optimizer: Any, args: object, kwargs: object) -> None:
+        global _number
         if is_compiling():
             return
-        progress = attachment.progress
+        progress = attachment.progress or attachment.attach()
         if progress is None or paused or progress.source == BY_SCRIPT:
             return
-        if (_may_nest or _counted() is not optimizer) and not _counts(optimizer, sys._getframe(1)):
-            return
-        if progress.source:
-            progress.step(progress.count + 1)
-        else:
-            progress.first_step(BY_OPTIMIZER, 1)
+        try:
+            parameter = id(optimizer.param_groups[0]["params"][0])
+        except (LookupError, AttributeError, TypeError):
+            parameter = 0
+        if parameter != _parameter or _counted() is not optimizer or not progress.source:
+            _challenge(progress, optimizer, parameter, sys._getframe(1))
+        elif not (_may_nest and _is_nested(sys._getframe(1))):
+            if _rivals:
+                _learn_patience()
+            _number += 1
+            progress.step(_number)
 
     optimizers = sys.modules["torch.optim.optimizer"]
-    keep_eager(after_step, is_compiling, _counts, Progress.step, Progress.first_step)
+    keep_eager(after_step, is_compiling, _challenge, _is_nested, _learn_patience)
+    keep_eager(Progress.step, Progress.first_step)
     # A compiled step breaks the graph anyway, so the few lines that call the hook can stay
     # outside it. Traced, the hook could not count without a break of its own.
     keep_eager(optimizers.Optimizer.profile_hook_step(after_step), and_their_calls=False)
     optimizers.register_optimizer_step_post_hook(after_step)
 
 
-def _counts(optimizer: object, step: FrameType) -> bool:
-    """The first optimizer to step is the one that counts, and nested steps count once."""
-    global _counted, _may_nest
-    counted, frame = _counted(), step.f_back
-    if counted is not None and counted is not optimizer:
-        return False
-    while frame is not None:
-        if frame.f_code is step.f_code:
-            return False
+def _is_nested(step: FrameType) -> bool:
+    frame = step.f_back
+    while frame is not None and frame.f_code is not step.f_code:
         frame = frame.f_back
-    if counted is None:
-        _counted = weakref.ref(optimizer)
-        # Its classes have the base's step, which is never called, and at least one more.
-        steps = (getattr(kind, "step", None) for kind in type(optimizer).__mro__)
-        _may_nest = len({getattr(step, "__qualname__", id(step)) for step in steps if step}) > 2
-    return True
+    return frame is not None
+
+
+def _learn_patience() -> None:
+    """A critic may step five times for each of the generator's steps."""
+    global _patience
+    _patience = min(_MOST_PATIENCE, max(_patience, 3 * max(map(len, _rivals.values()))))
+    _rivals.clear()
+
+
+def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameType) -> None:
+    global _counted, _parameter, _may_nest
+    times = _rivals.setdefault((id(optimizer), parameter), [])
+    times.append(monotonic())
+    counted = _counted() if progress.source else None
+    if counted is not None and len(times) < _patience:
+        return
+    if _is_nested(step):
+        times.clear()
+        return
+    _take_over(progress, times, same_optimizer=counted is optimizer)
+    _rivals.clear()
+    _counted, _parameter = weakref.ref(optimizer), parameter
+    # Its classes have the base's step, which is never called, and at least one more.
+    steps = (getattr(kind, "step", None) for kind in type(optimizer).__mro__)
+    _may_nest = len({getattr(step, "__qualname__", id(step)) for step in steps if step}) > 2
+
+
+def _take_over(progress: Progress, times: list[float], same_optimizer: bool) -> None:
+    global _number
+    replaces = not same_optimizer and _counted is not _no_optimizer  # it is that after an exec
+    thrown_away = replaces and progress.source == BY_OPTIMIZER and progress.count <= TRIAL_STEPS
+    if thrown_away or not progress.source:
+        progress.first_step(BY_NEXT_OPTIMIZER if progress.source else BY_OPTIMIZER, 1, times[0])
+        times = times[1:]
+    elif replaces and not progress.cells[slot.RECOUNTED_AFTER]:
+        progress.cells[slot.RECOUNTED_AFTER] = progress.number
+    for at in times:
+        progress.step(progress.number + 1, at)
+    _number = progress.number

@@ -1,10 +1,10 @@
-"""A worker's account of itself: its steps, the phase it is in, and notes on rare events."""
+"""A worker's account of itself, in its slot: steps, events, and notes on rare things."""
 
 from __future__ import annotations
 
 import mmap
 import os
-from _thread import get_ident
+from _thread import RLock, get_ident
 from time import monotonic
 
 from ft_profiling.worker import slot
@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 Message = dict[str, "Any"]
 
-SAVE, LOAD = "checkpoint_save", "checkpoint_load"
-_MOST_PARTS = 200
-_ENDED_BY_EXEC = slot.EXEC_AT, slot.LEAVING_AT, slot.LISTENER, slot.PHASE_LENGTH, slot.SAVING_SINCE
+# Up to so many steps may be a throw-away optimizer's, with initialization still to come.
+TRIAL_STEPS = 5
+_ENDED_BY_EXEC = (
+    *(slot.EXEC_AT, slot.LEAVING_AT, slot.LISTENER),
+    *(slot.PHASE_LENGTH, slot.PHASE_SINCE, slot.SAVING_SINCE, slot.EVALUATING_SINCE),
+)
 
 
 def complain(what: str, error: BaseException) -> None:
@@ -40,61 +43,61 @@ class Progress:
             cells[cell] = 0
         cells[slot.ATTACHED_AT] = monotonic()
         self.source, self.count = cells[slot.SOURCE], int(cells[STEPS])
-        self.training_thread = get_ident()
+        self.training_thread = self.main_thread = get_ident()
+        self.before_step: Callable[[], None] | None = None  # set only during an evaluation
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
-        self._phases: list[tuple[str, float, int | None]] = []
+        self._events = RLock()  # a signal handler may save a checkpoint
 
-    def step(self, number: float) -> None:
+    @property
+    def number(self) -> float:
+        """Of the last step, or 0."""
+        return self.cells[STEP_RING + 2 * ((self.count - 1) % STEP_CAPACITY) + 1]
+
+    @property
+    def trains_here(self) -> bool:
+        """Whether the time of the calling thread is the training's."""
+        return get_ident() in (self.training_thread, self.main_thread)
+
+    def step(self, number: float, at: float = 0.0) -> None:
+        if self.before_step is not None:
+            self.before_step()
         cells, count = self.cells, self.count
         entry = STEP_RING + 2 * (count % STEP_CAPACITY)
-        cells[entry] = monotonic()
+        cells[entry] = at or monotonic()
         cells[entry + 1] = number
         cells[STEPS] = self.count = count + 1
         if self.between_steps is not None:
             self.between_steps()
 
-    def first_step(self, source: float, number: float) -> None:
+    def first_step(self, source: float, number: float, at: float = 0.0) -> None:
         """The first step counted in this way. Those counted before it no longer count."""
         self.training_thread = get_ident()
-        self.cells[slot.FIRST_AT] = monotonic()
+        self.cells[slot.FIRST_AT] = at or monotonic()
         self.cells[slot.FIRST_NUMBER] = number
         self.cells[slot.FIRST_INDEX] = self.count
         self.cells[slot.SOURCE] = self.source = source
-        self.step(number)
+        self.step(number, at)
 
-    def is_inside(self, *names: str) -> bool:
-        return any(name in names for name, _, _ in self._phases)
+    def event(
+        self, kind: int, start: float, end: float, number: float, size: int = 0, text: str = ""
+    ) -> None:
+        """From any thread."""
+        with self._events:
+            count = int(self.cells[slot.EVENTS])
+            entry = slot.EVENT_RING + slot.EVENT_CELLS * (count % slot.EVENT_CAPACITY)
+            length = self._put_text(8 * (entry + slot.EVENT_FIELDS), text)
+            for cell, value in enumerate((kind, start, end, number, size, length), entry):
+                self.cells[cell] = value
+            self.cells[slot.EVENTS] = count + 1
 
-    def enter(self, name: str) -> bool:
-        """False if the phase does not count, and so must not be left."""
-        if get_ident() != self.training_thread or (name in (SAVE, LOAD) and self.is_inside(name)):
-            return False
-        now, part = monotonic(), None
-        if not self.source and self.cells[slot.PARTS] < _MOST_PARTS:
-            self.cells[slot.PARTS] = part = int(self.cells[slot.PARTS]) + 1
-            self.note({"part": part, "name": name, "start": now})
-        if name == SAVE:
-            self.cells[slot.SAVING_SINCE] = now
-        self._phases.append((name, now, part))
-        self._show(name)
-        return True
+    def show_phase(self, name: str, since: float) -> None:
+        self.cells[slot.PHASE_LENGTH] = self._put_text(slot.PHASE_OFFSET, name)
+        self.cells[slot.PHASE_SINCE] = since
 
-    def leave(self, completed: bool) -> None:
-        name, start, part = self._phases.pop()
-        now = monotonic()
-        self._show(self._phases[-1][0] if self._phases else "")
-        if part is not None:
-            self.note({"part": part, "end": now})
-        if name == SAVE:
-            cells, count = self.cells, int(self.cells[slot.SAVES])
-            entry = slot.SAVE_RING + 3 * (count % slot.SAVE_CAPACITY)
-            cells[entry], cells[entry + 1], cells[entry + 2] = start, now, completed
-            cells[slot.SAVES], cells[slot.SAVING_SINCE] = count + 1, 0
-
-    def _show(self, name: str) -> None:
-        encoded = name.encode(errors="replace")[: slot.PHASE_BYTES]
-        self._bytes[slot.PHASE_OFFSET : slot.PHASE_OFFSET + len(encoded)] = encoded
-        self.cells[slot.PHASE_LENGTH] = len(encoded)
+    def _put_text(self, offset: int, text: str) -> int:
+        encoded = text.encode(errors="replace")[: slot.TEXT_BYTES]
+        self._bytes[offset : offset + len(encoded)] = encoded
+        return len(encoded)
 
     def note(self, facts: dict[str, object]) -> None:
         """A Python literal on a line, which spares the worker an import of json."""

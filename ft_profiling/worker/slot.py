@@ -14,7 +14,7 @@ _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 # Files are named RANK-PID, and then:
 SLOT, NOTES, REQUESTS, DUMP, REPLY = ".slot", ".notes", ".requests", ".dump", ".reply-"
 
-LAYOUT_ID = 20261.0
+LAYOUT_ID = 20262.0
 (
     LAYOUT,
     ATTACHED_AT,
@@ -23,22 +23,41 @@ LAYOUT_ID = 20261.0
     FIRST_AT,
     FIRST_NUMBER,
     SOURCE,
-    SAVES,
+    EVENTS,  # how many entries the ring of events has had
     NOTE_COUNT,
     LEAVING_AT,
     LISTENER,  # the id of the thread that answers requests
     DUMPS_ON_SIGNAL,
     PHASE_LENGTH,
+    PHASE_SINCE,
     SAVING_SINCE,
     PARTS,  # how many parts of initialization have begun
     EXEC_AT,  # set from a call of exec until the probe starts again
-) = range(16)
-BY_OPTIMIZER, BY_SCRIPT = 1.0, 2.0
+    EVALUATING_SINCE,
+    COLLECTED_S,  # all the time that the garbage collector has taken
+    RECOUNTED_AFTER,  # the step after which another optimizer's steps were counted
+) = range(20)
+BY_OPTIMIZER, BY_SCRIPT, BY_NEXT_OPTIMIZER = 1.0, 2.0, 3.0
 
-PHASE_OFFSET, PHASE_BYTES = 16 * 8, 128
-STEP_RING, STEP_CAPACITY = 32, 4096  # time, number
-SAVE_RING, SAVE_CAPACITY = STEP_RING + 2 * STEP_CAPACITY, 1024  # start, end, completed
-SIZE = 8 * (SAVE_RING + 3 * SAVE_CAPACITY)
+# An event is its kind, start, end, step number, size and length of text, and then the text.
+(
+    SAVED,
+    SAVED_FOR_TORCH,  # in a format that cannot be loaded without our seeing it
+    SAVE_CUT,
+    SAVE_BEGUN,  # in the background
+    BLOCKED_BY_SAVE,  # with nothing made whole: staging an async save, or waiting for one
+    LOADED,
+    SIDE_WORK,
+    USUAL_SIDE_WORK,  # the step before had it too
+) = range(8)
+EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 6, 22, 128
+KEY_LENGTH = 13
+EVALUATION = "evaluation"
+
+PHASE_OFFSET = 20 * 8
+STEP_RING, STEP_CAPACITY = 36, 4096  # time, number
+EVENT_RING, EVENT_CAPACITY = STEP_RING + 2 * STEP_CAPACITY, 1024
+SIZE = 8 * (EVENT_RING + EVENT_CELLS * EVENT_CAPACITY)
 
 
 def worker_variables(folder: str, probed_path: str | None) -> dict[str, str]:

@@ -1,14 +1,14 @@
-"""Times the calls in which a worker joins its peers, and loads and saves checkpoints."""
+"""Which calls of torch and of the trainers built on it the probe wraps."""
 
 from __future__ import annotations
 
-import os
 import sys
 
-from ft_profiling.worker import attachment, exceptions, optimizers
+from ft_profiling.worker import attachment, checkpoints, evaluation, exceptions, optimizers, slot
 from ft_profiling.worker.annotations import phase
+from ft_profiling.worker.checkpoints import argument, blocking, dcp_metadata, loading, saving
 from ft_profiling.worker.dynamo import keep_eager
-from ft_profiling.worker.progress import LOAD, SAVE
+from ft_profiling.worker.garbage import time_collections
 from ft_profiling.worker.wrapping import disguise, skipped_by_warnings
 
 TYPE_CHECKING = False
@@ -16,41 +16,15 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    Wrap = Callable[[Any], Any]
+    from ft_profiling.worker.checkpoints import Wrap
 
 
-def _timed(name: str, file_argument: int | None = None) -> Wrap:
-    def wrap(function: Any) -> Any:
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            if not _counts(name, file_argument, args, kwargs):
-                return function(*args, **kwargs)
-            with phase(name):
-                return function(*args, **kwargs)
+def _joining_peers(function: Any) -> Any:
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        with phase("process_group"):
+            return function(*args, **kwargs)
 
-        return timed
-
-    return wrap
-
-
-def _counts(name: str, file_argument: int | None, args: Any, kwargs: Any) -> bool:
-    progress = attachment.progress
-    if progress is None or progress.is_inside(SAVE, LOAD) or (name == LOAD and progress.source):
-        return False
-    if file_argument is None:
-        return True
-    return _is_file(args[file_argument] if len(args) > file_argument else kwargs.get("f"))
-
-
-def _is_file(target: Any) -> bool:
-    """torch also serializes to memory, for collectives and for pickle."""
-    try:
-        if getattr(target, "_rolled", None) is False:
-            return False  # fileno() would move a SpooledTemporaryFile to the disk
-        return (
-            isinstance(target, str | os.PathLike) or hasattr(target, "fs") or target.fileno() >= 0
-        )
-    except Exception:
-        return False
+    return timed
 
 
 def _noting_an_exception(function: Any) -> Any:
@@ -72,24 +46,48 @@ def _not_a_step(function: Any) -> Any:
     return uncounted
 
 
-_LIGHTNING = {"_atomic_save": _timed(SAVE)}  # it gives torch.save a buffer, not the file
+_WHOLE_LOAD = loading(lambda args, kwargs: "")
 _WRAPPED: dict[str, dict[str, Wrap]] = {
-    "torch.serialization": {"save": _timed(SAVE, 1), "load": _timed(LOAD, 0)},
+    "torch.serialization": {"save": saving(argument(1, "f")), "load": loading(argument(0, "f"))},
+    "torch.nn.modules.module": {"Module.eval": evaluation.watching},
     "torch.distributed.distributed_c10d": {
-        "init_process_group": _timed("process_group"),
+        "init_process_group": _joining_peers,
         "destroy_process_group": _noting_an_exception,
     },
-    "torch.distributed.checkpoint.state_dict_saver": dict.fromkeys(
-        ("save", "async_save", "save_state_dict"), _timed(SAVE)
-    ),
+    "torch.distributed.checkpoint.state_dict_saver": {
+        **dict.fromkeys(("save", "save_state_dict"), saving(dcp_metadata)),
+        "async_save": checkpoints.saving_asynchronously,
+    },
     "torch.distributed.checkpoint.state_dict_loader": dict.fromkeys(
-        ("load", "load_state_dict"), _timed(LOAD)
+        ("load", "load_state_dict"), loading(dcp_metadata)
     ),
-    "torch.distributed.checkpoint.state_dict": {"_init_optim_state": _not_a_step},
-    "safetensors.torch": {"save_file": _timed(SAVE), "load_file": _timed(LOAD)},
-    "lightning.fabric.utilities.cloud_io": _LIGHTNING,
-    "lightning_fabric.utilities.cloud_io": _LIGHTNING,
+    "torch.distributed.checkpoint.state_dict": {
+        "_init_optim_state": _not_a_step,
+        **{f"get_{part}state_dict": blocking for part in ("", "model_", "optimizer_")},
+    },
+    "safetensors.torch": {
+        "save_file": saving(argument(1, "filename"), slot.SAVED),  # safe_open reads it unseen
+        "load_file": loading(argument(0, "filename")),
+    },
+    "transformers.trainer": {
+        **dict.fromkeys(("Trainer._save_checkpoint", "Trainer.save_model"), blocking),
+        "Trainer._load_from_checkpoint": _WHOLE_LOAD,
+    },
+    "accelerate.accelerator": {
+        "Accelerator.save_state": blocking,
+        "Accelerator.load_state": _WHOLE_LOAD,
+    },
+    "deepspeed.runtime.engine": {
+        "DeepSpeedEngine.save_checkpoint": blocking,
+        "DeepSpeedEngine.load_checkpoint": _WHOLE_LOAD,
+    },
 }
+for _fabric in ("lightning.fabric", "lightning_fabric"):
+    # It gives torch.save a buffer, not the file.
+    _WRAPPED[f"{_fabric}.utilities.cloud_io"] = {"_atomic_save": saving(argument(1, "filepath"))}
+    _WRAPPED[f"{_fabric}.fabric"] = {"Fabric.save": blocking, "Fabric.load": _WHOLE_LOAD}
+for _lightning in ("lightning.pytorch", "pytorch_lightning"):
+    _WRAPPED[f"{_lightning}.trainer.trainer"] = {"Trainer.save_checkpoint": blocking}
 _ALSO_EXPORTED_BY = ("torch", "torch.distributed", "torch.distributed.checkpoint")
 
 
@@ -100,14 +98,18 @@ def patches() -> dict[str, Callable[[Any], None]]:
 
 def _torch_imported(torch: Any) -> None:
     optimizers.count_steps(torch)
+    if attachment.progress:
+        time_collections(attachment.progress)
     wrappers = (wrap(print) for wraps in _WRAPPED.values() for wrap in wraps.values())
     keep_eager(exceptions.WatchedName.__eq__, *map(skipped_by_warnings, wrappers))
 
 
 def _wrap_functions(module: Any) -> None:
-    for name, wrap in _WRAPPED[module.__name__].items():
-        if original := vars(module).get(name):
-            wrapper = disguise(wrap(original), original)
-            for holder in (module, *map(sys.modules.get, _ALSO_EXPORTED_BY)):
+    for path, wrap in _WRAPPED[module.__name__].items():
+        kind, _, name = path.rpartition(".")
+        owner = vars(module).get(kind, object) if kind else module
+        if original := vars(owner).get(name):
+            wrapper = disguise(wrap(original), original, traceable=wrap is evaluation.watching)
+            for holder in (owner, *map(sys.modules.get, _ALSO_EXPORTED_BY)):
                 if holder is not None and vars(holder).get(name) is original:
                     setattr(holder, name, wrapper)

@@ -20,16 +20,17 @@ def skipped_by_warnings(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def disguise(wrapper: Callable[..., Any], original: Any) -> Any:
+def disguise(wrapper: Callable[..., Any], original: Any, traceable: bool = False) -> Any:
     """Return an object that runs `wrapper` when called, and is `original` in all else.
 
     functools.wraps is not enough, since it cannot copy `__code__` and the defaults.
+    torch.compile traces the original if it is `traceable`, and otherwise breaks its graph there.
     """
 
     class Disguised:
         __call__ = staticmethod(skipped_by_warnings(wrapper))
         _ft_profiling = True
-        _torchdynamo_disable = True  # break the graph here, as for the original
+        _torchdynamo_disable = not traceable
 
         def __getattribute__(self, name: str) -> Any:
             if name in ("__get__", "__reduce_ex__", "_ft_profiling", "_torchdynamo_disable"):

@@ -13,9 +13,7 @@ import pytest
 import ft_profiling
 from ft_profiling import FaultToleranceProfiler
 from ft_profiling import ProfilingEvent as Event
-from ft_profiling.journal.writer import as_lines
 from ft_profiling.recording import recorder
-from ft_profiling.recording.step_log import SaveLog, StepLog
 from tests.cluster import PROGRAMS, environment
 from tests.replay import Node, report_of
 
@@ -201,21 +199,3 @@ def test_profilers_on_one_host_get_different_names(tmp_path):
 
     assert names[1] == names[0] + "-2"
     assert [node.id for node in ft_profiling.load(tmp_path).nodes] == names
-
-
-@pytest.mark.parametrize("step_s", [0.2, 3.9, 9.0])
-def test_a_day_of_steps_with_a_save_at_each_stays_within_its_part_of_2_mb(step_s):
-    written = []
-    steps, saves = StepLog(written.append), [SaveLog(True), SaveLog(False)]
-    for number in range(int(86_400 / step_s)):
-        at = 1_800_000_000.123456 + number * (step_s + 1e-6)
-        steps.add(10**8 + number, at)
-        for log in saves:
-            log.add(at, at + 0.1, True)
-            if taken := log.take(everything=False):
-                steps.keep_latest()
-                written.append(taken)
-        steps.flush(everything=False)
-
-    # The rest is for stalls: at most 29 a day, each of 13 kB.
-    assert len(as_lines(written)) < 1_600_000

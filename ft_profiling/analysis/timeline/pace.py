@@ -1,0 +1,65 @@
+"""How long a job's steps take, and how much longer one may take before it holds a pause."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+# The time of one step, and the number of steps of which it is the mean.
+StepTime = tuple[float, int]
+
+LEAST_PAUSE_S = 0.5
+_LEAST_RATIO = 1.5
+_DEVIATIONS = 4.5
+_BLOCK = 16
+_SHARE, _SHARE_WITHIN = 0.7, 1.04  # of a normal distribution, and within so many deviations
+# Few steps say little, so the spread starts out wide, as if from so many steps.
+_PRIOR_SPREAD, _PRIOR_STEPS = 0.5, 3
+_WIDEST_SPREAD = 1.0
+_TINY_S = 1e-6
+
+
+def median_of(times: Iterable[StepTime]) -> float | None:
+    ordered = sorted(times)
+    total, seen = sum(count for _, count in ordered), 0
+    for index, (duration, count) in enumerate(ordered):
+        seen += count
+        if 2 * seen == total:
+            return (duration + ordered[index + 1][0]) / 2
+        if 2 * seen > total:
+            return duration
+    return None
+
+
+def quantile(values: Iterable[StepTime], fraction: float) -> float:
+    """The least value that so many of the steps do not exceed."""
+    ordered = sorted(values)
+    wanted = fraction * sum(count for _, count in ordered)
+    for value, count in ordered:
+        wanted -= count
+        if wanted <= 0:
+            return value
+    return 0.0
+
+
+def rough_paces(times: Sequence[StepTime]) -> list[float]:
+    """For each entry, the median of its block of neighbours."""
+    blocks = [times[start : start + _BLOCK] for start in range(0, len(times), _BLOCK)]
+    if len(blocks) > 1:
+        blocks[-2:] = [[*blocks[-2], *blocks[-1]]]
+    return [pace for block in blocks for pace in [quantile(block, 0.5)] * len(block)]
+
+
+def spread_of(times: Sequence[StepTime], paces: Sequence[float]) -> float:
+    """The standard deviation of a step's logarithm. Up to 30% of the steps may hold pauses."""
+    deviations = (
+        (abs(math.log((time + _TINY_S) / (pace + _TINY_S))) * math.sqrt(count), count)
+        for (time, count), pace in zip(times, paces, strict=True)
+    )
+    seen = min(_WIDEST_SPREAD, quantile(deviations, _SHARE) / _SHARE_WITHIN)
+    variance = len(times) * seen**2 + _PRIOR_STEPS * _PRIOR_SPREAD**2
+    return math.sqrt(variance / (len(times) + _PRIOR_STEPS))
+
+
+def long_after(pace: float, spread: float, steps: int = 1) -> float:
+    """The time from which so many steps hold a pause."""
+    ratio = max(_LEAST_RATIO, math.exp(_DEVIATIONS * spread / math.sqrt(steps)))
+    return max(steps * pace + LEAST_PAUSE_S, steps * pace * ratio) - _TINY_S

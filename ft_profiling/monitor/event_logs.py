@@ -1,0 +1,119 @@
+"""Saves, loads and side work, joined so that a journal grows slowly at any rate of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ft_profiling.journal.records import LoadRecord, SaveRecord, SideWorkRecord
+from ft_profiling.monitor.probed_process import Event
+from ft_profiling.recording.step_log import TokenBucket
+from ft_profiling.worker import slot
+
+_MOST_SAVED_KEYS, _MOST_LOADED_KEYS = 6, 24
+_MOST_NAMES = 20
+_WHOLE = (slot.SAVED, slot.SAVED_FOR_TORCH)
+
+
+class SaveLog:
+    """When they come too fast, several saves become one that is as long as they were together.
+
+    It stands for the latest checkpoint among them.
+    """
+
+    def __init__(self, by_lead: bool) -> None:
+        self._by_lead = by_lead
+        self._bucket = TokenBucket(300, 120.0)
+        self._blocked: float | None = None
+        self._until = float("-inf")
+        self._step: int | None = None
+        self._files: list[Event] = []  # the saves made at that step
+
+    def add(self, save: Event, step: int | None) -> None:
+        self._blocked = (self._blocked or 0.0) + max(0.0, save.end - max(save.start, self._until))
+        self._until = max(self._until, save.end)
+        if save.kind == slot.BLOCKED_BY_SAVE:
+            return
+        if step != self._step:
+            if save.kind not in _WHOLE and self._completed:
+                return
+            self._step, self._files = step, []
+        self._files = [*self._files[-100:], save]
+
+    @property
+    def _completed(self) -> bool:
+        kinds = {save.kind for save in self._files}
+        return slot.SAVE_CUT not in kinds and not kinds.isdisjoint(_WHOLE)
+
+    def take(self, everything: bool) -> SaveRecord | None:
+        if self._blocked is None or not (everything or self._bucket.has_room(self._until)):
+            return None
+        self._bucket.spend(self._until)
+        start = round(self._until - self._blocked, 6)
+        record = SaveRecord(round(self._until, 6), start, self._by_lead, self._completed)
+        record.step = self._step
+        if all(save.kind != slot.SAVE_CUT for save in self._files):
+            largest_first = sorted(self._files, key=lambda save: -save.size)
+            keys = dict.fromkeys(key for save in largest_first for key in save.keys)
+            record.keys = list(keys)[:_MOST_SAVED_KEYS]
+            record.size = largest_first[0].size if largest_first else 0
+            record.for_torch = any(save.kind == slot.SAVED_FOR_TORCH for save in self._files)
+        self._blocked, self._step, self._files = None, None, []
+        return record
+
+
+def load_record(loads: list[Event]) -> LoadRecord:
+    """A data set may be read with torch.load too, but a checkpoint is likely to be larger."""
+    largest_first = sorted(loads, key=lambda load: -load.size)
+    keys = list(dict.fromkeys(key for load in largest_first for key in load.keys))
+    more = len(keys) > _MOST_LOADED_KEYS or not all(load.keys for load in loads)
+    return LoadRecord(round(max(loads).end, 6), keys[:_MOST_LOADED_KEYS], more)
+
+
+@dataclass
+class _Stretch:
+    end: float
+    seconds: float
+    ranks: set[int] = field(default_factory=set)
+
+
+class SideWorkLog:
+    """One record for each name and step, or for several steps when they come too fast."""
+
+    def __init__(self) -> None:
+        self._bucket = TokenBucket(300, 60.0)
+        self._in_this_step: dict[tuple[str, int], Event] = {}
+        self._unwritten: dict[str, _Stretch] = {}
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._in_this_step or self._unwritten)
+
+    def add(self, work: Event, rank: int) -> None:
+        """A phase's event holds its sum so far. An evaluation's does not."""
+        earlier = self._in_this_step.get((work.text, rank))
+        if earlier and work.text == slot.EVALUATION and earlier.end <= work.start:
+            work = work._replace(start=work.start - (earlier.end - earlier.start))
+        if earlier or len(self._in_this_step) < 100 * _MOST_NAMES:
+            self._in_this_step[work.text, rank] = work
+
+    def end_step(self, long: bool) -> bool:
+        """Whether it had side work. What is in every step counts only in a long one."""
+        spans: dict[str, tuple[float, float]] = {}
+        for (name, rank), work in self._in_this_step.items():
+            has_room = name in self._unwritten or len(self._unwritten) < _MOST_NAMES
+            if has_room and (long or work.kind == slot.SIDE_WORK):
+                start, end = spans.get(name, (work.start, work.end))
+                spans[name] = min(start, work.start), max(end, work.end)
+                self._unwritten.setdefault(name, _Stretch(end, 0.0)).ranks.add(rank)
+        for name, (start, end) in spans.items():
+            self._unwritten[name].end = end
+            self._unwritten[name].seconds += end - start
+        self._in_this_step.clear()
+        return bool(spans)
+
+    def take(self, now: float, everything: bool) -> Iterator[SideWorkRecord]:
+        for name in list(self._unwritten):
+            if everything or self._bucket.has_room(now):
+                self._bucket.spend(now)
+                work = self._unwritten.pop(name)
+                end, start = round(work.end, 6), round(work.end - work.seconds, 6)
+                yield SideWorkRecord(end, start, name, sorted(work.ranks))

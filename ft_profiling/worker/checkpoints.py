@@ -1,0 +1,191 @@
+"""Wrappers that time saves and loads, and tell which checkpoint each was about."""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import monotonic
+
+from ft_profiling.worker import attachment, phases, slot
+from ft_profiling.worker.annotations import phase
+from ft_profiling.worker.phases import LOAD, SAVE
+from ft_profiling.worker.progress import TRIAL_STEPS, Progress
+from ft_profiling.worker.wrapping import skipped_by_warnings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Wrap = Callable[[Any], Any]
+    # From a call's arguments to its file's path: "" if it has none, and None if it is memory.
+    Locate = Callable[[Any, Any], str | None]
+
+_WARM_UP_STEPS = 100  # a load within them may be the one that the job resumes from
+_INSIDE_DCP = ".distcp"
+
+_async_saves = 0  # that are being written
+_untimed_load_told = False
+_allowance = iter(range(1, 500))  # of loads to look into: a data set may be read with torch.load
+
+
+def argument(position: int, name: str) -> Locate:
+    return lambda args, kwargs: _path(args[position] if len(args) > position else kwargs.get(name))
+
+
+def dcp_metadata(args: Any, kwargs: Any) -> str:
+    """The file that makes a distributed checkpoint whole."""
+    storage = kwargs.get("storage_writer", kwargs.get("storage_reader", (*args, None, None)[1]))
+    folder = _path(kwargs.get("checkpoint_id") or getattr(storage, "path", None))
+    return os.path.join(folder, ".metadata") if folder else ""
+
+
+def _path(target: Any) -> str | None:
+    """torch also serializes to memory, for collectives and for pickle."""
+    try:
+        if isinstance(target, str | bytes | os.PathLike):
+            return os.fsdecode(target)
+        if getattr(target, "_rolled", None) is False:
+            return None  # fileno() would move a SpooledTemporaryFile to the disk
+        if not hasattr(target, "fs"):
+            target.fileno()
+        name = target.path if hasattr(target, "fs") else getattr(target, "name", "")
+        return os.fsdecode(name) if isinstance(name, str | os.PathLike) else ""
+    except Exception:
+        return None
+
+
+def _identify(path: str) -> tuple[str, int]:
+    """Keys and size. The key of the size and the time of change outlasts a rename."""
+    try:
+        from hashlib import sha256
+
+        names, size = {"p": path if "://" in path else os.path.realpath(path)}, 0
+        if os.path.isfile(path):
+            status = os.stat(path)
+            names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
+        digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
+        return "".join(digest[: slot.KEY_LENGTH] for digest in digests) if path else "", size
+    except (OSError, ValueError, ImportError):
+        return "", 0
+
+
+def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
+    def wrap(function: Any) -> Any:
+        def save(*args: Any, **kwargs: Any) -> Any:
+            progress, path = attachment.progress, locate(args, kwargs)
+            if progress is None or path is None or path.endswith(_INSIDE_DCP):
+                return function(*args, **kwargs)
+            if not progress.trains_here and (_async_saves or not path):
+                return function(*args, **kwargs)
+            number = progress.number
+            with phase(SAVE):
+                result = function(*args, **kwargs)
+                _saved(progress, path, outcome, number)
+            return result
+
+        return save
+
+    return wrap
+
+
+def _saved(progress: Progress, path: str, outcome: int, number: float) -> None:
+    whole = phases.innermost(progress, SAVE) if progress.trains_here else None
+    keys, size = _identify(path)
+    if whole is None:
+        now = monotonic()
+        progress.event(outcome, now, now, number, size, keys)
+    else:
+        whole.add_file(keys, size)
+        if whole.outcome != slot.SAVED_FOR_TORCH:
+            whole.outcome = outcome
+
+
+def blocking(function: Any) -> Any:
+    """For a call that is part of a save, but makes a checkpoint only if it writes a file."""
+
+    def part_of_a_save(*args: Any, **kwargs: Any) -> Any:
+        progress = attachment.progress
+        entered = phases.enter(progress, SAVE) if progress and progress.source else None
+        if entered is None:
+            return function(*args, **kwargs)
+        entered.outcome, completed = slot.BLOCKED_BY_SAVE, False
+        try:
+            result = function(*args, **kwargs)
+            completed = True
+        finally:
+            entered.leave(completed)
+        return result
+
+    return part_of_a_save
+
+
+def saving_asynchronously(function: Any) -> Any:
+    staged = skipped_by_warnings(blocking(function))
+
+    def async_save(*args: Any, **kwargs: Any) -> Any:
+        global _async_saves
+        progress = attachment.progress
+        if progress is None:
+            return function(*args, **kwargs)
+        _async_saves += 1
+        try:
+            response = staged(*args, **kwargs)
+        except BaseException:
+            _async_saves -= 1
+            raise
+        _follow(progress, response, dcp_metadata(args, kwargs))
+        return response
+
+    return async_save
+
+
+def _follow(progress: Progress, response: Any, path: str) -> None:
+    """The checkpoint is whole once its future is done, and waiting for that is part of the save."""
+    upload, number = getattr(response, "upload_completion", response), progress.number
+    around = phases.innermost(progress, SAVE)
+    if around and not around.keys:
+        around.outcome = slot.BLOCKED_BY_SAVE
+    begun = monotonic()
+    progress.event(slot.SAVE_BEGUN, begun, begun, number, 0, _identify(path)[0][: slot.KEY_LENGTH])
+
+    def done(future: Any) -> None:
+        global _async_saves
+        _async_saves -= 1
+        if not future.cancelled() and type(future).exception(future) is None:
+            now, (keys, size) = monotonic(), _identify(path)
+            progress.event(slot.SAVED_FOR_TORCH, now, now, number, size, keys)
+
+    if hasattr(upload, "add_done_callback"):
+        upload.add_done_callback(done)
+        for future in {upload, getattr(response, "staging_completion", upload)}:
+            future.result, future.exception = blocking(future.result), blocking(future.exception)
+
+
+def loading(locate: Locate) -> Wrap:
+    def wrap(function: Any) -> Any:
+        def load(*args: Any, **kwargs: Any) -> Any:
+            progress = attachment.progress
+            if progress is None or progress.count > _WARM_UP_STEPS:
+                return function(*args, **kwargs)
+            path, early = locate(args, kwargs), progress.count <= TRIAL_STEPS
+            if path is None or not (early and progress.trains_here and next(_allowance, 0)):
+                if sys._getframe(1).f_globals.get("__name__") != "torch.storage":  # in a pickle
+                    _loaded_something(progress)
+                return function(*args, **kwargs)
+            with phase(LOAD):
+                if whole := phases.innermost(progress, LOAD):
+                    whole.add_file(*_identify(path))
+                return function(*args, **kwargs)
+
+        return load
+
+    return wrap
+
+
+def _loaded_something(progress: Progress) -> None:
+    """It may have been a checkpoint, so nobody must conclude that none was loaded."""
+    global _untimed_load_told
+    if not _untimed_load_told and not phases.innermost(progress, SAVE, LOAD):
+        _untimed_load_told = True
+        progress.event(slot.LOADED, monotonic(), monotonic(), 0)

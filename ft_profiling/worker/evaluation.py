@@ -1,0 +1,82 @@
+"""Finds evaluations: from a module's `eval()` until it is back in training mode.
+
+`train()` is not wrapped. It calls itself for every submodule, some trainers call it in every
+step, and Lightning sets the mode without it. A thread looks at the module instead.
+"""
+
+from __future__ import annotations
+
+import _thread
+import weakref
+from time import monotonic, sleep
+
+from ft_profiling.worker import attachment, dynamo, slot
+from ft_profiling.worker.progress import Progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MOST_MODULES = 10_000
+_SHORTEST_LOOK_S, _LONGEST_LOOK_S = 0.01, 0.5
+
+_last_step: dict[int, int] = {}  # in which each module's eval() was called, by its id
+_current: Evaluation | None = None
+
+
+def watching(function: Any) -> Any:
+    def eval(module: Any, *args: Any, **kwargs: Any) -> Any:
+        if dynamo.is_compiling() or (progress := attachment.progress) is None:
+            return function(module, *args, **kwargs)
+        was_training = getattr(module, "training", False)
+        result = function(module, *args, **kwargs)
+        _begin(progress, module, was_training)
+        return result
+
+    return eval
+
+
+def _begin(progress: Progress, module: Any, was_training: bool) -> None:
+    global _current
+    if len(_last_step) >= _MOST_MODULES:
+        _last_step.clear()
+    last, _last_step[id(module)] = _last_step.get(id(module), -2), progress.count
+    in_every_step = last == progress.count - 1 and progress.count > 1
+    if in_every_step or not progress.source or not progress.trains_here:
+        return
+    if _current is None or _current.over:
+        _current = Evaluation(progress, module, was_training)
+
+
+class Evaluation:
+    def __init__(self, progress: Progress, module: Any, was_training: bool) -> None:
+        self._progress, self._module = progress, weakref.ref(module)
+        self._was_training, self._start = was_training, monotonic()
+        self._ending, self.over = _thread.allocate_lock(), False
+        progress.cells[slot.EVALUATING_SINCE] = self._start
+        progress.before_step = self._step_completes
+        try:
+            if was_training:
+                _thread.start_new_thread(self._watch, ())
+        except RuntimeError:
+            pass  # the next step ends it
+
+    def _trains_again(self) -> bool:
+        return bool(getattr(self._module(), "training", True))
+
+    def _watch(self) -> None:
+        while not self.over and not self._trains_again():
+            sleep(min(_LONGEST_LOOK_S, max(_SHORTEST_LOOK_S, (monotonic() - self._start) / 200)))
+        self._end(counts=True)
+
+    def _step_completes(self) -> None:
+        """A module that went from training to eval and stays there was frozen, not evaluated."""
+        self._end(counts=not self._was_training or self._trains_again())
+
+    def _end(self, counts: bool) -> None:
+        if self._ending.acquire(blocking=False):
+            progress = self._progress
+            progress.before_step, progress.cells[slot.EVALUATING_SINCE] = None, 0
+            if counts:
+                progress.event(slot.SIDE_WORK, self._start, monotonic(), 0, 0, slot.EVALUATION)
+            self.over = True

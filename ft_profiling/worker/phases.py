@@ -1,0 +1,91 @@
+"""The named stretches of a worker's time: parts of initialization, saves, loads and side work."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from ft_profiling.worker import slot
+from ft_profiling.worker.progress import TRIAL_STEPS, Progress
+
+SAVE, LOAD = "checkpoint_save", "checkpoint_load"
+_MOST_PARTS = 200
+_MOST_KEYS = 6
+_MOST_NAMES = 1000
+_USUAL_WORTH_TELLING_S = 0.5
+
+_open: list[OpenPhase] = []
+# For each name: the last step that had it, whether the one before did too, and its seconds there.
+_uses: dict[str, tuple[int, bool, float]] = {}
+
+
+def innermost(progress: Progress, *names: str) -> OpenPhase | None:
+    found = (it for it in reversed(_open) if it.name in names and it.progress is progress)
+    return next(found, None)
+
+
+def enter(progress: Progress, name: str) -> OpenPhase | None:
+    """None if the phase does not count."""
+    if not progress.trains_here or (name in (SAVE, LOAD) and innermost(progress, name)):
+        return None
+    return OpenPhase(progress, name)
+
+
+class OpenPhase:
+    """A save or a load also gathers the files that it touches."""
+
+    size = 0
+    keys = ""
+    outcome = slot.SAVED
+
+    def __init__(self, progress: Progress, name: str) -> None:
+        self.progress, self.name, self._start = progress, name, monotonic()
+        self._count, self._part = progress.count, 0
+        cells = progress.cells
+        if progress.count <= TRIAL_STEPS and cells[slot.PARTS] < _MOST_PARTS:
+            cells[slot.PARTS] = self._part = int(cells[slot.PARTS]) + 1
+            progress.note({"part": self._part, "name": name, "start": self._start})
+        if name == SAVE:
+            cells[slot.SAVING_SINCE], self._number = self._start, progress.number
+        _open.append(self)
+        progress.show_phase(name, self._start)
+
+    def add_file(self, keys: str, size: int) -> None:
+        self.keys, self.size = (self.keys + keys)[: _MOST_KEYS * slot.KEY_LENGTH], self.size + size
+
+    def leave(self, completed: bool) -> None:
+        progress, now = self.progress, monotonic()
+        _open.remove(self)
+        if _open and _open[-1].progress is progress:
+            progress.show_phase(_open[-1].name, _open[-1]._start)
+        else:
+            progress.show_phase("", 0.0)
+        if self._part:
+            progress.note({"part": self._part, "end": now})
+        # What goes on while steps complete, such as a phase around the loop, holds up no step.
+        start = self._start if progress.count == self._count else now
+        if self.name == SAVE:
+            waiting = self.outcome == slot.BLOCKED_BY_SAVE
+            kind = self.outcome if completed or waiting else slot.SAVE_CUT
+            progress.event(kind, start, now, self._number, self.size, self.keys)
+            progress.cells[slot.SAVING_SINCE] = 0
+        elif self.name == LOAD and self._count <= TRIAL_STEPS:
+            if completed:
+                progress.event(slot.LOADED, start, now, 0, self.size, self.keys)
+        elif start < now:
+            _tell_side_work(progress, self.name, now - start, now)
+
+
+def _tell_side_work(progress: Progress, name: str, seconds: float, end: float) -> None:
+    """Each event holds the step's sum so far, so that the agent needs only the last."""
+    key, count = name.rstrip("0123456789"), progress.count
+    last, usual, earlier = _uses.get(key, (-2, False, 0.0))
+    if last == count:
+        seconds += earlier
+    else:
+        usual = last == count - 1
+    if len(_uses) >= _MOST_NAMES:
+        _uses.clear()
+    _uses[key] = count, usual, seconds
+    if progress.source and (not usual or seconds >= _USUAL_WORTH_TELLING_S):
+        kind = slot.USUAL_SIDE_WORK if usual else slot.SIDE_WORK
+        progress.event(kind, end - seconds, end, 0, 0, name)
