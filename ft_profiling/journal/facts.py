@@ -78,9 +78,9 @@ def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
 
 def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     save = history.Save(record.start, max(record.start, record.t), record.by_lead, record.completed)
-    if record.step is not None or record.keys:
+    if record.step is not None or record.keys or record.since:
         save.step, save.keys = record.step, tuple(map(intern, record.keys))
-        save.size, save.for_torch = record.size, record.for_torch
+        save.size, save.for_torch, save.since = record.size, record.for_torch, record.since
     attempt = running_attempt(node)
     if isinstance(attempt.saves, list):
         attempt.saves.append(save)
@@ -96,8 +96,8 @@ def _load(node: NodeHistory, record: records.LoadRecord) -> None:
 
 
 def _side_work(node: NodeHistory, record: records.SideWorkRecord) -> None:
-    end = max(record.start, record.t)
-    work = history.RankActivity(intern(record.name), record.start, end, tuple(record.ranks))
+    end, ranks = max(record.start, record.t), tuple(record.ranks)
+    work = history.RankActivity(intern(record.name), record.start, end, ranks, record.since)
     attempt = running_attempt(node)
     if isinstance(attempt.side_work, list):
         attempt.side_work.append(work)

@@ -121,6 +121,7 @@ class SaveRecord(NodeRecord, tag="save"):
     keys: list[str] = []
     size: Whole = 0
     for_torch: bool = False
+    since: Number | None = None
 
 
 class LoadRecord(NodeRecord, tag="load"):
@@ -132,6 +133,7 @@ class SideWorkRecord(NodeRecord, tag="side_work"):
     start: Number
     name: str
     ranks: list[Whole]
+    since: Number | None = None
 
 
 class CollectionRecord(NodeRecord, tag="collection"):

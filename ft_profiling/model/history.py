@@ -99,6 +99,7 @@ class Save:
     keys: tuple[str, ...] = ()  # digests that identify its files
     size: int = 0  # of the largest of them
     for_torch: bool = False  # it cannot be loaded without a record of that
+    since: float | None = None  # if it stands for many, which lay anywhere from here to its end
 
 
 @dataclass(slots=True)
@@ -117,6 +118,7 @@ class RankActivity:
     start: float
     end: float
     ranks: tuple[int, ...]
+    since: float | None = None  # as in a Save
 
 
 @dataclass(slots=True)
@@ -343,7 +345,7 @@ class NodeHistory:
             for failure in attempt.failures:
                 move(failure, "at", "died_at")
             for stretch in (*attempt.saves, *attempt.side_work, *attempt.collections):
-                move(stretch, "start", "end")
+                move(stretch, "start", "end", "since")
             for stall in attempt.stalls:
                 move(stall, "since", "seen_at")
                 for state in stall.ranks:

@@ -29,6 +29,7 @@ class Job:
     user: str | None = None
     scheduler_ids: list[str] = field(default_factory=list)
     lost_is_lower_bound: bool = False
+    step_s: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +123,18 @@ class Goodput:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Slowdown:
+    kind: vocabulary.SlowdownKind
+    reason: str | None = None
+    ranks: list[int] = field(default_factory=list)
+    node: str | None = None
+    certain: bool = False
+    count: int = 1
+    seconds: float = 0.0
+    where: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Advice:
     id: str
     saves_s: float | None
@@ -156,6 +169,7 @@ class Report:
     advice: list[Advice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     captures: list[Capture] = field(default_factory=list)
+    slowdowns: list[Slowdown] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as `ft-profile report --format json` prints it."""

@@ -43,7 +43,18 @@ PhaseName = Literal[
     "initialization",
     "other",
 ]
-Share = Literal["productive", "redone", "startup", "restart", "rescheduling", "checkpoint", "other"]
+Share = Literal[
+    "productive",
+    "redone",
+    "startup",
+    "restart",
+    "rescheduling",
+    "checkpoint",
+    "other",
+    "stalled",
+    "side_work",
+]
+SlowdownKind = Literal["stall", "side_work"]
 CaptureKind = Literal["stacks", "torch", "jax"]
 CaptureState = Literal["in_progress", "succeeded", "failed", "timed_out"]
 

@@ -10,6 +10,7 @@ from ft_profiling.worker import slot
 
 _MOST_SAVED_KEYS, _MOST_LOADED_KEYS = 6, 24
 _MOST_NAMES = 20
+_JOINED_S = 1e-3
 _WHOLE = (slot.SAVED, slot.SAVED_FOR_TORCH)
 
 
@@ -23,11 +24,14 @@ class SaveLog:
         self._by_lead = by_lead
         self._bucket = TokenBucket(300, 120.0)
         self._blocked: float | None = None
-        self._until = float("-inf")
+        self._since = self._until = float("-inf")
+        self._held_back = False
         self._step: int | None = None
         self._files: list[Event] = []  # the saves made at that step
 
     def add(self, save: Event, step: int | None) -> None:
+        if self._blocked is None:
+            self._since, self._held_back = save.start, False
         self._blocked = (self._blocked or 0.0) + max(0.0, save.end - max(save.start, self._until))
         self._until = max(self._until, save.end)
         if save.kind == slot.BLOCKED_BY_SAVE:
@@ -45,11 +49,14 @@ class SaveLog:
 
     def take(self, everything: bool) -> SaveRecord | None:
         if self._blocked is None or not (everything or self._bucket.has_room(self._until)):
+            self._held_back = True
             return None
         self._bucket.spend(self._until)
         start = round(self._until - self._blocked, 6)
         record = SaveRecord(round(self._until, 6), start, self._by_lead, self._completed)
         record.step = self._step
+        if self._held_back and self._since < start - _JOINED_S:
+            record.since = round(self._since, 3)
         if all(save.kind != slot.SAVE_CUT for save in self._files):
             largest_first = sorted(self._files, key=lambda save: -save.size)
             keys = dict.fromkeys(key for save in largest_first for key in save.keys)
@@ -70,6 +77,7 @@ def load_record(loads: list[Event]) -> LoadRecord:
 
 @dataclass
 class _Stretch:
+    since: float
     end: float
     seconds: float
     ranks: set[int] = field(default_factory=set)
@@ -103,8 +111,9 @@ class SideWorkLog:
             if has_room and (long or work.kind == slot.SIDE_WORK):
                 start, end = spans.get(name, (work.start, work.end))
                 spans[name] = min(start, work.start), max(end, work.end)
-                self._unwritten.setdefault(name, _Stretch(end, 0.0)).ranks.add(rank)
+                self._unwritten.setdefault(name, _Stretch(start, end, 0.0)).ranks.add(rank)
         for name, (start, end) in spans.items():
+            self._unwritten[name].since = min(start, self._unwritten[name].since)
             self._unwritten[name].end = end
             self._unwritten[name].seconds += end - start
         self._in_this_step.clear()
@@ -116,4 +125,5 @@ class SideWorkLog:
                 self._bucket.spend(now)
                 work = self._unwritten.pop(name)
                 end, start = round(work.end, 6), round(work.end - work.seconds, 6)
-                yield SideWorkRecord(end, start, name, sorted(work.ranks))
+                since = round(work.since, 3) if work.since < start - _JOINED_S else None
+                yield SideWorkRecord(end, start, name, sorted(work.ranks), since)

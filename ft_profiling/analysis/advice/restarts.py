@@ -92,7 +92,7 @@ def _timeouts(facts: JobFacts) -> tuple[float, str]:
         return 0.0, ""
     if "steps" in facts.job.unobserved:
         return 0.0, ""  # no timeout is known to be long enough
-    pauses = [pause for run in facts.breakdown.runs for pause, _ in run.progress.step_times()]
+    pauses = [pause for run in facts.breakdown.runs for pause, _ in run.progress.step_times]
     pauses += [b - a for run in facts.breakdown.runs for a, b in run.progress.saving.intervals]
     pauses += [cycle.phases_s["initialization"] or 0 for cycle in facts.report.cycles]
     timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * max(pauses, default=0)))

@@ -3,116 +3,106 @@
 from dataclasses import dataclass, field
 
 from ft_profiling.analysis.time.cycles import Downtime, JobTimeline
-from ft_profiling.analysis.timeline.intervals import clamp, seconds, union
-from ft_profiling.analysis.timeline.progress import StepProgress, lead_attempt, median_step
-from ft_profiling.model.history import Attempt
+from ft_profiling.analysis.time.pauses import find_pauses
+from ft_profiling.analysis.time.runs import TrainingRun, runs_after
+from ft_profiling.analysis.timeline.intervals import clamp, seconds
+from ft_profiling.analysis.timeline.progress import median_step
+from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.report import Goodput
 from ft_profiling.model.vocabulary import SHARES, Share
 
-_Numbers = tuple[int, int]  # the first and the last of a range of steps
-
-
-@dataclass(eq=False)
-class TrainingRun:
-    """The steps of one attempt, and the downtime that put an end to them."""
-
-    progress: StepProgress
-    ended_by: Downtime | None = None
-    redone: list[_Numbers] = field(default_factory=list)
-    estimated: bool = False
+# A worker that never imported torch and ran for longer was probably training, unseen.
+_LONGEST_INITIALIZATION_S = 3600.0
 
 
 @dataclass
 class TimeBreakdown:
-    """The job's goodput, with the figures behind it that advice needs."""
+    """The job's goodput and losses, with the figures behind them."""
 
-    goodput: Goodput | None
     lost: dict[Downtime, float]  # with the steps that each cycle's cause undid
-    runs: list[TrainingRun]
-    median_step: float | None
+    goodput: Goodput | None = None
+    runs: list[TrainingRun] = field(default_factory=list)
+    median_step: float | None = None
+    stalled: dict[Downtime, float] = field(default_factory=dict)  # in the training after each
+    never_trained: bool = False  # it has no steps because it made none, not because we saw none
+
+    @property
+    def lost_s(self) -> float:
+        return seconds(sum(self.lost.values()) + sum(self.stalled.values()))
+
+    def device_seconds(self, usual_size: int) -> float:
+        """A job in the queue holds no devices."""
+        lost = sum(
+            (spent - it.time_in("rescheduling")) * (world_size(it.transition.ended) or usual_size)
+            for it, spent in self.lost.items()
+        )
+        sizes = {it: world_size(it.transition.running) or usual_size for it in self.stalled}
+        return lost + sum(spent * sizes[it] for it, spent in self.stalled.items())
 
 
 def break_down_time(timeline: JobTimeline) -> TimeBreakdown:
-    runs = _runs_after(timeline.downtimes)
-    distinct = list(dict.fromkeys(runs.values()))
-    lost = {downtime: downtime.lost for downtime in timeline.downtimes}
-    if not distinct:
-        return TimeBreakdown(None, lost, [], None)
-    _mark_redone(distinct)
-    step = median_step(run.progress for run in distinct)
+    runs = runs_after(timeline.downtimes)
+    breakdown = TimeBreakdown({downtime: downtime.lost for downtime in timeline.downtimes})
+    if runs:
+        _book_all(breakdown, timeline, runs)
+    elif _failed(timeline) and _never_trained(timeline):
+        breakdown.never_trained = True
+        breakdown.lost = {it: _next_start(it, timeline) - it.start for it in timeline.downtimes}
+    return breakdown
+
+
+def _failed(timeline: JobTimeline) -> bool:
+    last = timeline.downtimes[-1]
+    ended_by_failure = last.kind == "final" and last.cause is not None and last.cause.is_failure
+    return timeline.outcome == "failed" or ended_by_failure
+
+
+def _never_trained(timeline: JobTimeline) -> bool:
+    """Say whether the probe watched every attempt, and saw neither a step nor a save."""
+    for downtime in timeline.downtimes:
+        started = [attempt for attempt in downtime.transition.begun if attempt.started]
+        watched = [init for attempt in started for init in attempt.unfinished]
+        long = _next_start(downtime, timeline) - downtime.end > _LONGEST_INITIALIZATION_S
+        uses_torch = any("import_torch" in init.names for init in watched)
+        worked = any(attempt.saves or attempt.finished_at for attempt in started)
+        if worked or (started and not watched) or (long and not uses_torch):
+            return False
+    return all("steps" not in a.node.unobserved for a in timeline.downtimes[-1].transition.ended)
+
+
+def _next_start(downtime: Downtime, timeline: JobTimeline) -> float:
+    return downtime.following.start if downtime.following else timeline.end
+
+
+def _book_all(
+    breakdown: TimeBreakdown, timeline: JobTimeline, runs: dict[Downtime, TrainingRun]
+) -> None:
+    breakdown.runs = list(dict.fromkeys(runs.values()))
+    breakdown.median_step = step = median_step(run.progress for run in breakdown.runs)
+    for run in breakdown.runs:
+        run.pauses = find_pauses(run.progress, run.ended_by.start if run.ended_by else timeline.end)
     shares = dict.fromkeys(SHARES, 0.0)
     for downtime in timeline.downtimes:
-        run = runs.get(downtime)
-        first_step = step if run and downtime.ended_by == "step" else None
-        credit = _book_cycle(shares, downtime, first_step)
-        lost[downtime] -= credit if downtime.kind != "startup" else 0.0
+        run, stepped = runs.get(downtime), downtime.ended_by == "step"
+        credit = _book_cycle(shares, downtime, step if run and stepped else None)
+        if downtime.kind != "startup":
+            breakdown.lost[downtime] -= credit
+        elif not stepped and _failed(timeline):
+            breakdown.lost[downtime] = downtime.end - downtime.start
         if run:
-            end = downtime.following.start if downtime.following else timeline.end
-            lost[run.ended_by or downtime] += _book_training(shares, run, downtime.end, end, credit)
+            booked = _training(run, downtime.end, _next_start(downtime, timeline), credit)
+            shares.update({name: shares[name] + spent for name, spent in booked.items()})
+            run.redone_s += booked["redone"]
+            breakdown.lost[run.ended_by or downtime] += booked["redone"]
+            breakdown.stalled[downtime] = booked["stalled"]
     wall = seconds(timeline.end - timeline.start)
     rounded = {name: seconds(value) for name, value in shares.items()}
-    goodput = Goodput(
+    breakdown.goodput = Goodput(
         ratio=round(min(1.0, rounded["productive"] / wall), 6) if wall else 0.0,
-        redone_steps=sum(last - first + 1 for run in distinct for first, last in run.redone),
-        estimated=any(run.estimated for run in distinct),
+        redone_steps=sum(run.redone_steps for run in breakdown.runs),
+        estimated=any(run.estimated for run in breakdown.runs),
         seconds={**rounded, "other": seconds(wall - sum(rounded.values()))},
     )
-    return TimeBreakdown(goodput, lost, distinct, step)
-
-
-def _runs_after(downtimes: list[Downtime]) -> dict[Downtime, TrainingRun]:
-    """Return the run that followed each cycle. A run outlasts cycles of other nodes only."""
-    by_lead: dict[Attempt, TrainingRun] = {}
-    runs = {}
-    for downtime in downtimes:
-        running = downtime.transition.running
-        if (lead := lead_attempt(running)) and lead.steps:
-            if lead not in by_lead:
-                by_lead[lead] = TrainingRun(StepProgress(lead, lead.steps, running))
-            runs[downtime] = by_lead[lead]
-            runs[downtime].ended_by = downtime.following
-    return runs
-
-
-def _cut_short(run: TrainingRun) -> bool:
-    downtime = run.ended_by
-    if downtime is None or downtime.cause is None or downtime.cause.type == "relaunch":
-        return False
-    return downtime.cause.is_failure or downtime.kind == "restart"
-
-
-def _mark_redone(runs: list[TrainingRun]) -> None:
-    last = runs[-1]
-    repeated: list[_Numbers] = []
-    if _cut_short(last) and last.progress.numbered:
-        last.estimated = True
-        saved = [run.progress.checkpointed for run in runs if run.progress.numbered]
-        known = [number for number in saved if number is not None]
-        # An attempt that resumed at a step proves a checkpoint before it.
-        safe = max([*known[-1:], last.progress.first - 1])
-        repeated = [(safe + 1, max(run.progress.last for run in runs))]
-    resumed_with_numbers = True
-    for run in reversed(runs):
-        progress = run.progress
-        if progress.numbered and resumed_with_numbers:
-            run.redone = _within(repeated, progress.first, progress.last)
-        elif _cut_short(run):
-            first = progress.first if progress.checkpointed is None else progress.checkpointed + 1
-            run.redone = [(first, progress.last)] if first <= progress.last else []
-            run.estimated = True
-        if progress.numbered:
-            repeated = _joined([*repeated, (progress.first, progress.last)])
-        resumed_with_numbers = progress.numbered
-
-
-def _within(ranges: list[_Numbers], low: int, high: int) -> list[_Numbers]:
-    clipped = ((max(first, low), min(last, high)) for first, last in ranges)
-    return [(first, last) for first, last in clipped if first <= last]
-
-
-def _joined(ranges: list[_Numbers]) -> list[_Numbers]:
-    merged = union((first, last + 1) for first, last in ranges if first <= last)
-    return [(int(first), int(end) - 1) for first, end in merged]
 
 
 def _book_cycle(shares: dict[Share, float], downtime: Downtime, first_step: float | None) -> float:
@@ -125,21 +115,30 @@ def _book_cycle(shares: dict[Share, float], downtime: Downtime, first_step: floa
     return credit
 
 
-def _book_training(
-    shares: dict[Share, float], run: TrainingRun, start: float, end: float, first_step: float
-) -> float:
-    """Returns the part that was redone."""
-    progress = run.progress
+def _training(run: TrainingRun, start: float, end: float, first_step: float) -> dict[Share, float]:
+    """Divide the time between two cycles. Each pause notes how much of it counted."""
+    progress, first_redone = run.progress, run.first_redone
+    # Side work is done again with the steps around it, but not if it came before them all.
+    kept_until = progress.last_at if first_redone is None else progress.time_of(first_redone - 1)
+    side_work_until = end if first_redone is None else min(end, progress.time_of(first_redone))
+    until = {"stall": end, "side_work": side_work_until}
 
-    def working(since: float, until: float) -> float:
-        return progress.working(clamp(since, start, end), clamp(until, start, end))
+    def in_steps(since: float, to: float) -> float:
+        since, to = clamp(since, start, end), clamp(to, start, end)
+        paused = sum(it.within(since, min(to, until[it.kind])) for it in run.pauses)
+        return progress.working(since, to) - paused
 
-    redone = sum(working(progress.time_of(a - 1), progress.time_of(b)) for a, b in run.redone)
-    if run.redone and run.redone[0][0] == progress.first:
-        redone += first_step
-    shares["productive"] += first_step + working(progress.first_at, progress.last_at) - redone
-    if _cut_short(run):
-        redone += working(progress.last_at, end)
-    shares["redone"] += redone
-    shares["checkpoint"] += progress.saving.within(start, end)
-    return redone
+    paused = dict.fromkeys(until, 0.0)
+    for pause in run.pauses:
+        spent = pause.within(start, until[pause.kind])
+        paused[pause.kind] += spent
+        pause.seconds += spent
+    first_is_kept = first_redone != progress.first
+    return {
+        "productive": in_steps(progress.first_at, kept_until) + first_step * first_is_kept,
+        "redone": in_steps(kept_until, end if run.cut_short else progress.last_at)
+        + first_step * (not first_is_kept),
+        "checkpoint": progress.saving.within(start, end),
+        "stalled": paused["stall"],
+        "side_work": paused["side_work"],
+    }

@@ -28,6 +28,16 @@ def union(intervals: Iterable[Interval]) -> list[Interval]:
     return merged
 
 
+def first_part(intervals: Iterable[Interval], length: float) -> list[Interval]:
+    """Return as many of the intervals as make up this length, the last one cut."""
+    part = []
+    for start, end in intervals:
+        if length > 0:
+            part.append((start, min(end, start + length)))
+            length -= end - start
+    return part
+
+
 class Coverage:
     """How much of any stretch a set of intervals covers."""
 
@@ -38,6 +48,16 @@ class Coverage:
 
     def within(self, start: float, end: float) -> float:
         return self._up_to(end) - self._up_to(start) if end > start else 0.0
+
+    def gaps(self, start: float, end: float) -> list[Interval]:
+        """Return the parts of a stretch that it does not cover."""
+        found = []
+        first, last = bisect_right(self._starts, start), bisect_right(self._starts, end)
+        for since, until in [*self.intervals[max(0, first - 1) : last], (end, end)]:
+            if since > start:
+                found.append((start, since))
+            start = max(start, until)
+        return found
 
     def _up_to(self, moment: float) -> float:
         index = bisect_right(self._starts, moment) - 1

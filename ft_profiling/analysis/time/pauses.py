@@ -1,0 +1,122 @@
+"""The time between an attempt's steps that went into neither steps nor saves."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ft_profiling.analysis.timeline import pace
+from ft_profiling.analysis.timeline.intervals import Coverage, Interval, first_part, union
+from ft_profiling.analysis.timeline.progress import MOST_NODES_PLACED, StepProgress, Stride
+from ft_profiling.model.vocabulary import SlowdownKind
+
+_NEIGHBOURS = 11
+_ENOUGH_NEIGHBOURS = 3
+# Side work that leaves less of a step than this has the step's own work inside it.
+_LEAST_OWN_SHARE = 0.1
+
+
+@dataclass
+class Pause:
+    """Its intervals have the right length, and lie in the right stride."""
+
+    kind: SlowdownKind
+    stride: Stride
+    intervals: list[Interval] = field(default_factory=list)
+    seconds: float = 0.0  # that count under its kind's share of goodput
+    name: str | None = None  # this and the rest only of side work
+    ranks: set[int] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)
+
+    def within(self, start: float, end: float) -> float:
+        return sum(max(0.0, min(end, b) - max(start, a)) for a, b in self.intervals)
+
+
+def find_pauses(progress: StepProgress, end: float) -> list[Pause]:
+    """Only what makes a step longer than its neighbours is a pause."""
+    side_work = _side_work_by_stride(progress, end)
+    paces = _Paces(progress, side_work)
+    pauses = side_work.pop(len(progress.strides), [])
+    for index in sorted({*side_work, *paces.suspicious}):
+        pauses += _pauses_in(progress, index, side_work.get(index, []), paces)
+    return sorted((it for it in pauses if it.intervals), key=lambda it: it.intervals[0])
+
+
+def _pauses_in(
+    progress: StepProgress, index: int, side_work: list[Pause], paces: "_Paces"
+) -> Iterator[Pause]:
+    stride, usual = progress.strides[index], paces.around(index)
+    excess = progress.working(stride.start, stride.end) - usual * stride.steps
+    for pause in side_work:
+        pause.intervals = first_part(pause.intervals, excess)
+        excess -= pause.within(stride.start, stride.end)
+        yield pause
+    if excess + usual * stride.steps >= pace.long_after(usual, paces.spread, stride.steps):
+        taken = Coverage(it for pause in side_work for it in pause.intervals)
+        gaps = progress.saving.gaps(stride.start, stride.end)
+        yield Pause("stall", stride, first_part((it for gap in gaps for it in taken.gaps(*gap)), excess))
+
+
+class _Paces:
+    """How long the steps of an attempt take without their saves and side work."""
+
+    def __init__(self, progress: StepProgress, side_work: dict[int, list[Pause]]) -> None:
+        self._indexes: list[int] = []
+        self._times: list[pace.StepTime] = []
+        for index, (time, steps) in enumerate(progress.step_times):
+            own = time
+            if index in side_work:
+                own -= sum(it.within(*it.stride[:2]) for it in side_work[index]) / steps
+            if own >= _LEAST_OWN_SHARE * time:
+                self._indexes.append(index)
+                self._times.append((own, steps))
+        rough = pace.rough_paces(self._times)
+        self.spread = pace.spread_of(self._times, rough)
+        self.suspicious = [
+            index
+            for index, (time, steps), usual in zip(self._indexes, self._times, rough, strict=True)
+            if (time - usual) * steps >= pace.LEAST_PAUSE_S / 2
+            and time * steps >= (pace.long_after(usual, self.spread, steps) + usual * steps) / 2
+        ]
+
+    def around(self, index: int) -> float:
+        """The slower of the paces before and after, so that a lasting change is no pause."""
+        first, after = bisect_left(self._indexes, index), bisect_left(self._indexes, index + 1)
+        sides = self._times[max(0, first - _NEIGHBOURS) : first], self._times[after : after + _NEIGHBOURS]
+        enough = [side for side in sides if sum(n for _, n in side) >= _ENOUGH_NEIGHBOURS]
+        few = [*sides[0], *sides[1]] or self._times
+        return max(pace.quantile(side, 0.5) for side in enough or [few])
+
+
+def _side_work_by_stride(progress: StepProgress, end: float) -> dict[int, list[Pause]]:
+    found: dict[int, dict[str, Pause]] = defaultdict(dict)
+    joining = [it for it in progress.attempts if any(work.since for work in it.side_work)]
+    for attempt in progress.attempts:
+        for work in attempt.side_work:
+            intervals = [(work.start, work.end)]
+            if work.since:
+                placed = attempt in joining[:MOST_NODES_PLACED]
+                intervals = progress.place(work.since, work.end, work.end - work.start) * placed
+            for since, until in intervals:
+                for index in progress.strides_in(since, until):
+                    stride = progress.stride(index, end)
+                    pause = found[index].get(work.name) or Pause("side_work", stride, name=work.name)
+                    pause.intervals.append((max(since, stride.start), min(until, stride.end)))
+                    pause.ranks.update(work.ranks)
+                    pause.nodes.add(attempt.node.id)
+                    found[index][work.name] = pause
+    return {index: _apart(list(named.values()), progress.saving) for index, named in found.items()}
+
+
+def _apart(pauses: list[Pause], saving: Coverage) -> list[Pause]:
+    """A save inside side work is a save. Of two kinds that overlap, the longer gets the time."""
+    for pause in pauses:
+        pause.intervals = [gap for it in union(pause.intervals) for gap in saving.gaps(*it)]
+    # Where both are as long, the script's own name says more than "evaluation".
+    pauses.sort(key=lambda it: -it.within(*it.stride[:2]) * (0.9 if it.name == "evaluation" else 1))
+    taken: list[Interval] = []
+    for pause in pauses:
+        earlier = Coverage(taken)
+        pause.intervals = [gap for it in pause.intervals for gap in earlier.gaps(*it)]
+        taken += pause.intervals
+    return pauses
