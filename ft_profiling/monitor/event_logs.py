@@ -87,7 +87,7 @@ class SideWorkLog:
     """One record for each name and step, or for several steps when they come too fast."""
 
     def __init__(self) -> None:
-        self._bucket = TokenBucket(300, 60.0)
+        self._bucket = TokenBucket(300, 90.0)
         self._in_this_step: dict[tuple[str, int], Event] = {}
         self._unwritten: dict[str, _Stretch] = {}
 

@@ -157,7 +157,7 @@ class ProbedProcess:
 
     def parts(self, until: float) -> tuple[list[str], list[float]]:
         """The names of initialization's parts, and a start and an end for each."""
-        parts = self._parts.values()
+        parts = [part for part in self._parts.values() if part[1] <= until]
         times = [round(moment or until, 6) for _, start, end in parts for moment in (start, end)]
         return [name for name, _, _ in parts], times
 

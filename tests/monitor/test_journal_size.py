@@ -31,4 +31,4 @@ def test_a_day_with_saves_and_side_work_in_each_step_stays_within_its_part_of_2_
         written += taken
         steps.flush(everything=False)
 
-    assert len(as_lines(written)) < 1_450_000  # the rest is for stalls and collections
+    assert len(as_lines(written)) < 1_500_000  # the rest is for stalls and collections

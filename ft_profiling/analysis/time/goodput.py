@@ -79,8 +79,8 @@ def _book_all(
 ) -> None:
     breakdown.runs = list(dict.fromkeys(runs.values()))
     breakdown.median_step = step = median_step(run.progress for run in breakdown.runs)
-    for run in breakdown.runs:
-        run.pauses = find_pauses(run.progress, run.ended_by.start if run.ended_by else timeline.end)
+    for it in breakdown.runs:
+        it.pauses = find_pauses(it.progress, it.ended_by.start if it.ended_by else timeline.end)
     shares = dict.fromkeys(SHARES, 0.0)
     for downtime in timeline.downtimes:
         run, stepped = runs.get(downtime), downtime.ended_by == "step"

@@ -54,7 +54,9 @@ def _pauses_in(
     if excess + usual * stride.steps >= pace.long_after(usual, paces.spread, stride.steps):
         taken = Coverage(it for pause in side_work for it in pause.intervals)
         gaps = progress.saving.gaps(stride.start, stride.end)
-        yield Pause("stall", stride, first_part((it for gap in gaps for it in taken.gaps(*gap)), excess))
+        yield Pause(
+            "stall", stride, first_part((it for gap in gaps for it in taken.gaps(*gap)), excess)
+        )
 
 
 class _Paces:
@@ -82,7 +84,10 @@ class _Paces:
     def around(self, index: int) -> float:
         """The slower of the paces before and after, so that a lasting change is no pause."""
         first, after = bisect_left(self._indexes, index), bisect_left(self._indexes, index + 1)
-        sides = self._times[max(0, first - _NEIGHBOURS) : first], self._times[after : after + _NEIGHBOURS]
+        sides = (
+            self._times[max(0, first - _NEIGHBOURS) : first],
+            self._times[after : after + _NEIGHBOURS],
+        )
         enough = [side for side in sides if sum(n for _, n in side) >= _ENOUGH_NEIGHBOURS]
         few = [*sides[0], *sides[1]] or self._times
         return max(pace.quantile(side, 0.5) for side in enough or [few])
@@ -100,7 +105,9 @@ def _side_work_by_stride(progress: StepProgress, end: float) -> dict[int, list[P
             for since, until in intervals:
                 for index in progress.strides_in(since, until):
                     stride = progress.stride(index, end)
-                    pause = found[index].get(work.name) or Pause("side_work", stride, name=work.name)
+                    pause = found[index].get(work.name) or Pause(
+                        "side_work", stride, name=work.name
+                    )
                     pause.intervals.append((max(since, stride.start), min(until, stride.end)))
                     pause.ranks.update(work.ranks)
                     pause.nodes.add(attempt.node.id)

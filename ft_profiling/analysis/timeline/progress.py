@@ -44,7 +44,9 @@ class StepProgress:
         joined = [save for it in joining[:MOST_NODES_PLACED] for save in it.saves if save.since]
         if joined:
             placed = (self.place(it.since or 0.0, it.end, it.end - it.start) for it in joined)
-            self.saving = Coverage([*self.saving.intervals, *(it for some in placed for it in some)])
+            self.saving = Coverage(
+                [*self.saving.intervals, *(it for some in placed for it in some)]
+            )
 
     @classmethod
     def of(cls, attempts: Sequence[Attempt]) -> "StepProgress | None":
@@ -119,7 +121,9 @@ class StepProgress:
                 whole[step] = max(save.size, whole.get(step, 0))
             elif save.step is not None and not save.keys:
                 cut.add(step)
-        return {step: size for step, size in whole.items() if step >= self.first and step not in cut}
+        return {
+            step: size for step, size in whole.items() if step >= self.first and step not in cut
+        }
 
     @property
     def checkpointed(self) -> int | None:
