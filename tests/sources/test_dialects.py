@@ -133,6 +133,18 @@ CASES = {
         "run.sh: line 3: 4711 Segmentation fault      (core dumped) python fit.py\n",
         ("signal", [], "crash", None),
     ),
+    "NCCL's reason": (
+        uncaught("DistBackendError: NCCL error\nLast error:\nCuda failure 2 'out of memory'", 1),
+        ("exception", [1], "out_of_memory", "Last error: Cuda failure 2"),
+    ),
+    "an error that was caught and printed": (
+        "> CUDA out of memory. Tried to allocate\n" + failed(1, 1, 0) + table((0, 0, 1, 11)),
+        ("exit", [0], "out_of_memory", "Tried to allocate"),
+    ),
+    "a printed error does not explain a signal": (
+        "CUDA out of memory. Tried to allocate 2 GiB\n" + failed(1, -9) + table((1, 1, -9, 11)),
+        ("signal", [1], None, None),
+    ),
     "the last of several runs": (
         uncaught("KeyError: 1") + "step\n" + uncaught("OSError: Disk quota exceeded"),
         ("exception", [], "storage", "quota"),
@@ -156,12 +168,18 @@ def test_the_cause(tmp_path, case):
         traceback("OSError: retrying") + 100 * "step\n",
         "Exception ignored in: <function f>\n" + traceback("OSError: x"),
         prefixed("[rank0]: ", "step 1\n" + traceback("OSError: retrying") + 500 * "step\n"),
+        "step 1 loss 2\nskipped: CUDA out of memory. Tried to allocate 2 GiB\n",
         "run.sh: line 2: module: command not found\n",
         "slurmstepd: error: couldn't chdir to `/x': going to /home instead\nstep 1\n",
     ],
 )
 def test_what_is_no_failure(tmp_path, log):
     assert causes(report_of(tmp_path, log)) == []
+
+
+def test_a_victims_abort_is_not_put_on_the_cause(tmp_path):
+    log, _ = CASES["the only rank that did not time out"]
+    assert causes(report_of(tmp_path, log), "rank", "signal") == [(0, None)]
 
 
 def test_torch_2_1_has_times(tmp_path):

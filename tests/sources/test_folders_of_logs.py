@@ -1,5 +1,6 @@
 """A folder of logs, and the logs of one job in several files."""
 
+import os
 import zipfile
 
 import pytest
@@ -80,6 +81,26 @@ def test_torchruns_log_dir_shows_its_attempts(tmp_path):
     report = ft_profiling.load(folder_of(tmp_path, {**LOG_DIR, **again}))
     assert (report.job.outcome, report.job.restarts, report.job.lost_s) == ("failed", 1, 0)
     assert causes(report, "rank", "message") == [(1, "KeyError: 1"), (0, "OSError: x")]
+
+
+def test_the_dates_of_files_are_no_time_lost(tmp_path):
+    folder_of(tmp_path, {**LOG_DIR, "none_x1/attempt_1/0/stdout.log": "step 1\n"})
+    for name in LOG_DIR:
+        os.utime(tmp_path / name, (1.7e9, 1.7e9))
+    report = ft_profiling.load(tmp_path)
+    assert (report.job.restarts, report.job.lost_s, report.cycles[1].total_s) == (1, 0, None)
+
+
+def test_the_workers_files_explain_a_restart_in_the_launchers_log(tmp_path):
+    launcher = started(0) + signalled(1, 10) + failed(2, 1) + failed(9, 1, 0, 20)
+    again = {"none_x1/attempt_1/0/stderr.log": uncaught("OSError: x")}
+    files = {**LOG_DIR, **again, "job.out": launcher + table((0, 0, 1, 20), at="12:00:09")}
+    report = ft_profiling.load(folder_of(tmp_path, files))
+    assert causes(report, "type", "message") == [
+        ("exception", "KeyError: 1"),
+        ("exception", "OSError: x"),
+    ]
+    assert not warns(report, "--job")
 
 
 def test_the_workers_files_explain_the_launchers_log(tmp_path):

@@ -24,6 +24,7 @@ class Agents:
         self._file, self._budget, self._held = file, budget, held
         # By label, then by pid or by NVRx's host. The one that spoke last is last.
         self._speakers: dict[str, dict[int | str, LoggedAgent]] = defaultdict(dict)
+        self._labels: dict[int | str, str | None] = {}  # by pid; None if several have it
 
     def get(self, label: str, key: int | str) -> LoggedAgent | None:
         return self._speakers.get(label, {}).get(key)
@@ -33,15 +34,30 @@ class Agents:
 
     def new(self, run: Run, label: str, key: int | str, at: float) -> LoggedAgent:
         self._budget.spend(self._file, _AGENT_COST)
-        if earlier := self.get(label, key):
-            # It has no more lines, but its table may still follow.
-            self._speakers[label][-len(self.all)] = earlier
+        self._set_aside(label, key)
+        self._labels[key] = label if self._labels.get(key, label) == label else None
         host = key if isinstance(key, str) else None
         node = NodeHistory("", "", started_at=at, last_seen=at, host=host, source_kind="log")
         agent = LoggedAgent(run, label, node, self._budget, self._held, nvrx=bool(host))
         agent.leads, run.has_agents = not run.has_agents, True
         self.all.append(agent)
         return agent
+
+    def takes_over(self, agent: LoggedAgent) -> None:
+        """Give the lines without a pid to this launcher from now on."""
+        if self.get(agent.label, NO_PID) is not agent:
+            self._set_aside(agent.label, NO_PID)
+            self._speakers[agent.label].pop(-id(agent), None)
+            self._speakers[agent.label][NO_PID] = agent
+
+    def label_of(self, pid: int) -> str | None:
+        """Return that of the one launcher with this pid."""
+        return self._labels.get(pid)
+
+    def _set_aside(self, label: str, key: int | str) -> None:
+        """Another takes the key. The earlier one's table may still follow."""
+        if earlier := self._speakers[label].pop(key, None):
+            self._speakers[label][-id(earlier)] = earlier
 
     def speaks(self, agent: LoggedAgent, key: int | str, at: float, message: str) -> None:
         speakers = self._speakers[agent.label]
@@ -69,7 +85,7 @@ class Agents:
         node = earlier.node
         got_going = node.outcome or any(attempt.started for attempt in node.attempts)
         together = earlier.openings and not got_going and abs(at - node.last_seen) < _TOGETHER_S
-        if together and key != NO_PID:
+        if together:
             raise self.mixed_up(key)
         self._speakers[earlier.label].pop(earlier.pid or key, None)
 

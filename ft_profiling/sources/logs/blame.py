@@ -41,6 +41,12 @@ class Teardown:
     hung: str | None = None  # why NVRx's monitor killed a rank
 
     @property
+    def is_a_bare_exit(self) -> bool:
+        """Whether its workers exited with a code, and no word of why."""
+        exited = [it for it in self.deaths.values() if (it.exit_code or 0) > 0]
+        return bool(exited) and not self.errors and not any(it.error for it in exited)
+
+    @property
     def fewest_workers(self) -> int:
         highest = max((death.local_rank or 0 for death in self.deaths.values()), default=-1)
         return max(highest + 1, len(self.signalled | self.deaths.keys()))
@@ -125,7 +131,10 @@ def _could_be_fatal(error: LoggedError, deaths: list[WorkerExit]) -> bool:
     if error.echoes_a_signal:
         return False
     if error.type == "exit" and deaths:
-        return any(death.exit_code in (error.exit_code, None) for death in deaths)
+        codes = {death.exit_code for death in deaths} - {None}
+        if error.exit_code is None:
+            return any(code and code > 0 for code in codes)
+        return not codes or error.exit_code in codes
     named = error.rank is not None or error.local_rank is not None
     if error.native or (named and error.uncaught):
         return True
@@ -164,6 +173,8 @@ def _pair_by_guess(deaths: list[WorkerExit], errors: list[LoggedError]) -> list[
     if not open_to:
         return pairs + [(None, error) for error in errors]
     fitting = [error for error in errors if _may_be_of(error, open_to[0])]
+    # An abort is that of the worker that said that it would abort.
+    fitting = [error for error in fitting if error.native and error.blames_a_peer] or fitting
     first = next((error for error in fitting if not error.blames_a_peer), fitting[0])
     alike = all(gist(error.message) == gist(first.message) for error in fitting)
     used = {first}
@@ -196,7 +207,9 @@ def _failure(teardown: Teardown, death: WorkerExit | None, error: LoggedError | 
         failure.type, failure.signal, failure.exit_code = error.type, error.signal, error.exit_code
         failure.rank, failure.local_rank, failure.order = error.rank, error.local_rank, error.index
         failure.message, failure.traceback = error.message, error.traceback
-        failure.at, failure.waited_s = min(teardown.at, error.at or teardown.at), error.waited_s
+        failure.at = min(teardown.at, error.at or teardown.at)
+        if waited := error.waited_s:  # as far as it lies before the stop
+            failure.waited_s = max(0.0, waited - ((error.at or failure.at) - failure.at))
         if error.rank is None and not death and error.followed_by > JUST_BEFORE:
             failure.doubt = MAYBE_HANDLED
     if death:

@@ -32,6 +32,8 @@ def finish(launch: LoggedLaunch) -> tuple[Run, list[NodeHistory]]:
     loose = failures_in(unseen, errors, at)
     for agent in agents:
         _end(agent, run, until, died=bool(loose and unseen.reports_a_death))
+    for earlier in launch.earlier_attempts:
+        _add_words(agents[0], earlier)
     failures = [*loose, *(it for a in agents for t in a.node.attempts[-1:] for it in t.failures)]
     outcome = _outcome(agents, unseen, loose)
     if outcome == "interrupted":
@@ -51,11 +53,10 @@ def _name_hosts(agents: list[LoggedAgent], run: Run) -> None:
         task = run.slurm.hosts.get(int(agent.label)) if agent.label.isdecimal() else None
         agent.node.host = agent.node.host or run.host_of_label.get(agent.label) or task
     nameless = [agent for agent in agents if not agent.node.host]
-    left = run.named_hosts - {(agent.node.host or "").partition(".")[0] for agent in agents}
-    left -= {agent.node.host for agent in agents} | {run.slurm.failed_node}
-    if len(nameless) == len(left) == 1 and len(run.named_hosts - {run.slurm.failed_node}) <= len(
-        agents
-    ):
+    taken = {host for agent in agents if (host := agent.node.host)}
+    named = run.named_hosts - {run.slurm.failed_node}
+    left = named - taken - {host.partition(".")[0] for host in taken}
+    if len(nameless) == len(left) == 1 and len(named) <= len(agents):
         nameless[0].node.host = left.pop()
 
 
@@ -81,6 +82,17 @@ def _end(agent: LoggedAgent, run: Run, until: float, died: bool) -> None:
     for failure in node.attempts[-1].failures if node.attempts else ():
         if failure.type == "interrupted":
             endings.explain(failure, run)
+
+
+def _add_words(agent: LoggedAgent, run: Run) -> None:
+    """Explain the exit of a worker whose output went to a file, in an attempt before the last."""
+    assert run.attempt
+    for error in run.fatal_errors[-1:]:
+        for failure in agent.node.attempts[run.attempt[1]].failures:
+            if failure.local_rank == run.worker and not failure.message:
+                failure.message, failure.traceback = error.message, error.traceback
+                failure.type = error.type if failure.type == "exit" else failure.type
+                failure.rank = error.rank if failure.rank is None else failure.rank
 
 
 def _outcome(agents: list[LoggedAgent], run: Run, loose: list[Failure]) -> Outcome | None:

@@ -17,6 +17,7 @@ _SEARCHED = 8  # launches that a worker's file may belong to, the latest first
 class LoggedLaunch:
     agents: list[LoggedAgent] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)  # the first is that of the launcher, if any
+    earlier_attempts: list[Run] = field(default_factory=list)  # of its one agent's --log-dir
     follows: "LoggedLaunch | None" = None
     name: str = ""
 
@@ -46,7 +47,7 @@ def group(agents: Sequence[LoggedAgent], runs: Sequence[Run]) -> list[LoggedLaun
     launches += [LoggedLaunch(runs=[run]) for run in runs if not run.is_a_workers]
     launches.sort(key=lambda launch: launch.started_at)
     _add_workers_files(launches, [run for run in runs if run.is_a_workers])
-    launches = [launch for launch in launches if launch.agents or _has_a_story(launch)]
+    launches = [it for it in _join_attempts(launches) if it.agents or _has_a_story(it)]
     launches.sort(key=_order)
     _link(launches)
     return [it for it in launches if it.agents or it.follows or any(r.eventful for r in it.runs)]
@@ -141,6 +142,23 @@ def _add_workers_files(launches: list[LoggedLaunch], runs: list[Run]) -> None:
         ranks[launch] |= run.failed_ranks
         if run.attempt:
             by_attempt[run.attempt] = launch
+
+
+def _join_attempts(launches: list[LoggedLaunch]) -> Iterator[LoggedLaunch]:
+    """Where its launcher's log is there too, that tells of a --log-dir's earlier attempts."""
+    told = {
+        run.attempt[0]: launch
+        for launch in launches
+        for run in launch.runs
+        if run.attempt and len(launch.agents) == 1
+        if len(launch.agents[0].node.attempts) >= run.attempt[1]
+    }
+    for launch in launches:
+        attempt = None if launch.agents else launch.runs[0].attempt
+        if attempt and attempt[0] in told:
+            told[attempt[0]].earlier_attempts += launch.runs
+        else:
+            yield launch
 
 
 def _fits(run: Run, launch: LoggedLaunch, failed: set[int]) -> bool:

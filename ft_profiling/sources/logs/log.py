@@ -1,5 +1,6 @@
 """One log as it is read: what the dialects tell their findings to."""
 
+import time
 from collections.abc import Callable
 
 from ft_profiling.model.errors import InputError
@@ -16,6 +17,7 @@ _AT_ONCE_S = 3.0
 _NODES_START_WITHIN_S = 30.0
 _GRACE_S = 120.0  # for which a job that was cancelled may go on writing
 _A_FEW_LINES = 10
+_EARLIEST_DATE = 1e9  # archives and containers date their files to 1970
 
 
 class Log:
@@ -72,7 +74,8 @@ class Log:
     def launcher_starts(self, line: Line, at: float) -> None:
         """Note a launcher's first line. That of another node begins no new run."""
         run = self.run
-        failed = any(error.uncaught for error in self.held.recent(line.label))
+        labels = {line.label, ""}  # a script's own errors have no node's label
+        failed = any(error.uncaught for label in labels for error in self.held.recent(label))
         if run.over or failed or self._is_another_launch(line, at):
             run = self.next_run()
         run.opened_at, run.opened_under, run.others_then = at, line.label, self.held.others
@@ -116,11 +119,13 @@ class Log:
 
     def ended(self, at: float = UNTIMED) -> None:
         run = self.run
+        errors = [] if run.has_agents else self.held.claim_all()
+        for error in errors if run.exits[1:] and at != UNTIMED else ():
+            error.at = error.at or at  # it came after another node's end
+        run.errors += errors
         run.saw(at)
         run.over, run.others_then = True, self.held.others
         run.end_seen = run.end_seen or at != UNTIMED
-        if not run.has_agents:
-            run.errors += self.held.claim_all()
 
     def next_run(self, with_errors: bool = True) -> Run:
         """Begin one. `with_errors` gives the errors that are held to the run that ends."""
@@ -134,9 +139,15 @@ class Log:
             self.next_run()
         self.run.errors += self.held.claim_all()
 
+    def date_runs(self, written: float) -> None:
+        """`written` is the file's date, which stands in for the times that its lines lack."""
+        for number, run in enumerate(self.runs):
+            run.number, run.alone = number, len(self.runs) == 1
+            run.written_at = min(max(written, _EARLIEST_DATE), time.time())
+
     def _moved_on(self) -> bool:
         lines = (self.held.others - self.run.others_then) // (len(self.held.labels) or 1)
-        return self.run.over and lines > _A_FEW_LINES
+        return self.run.all_ended and lines > _A_FEW_LINES
 
     def _is_another_launch(self, line: Line, at: float) -> bool:
         """No worker runs before all nodes have started, so their output parts two launches."""

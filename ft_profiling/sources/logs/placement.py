@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ft_profiling.sources.logs.agent import LoggedAgent
+from ft_profiling.sources.logs.blame import Teardown
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
 
@@ -26,7 +27,27 @@ def place_errors(
             homeless.append(error)
         elif _counts(error, owner):
             _give(owner, error, until)
+    for near in by_origin.values():
+        _share_nameless([agent.teardown for agent in near if agent.teardown])
+    _doubt_bare_exits([agent.teardown for agent in agents if agent.teardown])
     return homeless
+
+
+def _share_nameless(teardowns: list[Teardown]) -> None:
+    """The first launcher to speak claims all errors without a rank, even more than it ran."""
+    for first in [it for it in teardowns if it.errors][:1]:
+        nameless = [error for error in first.errors if error.rank is None]
+        spare = sum(error.copies for error in nameless) - first.fewest_workers
+        for teardown in teardowns:
+            if spare > 0 and teardown.is_a_bare_exit:
+                teardown.errors = nameless[-teardown.fewest_workers :]
+                spare -= teardown.fewest_workers
+
+
+def _doubt_bare_exits(teardowns: list[Teardown]) -> None:
+    bare = [teardown for teardown in teardowns if teardown.is_a_bare_exit]
+    for teardown in bare if len(bare) > 1 else ():
+        teardown.guessed = True
 
 
 class _Finder:
@@ -44,9 +65,21 @@ class _Finder:
             lacking = (a for a in self._agents if a.teardown and a.teardown.deaths)
             return next((a for a in lacking if a.teardown and not a.teardown.errors), None)
         index = bisect_right(self._starts, error.rank) - 1
-        if index >= 0 and error.rank in self._placed[index][0]:
-            return self._placed[index][1]
+        if index >= 0:
+            ranks, agent = self._placed[index]
+            if error.rank in ranks or (not self.unplaced and _may_have_run(agent, error.rank)):
+                return agent
         return self.unplaced[0] if len(self.unplaced) == 1 else None
+
+
+def _may_have_run(agent: LoggedAgent, rank: int) -> bool:
+    """A launcher lists no worker that dies while it stops the others.
+
+    Where its first lines are in the log, those of another node would be too.
+    """
+    ranks = agent.ranks or range(0)
+    whole = agent.pid is not None and bool(agent.openings)
+    return whole and agent.workers is None and rank < ranks.stop + len(ranks)
 
 
 def _give_away(agent: LoggedAgent, finder: _Finder, until: float) -> list[LoggedError]:

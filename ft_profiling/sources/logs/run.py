@@ -63,6 +63,7 @@ class Run:
     opened_at: float | None = None  # when a launcher said that it was starting
     opened_under: str | None = None  # the label of that line
     over: bool = False
+    launchers_left: int = 0  # of the nodes that are yet to say how they ended
     end_seen: bool = False  # a line that ended it has a time
     dated: bool = False  # any line has
     others_then: int = 0  # the file's count of other lines, when it was opened or over
@@ -89,6 +90,10 @@ class Run:
     alone: bool = True  # likewise
     written_at: float = 0.0
     notes: dict[str, str] = field(default_factory=dict)  # warnings, the last of each kind
+
+    @property
+    def all_ended(self) -> bool:
+        return self.over and not self.launchers_left
 
     @property
     def reports_a_death(self) -> bool:

@@ -21,6 +21,7 @@ _LAUNCHER_FRAME = re.compile(r'distributed/(?:run|launcher/api)\.py"|fault_toler
 _RICH_HEADER = re.compile(r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]+[╮┐+]$")
 _RICH_FRAME = re.compile(r"[│|] (\S+):(\d+) in (\S+)")
 _RICH_BOX = tuple("│|╰└+")
+_NCCLS_REASON = "Last error:"
 _NCCL_DETAIL = re.compile(r"nccl\w+Error: |Last error:|Cuda failure|Duplicate GPU")
 
 _Key = tuple[str, int | None, int | None, str]
@@ -219,6 +220,9 @@ def _after_the_exception(current: _OpenTraceback, line: Line, text: str) -> bool
         current.goes_on = bool(current.box_width) and _goes_on(current, text)
     elif not ours and not _NCCL_DETAIL.match(text):
         return False
+    elif text == _NCCLS_REASON:
+        error.say(f"{error.message} {text}")
+        current.goes_on = True
     if error.is_full:
         return False
     error.add(text)

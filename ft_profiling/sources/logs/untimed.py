@@ -10,16 +10,17 @@ _IN_ORDER_S = 0.001
 
 
 def time_runs(runs: Sequence[Run], written: float) -> None:
-    """Time the runs of one file. `written` is the file's own date, as a reading."""
+    """Time runs that came one after another. `written` is a file's date, as a reading."""
+    starts = (it.first - n * _IN_ORDER_S for n, it in enumerate(runs, 1) if it.first is not None)
+    before, attempt = next(starts, written), None
     for run in runs:
         run.dated = run.first is not None
-    firsts = [run.first for run in runs if run.first is not None]
-    before = firsts[0] - 1 if firsts else written
-    for run in runs:
-        run.saw(before + _IN_ORDER_S if run.first is None else run.first)
-        before = run.last or before
+        beside = run.attempt is not None and run.attempt == attempt  # another worker's file
+        if not run.dated:
+            run.saw(before if beside else before + _IN_ORDER_S)
+        before, attempt = run.last or before, run.attempt
     for run, following in pairwise(runs):
-        goes_on = run.restarted or run.slurm.step_ended
+        goes_on = run.restarted or run.slurm.step_ended or (run.attempt and not following.dated)
         if goes_on and not run.end_seen and not run.has_agents and following.first is not None:
             run.saw(following.first)
     for run in runs:

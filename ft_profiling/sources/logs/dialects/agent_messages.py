@@ -59,7 +59,8 @@ def _rendezvous_completed(agent: LoggedAgent, at: float, found: re.Match[str]) -
 def _result(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
     name, number = found[1], int(found[2])
     if name == "global_ranks":
-        agent.first_rank, agent.workers = number, found[0].count(",") + 1
+        agent.workers = found[0].count(",") + 1
+        agent.first_rank = None if agent.pid is None and agent.shared else number
     elif agent.node.attempts:
         field = {"group_world_size": "node_count", "global_world_sizes": "world_size"}
         setattr(agent.node.attempts[-1], field.get(name, name), number)

@@ -17,7 +17,8 @@ def _starts(log: Log, line: Line, found: re.Match[str]) -> None:
     hosts = [host for host, gpus in _HOST.findall(found[1]) for _ in gpus.split(",")][:MOST_RANKS]
     log.budget.spend(log.name, len(hosts) // 64)
     log.run.world_size = len(hosts) or None
-    log.run.hosts = {rank: host for rank, host in enumerate(hosts) if host != "localhost"}
+    log.run.hosts = {} if set(hosts) == {"localhost"} else dict(enumerate(hosts))
+    log.run.launchers_left += 1
 
 
 def _kills(log: Log, line: Line, found: re.Match[str]) -> None:
@@ -28,17 +29,19 @@ def _kills(log: Log, line: Line, found: re.Match[str]) -> None:
 
 def _exits(log: Log, line: Line, found: re.Match[str]) -> None:
     log.exited(WorkerExit(int(found[1])), log.time_of(line))
+    log.run.launchers_left = max(0, log.run.launchers_left - 1)
 
 
 def _interrupted(log: Log, line: Line, found: re.Match[str]) -> None:
     log.cancelled(log.time_of(line), found[1])
+    log.run.launchers_left = 0
 
 
 def _succeeds(log: Log, line: Line, found: re.Match[str]) -> None:
     log.run.saw(log.time_of(line))
     log.run.finished += 1
     if log.run.finished == log.run.world_size:
-        log.run.succeeded = True
+        log.run.succeeded, log.run.launchers_left = True, 0
         log.ended()
 
 

@@ -1,14 +1,16 @@
 """The table of failed workers that torchrun prints when it gives up. It outweighs other lines."""
 
+import math
 import re
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.agents import NO_PID
 from ft_profiling.sources.logs.dialects.torchrun import new_agent
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
-from ft_profiling.sources.logs.run import MOST_RANKS, MOST_WORKERS, UNTIMED, WorkerExit
+from ft_profiling.sources.logs.run import MOST_RANKS, MOST_WORKERS, UNTIMED, Run, WorkerExit
 from ft_profiling.sources.logs.tracebacks import HEADER
 from ft_profiling.sources.logs.worker_errors import LoggedError, exception_in
 
@@ -91,21 +93,12 @@ class FailureTables:
             self._log.ended()
 
     def _agent_of(self, line: Line, entry: _Entry, pid: int, first_rank: int) -> LoggedAgent:
-        """Return the launcher that named the worker, or else the likeliest that fits its host."""
         log = self._log
-        fitting = [
-            (agent, agent.teardown)
-            for agent in log.agents.last_speakers(line.label)
-            if agent.teardown and agent.first_rank in (None, first_rank)
-        ]
-        knowing = [a for a, it in fitting if pid in it.deaths or pid in it.signalled]
-        current = [(agent, it) for agent, it in fitting if agent.run is log.run]
-        # A table lists the others before the worker that its launcher has named.
-        begun = [agent for agent, _ in current if agent.node.host and agent.node.host == entry.host]
-        waiting = [a for a, it in current if a.first_rank is None or a.node.host is None]
-        if likely := knowing or begun or [a for a in waiting if len(waiting) == 1]:
-            return likely[0]
-        silent = [a for a in log.agents.last_speakers(line.label) if a.run is log.run]
+        speakers = list(log.agents.last_speakers(line.label))
+        fitting = [it for it in speakers if it.teardown and it.first_rank in (None, first_rank)]
+        if agent := _likeliest(fitting, log.run, entry.host, pid):
+            return agent
+        silent = [it for it in speakers if it.run is log.run]
         if len(silent) == 1 and not silent[0].teardown:
             agent = silent[0]
         else:
@@ -127,3 +120,26 @@ class FailureTables:
                 None if error.echoes_a_signal else self._log.budget.keep(replace(error))
             )
         return True
+
+
+def _likeliest(
+    agents: list[LoggedAgent], run: Run, host: str | None, pid: int
+) -> LoggedAgent | None:
+    """Return the launcher that named the worker, or the one whose table this seems to be."""
+    distances = {agent: _distance(agent, pid) for agent in agents}
+    nearest = sorted(agents, key=distances.__getitem__)
+    # A table lists the others before the worker that its launcher has named.
+    recent = [it for it in nearest if it.run is run]
+    knowing = (it for it in nearest if not distances[it])
+    begun = (it for it in recent if host and it.node.host == host)
+    waiting = (it for it in recent if it.first_rank is None or it.node.host is None)
+    return next(chain(knowing, begun, waiting), None)
+
+
+def _distance(agent: LoggedAgent, pid: int) -> float:
+    """A node's workers are started one after another, so their pids lie close together."""
+    assert agent.teardown
+    known = agent.teardown.deaths.keys() | agent.teardown.signalled
+    if agent.pid is None and agent.teardown.deaths:
+        known = set(agent.teardown.deaths)  # those that it signalled may be another's
+    return min((abs(pid - other) for other in known), default=math.inf)

@@ -36,7 +36,7 @@ def _error(log: Log, line: Line, message: str) -> LoggedError:
     error.rank, error.at = _rank(line), log.calendar.of_line(line.text)
     error.native = error.uncaught = True
     error.type, error.signal = "signal", "SIGABRT"
-    if error.at is not None and not log.run.over:
+    if error.at is not None and not log.run.all_ended:
         log.run.saw(error.at)
     return error
 

@@ -1,4 +1,4 @@
-"""What a shell, Python or argparse says of a process that never got as far as a traceback."""
+"""What a shell, Python, argparse or the script says of a process that prints no traceback."""
 
 import re
 
@@ -6,6 +6,7 @@ from ft_profiling.sources.logs.dialects.rule import Handler, rules
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.run import WorkerExit
+from ft_profiling.sources.logs.worker_errors import exception_in
 
 SIGNALS = {
     "Hangup": 1,
@@ -35,6 +36,15 @@ def _exits_with(exit_code: int, fatal: bool) -> Handler:
     return handler
 
 
+def _printed(log: Log, line: Line, found: re.Match[str]) -> bool:
+    """Note an error that a script caught. It explains only an exit that follows it."""
+    if not log.tracebacks.frames(line) and not exception_in(line.text):
+        error = log.held.new(line)
+        error.say(found[0])
+        error.type = "exit"
+    return False
+
+
 def _killed(log: Log, line: Line, found: re.Match[str]) -> None:
     # After a launcher's own words, this is only how it stopped the rest.
     if not log.run.over:
@@ -51,6 +61,7 @@ RULES = [
             r"\S{1,200}: command not found$": _exits_with(127, fatal=False),
         },
     ),
+    *rules("CUDA out of memory", {r"CUDA out of memory\. Tried.*": _printed}),
     *rules("(core dumped)", {rf"^({_FATAL}) \(core dumped\)$": _killed}),
     *rules("Killed", {r"^(Killed)$": _killed}),
 ]

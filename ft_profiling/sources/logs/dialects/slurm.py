@@ -80,9 +80,8 @@ def _tasks(listed: str) -> list[int]:
     """Return the tasks of a list such as `0-2,5`."""
     tasks: list[int] = []
     for first, last in re.findall(r"(\d{1,6})(?:-(\d{1,6}))?", listed):
-        tasks += range(int(first), min(int(last or first) + 1, MOST_RANKS))[
-            : MOST_RANKS - len(tasks)
-        ]
+        span = range(int(first), min(int(last or first) + 1, MOST_RANKS))
+        tasks += span[: MOST_RANKS - len(tasks)]
     return tasks
 
 
@@ -136,8 +135,5 @@ RULES = [
             r"^srun: ": ignore,
         },
     ),
-    *rules(
-        " job step ",
-        {rf"srun: Terminating job step {_ID}": _step_ended},
-    ),
+    *rules(" job step ", {rf"srun: Terminating job step {_ID}": _step_ended}),
 ]

@@ -4,7 +4,7 @@ import re
 
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.agents import NO_PID
-from ft_profiling.sources.logs.dialects import agent_messages
+from ft_profiling.sources.logs.dialects import agent_messages, without_pids
 from ft_profiling.sources.logs.dialects.rule import rules
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
@@ -38,6 +38,8 @@ def hear(log: Log, line: Line, key: int | str, at: float, message: str) -> Logge
     if agent is None and not (handler and "The node" not in message):
         return None  # under torch 2.4, each thread has an id of its own
     agent = agent or new_agent(log, line, key, at)
+    if not agent.run.over and log.run.has_agents and not log.run.over:
+        agent.run = log.run  # it is still there, so what seemed a later launch was another node
     log.agents.speaks(agent, key, at, message)
     log.tracebacks.interrupt(line)
     agent.run.saw(at)
@@ -103,8 +105,11 @@ def _opening(
     again = agent is not None and (words in agent.openings or bool(agent.node.attempts))
     if agent is None or again:
         log.launcher_starts(line, at)
-    if agent and again and not (key == NO_PID and agent.run is log.run and not agent.node.attempts):
-        log.agents.check_relaunch(agent, key, at)
+    # Without a pid, a banner says too little to keep a launcher for each.
+    one_for_all = key == NO_PID and words.startswith("Setting OMP")
+    if agent and again and not (one_for_all and agent.run is log.run and not agent.node.attempts):
+        if key != NO_PID:
+            log.agents.check_relaunch(agent, key, at)
         agent = None
     agent = agent or log.agents.new(log.run, line.label, key, at)
     agent.openings = (*{*agent.openings, words},)
@@ -144,7 +149,11 @@ def _unended(log: Log, line: Line) -> LoggedAgent | None:
 
 def _with_a_pid(log: Log, line: Line, head: re.Match[str]) -> None:
     message, pid = line.text[head.end() :], int(head[7])
-    line = log.relabelled(line, head.start())
+    labelled = log.relabelled(line, head.start())
+    if labelled is line and head.start():
+        # It follows on from a progress bar, whose label is missing or another node's.
+        labelled = line._replace(label=log.agents.label_of(pid) or line.label)
+    line = labelled
     at = log.reading(line, *head.group(2, 3, 4, 5, 6))
     if at is not None and (agent := hear(log, line, pid, at, message)):
         agent.pid = pid
@@ -155,7 +164,9 @@ def _with_a_pid(log: Log, line: Line, head: re.Match[str]) -> None:
 def _without_a_pid(log: Log, line: Line, head: re.Match[str]) -> None:
     at = log.calendar.of_line(head[0] or line.text)
     message = line.text[head.end() :]
-    hear(log, log.relabelled(line, head.start()), NO_PID, UNTIMED if at is None else at, message)
+    line = log.relabelled(line, head.start())
+    without_pids.find_speaker(log.agents, line.label, message)
+    hear(log, line, NO_PID, UNTIMED if at is None else at, message)
 
 
 def _gave_up(log: Log, line: Line, found: re.Match[str]) -> None:
