@@ -11,7 +11,7 @@ from ft_profiling.analysis.describe import describe_cycle, describe_nodes
 from ft_profiling.analysis.time.cycles import Downtime, JobTimeline, build_timeline
 from ft_profiling.analysis.time.goodput import TimeBreakdown, break_down_time
 from ft_profiling.analysis.timeline.intervals import seconds
-from ft_profiling.analysis.timeline.jobs import JobHistory
+from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
 from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.report import Capture, Cycle, Job, Report
 
@@ -81,9 +81,17 @@ def _totals(
         mean_time_between_failures_s=seconds(wall / len(failures)) if failures and whole else None,
         device_hours_lost=seconds(device_seconds / 3600) if size and timed else None,
         failures_by_category=dict(categories.most_common()),
+        launcher=_launcher(job.launches[-1]),
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
         user=next((node.user for node in reversed(job.nodes) if node.user), None),
         scheduler_ids=list(
             dict.fromkeys(filter(None, (node.slurm_array or node.slurm_job for node in job.nodes)))
         ),
     )
+
+
+def _launcher(launch: Launch) -> str | None:
+    """Only torchelastic has a back end, and journals of the first release name no launcher."""
+    settings = [node.settings for node in launch.nodes]
+    named = (it.get("launcher") or (it.get("backend") and "torchrun") for it in settings)
+    return next(filter(None, named), None)

@@ -13,6 +13,7 @@ from ft_profiling.version import __version__
 
 _COMMANDS = {
     "run": "run a job as torchrun does, and profile it",
+    "exec": "run any other launcher, script or task, and profile it",
     "demo": "run a small job that fails twice, and show its summary",
     "report": "say what each failure cost and who caused it",
     "status": "show a live job at a glance",
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    parser = _Parser(prog="ft-profile", description="What each failure of a torchrun job cost.")
+    parser = _Parser(prog="ft-profile", description="What each failure of a training job cost.")
     parser.add_argument("--version", action="version", version=f"ft-profile {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, purpose in _COMMANDS.items():

@@ -201,6 +201,7 @@ class ResourcesRecord(NodeRecord, tag="resources"):
 
 
 class SettingsRecord(Record, tag="settings"):
+    launcher: str | UnsetType = UNSET
     backend: str | UnsetType | None = UNSET
     endpoint: str | UnsetType | None = UNSET
     run_id: str | UnsetType | None = UNSET

@@ -30,6 +30,7 @@ class Job:
     scheduler_ids: list[str] = field(default_factory=list)
     lost_is_lower_bound: bool = False
     step_s: float | None = None
+    launcher: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,17 +10,18 @@ from pathlib import Path
 
 from ft_profiling.recording.recording import Observer
 from ft_profiling.system.descriptors import lock_file
+from ft_profiling.worker.slot import SCRATCH_PREFIX
 
-_PREFIX, _LOCK = "ft-profiling-scratch-", "lock"
+_LOCK = "lock"
 _LOCKED_WITHIN_S = 60.0
 
 
 class ScratchFolder(Observer):
-    def __init__(self) -> None:
+    def __init__(self, existing: Path | None = None) -> None:
         try:
-            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/dev/shm"))
+            self.path = existing or Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir="/dev/shm"))
         except OSError:
-            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+            self.path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
         with contextlib.suppress(OSError):
             self._lock = lock_file(self.path / _LOCK)
 
@@ -35,7 +36,7 @@ class ScratchFolder(Observer):
         shutil.rmtree(self.path, ignore_errors=True)
 
     def remove_those_of_killed_agents(self) -> None:
-        for folder in self.path.parent.glob(f"{_PREFIX}*"):
+        for folder in self.path.parent.glob(f"{SCRATCH_PREFIX}*"):
             with contextlib.suppress(OSError):
                 _remove_if_abandoned(folder)
 

@@ -2,6 +2,7 @@
 
 For each attempt, in this order: `environment` for each worker, `started`, and then either
 `finished`, or `stopping` and `stopped`. A call out of turn does nothing, and none blocks.
+A launcher that learns of things afterwards gives their time as `at`.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,13 +26,16 @@ class Supervisor:
 
     _monitor: WorkerMonitor
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, scratch: Path | None = None) -> None:
+        """A launcher that finds its workers' slots by itself names their `scratch` folder."""
         self._recorder = recorder
         self._state: Literal["idle", "running", "stopping"] = "idle"
         self._scratch: ScratchFolder | None = None
         self._next_folder: Path | None = None
         self._workers: Sequence[WorkerProcess] = ()
         recorder.submit(self._begin)
+        if scratch:
+            recorder.submit(lambda it, at: it.observe(TotalsServer(it, scratch)))
 
     def environment(self, python_path: str | None) -> dict[str, str]:
         """The variables to add for a worker with this PYTHONPATH.
@@ -48,39 +52,54 @@ class Supervisor:
         probed_path = python_path if self._recorder.settings.probe else None
         return worker_variables(str(self._next_folder), probed_path)
 
-    def started(self, workers: Sequence[WorkerProcess]) -> None:
+    def started(self, workers: Sequence[WorkerProcess], at: float | None = None) -> None:
         """A launcher that does not show its processes passes none, and still gets the events."""
         self._state, self._workers = "running", workers
         folder, self._next_folder = self._next_folder, None
-        self._tell(WorkerMonitor.started, list(workers), folder)
+        self._tell(WorkerMonitor.started, list(workers), folder, at=at)
 
-    def stopping(self, nodes_waiting: bool = False) -> None:
+    def workers_are(self, workers: Sequence[WorkerProcess]) -> None:
+        """For workers that become known one by one. The launcher sets their `died_at`."""
+        if self._state != "idle":
+            self._workers = workers
+            self._tell(WorkerMonitor.workers_are, list(workers))
+
+    def stopping(self, nodes_waiting: bool = False, at: float | None = None) -> None:
         """The launcher is about to stop the workers that are left."""
-        if self._state == "running":
-            self._state = "stopping"
-            codes = self._exit_codes()
+        if self._state != "running":
+            return
+        self._state, codes = "stopping", self._exit_codes()
+        if at is None:
             alive = (worker for worker in self._workers if codes[worker.rank] is None)
             dying = [worker.rank for worker in alive if processes.is_dying(worker.pid)]
-            self._tell(WorkerMonitor.stopping, codes, dying, nodes_waiting)
+        else:
+            dying = []
+            codes |= {it.rank: None for it in self._workers if (it.died_at or at) > at}
+        self._tell(WorkerMonitor.stopping, codes, dying, nodes_waiting, at=at)
 
-    def stopped(self, grace_s: float) -> None:
+    def also_failed(self, worker: WorkerProcess) -> None:
+        """It failed by itself after `stopping`, where nobody stops the others at once."""
+        if self._state == "stopping":
+            self._tell(WorkerMonitor.also_failed, worker, worker.exit_code())
+
+    def stopped(self, grace_s: float, at: float | None = None) -> None:
         """No worker is left. Those that outlasted `grace_s` were sent SIGKILL."""
         if self._state != "idle":
-            self._tell(WorkerMonitor.stopped, self._exit_codes(), grace_s)
+            self._tell(WorkerMonitor.stopped, self._exit_codes(), grace_s, at=at)
             self._state, self._workers = "idle", ()
 
-    def finished(self) -> None:
+    def finished(self, at: float | None = None) -> None:
         """All workers have succeeded."""
         if self._state == "running":
             self._state, self._workers = "idle", ()
             self._tell(WorkerMonitor.finish)
-            self._recorder.record(FinishedRecord(self._recorder.now()))
+            self._recorder.record(FinishedRecord(at or self._recorder.now()))
 
     def _exit_codes(self) -> dict[int, int | None]:
         return {worker.rank: worker.exit_code() for worker in self._workers}
 
-    def _tell(self, method: Callable[..., None], *arguments: Any) -> None:
-        self._recorder.submit(lambda recording, at: method(self._monitor, at, *arguments))
+    def _tell(self, method: Callable[..., None], *arguments: Any, at: float | None = None) -> None:
+        self._recorder.submit(lambda recording, now: method(self._monitor, at or now, *arguments))
 
     def _begin(self, recording: Recording, at: float) -> None:
         self._monitor = WorkerMonitor(recording, at)

@@ -37,6 +37,7 @@ class WorkerMonitor(Observer):
         self._lingering: list[WorkerProcess] = []
         self._dying: list[WorkerProcess] = []
         self._survivors: list[WorkerProcess] = []
+        self._failed: set[int] = set()  # ranks
 
     def started(self, at: float, workers: list[WorkerProcess], folder: Path | None) -> None:
         self.finish(at)
@@ -47,11 +48,14 @@ class WorkerMonitor(Observer):
         for worker in workers:
             worker.watch_for_death(self._recording.clock.now)
 
+    def workers_are(self, at: float, workers: list[WorkerProcess]) -> None:
+        self.workers = workers
+
     def stopping(
         self, at: float, exit_codes: ExitCodes, dying: Collection[int], nodes_waiting: bool
     ) -> None:
         """Failures are recorded now, in case the agent does not live to see the others leave."""
-        self.stopping_at, self._lingering, self._dying = at, [], []
+        self.stopping_at, self._lingering, self._dying, self._failed = at, [], [], set()
         self._survivors = [worker for worker in self.workers if exit_codes.get(worker.rank) is None]
         self._recording.guarded(self._sample, at)
         self._recording.steps.flush()
@@ -64,8 +68,15 @@ class WorkerMonitor(Observer):
                 self._dying.append(worker)
             elif failure:
                 self._recording.write(failure)
+                self._failed |= set() if failure.only_left else {worker.rank}
                 self._lingering += [worker] if exit_code is None and raised else []
         self._recording.write(records.FailureDetected(at, nodes_waiting=nodes_waiting))
+
+    def also_failed(self, at: float, worker: WorkerProcess, exit_code: int | None) -> None:
+        if worker.rank not in self._failed:
+            self._failed.add(worker.rank)
+            if failure := failure_of(worker, exit_code, at, self._resources):
+                self._recording.write(failure)
 
     def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
         began = self.stopping_at or at

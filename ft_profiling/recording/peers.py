@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ft_profiling.analysis.blame.hangs import open_stall
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
-from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
+from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs, meeting_place
 from ft_profiling.journal.reader import LINE_LIMIT, read_header, read_journal
 from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.history import NodeHistory, RankState
@@ -67,7 +67,10 @@ def read_own_job(
 
 
 def _about_to_end(peer: NodeHistory, own: NodeHistory) -> bool:
-    return peer.alive and peer.agreed_launch is not None and peer.launch == own.launch
+    if peer.agreed_launch is None:
+        has_met = peer.settings.get("launcher") == "exec" and peer.settings.get("endpoint")
+        return bool(peer.alive and has_met) and meeting_place(peer) == meeting_place(own)
+    return peer.alive and peer.launch == own.launch
 
 
 def _may_belong(path: Path, own: NodeHistory) -> bool:

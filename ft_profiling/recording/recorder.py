@@ -67,6 +67,10 @@ class Recorder:
     def report(self) -> Report:
         return self._ask(self._recording.report, wait_s=3600) or self._recording.analysis().report
 
+    def flush(self) -> None:
+        """Wait, for a second at most, until all work so far is done and stored."""
+        self._ask(self._recording.flush, 1.0)
+
     def log_summary(self) -> None:
         self._ask(self._recording.log_summary, EXIT_S)
 
@@ -148,7 +152,7 @@ class Recorder:
     def _leave(self) -> None:
         """The process exits and nobody closed us."""
         if not self.closed:
-            self._ask(self._recording.flush, 1.0)
+            self.flush()
             if self._recording.node.attempts and not self._clock.replayed:
                 self.close("unknown", summary=not self._recording.summarised)
             self._recording.name.release()

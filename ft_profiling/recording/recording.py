@@ -179,6 +179,8 @@ class Recording:
         self._write_dropped()
         record = records.EndRecord(at, outcome if outcome in ENDINGS else "unknown")
         self._builder.add([record])
+        for node in self._builder.histories():
+            node.alive = False  # as a report on the way left it, the last cycle would be a restart
         self._measure()  # the last cycles are known only now, but the end stays the last line
         self._unstored.append(record)
         self._store()
@@ -194,7 +196,8 @@ class Recording:
                 self._announce()
             stored = self._sink.flush(summary_by)
             leads = self._leads(summary_by if stored else 0.0)
-            if summary:
+            # All hosts of an srun write to one log, where each has told of its cycles already.
+            if summary and (leads or self.node.settings.get("launcher") != "exec"):
                 job = self.node, self.settings.directory, self.executor
                 whole = job_summary(*job, summary_by) if leads and stored else None
                 self.say(whole or own_summary(self.analysis(), leads))

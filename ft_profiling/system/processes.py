@@ -5,7 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-_STATE, _FLAGS, _START_TICKS = 0, 6, 19
+_STATE, _FLAGS, _START_TICKS, _EXIT_STATUS = 0, 6, 19, 49
+_EXITING = 0x4
 _EXITING_OR_DUMPING_CORE = 0x4 | 0x8 | 0x200 | 0x400
 
 
@@ -76,3 +77,10 @@ def is_dying(pid: int) -> bool:
     """A process that holds much memory, or dumps core, takes seconds to become a zombie."""
     stat = _stat(pid)
     return stat is not None and bool(int(stat[_FLAGS]) & _EXITING_OR_DUMPING_CORE)
+
+
+def exit_status(pid: int) -> int | None:
+    """What its parent's `wait` will give, from when it begins to exit until it is reaped."""
+    stat = _stat(pid)
+    exiting = stat is not None and len(stat) > _EXIT_STATUS and int(stat[_FLAGS]) & _EXITING
+    return int(stat[_EXIT_STATUS]) if stat and exiting else None

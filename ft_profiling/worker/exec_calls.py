@@ -55,4 +55,5 @@ def execve(path: Any, argv: Any, env: Any) -> None:
 def _begin(progress: Progress, environment: Mapping[str, str]) -> dict[str, str]:
     """Tell the agent, and return the variables that start the probe again."""
     progress.cells[slot.EXEC_AT] = monotonic()
-    return slot.worker_variables(os.path.dirname(progress.stem), environment.get("PYTHONPATH", ""))
+    folder, path = os.path.dirname(progress.stem), environment.get("PYTHONPATH", "")
+    return slot.worker_variables(folder, path, attachment.parent)

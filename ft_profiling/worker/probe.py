@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from time import monotonic
 
 from ft_profiling.worker import attachment, exceptions, slot, torch_calls
@@ -25,8 +26,16 @@ def start_with_interpreter() -> None:
 
 
 def _wrap_calls() -> None:
+    if any(isinstance(finder, ImportWatch) for finder in sys.meta_path):
+        return  # a fork of an agent that runs under `ft-profile exec`
     follow_exec()
-    ImportWatch(torch_calls.patches(), {"torch": lambda: phase("import_torch")}).install()
+    patches = torch_calls.patches()
+    if attachment.parent is not None:
+        from ft_profiling.worker import descendant_calls
+
+        descendant_calls.announce_exit_codes()
+        patches = descendant_calls.added_to(patches)
+    ImportWatch(patches, {"torch": lambda: phase("import_torch")}).install()
 
 
 class ProbedFunction:

@@ -9,10 +9,14 @@ import os
 
 FOLDER_VARIABLE = "FT_PROFILING_WORKER_FOLDER"
 OWNER_VARIABLE = "FT_PROFILING_WORKER_PID"
-_BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+BELOW = "below-"  # then a pid: the owner is `ft-profile exec`, and any Python may be a worker
+SCRATCH_PREFIX = "ft-profiling-scratch-"
+INBOX = "inbox"  # where Pythons announce themselves to `exec`
+BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 # Files are named RANK-PID, and then:
 SLOT, NOTES, REQUESTS, DUMP, REPLY = ".slot", ".notes", ".requests", ".dump", ".reply-"
+ALIVE = ".alive"
 
 LAYOUT_ID = 20262.0
 (
@@ -60,9 +64,15 @@ EVENT_RING, EVENT_CAPACITY = STEP_RING + 2 * STEP_CAPACITY, 1024
 SIZE = 8 * (EVENT_RING + EVENT_CELLS * EVENT_CAPACITY)
 
 
-def worker_variables(folder: str, probed_path: str | None) -> dict[str, str]:
-    """What makes the next Python a worker. Given its PYTHONPATH, it also gets the probe."""
-    variables = {FOLDER_VARIABLE: folder, OWNER_VARIABLE: ""}
+def worker_variables(
+    folder: str, probed_path: str | None, below: int | None = None
+) -> dict[str, str]:
+    """What makes the next Python a worker, or any that is `below` a pid a possible one.
+
+    Given its PYTHONPATH, it also gets the probe.
+    """
+    variables = {FOLDER_VARIABLE: folder, OWNER_VARIABLE: f"{BELOW}{below}" if below else ""}
     if probed_path is not None:
-        variables["PYTHONPATH"] = _BOOT + os.pathsep + probed_path if probed_path else _BOOT
+        entries = probed_path.split(os.pathsep) if probed_path else []
+        variables["PYTHONPATH"] = os.pathsep.join([BOOT, *(it for it in entries if it != BOOT)])
     return variables

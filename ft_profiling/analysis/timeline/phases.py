@@ -34,6 +34,8 @@ class PhaseLayout:
     def add_teardown(self, transition: Transition, timed: bool) -> None:
         """Add detection and termination. `timed`: the cycle starts at the failure itself."""
         stops = union(self._stops(transition))
+        if stops and _under_exec(transition.ended):
+            stops = [(stops[0][0], stops[-1][1])]  # from the first death to the last, on any host
         for start, end in stops:
             if timed or start > self._cursor:
                 self.add("detection", self._cursor, start)
@@ -64,7 +66,7 @@ class PhaseLayout:
             "rendezvous",
             [a.rendezvous_started for a in attempts if a.rendezvous_started is not None],
             [] if waiting else met,
-            went_on=started,
+            went_on=started and not _under_exec(attempts),
         )
         if started:
             self._add_between(
@@ -89,6 +91,11 @@ class PhaseLayout:
         starts = [a.start_completed for a in attempts if a.start_completed is not None]
         if starts:
             self.add("initialization", max(starts), self._end)
+
+
+def _under_exec(attempts: Sequence[Attempt]) -> bool:
+    """There no agent notices a failure, and there is no rendezvous."""
+    return all(attempt.node.settings.get("launcher") == "exec" for attempt in attempts)
 
 
 def _ran_to_the_end(attempt: Attempt) -> bool:

@@ -1,11 +1,16 @@
 """The ways in. Whichever meets an agent first profiles it; the others then stand back."""
 
+import atexit
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ft_profiling.launchers.torchelastic.patching import guard, hook_once
+from ft_profiling.system.state import state
+from ft_profiling.worker.attachment import WAYS_IN, warn_once_on_host
+from ft_profiling.worker.slot import FOLDER_VARIABLE
 
 Agent = TypeVar("Agent")
 
@@ -15,6 +20,20 @@ def install() -> None:
     with guard(_does_not_fit):
         hook_launcher()
         _hook_agents()
+    if os.environ.get("FT_PROFILING_DIR") and not os.environ.get(FOLDER_VARIABLE):
+        # A rank starts no agent. Of any other process that is known only as it exits.
+        if "LOCAL_RANK" in os.environ:
+            _warn_if_unused()
+        else:
+            atexit.register(_warn_if_unused)
+
+
+def _warn_if_unused() -> None:
+    if state.enabled and not state.has_had_agent:
+        warn_once_on_host(
+            "install() profiles the torchelastic agents that this process runs, and it runs none. "
+            + WAYS_IN
+        )
 
 
 def instrument(agent: Agent) -> Agent:

@@ -15,6 +15,7 @@ from ft_profiling.monitor.supervisor import Supervisor
 from ft_profiling.recording.recording import Recording
 from ft_profiling.system import processes
 from ft_profiling.system.state import state
+from ft_profiling.worker import announcements
 
 
 def begin_launch(parameters: Any) -> "AgentProfile | None":
@@ -46,6 +47,7 @@ def profile_for(agent: Any) -> "AgentProfile | None":
 
 class AgentProfile:
     def __init__(self) -> None:
+        announcements.take_over()
         self.recorder = profiler.recorder_for_agent()
         self.events, self._supervisor = AgentEvents(self.recorder), Supervisor(self.recorder)
         self._made_the_handler = False

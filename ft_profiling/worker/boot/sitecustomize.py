@@ -11,9 +11,11 @@ def _step_aside() -> str:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if entry != here]
     first, separator, rest = os.environ.get("PYTHONPATH", "").partition(os.pathsep)
-    if first == here and separator:
+    # Under `ft-profile exec` this Python may be a launcher, whose children need the probe.
+    needed = os.environ.get("FT_PROFILING_WORKER_PID", "").startswith("below-")
+    if first == here and separator and not needed:
         os.environ["PYTHONPATH"] = rest
-    elif first == here:
+    elif first == here and not needed:
         del os.environ["PYTHONPATH"]
     return os.path.dirname(os.path.dirname(here))
 

@@ -1,0 +1,1 @@
+"""`ft-profile exec`: any command, whose descendants that train are the workers."""

@@ -1,0 +1,196 @@
+"""A host's tasks and the Pythons below them, and which of those are ranks. Times are Unix time."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ft_profiling.launchers.command import messages
+from ft_profiling.monitor.probed_process import ProbedProcess
+from ft_profiling.monitor.worker_process import WorkerProcess
+from ft_profiling.worker import slot
+
+_MOST_DEAD_HELPERS = 64
+
+
+@dataclass(eq=False)
+class Task:
+    """One `ft-profile exec`."""
+
+    began: float
+    rank: int | None
+    command: int | None = None  # its pid
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signals: dict[int, float] = field(default_factory=dict)  # when each last came
+
+
+@dataclass(eq=False)
+class Descendant:
+    python: ProbedProcess
+    task: Task | None
+    parent: "Descendant | None"
+    started_at: float
+    rank: int | None  # by the process group, or else the launcher's variables
+    world_size: int | None
+    local_size: int | None
+    entrypoint: str | None
+    numbered: bool  # it was given a rank, and did not just inherit its parent's
+    endpoint: str | None = None
+    in_group: bool = False
+    joined: bool = False
+    died_at: float | None = None
+    exit_code: int | None = None  # may stay unknown
+
+    @property
+    def stepped(self) -> bool:
+        return self.python.source is not None
+
+    @property
+    def trains(self) -> bool:
+        return self.in_group or self.stepped
+
+    @property
+    def failed(self) -> bool:
+        if self.died_at is None or self.exit_code is not None:
+            return bool(self.exit_code)
+        self.python.read_notes()
+        return self.python.raised is not None
+
+    @property
+    def vanished(self) -> bool:
+        """It died without passing Python's exit, and only its parent saw its exit code."""
+        unexplained = self.died_at is not None and self.exit_code is None and not self.failed
+        return unexplained and self.python.leaving_at is None
+
+    def ancestors(self) -> Iterator["Descendant"]:
+        parent = self.parent
+        while parent is not None:
+            yield parent
+            parent = parent.parent
+
+
+class Descendants:
+    def __init__(self, folder: Path, epoch: float) -> None:
+        self._folder, self._epoch = folder, epoch
+        self.tasks: dict[int, Task] = {}
+        self._by_pid: dict[int, Descendant] = {}
+        self.pool: list[Descendant] = []  # all that belong to no finished attempt, oldest first
+
+    def take(self, message: messages.Message) -> Descendant | None:
+        """Returns the process if the message is the first from it."""
+        at = round(message.t + self._epoch, 6)
+        task, known = self.tasks.get(message.pid), self._by_pid.get(message.pid)
+        match message:
+            case messages.TaskBegan():
+                self.tasks[message.pid] = Task(round(message.began + self._epoch, 6), message.rank)
+            case messages.CommandStarted() if task:
+                task.command, task.started_at = message.command, at
+            case messages.TaskSignalled() if task:
+                task.signals[message.number] = at
+            case messages.TaskExited() if task and task.ended_at is None:
+                task.ended_at, task.exit_code = at, message.exit_code
+                self._ended(self._by_pid.get(task.command or 0), at, message.exit_code)
+            case messages.PythonStarted():
+                return self._meet(message, at, known if known and not known.died_at else None)
+            case messages.Spawned() if known:
+                known.rank, known.numbered = message.rank, True
+            case messages.GroupCalled() if known:
+                known.rank = known.rank if message.rank is None else message.rank
+                known.world_size = message.world_size or known.world_size
+                known.endpoint, known.in_group = message.endpoint, True
+                known.joined |= message.joined
+            case messages.Ended():
+                self._ended(known, at, message.exit_code)
+        return None
+
+    def _meet(
+        self, said: messages.PythonStarted, at: float, before_exec: Descendant | None
+    ) -> Descendant | None:
+        parent = self._by_pid.get(said.parent)
+        numbered = said.rank is not None and (parent is None or said.rank != parent.rank)
+        if before_exec:
+            before_exec.entrypoint = said.entrypoint or before_exec.entrypoint
+            if not before_exec.in_group:
+                before_exec.rank, before_exec.numbered = said.rank, numbered
+            return None
+        try:
+            python = ProbedProcess(self._folder / (said.stem + slot.SLOT), self._epoch, at)
+        except (OSError, ValueError):
+            return None
+        self._by_pid[said.pid] = found = Descendant(
+            python=python,
+            task=parent.task if parent else self.tasks.get(said.parent),
+            parent=parent,
+            started_at=at,
+            rank=said.rank,
+            world_size=said.world_size,
+            local_size=said.local_size,
+            entrypoint=said.entrypoint or (parent.entrypoint if parent else None),
+            numbered=numbered,
+        )
+        self.pool.append(found)
+        if found.task and found.task.command == said.pid and found.task.ended_at:
+            self._ended(found, found.task.ended_at, found.task.exit_code)
+        return found
+
+    def _ended(self, process: Descendant | None, at: float, exit_code: int | None) -> None:
+        if process is None:
+            return
+        process.died_at = min(at, process.died_at or at)
+        process.exit_code = exit_code if process.exit_code is None else process.exit_code
+        # A data loader starts helpers without end.
+        helpers = [it for it in self.pool if it.died_at and not it.trains]
+        if len(helpers) > _MOST_DEAD_HELPERS:
+            self.forget(min(helpers, key=lambda it: it.numbered))
+
+    def forget(self, process: Descendant) -> None:
+        self.pool.remove(process)
+        if process.died_at is not None:
+            if self._by_pid.get(process.python.pid) is process:
+                del self._by_pid[process.python.pid]
+            for path in self._folder.glob(f"{Path(process.python.stem).name}.*"):
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+    def as_worker(self, process: Descendant, rank: int) -> WorkerProcess:
+        """With a view of the slot of its own, since another thread reads it."""
+        worker = WorkerProcess(rank, process.python.pid, lambda: process.exit_code)
+        with contextlib.suppress(OSError, ValueError):
+            path = Path(process.python.stem + slot.SLOT)
+            worker.pythons = [ProbedProcess(path, self._epoch, process.started_at)]
+            worker.pythons[0].rank = rank
+        return worker
+
+
+def successors(pool: list[Descendant]) -> list[Descendant]:
+    """Those that train as a rank which had died when they began, as in a shell's retry loop."""
+    deaths = [(it.rank or 0, it.died_at) for it in pool if it.trains and it.died_at is not None]
+    return [
+        it
+        for it in pool
+        if it.trains and any(rank == (it.rank or 0) and at < it.started_at for rank, at in deaths)
+    ]
+
+
+def ranks_among(pool: list[Descendant]) -> dict[int, Descendant]:
+    """Those that train, and for any other rank the Python that its launcher started for it."""
+    trainers = [it for it in pool if it.trains]
+    trainers.sort(key=lambda it: (not it.stepped, not it.in_group))
+    ranks: dict[int, Descendant] = {}
+    for process in trainers:
+        # An inference server beside the trainers has a process group of its own.
+        if not process.joined or process.world_size == trainers[0].world_size:
+            ranks.setdefault(process.rank or 0, process)
+    launchers = {above for it in pool if it.trains or it.numbered for above in it.ancestors()}
+    expected = [it for it in pool if not it.trains and (it.died_at is None or it.failed)]
+    for process in reversed(expected):
+        if process.numbered and process not in launchers:
+            ranks.setdefault(process.rank or 0, process)
+    return dict(sorted(ranks.items())) or sole_rank(expected)
+
+
+def sole_rank(pool: list[Descendant]) -> dict[int, Descendant]:
+    """The latest Python that no other one started."""
+    return dict(enumerate([it for it in pool if it.parent is None][-1:]))

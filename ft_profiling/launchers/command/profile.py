@@ -1,0 +1,215 @@
+"""One journal of a host under `exec`: the events, worked out from what its processes do.
+
+Nobody tells us of a start or a stop, so each is recorded once it has become plain, with the time
+at which it happened. There is no rendezvous.
+"""
+
+import math
+import os
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+
+from ft_profiling.journal import records
+from ft_profiling.launchers.command.descendants import Descendant, Descendants, Task
+from ft_profiling.launchers.command.layout import layout_of, shared_launch
+from ft_profiling.model.events import signal_name
+from ft_profiling.model.vocabulary import Ending
+from ft_profiling.monitor.supervisor import Supervisor
+from ft_profiling.monitor.worker_process import WorkerProcess
+from ft_profiling.recording.recorder import Recorder
+
+_ASKS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_HOW_LAUNCHERS_STOP = (*_ASKS_TO_END, signal.SIGKILL)
+_OBEYED_WITHIN_S = 60.0
+_SAME_SIGNAL_S = 1.0
+
+Ranks = Mapping[int, Descendant]
+
+
+class CommandProfile:
+    def __init__(
+        self,
+        recorder: Recorder,
+        descendants: Descendants,
+        scratch: Path,
+        program: int,
+        since: float,
+    ) -> None:
+        """`program` counts the command's programs that trained and succeeded before this one."""
+        self.recorder, self._descendants = recorder, descendants
+        self._supervisor = Supervisor(recorder, scratch)
+        self._launch = shared_launch(os.environ, program)
+        self._interrupted_at: float | None = None
+        recorder.record(records.SettingsRecord(since, launcher="exec", process_started_at=since))
+        if self._launch:
+            hosts = layout_of({}, os.environ).node_count or 2
+            recorder.record(records.SettingsRecord(since, max_nodes=hosts))
+            recorder.record(records.LaunchRecord(since, self._launch))
+        self.begin_attempt(since)
+
+    def begin_attempt(self, at: float) -> None:
+        self._began, self._described = at, False
+        self._workers: dict[Descendant, WorkerProcess] = {}
+        self.stopping_at: float | None = None
+        self._failed = False
+        group_rank = layout_of({}, os.environ).group_rank if self._launch else None
+        self.recorder.record(records.WorkerStartStarted(at, group_rank=group_rank))
+        self._supervisor.started([], at)
+
+    def follow(self, ranks: Ranks) -> None:
+        """Called whenever something may have changed."""
+        self._show(ranks)
+        if self.stopping_at is None:
+            if self._all_have_started(ranks):
+                self._describe(ranks)
+            if (sent := self._last_signal((signal.SIGTERM,))) is not None:
+                self._interrupt(*sent)  # now, since a SIGKILL to all of us may follow
+            if (at := self._first_sign_of_the_end(ranks)) is not None:
+                self.stop(ranks, at)
+        if self.stopping_at is not None and self._interrupted_at is None:
+            for process, worker in self._workers.items():
+                if process.failed and not _was_stopped(process, self.stopping_at):
+                    self._supervisor.also_failed(worker)
+
+    def _show(self, ranks: Ranks) -> None:
+        shown = {}
+        for rank, process in ranks.items():
+            worker = self._workers.get(process)
+            if worker is None or worker.rank != rank:
+                worker = self._descendants.as_worker(process, rank)
+            worker.died_at, shown[process] = process.died_at, worker
+        if list(shown.values()) != list(self._workers.values()):
+            self._supervisor.workers_are(list(shown.values()))
+        self._workers = shown
+
+    def _all_have_started(self, ranks: Ranks) -> bool:
+        ready = next((it for it in ranks.values() if it.joined or it.stepped), None)
+        if ready is None:
+            return False
+        expected = ready.local_size or ready.world_size or 1
+        return len(ranks) >= expected or (ready.stepped and (ready.joined or not ready.local_size))
+
+    def _describe(self, ranks: Ranks) -> None:
+        if self._described:
+            return
+        self._described, layout = True, layout_of(ranks, os.environ)
+        starts = (it.started_at for it in (ranks.values() or self._tasks()))
+        at = max(filter(None, starts), default=self._began)
+        settings = records.SettingsRecord(at, max_nodes=layout.node_count or 1)
+        # Port 0 is nobody's meeting place.
+        settings.endpoint = layout.endpoint or (":0" if layout.node_count == 1 else None)
+        settings.entrypoint = next((it.entrypoint for it in ranks.values() if it.entrypoint), None)
+        self.recorder.record(settings)
+        self.recorder.record(
+            records.WorkerStartCompleted(
+                max(at, self._began),
+                world_size=layout.world_size,
+                node_count=layout.node_count,
+                group_rank=layout.group_rank,
+            )
+        )
+
+    def _tasks(self) -> list[Task]:
+        return list(self._descendants.tasks.values())
+
+    def _last_signal(self, numbers: tuple[int, ...]) -> tuple[int, float] | None:
+        sent = [(n, at) for it in self._tasks() for n, at in it.signals.items() if n in numbers]
+        return min((it for it in sent if it[1] >= self._began), key=lambda it: it[1], default=None)
+
+    def _interrupt(self, number: int, at: float) -> None:
+        if self._interrupted_at is None:
+            self._interrupted_at = at
+            name = signal_name(number)
+            self.recorder.record(records.FailureRecord(at, type="interrupted", at=at, signal=name))
+
+    def _first_sign_of_the_end(self, ranks: Ranks) -> float | None:
+        """A helper may fail and harm nothing, so one that never trained counts with its task."""
+        asked = self._last_signal(_ASKS_TO_END)
+        deaths = [
+            it.died_at
+            for it in ranks.values()
+            if it.trains and it.died_at and (it.failed or (asked and _obeyed(asked[1], it.died_at)))
+        ]
+        ends = [
+            it.ended_at
+            for it in self._tasks()
+            if it.ended_at and (it.exit_code or self._interrupted_at)
+        ]
+        return min([*deaths, *ends], default=None)
+
+    def stop(self, ranks: Ranks, at: float) -> None:
+        """`at` is when the first worker, or else the first task, was gone."""
+        self._describe(ranks)
+        codes = [it.exit_code for it in self._tasks()] + [it.exit_code for it in ranks.values()]
+        fatal = tuple(-code for code in codes if code and code < 0)
+        sent = self._last_signal(_ASKS_TO_END + fatal)
+        if sent and _obeyed(sent[1], at):
+            self._interrupt(*sent)
+        failed_at = min((it.died_at or at for it in ranks.values() if it.failed), default=at)
+        self.stopping_at = min(at, failed_at)
+        if self._interrupted_at is not None:
+            self.stopping_at = max(self._began, min(self._interrupted_at, at))
+        else:
+            self._failed = True
+            self._record_unexplained(ranks, at)
+        self._supervisor.stopping(at=self.stopping_at)
+
+    def _record_unexplained(self, ranks: Ranks, at: float) -> None:
+        """What the supervisor cannot see: a death without an exit code, and a failed command."""
+        vanished = {rank: it for rank, it in ranks.items() if it.vanished}
+        for rank, process in vanished.items():
+            message = "It died without an exception. Only its launcher saw its exit code."
+            self.recorder.record(
+                records.FailureRecord(
+                    at, type="exit", at=process.died_at, rank=rank, message=message
+                )
+            )
+        failed = [it for it in self._tasks() if it.exit_code]
+        if failed and not vanished and not any(it.failed for it in ranks.values()):
+            task = min(failed, key=lambda it: it.ended_at or at)
+            self.recorder.record(
+                records.FailureRecord(
+                    at, type="unknown", at=at, rank=task.rank, exit_code=task.exit_code
+                )
+            )
+
+    def end_attempt(self, ranks: Ranks, at: float) -> None:
+        self._describe(ranks)
+        if self.stopping_at is None:
+            self._supervisor.finished(max((it.died_at or at for it in ranks.values()), default=at))
+            return
+        if left := [str(rank) for rank, it in ranks.items() if not it.died_at]:
+            self.recorder.warn(f"The launcher did not stop rank {', '.join(left)}, which ran on.")
+        self._supervisor.stopped(math.inf, at)
+
+    def close(self, at: float) -> None:
+        outcome = self._outcome()
+        self.recorder.submit(lambda recording, now: recording.end(at, outcome))
+        self.recorder.close(outcome)
+
+    def _outcome(self) -> Ending:
+        """Not by the exit code, which may be 0 after a worker's failure or a SIGTERM."""
+        sent = self._last_signal(_ASKS_TO_END)
+        if self._failed and sent and sent[1] - _SAME_SIGNAL_S < (self.stopping_at or 0.0):
+            codes = [it.exit_code for it in self._workers if it.failed]
+            codes = codes or [it.exit_code for it in self._tasks() if it.exit_code]
+            self._failed = not all(_is_death_by(code, sent[0]) for code in codes)
+            if not self._failed:
+                self._interrupt(*sent)
+        if self._failed:
+            return "failed"
+        return "succeeded" if self.stopping_at is None else "interrupted"
+
+
+def _obeyed(sent_at: float, died_at: float) -> bool:
+    return sent_at <= died_at < sent_at + _OBEYED_WITHIN_S
+
+
+def _is_death_by(exit_code: int | None, number: int) -> bool:
+    return exit_code in (-number, 128 + number)
+
+
+def _was_stopped(process: Descendant, stopping_at: float) -> bool:
+    later = (process.died_at or stopping_at) > stopping_at
+    return later and any(_is_death_by(process.exit_code, number) for number in _HOW_LAUNCHERS_STOP)

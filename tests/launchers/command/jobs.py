@@ -1,0 +1,40 @@
+"""Jobs under `ft-profile exec`."""
+
+import os
+import sys
+
+from tests.cluster import FT_PROFILE, PROGRAMS
+
+LAUNCHED = PROGRAMS / "launched.py"
+WITH_OUR_COMMANDS = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+SUMMARY = "Fault tolerance summary"
+
+
+def exec_words(cluster):
+    return [*FT_PROFILE, "exec", "--profile-dir", cluster.profile, "--"]
+
+
+def start(cluster, *command, **env):
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": cluster.port}
+    return cluster.spawn(*exec_words(cluster), *command, **{**meeting, **env})
+
+
+def run(cluster, *command, **env):
+    job = start(cluster, *command, **env)
+    job.wait()
+    return job
+
+
+def launched(cluster, style, *options):
+    return [sys.executable, LAUNCHED, style, cluster.state, *options]
+
+
+def trainer(cluster, *options):
+    """It needs no torch, and so starts at once."""
+    return [sys.executable, *cluster.trainer("--annotate", *options)]
+
+
+def tasks(cluster, *command, ranks=(0, 1), world_size=2, **env):
+    """One `exec` for each rank, as a launcher would start them."""
+    sizes = {"WORLD_SIZE": world_size, "LOCAL_WORLD_SIZE": len(ranks)}
+    return [start(cluster, *command, RANK=rank, **sizes, **env) for rank in ranks]

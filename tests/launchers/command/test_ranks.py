@@ -1,0 +1,178 @@
+"""Which descendants are ranks, and what their lives are taken for."""
+
+import json
+import shlex
+import signal
+import sys
+
+import pytest
+
+import ft_profiling
+from tests.cluster import SLACK_S, TORCHRUN, ft_profile, wait_until
+from tests.launchers.command.jobs import SUMMARY, launched, run, start, tasks, trainer
+
+
+def shell(*command):
+    return shlex.join(map(str, command))
+
+
+def journals(cluster):
+    return list(cluster.profile.glob("*.jsonl"))
+
+
+def test_one_process_with_a_data_loader_is_a_job_of_one_rank(cluster):
+    job = run(cluster, *launched(cluster, "alone"))
+
+    report = cluster.report()
+    assert (job.process.returncode, job.warnings, report.warnings) == (0, [], [])
+    assert (report.job.outcome, report.job.world_size, report.nodes[0].step) == ("succeeded", 1, 10)
+    (startup,) = report.cycles
+    assert (startup.slowest_rank, startup.phases_s["rendezvous"]) == (0, None)
+    assert startup.initialization_s["import_torch"] > 0
+    first_step = cluster.truth("step", step=1)[0]["t"]
+    assert startup.started_at + startup.total_s == pytest.approx(first_step, abs=SLACK_S)
+
+
+def test_tasks_of_one_host_are_one_node_with_one_summary(cluster):
+    jobs = tasks(cluster, *trainer(cluster, "--until=stop"), ranks=range(3), world_size=3)
+    cluster.wait_for_training(3)
+    cluster.wait_for_report(lambda report: report.nodes[0].step)
+
+    status = json.loads(ft_profile("status", cluster.profile, "--format=json").stdout)
+    assert [node["state"] for node in status["nodes"]] == ["running"]
+    assert ft_profile("capture", cluster.profile, "--kind=stacks").returncode == 0
+    fault = cluster.cue(2, "raise:boom")
+    assert jobs[2].wait() == 1
+    for job in jobs[:2]:
+        job.process.terminate()
+    assert [job.wait() for job in jobs[:2]] == [143, 143]
+
+    report = cluster.report()
+    assert "".join(job.output for job in jobs).count(SUMMARY) == 1
+    assert (len(journals(cluster)), report.job.world_size, report.job.outcome) == (1, 3, "failed")
+    assert [rank.rank for rank in report.captures[0].ranks] == [0, 1, 2]
+    final = report.cycles[-1]
+    assert (final.cause.rank, final.cause.message, final.victims) == (2, "RuntimeError: boom", [])
+    assert final.started_at == pytest.approx(fault["t"], abs=SLACK_S)
+
+
+def test_hosts_that_were_started_by_hand_meet_at_their_process_group(cluster):
+    command = launched(cluster, "task", "--fault=1:7:exit:3")
+    jobs = [
+        job
+        for rank, name in enumerate("AB")
+        for job in tasks(cluster, *command, ranks=[rank], FT_PROFILING_NODE_ID=name)
+    ]
+
+    assert [job.wait() for job in jobs] == [1, 3]
+    report = cluster.report()
+    assert ([node.id for node in report.nodes], report.warnings) == (["A", "B"], [])
+    final = report.cycles[-1]
+    assert (final.cause.node, final.cause.exit_code, final.victims) == ("B", 3, [0])
+    assert [job.output.count(SUMMARY) for job in jobs] == [1, 0]
+
+
+def test_a_host_that_runs_without_exec_is_said_to_be_missing(cluster):
+    (job,) = tasks(cluster, *trainer(cluster), ranks=[0], world_size=2)
+
+    assert job.wait() == 0
+    assert "This covers 1 of 2 nodes" in cluster.report().warnings[0]
+
+
+def test_a_shell_that_retries_restarts_the_job_and_its_helpers_are_no_failure(cluster):
+    helper = shell(sys.executable, "-c", "raise SystemExit(4)")
+    train = shell(*trainer(cluster, "--fault=0:8:SIGKILL"))
+
+    job = run(cluster, "sh", "-c", f"until {helper}; RANK=0 {train}; do :; done; {helper}; true")
+
+    report = cluster.report()
+    _, restart = report.cycles
+    assert (job.process.returncode, report.job.outcome, report.warnings) == (0, "succeeded", [])
+    assert (restart.cause.rank, restart.ended_by, report.goodput.redone_steps) == (0, "step", 2)
+    truth = cluster.truth("step", step=6)[1]["t"] - cluster.truth("fault")[0]["t"]
+    assert restart.total_s == pytest.approx(truth, abs=SLACK_S)
+
+
+def test_a_script_that_hides_its_workers_failure_has_failed(cluster):
+    train = shell(*trainer(cluster, "--fault=0:3:raise:boom"))
+
+    assert run(cluster, "sh", "-c", f"RANK=0 {train}; true").process.returncode == 0
+    assert cluster.report().job.outcome == "failed"
+
+
+def test_programs_that_succeed_one_after_another_are_jobs_of_their_own(cluster):
+    first, second = (shell(*trainer(cluster, f"--steps={steps}")) for steps in (5, 8))
+
+    job = run(cluster, "sh", "-c", f"RANK=0 {first} && RANK=0 {second}")
+
+    reports = [ft_profiling.load(journal) for journal in journals(cluster)]
+    found = sorted((it.nodes[0].step, it.job.outcome, it.job.restarts) for it in reports)
+    assert found == [(5, "succeeded", 0), (8, "succeeded", 0)]
+    assert job.output.count(SUMMARY) == 2
+
+
+def test_a_rank_that_fails_before_it_trains_is_named(cluster):
+    broken = shell(sys.executable, "-c", "import no_such_module")
+    wait = shell(sys.executable, "-c", "import sys; sys.stdin.read()")
+
+    run(cluster, "sh", "-c", f"RANK=0 {wait}; RANK=1 {broken} || exit 2")
+
+    cause = cluster.report().cycles[-1].cause
+    assert (cause.rank, cause.type) == (1, "exception")
+    assert "no_such_module" in cause.message
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_a_signal_from_outside_is_an_interruption(cluster, number):
+    job = start(cluster, *trainer(cluster, "--until=stop"), RANK=0)
+    cluster.wait_for_training(1)
+
+    job.process.send_signal(number)
+    job.wait()
+
+    report = cluster.report()
+    assert (report.job.outcome, report.job.failures_by_category) == ("interrupted", {})
+    assert (report.cycles[-1].cause.signal, report.cycles[-1].victims) == (number.name, [])
+
+
+def test_a_stall_is_logged_with_its_rank(cluster):
+    jobs = tasks(cluster, *trainer(cluster, "--until=stop"), FT_PROFILING_HANG_S=1)
+    cluster.wait_for_training(2)
+
+    cluster.cue(1, "hang")
+
+    wait_until(lambda: any("wait_for_data" in job.output for job in jobs), "the stall's stacks")
+    cluster.wait_for_report(lambda report: report.nodes[0].state == "stalled")
+    for job in jobs:
+        job.process.terminate()
+        job.wait()
+
+
+def test_around_torchrun_each_event_is_recorded_once(cluster):
+    program = cluster.trainer("--annotate", "--fault=1:3:raise:boom", "--until=stop")
+    job = start(cluster, *TORCHRUN, *cluster.alone(), *program)
+    cluster.wait_for_training(2, since=cluster.wait_for("fault")[0]["t"])
+    cluster.release()
+
+    assert job.wait() == 0
+    report = cluster.report()
+    assert (len(journals(cluster)), job.output.count(SUMMARY), report.warnings) == (1, 1, [])
+    assert (report.job.restarts, report.cycles[1].cause.rank) == (1, 1)
+    assert report.cycles[1].phases_s["rendezvous"] > 0
+
+
+def test_a_worker_that_cannot_be_seen_is_said_to_be_so(cluster):
+    hidden = run(cluster, "env", "PYTHONPATH=.", sys.executable, "-c", "pass")
+    elsewhere = run(
+        cluster, "env", "FT_PROFILING_WORKER_FOLDER=/no/folder", *trainer(cluster), RANK=0
+    )
+
+    assert "PYTHONPATH that was replaced" in hidden.warnings[0]
+    assert "runs on another host" in elsewhere.warnings[0]
+    assert elsewhere.process.returncode == 0
+
+
+def test_without_the_probe_a_script_that_calls_step_is_still_seen(cluster):
+    run(cluster, *trainer(cluster), RANK=0, FT_PROFILING_PROBE=0)
+
+    assert cluster.report().nodes[0].step == 10
