@@ -26,22 +26,43 @@ spec:
     spec:
       subdomain: train
       restartPolicy: Never
+      # Else the agent is pid 1, which ignores SIGTERM until workers run, and reaps no orphans.
+      shareProcessNamespace: true
       # torchrun gives its workers 30 s, and the summary and the exporters take up to 3 s more.
       terminationGracePeriodSeconds: 45
       containers:
         - name: trainer
           image: example.com/trainer:latest
+          # The first pod is told to host the store, since torch would elect it by one look-up of
+          # a name that may not resolve yet. All wait for that name, and else use addresses.
           command:
-            - ft-profile
-            - run
-            - --nnodes=2
-            - --nproc-per-node=8
-            - --max-restarts=3
-            - --rdzv-backend=c10d
-            - --rdzv-endpoint=train-0.train:29400
-            - --rdzv-id=train
+            - sh
+            - -c
+            - |
+              if [ "$JOB_COMPLETION_INDEX" = 0 ]; then is_host=1; else is_host=0; fi
+              until getent hosts "$STORE_HOST" >/dev/null; do sleep 1; done
+              exec ft-profile run --nnodes="$NODES" --nproc-per-node="$GPUS" --max-restarts=3 \
+                --rdzv-backend=c10d --rdzv-endpoint="$STORE_HOST:$STORE_PORT" --rdzv-id=train \
+                --rdzv-conf="is_host=$is_host" --local-addr="$POD_IP" "$@"
+            - sh
+          args:
             - train.py
           env:
+            - name: NODES
+              value: "2"
+            - name: GPUS
+              value: "8"
+            - name: STORE_HOST
+              value: train-0.train
+            - name: STORE_PORT
+              value: "29400"
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            # Without this, workers that restart find the keys of those before them in the store.
+            - name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE
+              value: "1"
             - name: FT_PROFILING_DIR
               value: /shared/ft-profile
             # Pods that replace failed ones join the same job, and a new Job is a new one.

@@ -1,9 +1,7 @@
 """The recipes in integrations/: run where they can be, and else given to their validators."""
 
 import json
-import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,16 +12,11 @@ import yaml
 
 from tests.cluster import wait_until
 from tests.exporters.jobs import crash_once
+from tests.launchers.command.jobs import WITH_OUR_COMMANDS
 
 RECIPES = Path(__file__).parents[2] / "integrations"
 RULES = str(RECIPES / "prometheus-rules.yaml")
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
-
-
-def parse_args(words):
-    from torch.distributed import run  # not at the top, where every test process would pay for it
-
-    return run.parse_args(words)
 
 
 def test_the_launcher_records_a_restart(cluster):
@@ -39,60 +32,43 @@ def test_the_launcher_records_a_restart(cluster):
     assert (startup.round, restart.round, restart.world_size) == (0, 1, 2)
 
 
-def sbatch(cluster, *program, srun='shift; exec "$@"', **env):
-    """Slurm's part is played by two shell scripts. Requeues are noted in a file."""
-    scontrol = 'if [ "$1" = show ]; then echo 127.0.0.1; else echo "$@" >> requeued; fi'
-    for name, script in {"srun": srun, "scontrol": scontrol}.items():
-        (cluster.root / name).write_text(f"#!/bin/sh\n{script}\n")
-        (cluster.root / name).chmod(0o755)
-    return cluster.spawn(
-        "bash",
-        RECIPES / "slurm.sbatch",
-        *program,
-        PATH=os.pathsep.join([str(cluster.root), str(Path(sys.executable).parent), os.defpath]),
-        FT_PROFILING_DIR=cluster.profile,
-        SLURM_JOB_ID="77",
-        SLURM_JOB_NODELIST="n1",
-        SLURM_JOB_NUM_NODES="1",
-        RDZV_PORT=cluster.port,
-        **env,
-    )
-
-
-def test_the_slurm_script_requeues_and_its_launches_are_one_job(cluster):
-    program = ["--local-addr=127.0.0.1", *cluster.trainer("--annotate", "--fault=0:7:exit:3")]
-
-    assert sbatch(cluster, *program, MAX_RESTARTS=0).wait() == 1
-    assert sbatch(cluster, *program, SLURM_RESTART_COUNT=1).wait() == 0
-
-    assert (cluster.root / "requeued").read_text() == "requeue 77\n"
-    report = cluster.report()
-    assert (report.job.outcome, report.job.restarts) == ("succeeded", 1)
-    assert report.cycles[1].phases_s["rescheduling"] > 0
-
-
-def test_the_slurm_script_requeues_once_before_the_time_limit_and_not_for_ever(cluster):
-    assert sbatch(cluster, srun="exit 1", SLURM_RESTART_COUNT=10).wait() == 1
-    assert not (cluster.root / "requeued").exists()
-
-    until_requeued = "sleep 0.2; touch began; until [ -e requeued ]; do sleep 0.1; done; sleep 1"
-    script = sbatch(cluster, srun=f"{until_requeued}; exit 143")
-    wait_until((cluster.root / "began").exists, "srun")
-    script.process.send_signal(signal.SIGUSR1)
-
-    assert script.wait() == 143
-    assert (cluster.root / "requeued").read_text() == "requeue 77\n"
-
-
-def test_the_manifest_fits_kubernetes_and_torchrun():
+def manifest():
     service, job = yaml.safe_load_all((RECIPES / "kubernetes.yaml").read_text())
+    return service, job, job["spec"]["template"]["spec"]
+
+
+def test_the_manifest_fits_kubernetes():
+    service, job, pod = manifest()
 
     for resource in (service, job):
         kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
-    options = parse_args(job["spec"]["template"]["spec"]["containers"][0]["command"][2:])
-    host = f"{job['metadata']['name']}-0.{service['metadata']['name']}"
-    assert options.rdzv_endpoint == f"{host}:{service['spec']['ports'][0]['port']}"
-    assert int(options.nnodes) == job["spec"]["completions"]
+    variables = {it["name"]: it.get("value") for it in pod["containers"][0]["env"]}
+    assert variables["STORE_HOST"] == f"{job['metadata']['name']}-0.{service['metadata']['name']}"
+    assert int(variables["STORE_PORT"]) == service["spec"]["ports"][0]["port"]
+    assert int(variables["NODES"]) == job["spec"]["completions"]
+    assert pod["shareProcessNamespace"]
+
+
+def test_the_manifests_command_restarts_though_the_stores_host_comes_last(cluster):
+    container = manifest()[2]["containers"][0]
+    variables = {it["name"]: it["value"] for it in container["env"] if "value" in it}
+    del variables["OTEL_EXPORTER_OTLP_ENDPOINT"]
+    variables |= {"STORE_HOST": "localhost", "STORE_PORT": cluster.port, "POD_IP": "127.0.0.1"}
+    variables |= {"GPUS": 1, "FT_PROFILING_DIR": cluster.profile, "PATH": WITH_OUR_COMMANDS}
+
+    def pod(index):
+        program = cluster.trainer("--annotate", "--until=stop", "--fault=1:3:SIGKILL")
+        own = {"JOB_COMPLETION_INDEX": index, "FT_PROFILING_NODE_ID": f"machine-{index}"}
+        return cluster.spawn(*container["command"], *program, **variables, **own)
+
+    second = pod(1)
+    wait_until(lambda: list(cluster.profile.glob("*.jsonl")), "the second pod's agent")
+    first = pod(0)
+    cluster.wait_for_training(2, since=cluster.wait_for("fault")[0]["t"])
+    cluster.release()
+
+    assert (first.wait(), second.wait()) == (0, 0)
+    assert [cycle.cause.rank for cycle in cluster.report().cycles[1:]] == [1]
 
 
 def test_the_collectors_pipelines_use_what_it_defines():
