@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ft_profiling.analysis.blame import hangs
+from ft_profiling.analysis.blame.suspects import suspects_among
 from ft_profiling.analysis.time.cycles import Downtime, JobTimeline
 from ft_profiling.analysis.time.goodput import TimeBreakdown
 from ft_profiling.analysis.timeline.jobs import JobHistory
@@ -144,8 +145,8 @@ def _simultaneous(stalls: list[Stall]) -> list[list[Stall]]:
 
 def _stall_text(stalls: list[Stall], timeline: JobTimeline) -> str:
     states = [state for stall in stalls for state in stall.ranks]
-    behind = hangs.suspects(states)
-    phase = hangs.stall_name(behind or states)
+    suspects = suspects_among(states, None)
+    behind, phase = suspects.states, suspects.phase
     return (
         f"A stall began {stalls[0].since - timeline.start:.0f} s into the job"
         + (f", in {phase}" if phase else "")

@@ -1,23 +1,29 @@
 """Which workers failed by themselves, and their last words. Those that were stopped did not."""
 
+import ast
 import json
 import os
 import re
 import signal
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ft_profiling.analysis.signatures import CRASH_SIGNALS, recognise
 from ft_profiling.journal.records import FailureRecord
 from ft_profiling.model.events import signal_name
-from ft_profiling.monitor.probed_process import RaisedError
+from ft_profiling.monitor.probed_process import ProbedProcess, RaisedError
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Recording
+from ft_profiling.worker import handled, slot
 
 _ERROR_FILE_RECENT_S = 30.0
 _TRACEBACK_RECENT_S = 5.0
 _FILE_TIME_LAGS_S = 0.01
+_EXIT_FOLLOWS_S = 2.0
+_CONFIRMED_WITHIN_S = 15.0  # each look at a pause confirms an error that is still in flight
+_CHILD_KILLED = re.compile(r"is killed by signal: Killed|\) exited unexpectedly")
 _ERROR_FILE_LIMIT = 64 << 20
 _TAIL_BYTES = 16_000
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
@@ -30,12 +36,15 @@ def failure_of(
 ) -> FailureRecord | None:
     """`exit_code` is None for a worker that still runs at `now`, when the agent came."""
     died_at = None if exit_code is None else min(worker.died_at or now, now)
-    failure = FailureRecord(
-        now, type="unknown", rank=worker.rank, exit_code=exit_code, died_at=died_at
-    )
-    if exit_code != 0 and (raised := _exception(worker, exit_code, now)):
-        return replace(failure, type="exception", **vars(raised))
     python = worker.python
+    failure = FailureRecord(now, type="unknown", rank=worker.rank, pid=(python or worker).pid)
+    failure.exit_code, failure.died_at, failure.step = exit_code, died_at, last_step(python)
+    raised = _exception(worker, exit_code, now) if exit_code != 0 else None
+    if raised := _unsurfaced(python, raised, exit_code, died_at or now) or raised:
+        failure = replace(failure, type="exception", only_left=exit_code == 0, **vars(raised))
+        if _CHILD_KILLED.search(f"{raised.message}{raised.traceback}"):
+            failure.oom_killed = resources.oom_killed(raised.at)
+        return failure
     # sys.exit() raises nothing that we see, and the interpreter can take long to leave.
     leaving = python.leaving_at if python and python.pid == worker.pid else None
     if not exit_code or died_at is None:
@@ -50,6 +59,48 @@ def failure_of(
     return replace(failure, at=at, message=message, traceback=traceback)
 
 
+def last_step(python: ProbedProcess | None) -> int | None:
+    if python is None or not python.source:
+        return None
+    steps, _ = python.steps_from(int(python.cells[slot.STEPS]) - 1)
+    return steps[-1][0] if steps else None
+
+
+class HandledError(NamedTuple):
+    error: RaisedError
+    seen_at: float
+    leaving: bool
+
+
+def _handled(python: ProbedProcess) -> HandledError | None:
+    """Return the last error that the script was seen to handle, unless it has stepped since."""
+    try:
+        with open(python.stem + handled.SUFFIX) as file:
+            seen_at = os.fstat(file.fileno()).st_mtime
+            age, steps, leaving, message, traceback = ast.literal_eval(file.read())
+    except (OSError, ValueError, SyntaxError):
+        return None
+    error = RaisedError(round(seen_at - age, 6), message, traceback)
+    return HandledError(error, seen_at, leaving) if steps == python.cells[slot.STEPS] else None
+
+
+def _unsurfaced(
+    python: ProbedProcess | None, raised: RaisedError | None, exit_code: int | None, until: float
+) -> RaisedError | None:
+    """Return an error that the script handled, if it then left or tried to."""
+    if python is None or (known := _handled(python)) is None or known.error.at > until:
+        return None
+    if raised:
+        # Its peers may have given up while it was cleaning up.
+        signature = recognise(raised.message)
+        caused = (known.error.message or "").partition(": ")[2] in (raised.traceback or "")
+        return known.error if known.leaving and caused and signature and signature.victim else None
+    left_at = python.leaving_at or (until if exit_code is not None and exit_code >= 0 else None)
+    if known.leaving:
+        return known.error if (left_at or until) - known.seen_at < _CONFIRMED_WITHIN_S else None
+    return known.error if left_at and left_at - known.seen_at < _EXIT_FOLLOWS_S else None
+
+
 def record_reported(
     recording: Recording, now: float, rank: int, exit_code: int, error_file: str
 ) -> None:
@@ -61,11 +112,11 @@ def record_reported(
 
 def _last_words(worker: WorkerProcess, exit_code: int, at: float) -> tuple[str | None, str | None]:
     """What was written before the last step was no reason to die."""
-    last_step = (worker.python and worker.python.last_step_at) or 0.0
+    stepped_at = (worker.python and worker.python.last_step_at) or 0.0
     if signal_name(-exit_code if exit_code < 0 else exit_code - 128) in CRASH_SIGNALS:
-        return read_stderr(worker.stderr_file, last_step - _FILE_TIME_LAGS_S, aborted=True)
+        return read_stderr(worker.stderr_file, stepped_at - _FILE_TIME_LAGS_S, aborted=True)
     if exit_code == 1:
-        since = max(last_step - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
+        since = max(stepped_at - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
         return read_stderr(worker.stderr_file, since, aborted=False)
     return None, None
 

@@ -57,9 +57,11 @@ class StackQuestion:
     faulthandler then dumps the stacks from a signal. That is safe only while no Python runs.
     """
 
-    def __init__(self, python: ProbedProcess, now: float, insist: bool) -> None:
+    def __init__(
+        self, python: ProbedProcess, now: float, insist: bool, ask: str = "stacks"
+    ) -> None:
         self.python = python
-        self.question = Question(python, "stacks")
+        self.question = Question(python, ask)
         self._asked_at, self._insist = now, insist
         self._signalled: float | None = None
 
@@ -67,19 +69,25 @@ class StackQuestion:
         """None until there is an answer or no more hope of one."""
         if answer := self.question.answer():
             return answer
-        if not processes.is_running(self.python.pid):
-            return {"error": "the process has ended"}
+        if not processes.is_running(self.python.pid) or processes.is_dying(self.python.pid):
+            return {"error": "the process has ended", "absence": "left"}
         if now - self._asked_at < _GIL_HELD_AFTER_S:
             return None
         if processes.is_stopped(self.python.pid):
-            return {"error": "the process is stopped, as by SIGSTOP or a debugger"}
+            return {
+                "error": "the process is stopped, as by SIGSTOP or a debugger",
+                "absence": "stopped",
+            }
         if self._signalled is None and self._insist and self._signal(now):
             return None
         if self._signalled and (threads := self._read_dump()):
-            return {"threads": threads}
+            return {"threads": threads, "absence": "silent"}
         if self._signalled and now - self._signalled < _DUMP_TAKES_S:
             return None
-        return {"error": "the process does not answer; native code may be holding the GIL"}
+        return {
+            "error": "the process does not answer; native code may be holding the GIL",
+            "absence": "silent",
+        }
 
     def _signal(self, now: float) -> bool:
         """Sent to our own thread there, so that none of the script's calls is interrupted."""

@@ -1,42 +1,78 @@
 """Notices that steps have stopped, and where each rank stands meanwhile.
 
-A collective can time out long before FT_PROFILING_HANG_S, and by then the agent is killing the
-rank that was stuck. So we look quietly during every long pause, and speak only of a stall.
+A job can end long before FT_PROFILING_HANG_S, and by then the rank that was stuck is being
+killed. So we look quietly during every long pause, and speak only of a stall.
 """
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from ft_profiling.analysis.blame import hangs
+from ft_profiling.analysis.blame.hangs import LONGER, SHORTEST_HANG_S, is_save_or_evaluation
 from ft_profiling.journal import records
-from ft_profiling.model.history import RankState
+from ft_profiling.journal.stalls import record_of
+from ft_profiling.journal.writer import as_lines
+from ft_profiling.model.history import RankState, Stall
+from ft_profiling.monitor import standing
 from ft_profiling.monitor.questions import StackQuestion
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.peers import group_rank, identity_of, read_stalled_ranks
 from ft_profiling.recording.recording import Recording
-from ft_profiling.recording.step_log import TokenBucket
-from ft_profiling.render.stalls import stall_line, stall_text
+from ft_profiling.render.stalls import stall_text, stall_text_of_a_node
 from ft_profiling.system.sidecar import result_of
+from ft_profiling.worker import slot
 from ft_profiling.worker.progress import Message
 
 _PAUSE_S = 2.0
 _LEAST_HANG_S = 60.0
 _PEERS_RECORD_WITHIN_S = 2.0
 _READ_PEERS_S = 10.0
-_STACKS_LIMIT = 12_000
+_BYTES_PER_S = 350_000 / 86_400
+_BURST_BYTES = {False: 60_000, True: 120_000}  # by whether the stall is reported
+_MOST_PHASES = 100
+_NO_PYTHON = "  (its Python has not started, or runs without the probe)"
 
 
 class Pause:
-    def __init__(self, since: float, noticed_at: float) -> None:
-        self.since, self.noticed_at = since, noticed_at
+    def __init__(self, since: float, noticed_at: float, stepped: bool) -> None:
+        self.since, self.noticed_at, self.stepped = since, noticed_at, stepped
         self.looked_at = float("-inf")
         self.states: dict[int, RankState] = {}
+        self.operations: dict[int, int] = {}
+        self.phases: set[str] = set()
+        self.steady: Stall | None = None  # the last look in which nobody had moved, or the first
         self.reporting = False
         self.reported_at: float | None = None
         self.logged = False
+
+    def stall(self, at: float) -> Stall:
+        reported = self.reported_at is not None
+        states = [standing.shortened(state, reported) for _, state in sorted(self.states.items())]
+        return Stall(self.since, at, reported, states)
+
+    def see(self, state: RankState, operations: int | None = None) -> None:
+        known, before = self.states.get(state.rank), self.operations.get(state.rank)
+        state.moving = operations is not None and before is not None and operations != before
+        still = known and not state.moving and standing.stands_still(known, state)
+        state.since = known.since if known and still else self.looked_at
+        self.states[state.rank] = state
+        if operations is not None:
+            self.operations[state.rank] = operations
+
+    def idle_s(self, now: float) -> float:
+        """Before the first step only standing still counts: by a rank that waits, or by all."""
+        if self.stepped:
+            return now - self.since
+        waiting = [state.since or now for state in self.states.values() if state.waiting]
+        everyone = (state.since or now for state in self.states.values())
+        return now - min(waiting, default=max(everyone, default=now))
+
+
+class _Look(NamedTuple):
+    question: StackQuestion
+    steps: float  # the rank's count when it was asked
 
 
 class _Gathering(NamedTuple):
@@ -51,16 +87,18 @@ class StallDetector:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._bucket = TokenBucket(5, 3600.0)
+        self._spent_until = float("-inf")  # the journal's allowance for stalls
         self._initialization_s: float | None = None
+        self._longest: dict[str, float] = {}  # of the pauses that held each phase, and passed
         self._gathering: _Gathering | None = None
         self.begin_attempt(0.0)
 
     def begin_attempt(self, now: float) -> None:
         self._began_at = now
         self._pause: Pause | None = None
-        self._questions: list[StackQuestion] = []
+        self._looks: list[_Look] = []
         self._overdue: list[StackQuestion] = []
+        self._recording.in_pulse.pop("stall", None)
 
     def tick(self, workers: Sequence[WorkerProcess], now: float) -> None:
         pythons = [python for worker in workers if worker.at_work and (python := worker.python)]
@@ -72,60 +110,92 @@ class StallDetector:
         if steps:
             first_step = max(python.first_step_at or 0.0 for python in pythons)
             self._initialization_s = first_step - self._began_at
-        if self._pause and since > self._pause.noticed_at:
+        if self._pause and since > self._pause.since:
             self._resume(self._pause, since)
-        hang_s = self._hang_s(stepped=bool(steps))
-        if now - since < min(hang_s, max(_PAUSE_S, 3 * (self._recording.steps.median_step or 0))):
+        long_after = self._recording.steps.long_after if steps else None
+        if now - since < min(self._hang_s(), long_after or _PAUSE_S):
             return
-        pause = self._pause = self._pause or Pause(since, now)
-        if self._questions:
+        pause = self._pause = self._pause or Pause(since, now, stepped=bool(steps))
+        pause.phases.update(python.phase for python in pythons if python.phase)
+        if self._looks:
             return
         if pause.reporting:
             self._report(pause, now)
-        stalled = now - since >= hang_s and not pause.reporting
+        stalled = not pause.reporting and self._is_a_stall(pause, now)
         if stalled or now - pause.looked_at >= (_PAUSE_S if now - since < _LEAST_HANG_S else 10.0):
             pause.looked_at, pause.reporting = now, pause.reporting or stalled
-            self._questions = [StackQuestion(python, now, insist=stalled) for python in pythons]
+            self._look(pause, workers, now, insist=stalled)
 
     def end_attempt(self, now: float) -> None:
         self._collect(now)
+        self._recording.in_pulse.pop("stall", None)
         if self._pause and self._pause.states:
-            self._recording.write(_record(self._pause, now))
+            self._recording.write(record_of(self._pause.stall(now)))
+        self._pause, self._looks = None, []
 
-    def _hang_s(self, stepped: bool) -> float:
+    def _hang_s(self) -> float:
         step = self._recording.steps.median_step or 0.0
-        hang_s = self._recording.settings.hang_s or max(_LEAST_HANG_S, 10 * step)
-        if stepped:
-            return hang_s
-        # Only an earlier attempt can say how long the way to the first step should be.
-        usual = self._initialization_s
-        return float("inf") if usual is None else 2 * usual + hang_s
+        return self._recording.settings.hang_s or max(_LEAST_HANG_S, 10 * step)
+
+    def _is_a_stall(self, pause: Pause, now: float) -> bool:
+        if not pause.stepped:
+            usual_start = now - pause.since < 2 * (self._initialization_s or 0) + self._hang_s()
+            return not usual_start and pause.idle_s(now) >= max(self._hang_s(), SHORTEST_HANG_S)
+        usual = max((self._longest.get(phase, 0.0) for phase in pause.phases), default=0.0)
+        return pause.idle_s(now) >= max(self._hang_s(), LONGER * usual)
+
+    def _look(
+        self, pause: Pause, workers: Iterable[WorkerProcess], now: float, insist: bool
+    ) -> None:
+        for worker in workers:
+            if python := worker.python:
+                question = StackQuestion(python, now, insist and worker.at_work, "standing")
+                self._looks.append(_Look(question, python.cells[slot.STEPS]))
+            elif not pause.stepped and worker.died_at is None:
+                pause.see(RankState(worker.rank, stack=_NO_PYTHON, absence="silent"))
 
     def _resume(self, pause: Pause, at: float) -> None:
         if pause.reported_at is not None:
             self._recording.say(f"Steps resumed after {at - pause.since:.0f} s.")
-        self._overdue += self._questions
-        self._pause, self._questions = None, []
+        elif pause.stepped and pause.steady and not any(map(is_save_or_evaluation, pause.phases)):
+            self._write(record_of(pause.steady))
+        for phase in pause.phases if pause.stepped and len(self._longest) < _MOST_PHASES else ():
+            self._longest[phase] = max(at - pause.since, self._longest.get(phase, 0.0))
+        self._overdue += (look.question for look in self._looks)
+        self._pause, self._looks = None, []
+        self._recording.in_pulse.pop("stall", None)
+
+    def _write(self, record: records.StallRecord) -> None:
+        """Write a stall that may pass, if the journal has room for one more."""
+        now = self._recording.clock.now()
+        if (self._spent_until - now) * _BYTES_PER_S < _BURST_BYTES[record.reported]:
+            self._spent_until = max(self._spent_until, now) + len(as_lines([record])) / _BYTES_PER_S
+            self._recording.steps.flush()  # they show whether it has passed
+            self._recording.write(record)
 
     def _collect(self, now: float) -> None:
         self._overdue = [asked for asked in self._overdue[-100:] if not asked.question.answer()]
-        for asked in list(self._questions):
-            if (answer := asked.answer(now)) is None:
-                continue
-            self._questions.remove(asked)
-            if "error" in answer:
-                self._overdue.append(asked)
-            if self._pause and not asked.python.raised and not asked.python.leaving_at:
-                known = self._pause.states.get(asked.python.rank)
-                if not (known and self._pause.reporting and "error" in answer):
-                    self._pause.states[asked.python.rank] = _state(asked, answer)
+        pause, answered = self._pause, False
+        for look in list(self._looks):
+            if (answer := look.question.answer(now)) is not None:
+                self._looks.remove(look)
+                self._overdue += [look.question] if "absence" in answer else []
+                if pause and answer.get("steps", look.steps) == look.steps:
+                    answered = True
+                    _take(pause, look.question, answer)
+        if pause and answered and not self._looks:
+            stall = pause.stall(pause.looked_at)
+            if pause.steady is None or all(it.since != pause.looked_at for it in stall.ranks):
+                pause.steady = stall
+            # There `status` finds it, and so does a report if this agent is killed.
+            if stall.reported or now - pause.since >= _PAUSE_S:
+                self._recording.in_pulse["stall"] = record_of(stall)
 
     def _report(self, pause: Pause, now: float) -> None:
         if pause.reported_at is None:
             pause.reported_at = now
-            if self._bucket.has_room(now):
-                self._bucket.spend(now)
-                self._recording.write(_record(pause, now))
+            self._recording.in_pulse["stall"] = record = record_of(pause.stall(now))
+            self._write(record)
         node = self._recording.node
         alone = (node.attempts[-1].node_count or 1) == 1
         gathers = not alone and group_rank(node) == 0
@@ -140,10 +210,10 @@ class StallDetector:
                 read_stalled_ranks, identity_of(node), directory, deadline
             )
             self._gathering = _Gathering(reading, deadline, states, idle_s)
-        elif alone or not all(map(hangs.is_waiting, states)):
-            self._recording.say(stall_text(states, idle_s), logging.WARNING)
+        elif alone:
+            self._log(states, idle_s)
         else:
-            self._recording.say(stall_line(states, idle_s), logging.WARNING)
+            self._recording.say(stall_text_of_a_node(states, idle_s), logging.WARNING)
 
     def log_gathered(self) -> None:
         """With the other nodes' ranks once they are read, or without them when time is up."""
@@ -152,35 +222,21 @@ class StallDetector:
         reading, deadline, states, idle_s = self._gathering
         if reading.done() or time.monotonic() > deadline:
             self._gathering = None
-            others = result_of(reading) or []
-            self._recording.say(stall_text(states + others, idle_s), logging.WARNING)
+            self._log(states + (result_of(reading) or []), idle_s)
+
+    def _log(self, states: list[RankState], idle_s: float) -> None:
+        size = self._recording.node.attempts[-1].world_size
+        self._recording.say(stall_text(states, idle_s, size), logging.WARNING)
 
 
-def _state(asked: StackQuestion, answer: Message) -> RankState:
-    python, threads = asked.python, answer.get("threads")
-    stack = threads[0]["stack"] if threads else f"  ({answer.get('error', 'no Python frame')})"
-    counts = answer.get("collectives"), answer.get("waiting")
-    return RankState(python.rank, python.last_step_at, python.phase, *counts, stack)
-
-
-def _record(pause: Pause, now: float) -> records.StallRecord:
-    """In a large job nearly all ranks only wait, and of those the innermost frames are enough."""
-    reported = pause.reported_at is not None
-    kept = {}
-    for rank, state in pause.states.items():
-        frames = (8 if reported else 1) if hangs.is_waiting(state) else 40
-        kept[rank] = "\n".join((state.stack or "").split("\n")[-frames:])
-    stacks = list(dict.fromkeys(kept.values()))
-    ranks = [
-        records.StalledRank(
-            rank=rank,
-            last_step_at=state.last_step_at,
-            phase=state.phase,
-            collectives=state.collectives,
-            waiting=state.waiting,
-            stack=stacks.index(kept[rank]),
-        )
-        for rank, state in sorted(pause.states.items())
-    ]
-    each = _STACKS_LIMIT // max(1, len(stacks))
-    return records.StallRecord(now, pause.since, reported, ranks, [it[-each:] for it in stacks])
+def _take(pause: Pause, asked: StackQuestion, answer: Message) -> None:
+    """What a rank does as it dies or gives up says less than where it stood until then."""
+    python, known = asked.python, pause.states.get(asked.python.rank)
+    absence = answer.get("absence")
+    if known and (absence == "left" or python.raised or (absence == "stopped" and known.waiting)):
+        return
+    if known and absence == "silent" == known.absence and "threads" not in answer:
+        return
+    state = standing.state_of(python, answer)
+    if not (known and known.waiting and state.waiting and state.error):
+        pause.see(state, standing.operations_in(answer) if "recorders" in answer else None)

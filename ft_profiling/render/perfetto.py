@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 from ft_profiling.analysis.job import JobAnalysis
@@ -69,5 +70,5 @@ class _Trace:
 
 def _facts(cycle: Cycle) -> dict[str, Any]:
     facts = {"cycle": cycle.index, "round": cycle.round, "lost_s": cycle.lost_s}
-    cause = vars(cycle.cause) if cycle.cause else {}
+    cause = asdict(cycle.cause) if cycle.cause else {}
     return {name: value for name, value in {**facts, **cause}.items() if value is not None}

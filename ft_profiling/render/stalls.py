@@ -1,43 +1,71 @@
-"""What the log says while a job hangs."""
+"""What the log and `status` say while a job hangs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ft_profiling.analysis.blame import hangs
+from ft_profiling.analysis.blame.stacks import group_by_likeness, is_waiting, place_of
+from ft_profiling.analysis.blame.suspects import Suspects, suspects_among
 from ft_profiling.model.history import RankState
-from ft_profiling.render.words import duration, plain, ranks_in_words
+from ft_profiling.model.ranks import ranks_in_words
+from ft_profiling.render.words import duration, plain
 
 _MOST_GROUPS = 6
 _MOST_FRAMES = 8
+_ABSENCES = {"stopped": "stopped", "silent": "not answering", "left": "leaving"}
 
 
-def stall_line(states: Sequence[RankState], idle_s: float) -> str:
-    ranks = ranks_in_words(state.rank for state in states)
-    return f"Stall: no step for {duration(idle_s)}; waiting in a collective here: {ranks}."
+def stall_text(states: Sequence[RankState], idle_s: float, world_size: int | None) -> str:
+    """Describe a stall, given the ranks of all nodes."""
+    suspects = suspects_among(states, world_size)
+    return _text(states, suspects, idle_s, suspect_in_words(suspects))
 
 
-def stall_text(states: Sequence[RankState], idle_s: float) -> str:
-    behind = hangs.suspects(states)
-    phase = hangs.stall_name(behind or states)
-    title = f"Stall in {plain(phase)}" if phase else "Stall"
-    if behind:
-        suspect = f"The suspect is {ranks_in_words(state.rank for state in behind)}."
-    else:
-        suspect = "Nothing shows one rank to be behind."
-    lines = [f"{title}: no step for {duration(idle_s)}. {suspect} The job is left alone."]
-    groups = sorted(hangs.group_by_likeness(states), key=lambda group: group[0] not in behind)
+def stall_text_of_a_node(states: Sequence[RankState], idle_s: float) -> str:
+    """Describe a stall by one node's ranks, which cannot show who is at fault."""
+    if all(map(is_waiting, states)):
+        ranks = ranks_in_words(state.rank for state in states)
+        return f"Stall: no step for {duration(idle_s)}; waiting in a collective here: {ranks}."
+    busy = suspects_among([state for state in states if not is_waiting(state)], None)
+    return _text(states, Suspects(phase=busy.phase), idle_s, "Group rank 0 logs the suspect.")
+
+
+def _text(states: Sequence[RankState], suspects: Suspects, idle_s: float, verdict: str) -> str:
+    title = f"Stall in {plain(suspects.phase)}" if suspects.phase else "Stall"
+    title = f"{title}: no step for {duration(idle_s)}. {verdict} The job is left alone."
+    return "\n".join([title, *standings(states, suspects, _MOST_FRAMES)])
+
+
+def suspect_in_words(suspects: Suspects) -> str:
+    if not suspects.ranks:
+        return "Nothing shows one rank to be behind."
+    verb = "suspect is" if len(suspects.ranks) == 1 else "suspects are"
+    return f"The {verb} {ranks_in_words(suspects.ranks)}." + (
+        "" if suspects.certain else " That is not certain."
+    )
+
+
+def standings(states: Sequence[RankState], suspects: Suspects, frames: int) -> Iterator[str]:
+    """Yield why they are suspects, and where each group of ranks stands, the suspects first."""
+    yield from (f"  Why: {plain(item.text)}" for item in suspects.evidence[:2])
+    named = set(suspects.ranks)
+    groups = sorted(group_by_likeness(states), key=lambda it: named.isdisjoint(s.rank for s in it))
     for group in groups[:_MOST_GROUPS]:
-        lines.append(f"  {ranks_in_words(state.rank for state in group)}{_standing(group[0])}:")
-        frames = (group[0].stack or "").split("\n")[-_MOST_FRAMES:]
-        lines += [f"  {plain(frame)}" for frame in frames]
+        line = f"  {ranks_in_words(state.rank for state in group)}{plain(_standing(group[0]))}"
+        yield f"{line}:" if frames else line
+        for frame in (group[0].stack or "").split("\n")[-frames:] if frames else ():
+            yield f"  {plain(frame)}"
     if len(groups) > _MOST_GROUPS:
-        lines.append(f"  ... and {len(groups) - _MOST_GROUPS} more stacks")
-    return "\n".join(lines)
+        yield f"  ... and {len(groups) - _MOST_GROUPS} more stacks"
 
 
 def _standing(state: RankState) -> str:
+    pending = state.comms.pending if state.comms else ()
+    call = (pending[0].kind if pending else None) or state.call
+    place = place_of(state)
     facts = [
-        f"in {plain(state.phase)}" if state.phase else "",
-        "" if state.collectives is None else f"at collective {state.collectives}",
-        "waiting" if hangs.is_waiting(state) else "",
+        f"in {state.phase}" if state.phase else "",
+        f"at {place}" if place else "",
+        ("waiting" + (f" in {call}" if call else "")) if is_waiting(state) else "",
+        _ABSENCES.get(state.absence or "", ""),
+        f"after {state.error}" if state.error else "",
     ]
     return "".join(f", {fact}" for fact in facts if fact)

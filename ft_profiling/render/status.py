@@ -1,15 +1,20 @@
 """The live job at a glance."""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from ft_profiling.model.report import Node, Report
+from ft_profiling.analysis.blame.hangs import open_stalls
+from ft_profiling.analysis.blame.suspects import suspects_of
+from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.model.report import Node
+from ft_profiling.render.stalls import standings, suspect_in_words
 from ft_profiling.render.words import cause_in_words, counted, duration, plain
 
 _MOST_NODES = 30
 
 
-def render(report: Report, now: float) -> str:
-    job = report.job
+def render(analysis: JobAnalysis, now: float) -> str:
+    report, job = analysis.report, analysis.report.job
     if job.outcome == "running":
         now = job.started_at + job.wall_s  # the job's own clock, which no step of ours moves
     states = Counter(node.state for node in report.nodes)
@@ -21,6 +26,8 @@ def render(report: Report, now: float) -> str:
     ]
     if cause := report.cycles[-1].cause:
         lines.append(f"Latest cause: {cause_in_words(cause)}")
+    if job.outcome == "running":
+        lines += _stall(analysis, now)
     nodes = sorted(report.nodes, key=lambda node: (states[node.state], node.step or 0, node.id))
     width = max(4, *(len(plain(node.id)) for node in nodes[:_MOST_NODES]))
     lines += ["", f"{'node':<{width}}  {'state':<10}  {'step':>9}  since last step"]
@@ -28,6 +35,19 @@ def render(report: Report, now: float) -> str:
     if len(nodes) > _MOST_NODES:
         lines.append(f"... and {len(nodes) - _MOST_NODES:,} more, no further behind")
     return "\n".join(lines)
+
+
+def _stall(analysis: JobAnalysis, now: float) -> Iterator[str]:
+    """Yield the suspect and where each group of ranks stands, while a stall lasts."""
+    last = analysis.downtimes[-1]
+    hung = last.diagnosis is not None and last.diagnosis.unnoticed
+    attempts = last.transition.ended if hung else last.transition.running
+    stalls = open_stalls([attempt for attempt in attempts if not attempt.stops])
+    if not stalls or not (hung or any(stall.reported for _, stall in stalls)):
+        return
+    suspects, since = suspects_of(stalls), min(stall.since for _, stall in stalls)
+    yield f"No step for {duration(now - since)}. {suspect_in_words(suspects)}"
+    yield from standings([state for _, stall in stalls for state in stall.ranks], suspects, 0)
 
 
 def _row(node: Node, width: int, now: float) -> str:

@@ -86,6 +86,8 @@ def _what_happened(cause: Cause) -> str:
                 return f"{ranks_in_words(cause.ranks)}{where} hung"
             named = cause.node or cause.rank is not None
             return f"{who} hung" if named else "the job hung; no rank can be named"
+        case "node_lost" if cause.reason and not cause.node:
+            return f"the job {_REASONS[cause.reason]}"
         case "node_lost":
             return f"node {cause.node} was lost" if cause.node else "all nodes were lost"
         case "membership_change":

@@ -1,18 +1,22 @@
 """What a worker answers when its agent asks. Runs on the listener's thread."""
 
-import contextlib
+import dis
 import gc
 import json
-import pickle
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ft_profiling.worker import handled, slot
+from ft_profiling.worker.collectives import flight_recorders
 from ft_profiling.worker.progress import Message, Progress
 
 _MOST_FRAMES = 200
+_CARRIED_ON_S = 2.0
 
 
 def answer(progress: Progress, line: bytes) -> None:
@@ -29,22 +33,22 @@ def _stacks(progress: Progress, request: Message) -> Message:
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     threads = [
         {"id": ident, "name": names.get(ident), "stack": _format(frame)}
-        for ident, frame in _current_frames().items()
+        for ident, frame in _of_all_threads(sys._current_frames).items()
         if ident != threading.get_ident()
     ]
     threads.sort(key=lambda thread: thread["id"] != progress.training_thread)
-    return {"threads": threads, **_collectives()}
+    return {"threads": threads}
 
 
-def _current_frames() -> dict[int, FrameType]:
-    """Before Python 3.12, a garbage collection inside this call can deadlock the process."""
+def _of_all_threads(read: Callable[[], dict[int, Any]]) -> dict[int, Any]:
+    """Before Python 3.12, a garbage collection inside such a call can deadlock the process."""
     if sys.version_info >= (3, 12):
-        return sys._current_frames()
+        return read()
     # By the threshold, since scripts switch the collector on and off while we run.
     thresholds = gc.get_threshold()
     gc.set_threshold(0)
     try:
-        return sys._current_frames()
+        return read()
     finally:
         if gc.get_threshold()[0] == 0:
             gc.set_threshold(*thresholds)
@@ -60,24 +64,71 @@ def _format(frame: FrameType | None) -> str:
     return "\n".join(reversed(lines))
 
 
-def _collectives() -> Message:
-    """Flight Recorder's counts. Its entries are left out: reading them can query the device."""
-    c10d = sys.modules.get("torch._C._distributed_c10d")
-    groups: dict[str, Any] = {}
-    for name in ("_dump_fr_trace", "_dump_nccl_trace"):
-        if dump := getattr(c10d, name, None):
-            with contextlib.suppress(Exception):
-                groups.update(pickle.loads(dump(False, False, False)).get("pg_status", {}))
-    counts = {
-        str(name): (int(group["last_enqueued_collective"]), int(group["last_completed_collective"]))
-        for name, group in groups.items()
-    }
-    if not counts:
-        return {}
+def _standing(progress: Progress, request: Message) -> Message:
+    """The stacks, and all else that shows whom the training thread waits for."""
+    steps = progress.cells[slot.STEPS]
+    frame = _of_all_threads(sys._current_frames).get(progress.training_thread)
     return {
-        "collectives": max(0, counts["0"][0]) if "0" in counts else None,
-        "waiting": any(entered > completed for entered, completed in counts.values()),
+        **_stacks(progress, request),
+        "steps": steps,
+        "recorders": flight_recorders(),
+        "calling": _method_called(frame) if frame else None,
+        "peer": _peer(frame) if frame else None,
+        "handling": _error_in_flight(progress, frame),
     }
+
+
+def _method_called(frame: FrameType) -> str | None:
+    """Native code has no frame, so `work.wait()` shows only in its caller's instructions."""
+    name, line = None, None
+    starts = dict(dis.findlinestarts(frame.f_code))
+    for instruction in dis.get_instructions(frame.f_code):
+        if instruction.offset > frame.f_lasti:
+            break
+        line = starts.get(instruction.offset, line)
+        if line == frame.f_lineno and instruction.opname in ("LOAD_METHOD", "LOAD_ATTR"):
+            name = instruction.argval
+    return name
+
+
+def _peer(frame: FrameType) -> int | None:
+    """Flight Recorder leaves out gloo's sends and receives."""
+    argument = {"recv": "src", "send": "dst"}.get(frame.f_code.co_name)
+    peer = frame.f_locals.get(argument) if argument and _is_c10d(frame) else None
+    return peer if type(peer) is int else None
+
+
+def _is_c10d(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.endswith("distributed_c10d.py")
+
+
+def _error_in_flight(progress: Progress, frame: FrameType | None) -> str | None:
+    """Confirm the noted error if the rank still handles it or leaves, and else withdraw it."""
+    error: Any = _of_all_threads(sys._current_exceptions).get(progress.training_thread)
+    error = error[1] if isinstance(error, tuple) else error  # a tuple before Python 3.12
+    callers = [caller for caller, _ in traceback.walk_stack(frame)] if frame else []
+    calls = {caller.f_code.co_name for caller in callers if _is_c10d(caller)}
+    if isinstance(error, Exception) and "barrier" in calls and _is_cleaning_up(error, callers):
+        handled.note(progress, error, leaving=True)
+    known = handled.current(progress)
+    if known is None:
+        return None
+    if "destroy_process_group" in calls or progress.cells[slot.LEAVING_AT]:
+        if known.leaving:
+            handled.confirm(progress, known)
+    elif error is not None and handled.first_seen(progress, error):
+        handled.confirm(progress, known)
+    elif time.monotonic() - known.seen > _CARRIED_ON_S:
+        handled.withdraw(progress)
+        return None
+    return known.message
+
+
+def _is_cleaning_up(error: Exception, callers: list[FrameType]) -> bool:
+    """A handler that has gone on to train is deeper than one that calls `cleanup()`."""
+    handler = error.__traceback__.tb_frame if error.__traceback__ else None
+    own = [it for it in callers if not it.f_code.co_filename.startswith("<ft_profiling")]
+    return handler in [it for it in own if "/torch/" not in it.f_code.co_filename][:2]
 
 
 def _trace(progress: Progress, request: Message) -> Message | None:
@@ -92,5 +143,6 @@ def _trace(progress: Progress, request: Message) -> Message | None:
 
 QUESTIONS: dict[str, Callable[[Progress, Message], Message | None]] = {
     "stacks": _stacks,
+    "standing": _standing,
     "trace": _trace,
 }

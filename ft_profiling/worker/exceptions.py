@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import sys
 from _thread import get_ident
+from io import TextIOWrapper
 from time import monotonic
 
-from ft_profiling.worker import attachment
+from ft_profiling.worker import attachment, handled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
+    from typing import Any
 
 _main_thread = get_ident()
+_exc_info = sys.exc_info
 _noted = False
-_unwinding: tuple[int, type, float] | None = None
 
 
 class WatchedName(str):
@@ -23,10 +25,13 @@ class WatchedName(str):
     __slots__ = ()
     __hash__ = str.__hash__
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object, same: Any = str.__eq__) -> bool:
         if _main_thread is not None and get_ident() == _main_thread:  # None as Python shuts down
-            _note_if_fatal(sys._getframe().f_back)
-        return str.__eq__(self, other)
+            if same(self, "excepthook"):
+                _note_if_fatal(sys._getframe().f_back)
+            elif (error := _exc_info()[1]) is not None and attachment.progress:
+                handled.note(attachment.progress, error, leaving=same(self, "exit"))
+        return same(self, other)  # type: ignore[no-any-return]
 
 
 def watch_for_uncaught() -> None:
@@ -34,9 +39,15 @@ def watch_for_uncaught() -> None:
 
     So we watch that name and leave its value alone. A hook of ours would be lost when the script
     sets its own, and an audit hook slows every call of id() and open().
+
+    A script that handles its error prints it or exits, so we watch the names of those calls too.
     """
     names = vars(sys)
-    names[WatchedName("excepthook")] = names.pop("excepthook")
+    for name in ("excepthook", "exit"):
+        names[WatchedName(name)] = names.pop(name)
+    for stream in (sys.stdout, sys.stderr):
+        if type(stream) is TextIOWrapper:
+            vars(stream)[WatchedName("write")] = stream.write
 
 
 def _note_if_fatal(caller: FrameType | None) -> None:
@@ -60,20 +71,19 @@ def _ended_the_script(error: BaseException, caller: FrameType) -> bool:
 
 
 def note_if_unwinding() -> None:
-    """A `finally` that leaves the process group lets peers die before our exception surfaces."""
-    global _unwinding
+    """A `finally` that leaves the process group may block, or let peers die before we surface."""
     error = sys.exc_info()[1]
-    _unwinding = None if error is None else (id(error), type(error), monotonic())
+    if progress := attachment.progress:
+        handled.note_teardown(progress, error)
     if isinstance(error, SystemExit):
         attachment.leaving()
 
 
 def note(error: BaseException) -> None:
     at = monotonic()
-    if _unwinding and _unwinding[:2] == (id(error), type(error)):
-        at = _unwinding[2]
     if progress := attachment.progress:
         try:
+            at = handled.first_seen(progress, error) or at
             message, traceback = _describe(error)
         except Exception:
             message, traceback = type(error).__name__, None

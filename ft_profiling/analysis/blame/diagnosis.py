@@ -2,22 +2,24 @@
 
 from dataclasses import dataclass, field, replace
 
+from ft_profiling.analysis.blame import hangs
+from ft_profiling.analysis.blame.causes import cause_of, with_plain_evidence
 from ft_profiling.analysis.blame.evidence import (
+    NEVER_AN_EFFECT,
     Evidence,
-    culprits,
     gather_evidence,
     same_error,
     victims_of,
 )
-from ft_profiling.analysis.blame.hang_cause import find_hang
+from ft_profiling.analysis.blame.hang_cause import aborted_without_words, find_hang
+from ft_profiling.analysis.blame.machine import with_machine_evidence
+from ft_profiling.analysis.blame.scheduler import with_verdict
 from ft_profiling.analysis.signatures import category_of
 from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Failure
 from ft_profiling.model.report import Cause
-from ft_profiling.model.vocabulary import WORKER_FAILURES
+from ft_profiling.model.vocabulary import WORKER_FAILURES, Outcome
 
-# No rank dies of these because a peer did, and its victims can be seen to leave first.
-_NEVER_AN_EFFECT = ("SIGKILL", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
 _OWN_CATEGORIES = ("user_code", "out_of_memory", "storage", "numerical", "hardware")
 _DEATH_SEEN_LATE_S = 0.05
 _SLOW_DEATH_S = 1.0
@@ -25,6 +27,8 @@ _SLOW_DEATH_S = 1.0
 _TOO_LATE_S = 1.0
 # A rank that fails can take this long to leave, so a launcher's noticing does not order failures.
 _SLOW_TO_LEAVE_S = 30.0
+_SHORTEST_TIMEOUT_S = 60.0  # torch waits as long for dumps before it aborts
+_CLOSES_WITHIN_S = 3.0
 
 
 @dataclass
@@ -36,34 +40,99 @@ class Diagnosis:
     timed: bool  # whether that is when it happened, and not only when it was noticed
     victims: list[int] = field(default_factory=list)
     failure: Failure | None = None  # the one that the cause was taken from
+    end: Cause | None = None  # what ended the launch, if that came after the cause
+    unnoticed: bool = False  # no launcher has reacted: the job hangs on, or its records stop
+
+    def __post_init__(self) -> None:
+        self.cause = with_plain_evidence(self.cause)
 
 
 def diagnose(transition: Transition) -> Diagnosis | None:
-    """Return None if nothing shows that the transition's attempts were cut short."""
+    """Return None if nothing shows that the transition's attempts were cut short, or hang."""
     evidence = gather_evidence(transition)
     stops = (stop for attempt in transition.ended for stop in attempt.stops)
     moments = (stop.terminated if stop.detected is None else stop.detected for stop in stops)
-    noticed = [at for at in moments if at is not None]
-    if not evidence:
-        return _unexplained(transition, min(noticed)) if noticed else None
-    first_sign = min([evidence[0].failure.at, *noticed])
-    if hang := find_hang(transition, evidence):
-        cause, began = hang
-        victims = [rank for rank in victims_of(None, evidence) if rank not in cause.ranks]
-        return Diagnosis(cause, min(began, first_sign), True, victims)
+    signs = [at for at in moments if at is not None] + [it.failure.at for it in evidence[:1]]
+    until = min(signs) if signs else max((a.node.until for a in transition.ended), default=0.0)
+    found = _first_failure(transition, evidence, until) if signs else None
+    found = _by_the_scheduler(found, transition, until)
+    if hang := find_hang(transition, evidence, until):
+        victims = [rank for rank in victims_of(None, evidence) if rank not in hang.cause.ranks]
+        end = found.cause if found and hang.cut_short else None
+        found = Diagnosis(hang.cause, min(hang.began, until), True, victims, end=end)
+    if found:
+        found.cause = with_machine_evidence(found.cause, found.failure, transition, found.at)
+        reacted = any(a.stops or a.failures or a.node.ended_at for a in transition.ended)
+        found.unnoticed = not reacted
+        if not transition.restarted:
+            found.end = _later_end(transition, evidence, found.cause) or found.end
+    return found
+
+
+def end_cause(last: Diagnosis | None, outcome: Outcome) -> Cause | None:
+    """Return what ended a job that did not succeed, given the diagnosis of its last cycle."""
+    if last is None or outcome in ("succeeded", "running"):
+        return None
+    if last.end is None and outcome == "unknown" and last.unnoticed and last.cause.type == "hang":
+        return None  # its records only stop
+    return last.end or last.cause
+
+
+def _first_failure(
+    transition: Transition, evidence: list[Evidence], first_sign: float
+) -> Diagnosis:
     candidates = _candidates(evidence, first_sign)
     if not candidates:
         return _unexplained(transition, first_sign)
     root = candidates[0]
     certain = not root.secondary and _clearly_first(root, candidates[1:])
-    cause = _as_cause(root, culprits(root, evidence), certain)
+    certain = certain and not _may_have_waited(root)
+    cause = cause_of(root, evidence, certain)
     if cause.type == "membership_change" and root.attempt in transition.ended:
         cause = replace(cause, node=None)  # the newcomer's journal is missing
     timed = root.failure.timed and root.failure.type != "membership_change"
     # A peer that gave up waiting says for how long the job had stood still.
     began = min(first_sign, *(entry.failure.began for entry in evidence))
-    victims = victims_of(root.failure, evidence)
+    victims = [rank for rank in victims_of(root.failure, evidence) if rank not in cause.ranks]
     return Diagnosis(cause, began, timed or began < first_sign, victims, root.failure)
+
+
+def _may_have_waited(root: Evidence) -> bool:
+    """An abort after a pause may be NCCL's watchdog, unless the rank was seen not to wait."""
+    failure, attempt = root.failure, root.attempt
+    if not aborted_without_words(failure) or failure.message or attempt.node.unobserved:
+        return False
+    if stall := hangs.open_stall(attempt):
+        state = next((state for state in stall.ranks if state.rank == failure.rank), None)
+        return state is None or state.comms is None
+    return failure.at - (attempt.last_step or attempt.begun_at) >= _SHORTEST_TIMEOUT_S
+
+
+def _by_the_scheduler(
+    found: Diagnosis | None, transition: Transition, until: float
+) -> Diagnosis | None:
+    cause = with_verdict(found.cause if found else None, transition)
+    if cause is None or found is None:
+        return Diagnosis(cause, until, timed=False) if cause else None
+    return replace(found, cause=cause)
+
+
+def _later_end(transition: Transition, evidence: list[Evidence], first: Cause) -> Cause | None:
+    """Return the signal or the agent's error that kept a failed job from restarting."""
+    if first.type in ("interrupted", "agent_error", "node_lost"):
+        return None
+    ends = [it for it in evidence if it.failure.type in ("interrupted", "agent_error")]
+    struck = {entry.attempt for entry in ends}
+    # Once a node has used up its restarts, the scheduler and the rendezvous end the others.
+    gave_up = [
+        attempt.node.ended_at
+        for attempt in transition.ended
+        if attempt not in struck and attempt.node.outcome == "failed" and attempt.node.ended_at
+    ]
+    if not ends or any(at < ends[0].failure.at + _CLOSES_WITHIN_S for at in gave_up):
+        return None
+    last = min(ends, key=lambda entry: entry.failure.type != "interrupted")
+    return with_verdict(cause_of(last, evidence, certain=True), transition)
 
 
 def _unexplained(transition: Transition, at: float) -> Diagnosis:
@@ -93,7 +162,7 @@ def _likely_time(entry: Evidence) -> float:
         return failure.at + entry.attempt.node.clock_error
     if "event_times" in entry.attempt.node.unobserved and _plainly_its_own(failure):
         return failure.at - _DEATH_SEEN_LATE_S  # it was printed before any death was noticed
-    if failure.signal not in _NEVER_AN_EFFECT:
+    if failure.signal not in NEVER_AN_EFFECT:
         return failure.at
     return failure.at - (_SLOW_DEATH_S if failure.died_slowly else _DEATH_SEEN_LATE_S)
 
@@ -128,22 +197,5 @@ def _clearly_first(root: Evidence, rivals: list[Evidence]) -> bool:
 
 
 def _another_story(rival: Failure, root: Failure) -> bool:
-    own = rival.type == "exception" or rival.signal in _NEVER_AN_EFFECT
+    own = rival.type == "exception" or rival.signal in NEVER_AN_EFFECT
     return own and root.type in WORKER_FAILURES and not same_error(rival, root)
-
-
-def _as_cause(root: Evidence, ranks: list[int], certain: bool) -> Cause:
-    failure = root.failure
-    return Cause(
-        type=failure.type,
-        rank=failure.rank,
-        ranks=ranks,
-        node=root.attempt.node.name,
-        certain=certain,
-        exit_code=failure.exit_code,
-        signal=failure.signal,
-        category=category_of(failure),
-        reason=failure.reason,
-        message=failure.message or "; ".join(seen.text for seen in failure.observations) or None,
-        traceback=failure.traceback,
-    )

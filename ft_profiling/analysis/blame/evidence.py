@@ -1,12 +1,15 @@
 """Everything that could explain why a transition's attempts ended."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.signatures import blames_a_peer, gist, recognise
+from ft_profiling.analysis.blame import stacks
+from ft_profiling.analysis.signatures import blames_a_peer, category_of, gist, recognise
 from ft_profiling.analysis.timeline.transitions import Transition, node_count, world_size
-from ft_profiling.model.history import Attempt, Failure, NodeHistory
+from ft_profiling.model.history import Attempt, Failure, NodeHistory, Observation
+from ft_profiling.model.vocabulary import WORKER_FAILURES
 
 # A scheduler signals agents and workers at once, and a worker may be the first to show it.
 _SAME_SIGNAL_S = 1.0
@@ -16,6 +19,11 @@ _SILENT_S = 2.0
 _PULSE_GAP_S = 1.0
 # Others trained on for this long after an agent fell silent, so its workers outlived it.
 _OUTLIVED_S = 5.0
+_NEARLY_FULL = 0.9
+# No rank dies of these because a peer did, and its victims can be seen to leave first.
+NEVER_AN_EFFECT = ("SIGKILL", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
+_JOINING = ("init_process_group", "new_group")
+_TIMEOUT = re.compile(r"(?i)timed out|timeout")
 
 
 class Evidence(NamedTuple):
@@ -27,18 +35,34 @@ class Evidence(NamedTuple):
 def gather_evidence(transition: Transition) -> list[Evidence]:
     """Return the recorded failures, and those that follow from who came and went, by time."""
     found = [
-        Evidence(failure, attempt, blames_a_peer(failure))
+        Evidence(failure, attempt, blames_a_peer(failure) or timed_out(failure))
         for attempt in transition.ended
         if attempt.failures
         for failure in _own_failures(attempt)
     ]
     left = [entry for entry in found if entry.failure.only_left]
     found = [entry for entry in found if not entry.failure.only_left]
+    found += _killed_for_memory(transition)
     found += _lost_nodes(transition, found)
     found += _ended_nodes(transition, bool(found))
     found += _admission(transition)
     found += _early_exits(left, found)
     return sorted(found, key=_time_and_rank)
+
+
+def timed_out(failure: Failure) -> bool:
+    """Say whether a rank gave up waiting for its peers, in a collective or in joining them."""
+    if failure.type not in WORKER_FAILURES:
+        return False
+    if category_of(failure) == "collective_timeout":
+        return True
+    joining = failure.traceback and stacks.torch_call(failure.traceback) in _JOINING
+    return bool(joining and _TIMEOUT.search(failure.message or ""))
+
+
+def echoes_a_signal(failure: Failure) -> bool:
+    by_name = (failure.message or "").startswith(("KeyboardInterrupt", "SignalException"))
+    return by_name or failure.exit_code in (129, 130, 131, 143)
 
 
 def culprits(root: Evidence, evidence: list[Evidence]) -> list[int]:
@@ -68,18 +92,23 @@ def victims_of(root: Failure | None, evidence: list[Evidence]) -> list[int]:
 def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
     if failure.proven_category or recognise(failure.message, failure.traceback):
         return True
-    return root is not None and same_error(failure, root)
+    if failure.signal in NEVER_AN_EFFECT or (root is not None and same_error(failure, root)):
+        return True
+    # An error that we do not know is a peer's doing only if it came out of a collective.
+    return failure.type == "exception" and not (
+        echoes_a_signal(failure) or stacks.torch_call(failure.traceback)
+    )
 
 
 def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
     """Blame a rank that left without an error, if every other failure only missed a peer."""
     if not left or not others or not all(entry.secondary for entry in others):
         return []
-    first = min(left, key=_time_and_rank)
+    first = min(left, key=lambda entry: (entry.secondary, _time_and_rank(entry)))
     missed_at = min(entry.failure.at for entry in others)
     if first.failure.at > missed_at:
         return []
-    message = "It left while its peers still needed it."
+    message = first.failure.message or "It left while its peers still needed it."
     return [first._replace(failure=replace(first.failure, message=message))]
 
 
@@ -123,14 +152,10 @@ def _as_interruption(failure: Failure) -> Failure:
 def _same_signal(failure: Failure, interruption: Failure) -> bool:
     if failure is interruption or abs(failure.at - interruption.at) > _SAME_SIGNAL_S:
         return False
-    return (
-        failure.signal == interruption.signal
-        or failure.exit_code in (129, 130, 131, 143)
-        or (failure.message or "").startswith(("KeyboardInterrupt", "SignalException"))
-    )
+    return failure.signal == interruption.signal or echoes_a_signal(failure)
 
 
-def _silent(transition: Transition) -> list[Attempt]:
+def silent_attempts(transition: Transition) -> list[Attempt]:
     """Return the attempts whose node's records stop there, with no sign that it finished."""
     unended = (attempt for attempt in transition.ended if attempt.node.ended_at is None)
     return [attempt for attempt in unended if attempt.finished_at is None and not attempt.replaced]
@@ -138,7 +163,7 @@ def _silent(transition: Transition) -> list[Attempt]:
 
 def went_on_unrecorded(transition: Transition) -> list[Attempt]:
     """Return the silent attempts if the next round's size shows that their nodes were in it."""
-    silent, begun = _silent(transition) if transition.restarted else [], transition.begun
+    silent, begun = silent_attempts(transition) if transition.restarted else [], transition.begun
     # The static back end restarts at full size whoever is there, so only a step is proof.
     if not silent or (begun and begun[0].node.static and not any(a.steps for a in begun)):
         return []
@@ -159,8 +184,31 @@ def _shrunk_by(transition: Transition) -> int | None:
     return 0 if before and after and after >= before else None
 
 
+def _was_full(node: NodeHistory) -> bool:
+    memory = node.memory
+    if memory is None or node.alive or not memory.killed_whole:
+        return False
+    return memory.used_bytes >= _NEARLY_FULL * memory.limit_bytes
+
+
+def _killed_for_memory(transition: Transition) -> list[Evidence]:
+    """With memory.oom.group the kernel kills the agent too, so nobody is left to say so."""
+    found = []
+    for attempt in silent_attempts(transition):
+        if (memory := attempt.node.memory) and _was_full(attempt.node):
+            text = (
+                f"its container held {memory.used_bytes >> 20:,} of {memory.limit_bytes >> 20:,} "
+                "MiB when it fell silent, and memory.oom.group has an OOM kill take it whole"
+            )
+            failure = Failure("signal", attempt.node.last_seen, signal="SIGKILL")
+            failure.observations = (Observation(text, "out_of_memory", "cgroup"),)
+            failure.doubt = "the OOM kill is inferred from the memory in use just before."
+            found.append(Evidence(failure, attempt, False))
+    return found
+
+
 def _lost_nodes(transition: Transition, failures: list[Evidence]) -> list[Evidence]:
-    silent = _silent(transition)
+    silent = [attempt for attempt in silent_attempts(transition) if not _was_full(attempt.node)]
     if not silent or went_on_unrecorded(transition):
         return []
     steps = [attempt.last_step for attempt in transition.ended if attempt.last_step is not None]

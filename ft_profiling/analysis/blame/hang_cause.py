@@ -1,60 +1,51 @@
-"""Decides whether a hang caused a failure, and which rank hung."""
+"""Decides whether a hang ended a transition's attempts, however they were then stopped."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
-from ft_profiling.analysis.blame import hangs
-from ft_profiling.analysis.blame.evidence import Evidence, victims_of
+from ft_profiling.analysis.blame import hangs, stacks
+from ft_profiling.analysis.blame.evidence import Evidence, echoes_a_signal, timed_out
+from ft_profiling.analysis.blame.suspects import Suspects, suspects_of
 from ft_profiling.analysis.blame.timeouts import hang_behind
 from ft_profiling.analysis.signatures import category_of, recognise
-from ft_profiling.analysis.timeline.progress import StepProgress, median_step
-from ft_profiling.analysis.timeline.transitions import Transition, world_size
+from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Failure, RankState
-from ft_profiling.model.report import Cause
+from ft_profiling.model.report import Cause, EvidenceItem
 from ft_profiling.model.vocabulary import WORKER_FAILURES
 
 _SHORTEST_STALL_S = 2.0
+_AT_ONCE_S = 1.0
+_SENT_BY_OTHERS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
-def find_hang(transition: Transition, evidence: list[Evidence]) -> tuple[Cause, float] | None:
-    """Return the cause and when it began, if the attempts ended because of a hang."""
-    ending = _end_of_a_wait(transition, evidence)
-    if ending is None:
-        return None
-    if ending.waited_s is not None:
-        return hang_behind(ending, transition, evidence)
-    stalls = [(a, stall) for a in transition.ended if (stall := hangs.open_stall(a))]
-    progress = StepProgress.of(transition.ended)
-    if not stalls and not (progress and _paused(progress, ending.at)):
-        return None
-    states = [state for _, stall in stalls for state in stall.ranks]
-    gave_up = (it.failure.rank for it in evidence if it.secondary or it.failure is ending)
-    behind = hangs.suspects(states, {rank for rank in gave_up if rank is not None})
-    message = _hang_message(behind, states, ending)
-    behind_ranks = {state.rank for state in behind}
-    cause = Cause(
-        type="hang", ranks=sorted(behind_ranks), category="collective_timeout", message=message
-    )
-    nodes = {a.node.id for a, stall in stalls if behind_ranks & {s.rank for s in stall.ranks}}
-    if len(nodes) == 1:
-        seen = {*victims_of(None, evidence), *(state.rank for state in states)}
-        all_seen = len(seen) >= (world_size(transition.ended) or 0)
-        rank, stack = (behind[0].rank, behind[0].stack) if len(behind) == 1 else (None, None)
-        cause = replace(cause, rank=rank, node=nodes.pop(), certain=all_seen, traceback=stack)
-    last_steps = [state.last_step_at for state in behind if state.last_step_at is not None]
-    lead_stopped = progress.last_at if progress and not behind else ending.at
-    return cause, min(last_steps, default=lead_stopped)
+class Hang(NamedTuple):
+    cause: Cause
+    began: float
+    cut_short: bool = False  # something other than its own timeout ended it, or nothing has
 
 
-def _end_of_a_wait(transition: Transition, evidence: list[Evidence]) -> Failure | None:
-    """The timeout or abort that came before any rank's own error."""
-    reported = any((s := hangs.open_stall(attempt)) and s.reported for attempt in transition.ended)
+def find_hang(transition: Transition, evidence: list[Evidence], until: float) -> Hang | None:
+    """`until` is the first sign that the attempts were ending, or else their last record."""
+    stalls = hangs.open_stalls(transition.ended)
+    states = {state.rank: state for _, stall in stalls for state in stall.ranks}
+    if ending := _end_of_a_wait(evidence, stalls, states):
+        if ending.waited_s is None or any(state.comms for state in states.values()):
+            return _timed_out(transition, evidence, stalls, ending, states)
+        found = hang_behind(ending, transition, evidence)
+        return Hang(*found) if found else None
+    return _cut_short(transition, evidence, stalls, until, states) if stalls else None
+
+
+def _end_of_a_wait(
+    evidence: list[Evidence], stalls: hangs.Stalls, states: dict[int, RankState]
+) -> Failure | None:
+    """Return the timeout or abort that came before any rank's own error."""
+    reported = any(stall.reported for _, stall in stalls)
     for index, (failure, attempt, secondary) in enumerate(evidence):
-        category = category_of(failure)
-        aborted = reported and failure.signal == "SIGABRT" and category == "crash"
-        if failure.type in WORKER_FAILURES and (
-            category == "collective_timeout"
-            or (aborted and not recognise(failure.message, failure.traceback))
-        ):
+        state = states.get(-1 if failure.rank is None else failure.rank)
+        waited = reported or (state is not None and stacks.is_waiting(state))
+        dumped = failure.type == "hang" and any(state.comms for state in states.values())
+        if dumped or timed_out(failure) or (waited and aborted_without_words(failure)):
             margin = attempt.node.clock_error
             explained = any(
                 not later.secondary and later.failure.at < failure.at + margin
@@ -67,22 +58,128 @@ def _end_of_a_wait(transition: Transition, evidence: list[Evidence]) -> Failure 
     return None
 
 
-def _paused(progress: StepProgress, until: float) -> bool:
-    return until - progress.last_at > max(_SHORTEST_STALL_S, 3 * (median_step([progress]) or 0))
+def aborted_without_words(failure: Failure) -> bool:
+    """This is how NCCL's watchdog ends a rank that has waited too long."""
+    aborted = failure.signal == "SIGABRT" or (failure.type, failure.exit_code) == ("exit", 134)
+    return aborted and not recognise(failure.message, failure.traceback)
 
 
-def _hang_message(behind: list[RankState], states: list[RankState], ending: Failure) -> str:
-    phase = hangs.stall_name(behind or states)
-    frame = hangs.innermost_frame(behind[0].stack) if behind else None
-    if phase == "checkpoint_save":
-        doing = "Still saving a checkpoint (checkpoint_save)"
-    elif phase:
-        doing = f"Still in {phase}"
-    elif frame:
-        doing = f"Stuck in {frame.rpartition(' in ')[2]}"
-    else:
-        doing = "No step completed"
-    if behind and behind[0].last_step_at is None:
-        doing += ", before its first step,"
+def _gave_up(evidence: list[Evidence]) -> set[int]:
+    return {it.failure.rank for it in evidence if it.secondary and it.failure.rank is not None}
+
+
+def _timed_out(
+    transition: Transition,
+    evidence: list[Evidence],
+    stalls: hangs.Stalls,
+    ending: Failure,
+    states: dict[int, RankState],
+) -> Hang | None:
+    attempts, gave_up = transition.ended, _gave_up(evidence)
+    state = states.get(-1 if ending.rank is None else ending.rank)
+    # torch also aborts a rank whose own watchdog is stuck.
+    if ending.rank is not None and not (state and (state.comms or state.absence)):
+        gave_up.add(ending.rank)
+    suspects = suspects_of(stalls, gave_up)
+    stepped = any(attempt.steps for attempt in attempts)
+    began = hangs.began_at(attempts, stalls, suspects) if stepped else None
+    if not stalls and (
+        began is None or ending.at - began <= max(_SHORTEST_STALL_S, 3 * hangs.usual_step(attempts))
+    ):
+        return None
     who = "a rank" if ending.rank is None else f"rank {ending.rank}"
-    return f"{doing} when {who} gave up waiting."
+    how = "was aborted" if aborted_without_words(ending) else "gave up waiting"
+    when = "" if ending.type == "hang" else f" when {who} {how}"
+    cause = _as_cause(suspects, when, stepped or "steps" in attempts[0].node.unobserved)
+    if ending.type != "hang":
+        told = EvidenceItem(source="agent", text=f"{who} {how}")
+        cause = replace(cause, evidence=[*cause.evidence, told])
+    # Before the first step, the wait stays in the initialization that it is part of.
+    return Hang(cause, min(it.failure.began for it in evidence) if began is None else began)
+
+
+def _cut_short(
+    transition: Transition,
+    evidence: list[Evidence],
+    stalls: hangs.Stalls,
+    until: float,
+    states: dict[int, RankState],
+) -> Hang | None:
+    attempts = transition.ended
+    suspects = suspects_of(stalls, _gave_up(evidence))
+    reported = any(stall.reported for _, stall in stalls)
+    stepped = any(attempt.steps for attempt in attempts)
+    began = hangs.began_at(attempts, stalls, suspects)
+    began = min(stall.since for _, stall in stalls) if began is None else began
+    first = [it.failure for it in evidence if not it.secondary]
+    first = [it for it in first if it.at <= first[0].at + _AT_ONCE_S]
+    if any(_is_its_own(it, states, reported, stepped) for it in first):
+        return None
+    if evidence and not first and not (suspects.states or reported):
+        return None  # a peer that we do not see has failed, and was slow to go
+    over = bool(evidence) or any(a.stops or not a.node.alive for a in attempts)
+    verdict = hangs.judge_pause(attempts, stalls, suspects, until - began, over)
+    if verdict == "no":
+        return None
+    cause = _as_cause(suspects, "", stepped)
+    return Hang(replace(cause, certain=cause.certain and verdict == "hang"), began, True)
+
+
+def _is_its_own(
+    failure: Failure, states: dict[int, RankState], reported: bool, stepped: bool
+) -> bool:
+    """Say whether a failure would have come without the stall."""
+    if failure.type not in WORKER_FAILURES or echoes_a_signal(failure):
+        return False
+    state = states.get(-1 if failure.rank is None else failure.rank)
+    if state is None or failure.only_left or recognise(failure.message, failure.traceback):
+        return True
+    killed = failure.signal in _SENT_BY_OTHERS or failure.exit_code == 137
+    if not stacks.is_waiting(state):
+        busy = state.phase is not None and not reported
+        return not killed or busy or category_of(failure) == "out_of_memory"
+    if failure.type == "exception":  # such as an alarm's, if it came out of the wait itself
+        return stacks.place_of(state) not in stacks.places(failure.traceback)
+    return not (killed or reported or (stepped and failure.type == "exit"))
+
+
+def _as_cause(suspects: Suspects, when: str, stepped: bool) -> Cause:
+    first = suspects.states[0] if suspects.states else None
+    early = "" if stepped else ", before its first step" + "," * bool(when)
+    cause = Cause(
+        type="hang",
+        rank=suspects.ranks[0] if len(suspects.ranks) == 1 else None,
+        ranks=suspects.ranks,
+        node=suspects.node,
+        certain=suspects.certain,
+        category="user_code" if suspects.disagreement else "collective_timeout",
+        message=f"{_doing(suspects)}{early}{when}.",
+        traceback=first.stack if first else None,
+        where=suspects.where,
+        evidence=suspects.evidence or [EvidenceItem(source="agent", text="steps had stopped")],
+    )
+    if first is None or any(state.absence != "left" for state in suspects.states):
+        return cause
+    if first.error is None:
+        message = "It left while its peers still needed it."
+        return replace(cause, type="exit", category=None, certain=False, message=message)
+    category = category_of(Failure("exception", 0.0, message=first.error))
+    return replace(cause, type="exception", category=category, message=first.error)
+
+
+def _doing(suspects: Suspects) -> str:
+    first = suspects.states[0] if suspects.states else None
+    at = f" at {suspects.where}" if suspects.where else ""
+    if suspects.disagreement:
+        return f"The ranks called different collectives{at}"
+    if first and first.absence == "stopped":
+        return "Its process was stopped"
+    if suspects.phase == "checkpoint_save":
+        return f"Still saving a checkpoint (checkpoint_save){at}"
+    if suspects.phase:
+        return f"Still in {suspects.phase}{at}"
+    if first and first.error:
+        return f"Stuck{at}, handling {first.error.rstrip('.')}"
+    if first and at:
+        return f"Stuck{at}"
+    return f"No step completed; all ranks stood{at}" if at else "No step completed"

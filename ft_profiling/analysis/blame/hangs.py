@@ -1,20 +1,28 @@
-"""Which rank the others were waiting for in a stall."""
+"""Whether the pause in which attempts ended was a hang, and when it began."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import Literal
 
-from ft_profiling.model.history import Attempt, RankState, Stall
+from ft_profiling.analysis.blame.stacks import is_waiting
+from ft_profiling.analysis.blame.suspects import Suspects
+from ft_profiling.model.history import Attempt, Stall, Steps
 
-# DDP waits for its all-reduce inside the backward pass, with no frame of torch.distributed.
-_WAITING_FRAME = re.compile(
-    r"torch/distributed/(distributed_c10d|c10d_logger|rendezvous|utils)\.py"
-    r"|torch/nn/parallel/distributed\.py|in (_engine_run_backward|synchronize)$"
-)
+SHORTEST_HANG_S = 5.0
+LONGER = 1.25  # than the longest earlier save or evaluation
+_SHORTEST_WITHOUT_PROOF_S = 10.0
+_STEPS_MISSED = 5
+_STEPPED_ON_S = 2.0
+_SAVE_OR_EVALUATION = re.compile(r"(?i)save|eval|valid|test")
+
+Stalls = Sequence[tuple[Attempt, Stall]]
 
 
 def open_stall(attempt: Attempt) -> Stall | None:
-    """The stall that the attempt never came out of."""
+    """Return the stall that the attempt never came out of."""
     stall = attempt.stalls[-1] if attempt.stalls else None
     if stall is None or attempt.finished_at is not None:
         return None
@@ -22,67 +30,89 @@ def open_stall(attempt: Attempt) -> Stall | None:
     return stall if last_step is None or last_step <= stall.seen_at else None
 
 
-def innermost_frame(stack: str | None) -> str | None:
-    frames = [line.strip() for line in (stack or "").splitlines() if line.startswith("  File ")]
-    return frames[-1] if frames else None
+def open_stalls(attempts: Sequence[Attempt]) -> Stalls:
+    return [(attempt, stall) for attempt in attempts if (stall := open_stall(attempt))]
 
 
-def is_waiting(state: RankState) -> bool:
-    return bool(state.waiting or _WAITING_FRAME.search(innermost_frame(state.stack) or ""))
+def is_save_or_evaluation(phase: str | None) -> bool:
+    return bool(_SAVE_OR_EVALUATION.search(phase or ""))
 
 
-def group_by_likeness(states: Iterable[RankState]) -> list[list[RankState]]:
-    """Ranks that stand in the same calls, the smallest group first."""
-    groups: dict[tuple[str | None, str], list[RankState]] = defaultdict(list)
-    for state in sorted(states, key=lambda state: state.rank):
-        groups[state.phase, re.sub(r", line \d+", "", state.stack or "")].append(state)
-    return sorted(groups.values(), key=len)
+def usual_step(attempts: Sequence[Attempt]) -> float:
+    steps = next((attempt.steps for attempt in attempts if attempt.steps), None)
+    recent = list(zip(steps.numbers[-50:], steps.times[-50:], strict=True)) if steps else []
+    times = [(until - since) / (b - a) for (a, since), (b, until) in pairwise(recent) if b > a]
+    return median(times) if times else 0.0
 
 
-def suspects(states: Sequence[RankState], timed_out: Collection[int] = ()) -> list[RankState]:
-    """The ranks that are behind, by the best evidence there is; none without evidence."""
-    tests: tuple[Callable[[], list[RankState]], ...] = (
-        lambda: _behind_in_collectives(states),
-        lambda: _not_waiting(states, timed_out),
-        lambda: _odd_one_out(states),
-    )
-    for test in tests:
-        if found := [state for state in test() if state.rank not in timed_out]:
-            return found
-    return []
+def began_at(attempts: Sequence[Attempt], stalls: Stalls, suspects: Suspects) -> float | None:
+    """Return the suspects' last step or, before the first, when the ranks came to a stand."""
+    last_step = max((at for a in attempts if (at := a.last_step) is not None), default=None)
+    if last_step is None:
+        states = [state for _, stall in stalls for state in stall.ranks if state.since is not None]
+        waiting = [state.since or 0.0 for state in states if is_waiting(state)]
+        still = max((state.since or 0.0 for state in states), default=None)
+        return min(waiting) if waiting else still
+    own = min((it.last_step_at for it in suspects.states if it.last_step_at), default=last_step)
+    # Ranks that do not need it have trained on.
+    return own if last_step - own < _STEPPED_ON_S + 3 * usual_step(attempts) else last_step
 
 
-def _behind_in_collectives(states: Sequence[RankState]) -> list[RankState]:
-    counts = [state.collectives for state in states if state.collectives is not None]
-    if not counts or min(counts) == max(counts):
-        return []
-    fewest = min(counts)
-    behind = [state for state in states if state.collectives == fewest]
-    # One that waits in another process group is held up itself.
-    return [state for state in behind if not state.waiting] or behind
+def judge_pause(
+    attempts: Sequence[Attempt], stalls: Stalls, suspects: Suspects, lasted: float, over: bool
+) -> Literal["hang", "maybe", "no"]:
+    """Judge a pause that no timeout has shown to be a hang. `over` is false while it lasts."""
+    reported = any(stall.reported for _, stall in stalls)
+    states = [state for _, stall in stalls for state in stall.ranks]
+    waited_for = bool(suspects.ranks) or any(map(is_waiting, states))
+    if any(state.moving for state in states):
+        return "no"
+    stepped, step = any(attempt.steps for attempt in attempts), usual_step(attempts)
+    usual = max(_earlier(attempts, suspects.phase, step), default=None) if stepped else None
+    if usual is not None and lasted <= LONGER * usual:
+        return "no"
+    if not stepped or (usual is None and is_save_or_evaluation(suspects.phase)):
+        # Nothing says how long this should take.
+        if reported or (suspects.ranks and lasted >= _SHORTEST_WITHOUT_PROOF_S):
+            return "hang" if reported and not stepped else "maybe"
+        return "no"
+    least = max(SHORTEST_HANG_S if waited_for else _SHORTEST_WITHOUT_PROOF_S, _STEPS_MISSED * step)
+    if reported:
+        # Another node may have logged it long after what ended it.
+        soonest = min(stall.seen_at - stall.since for _, stall in stalls)
+        return "hang" if lasted >= min(least, soonest / 2) else "no"
+    return "hang" if lasted >= least and (over or waited_for) else "no"
 
 
-def _not_waiting(states: Sequence[RankState], timed_out: Collection[int]) -> list[RankState]:
-    """Return the ranks that wait for nobody. One that timed out did, as do any with its stack."""
-    if not timed_out and not any(map(is_waiting, states)):
-        return []
-    return [
-        state
-        for group in group_by_likeness(states)
-        if not any(state.rank in timed_out for state in group)
-        for state in group
-        if (state.stack or state.phase) and not is_waiting(state)
-    ]
+def _earlier(attempts: Sequence[Attempt], phase: str | None, step: float) -> Iterator[float]:
+    """Yield how long the job's earlier pauses of this kind were, from step to step."""
+    for attempt in (it for last in attempts for it in last.node.attempts[: last.ordinal + 1]):
+        if attempt.steps is None:
+            continue
+        if phase is None:
+            # One long pause is a stall that passed; two are a habit, such as an epoch's end.
+            yield from sorted(_single_steps(attempt.steps))[-2:-1]
+            continue
+        for start, end in _stretches(attempt, phase):
+            if end <= attempt.steps.times[-1]:
+                yield _pause_around(attempt.steps, start, end) or end - start + step
 
 
-def _odd_one_out(states: Sequence[RankState]) -> list[RankState]:
-    groups = group_by_likeness(state for state in states if state.stack)
-    if len(groups) == 2 and len(groups[0]) == 1 < len(groups[1]) and not is_waiting(groups[0][0]):
-        return groups[0]
-    return []
+def _stretches(attempt: Attempt, phase: str) -> Iterator[tuple[float, float]]:
+    if phase == "checkpoint_save":
+        yield from ((it.start, it.end) for it in attempt.saves if it.completed and not it.since)
+    name = phase.rstrip("0123456789")
+    alike = (it for it in attempt.side_work if it.name.rstrip("0123456789") == name)
+    yield from ((it.start, it.end) for it in alike if not it.since)
 
 
-def stall_name(states: Sequence[RankState]) -> str | None:
-    """The phase that these ranks are in, if they are in one and the same."""
-    phases = {state.phase for state in states if state.phase}
-    return phases.pop() if len(phases) == 1 else None
+def _single_steps(steps: Steps) -> Iterator[float]:
+    pairs = pairwise(zip(steps.numbers, steps.times, strict=True))
+    return (until - since for (a, since), (b, until) in pairs if b == a + 1)
+
+
+def _pause_around(steps: Steps, start: float, end: float) -> float | None:
+    before, after = bisect_right(steps.times, start) - 1, bisect_left(steps.times, end)
+    if before < 0 or after >= len(steps.times) or steps.numbers[after] - steps.numbers[before] != 1:
+        return None
+    return steps.times[after] - steps.times[before]

@@ -4,7 +4,8 @@ from ft_profiling.analysis.blame import hangs
 from ft_profiling.analysis.blame.evidence import Evidence
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Failure
-from ft_profiling.model.report import Cause
+from ft_profiling.model.ranks import ranks_in_words
+from ft_profiling.model.report import Cause, EvidenceItem
 
 
 def hang_behind(
@@ -25,8 +26,14 @@ def hang_behind(
         certain=certain,
         category="collective_timeout",
         message=timeout.message,
+        evidence=[EvidenceItem(source="log", text=_reason(gave_up, suspects))],
     )
     return cause, min(entry.failure.began for entry in evidence)
+
+
+def _reason(gave_up: set[int], suspects: list[int]) -> str:
+    who = ranks_in_words(gave_up) if gave_up else "a rank"
+    return f"{who} timed out" + (f", and {ranks_in_words(suspects)} did not" if suspects else "")
 
 
 def _raised_by_itself(entry: Evidence) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, zip_longest
 
-from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose
+from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose, end_cause
 from ft_profiling.analysis.blame.evidence import went_on_unrecorded
 from ft_profiling.analysis.timeline.intervals import clamp
 from ft_profiling.analysis.timeline.jobs import Launch
@@ -53,6 +53,18 @@ class JobTimeline:
     @property
     def start(self) -> float:
         return self.downtimes[0].start
+
+    @property
+    def restarts(self) -> int:
+        """A hang that goes on has led to no restart yet."""
+        last = self.downtimes[-1]
+        hung = last.diagnosis and last.diagnosis.unnoticed and not last.transition.restarted
+        return sum(it.kind == "restart" for it in self.downtimes[: -1 if hung else None])
+
+    @property
+    def end_cause(self) -> Cause | None:
+        last = self.downtimes[-1]
+        return None if last.transition.restarted else end_cause(last.diagnosis, self.outcome)
 
     @cached_property
     def unrecorded(self) -> set[NodeHistory]:
@@ -105,7 +117,8 @@ def _launch_timeline(
     all_ended = outcome != "unknown" or all(node.ended_at is not None for node in nodes)
     over = relaunched or (outcome != "running" and all_ended)
     if ending := ending or _silent_ending(launch, outcome, end, relaunched):
-        final = over and (relaunched or outcome != "succeeded")
+        records_stop = ending.unnoticed and outcome == "unknown"
+        final = records_stop or (over and (relaunched or outcome != "succeeded"))
         downtimes.append(Downtime("final" if final else "restart", start, end, last, ending))
     for downtime, following in zip_longest(downtimes, downtimes[1:]):
         upcoming = following.diagnosis if following else None
@@ -127,7 +140,7 @@ def _outcome(nodes: list[NodeHistory], last: Transition, ending: Diagnosis | Non
     if any(node.alive for node in nodes):
         return "running"
     outcomes = {_node_outcome(attempt) for attempt in last.ended} or {n.outcome for n in nodes}
-    if "interrupted" in outcomes and ending and ending.cause.type == "interrupted":
+    if "interrupted" in outcomes and ending and (ending.end or ending.cause).type == "interrupted":
         return "interrupted"
     for outcome in ("failed", "interrupted"):
         if outcome in outcomes:

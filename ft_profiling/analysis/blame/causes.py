@@ -1,0 +1,91 @@
+"""A failure, put into the report's terms with the evidence for it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ft_profiling.analysis.blame import hangs, stacks
+from ft_profiling.analysis.blame.evidence import Evidence, culprits
+from ft_profiling.analysis.signatures import category_of
+from ft_profiling.model.history import Failure
+from ft_profiling.model.ranks import ranks_in_words
+from ft_profiling.model.report import Cause, EvidenceItem
+from ft_profiling.model.vocabulary import WORKER_FAILURES, EvidenceSource
+
+_TOGETHER_S = 2.0
+_SEEN = {
+    "hang": "steps had stopped",
+    "node_lost": "its records stop without an end",
+    "membership_change": "the next rendezvous had a node that the last one had not",
+    "interrupted": "the launcher ended as interrupted",
+    "relaunch": "another launch continued the job",
+    "agent_error": "the agent itself raised",
+}
+
+
+def cause_of(root: Evidence, evidence: list[Evidence], certain: bool) -> Cause:
+    failure = root.failure
+    everywhere = failure.type == "interrupted" and _struck_others(root, evidence)
+    return Cause(
+        type=failure.type,
+        rank=failure.rank,
+        ranks=culprits(root, evidence),
+        node=None if everywhere else root.attempt.node.name,
+        certain=certain,
+        exit_code=failure.exit_code,
+        signal=failure.signal,
+        category=category_of(failure),
+        reason=failure.reason,
+        message=failure.message or "; ".join(seen.text for seen in failure.observations) or None,
+        traceback=failure.traceback,
+        where=stacks.where(failure.traceback) if failure.type in WORKER_FAILURES else None,
+        evidence=list(_evidence_for(root, evidence)),
+    )
+
+
+def with_plain_evidence(cause: Cause) -> Cause:
+    """Give a cause that follows from the launcher's records alone the evidence that it has."""
+    text = _SEEN.get(cause.type, "no record here shows a worker's failure")
+    return replace(cause, evidence=cause.evidence or [EvidenceItem(source="agent", text=text)])
+
+
+def _struck_others(root: Evidence, evidence: list[Evidence]) -> bool:
+    """A scheduler signals all nodes, so the first to note it is not to blame."""
+    node, by = root.attempt.node, root.failure.at + _TOGETHER_S + root.attempt.node.clock_error
+    signalled = (it for it in evidence if it.failure.type == "interrupted" and it.failure.at <= by)
+    return any(it.attempt.node is not node and it.attempt.node.name for it in signalled)
+
+
+def _evidence_for(root: Evidence, evidence: list[Evidence]) -> Iterator[EvidenceItem]:
+    failure, logged = root.failure, bool(root.attempt.node.unobserved)
+    source: EvidenceSource = "worker" if failure.type == "exception" else "agent"
+    if failure.reason and failure.message:
+        yield EvidenceItem(source="slurm", text=failure.message)
+    elif seen := _what_was_seen(failure):
+        yield EvidenceItem(source="log" if logged else source, text=seen)
+    for observation in failure.observations:
+        yield EvidenceItem(source=observation.source, text=observation.text)
+    stall = hangs.open_stall(root.attempt)
+    for state in stall.ranks if stall and stall.reported else ():
+        if state.rank == failure.rank and (place := stacks.place_of(state)):
+            yield EvidenceItem(source="stacks", text=f"in the stall before, it stood at {place}")
+    others = (it.failure for it in evidence if it.secondary and it is not root)
+    if missing := {it.rank for it in others if it.rank is not None}:
+        text = f"the error of {ranks_in_words(missing)} only blames a peer"
+        yield EvidenceItem(source="log" if logged else "worker", text=text)
+    if root.secondary and failure.type in WORKER_FAILURES:
+        text = "its own error blames a peer, of whose failure there is no record"
+        yield EvidenceItem(source="log" if logged else "worker", text=text)
+
+
+def _what_was_seen(failure: Failure) -> str | None:
+    who = "a worker" if failure.rank is None else f"rank {failure.rank}"
+    if failure.type == "exception":
+        place = stacks.where(failure.traceback)
+        return f"{who} raised first" + (f", at {place}" if place else "")
+    if failure.type == "signal":
+        return f"{who} died of {failure.signal} before the launcher stopped it"
+    if failure.type == "exit":
+        return f"{who} exited before the launcher stopped it"
+    if failure.type == "interrupted" and failure.signal:
+        return f"the launcher got {failure.signal}"
+    return _SEEN.get(failure.type)

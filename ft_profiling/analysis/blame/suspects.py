@@ -1,0 +1,108 @@
+"""Who held the job up in a stall, passed or not. The log, `status` and the report all ask here."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ft_profiling.analysis.blame.culprits import Finding, find_culprits
+from ft_profiling.analysis.blame.stacks import is_waiting, place_of
+from ft_profiling.analysis.blame.waits import WaitGraph
+from ft_profiling.model.history import Attempt, RankState, Stall
+from ft_profiling.model.ranks import ranks_in_words
+from ft_profiling.model.report import EvidenceItem
+
+_MOST_FINDINGS = 5
+_STEPPED_ON_S = 2.0
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """`ranks` is empty where all or none are at fault. `where` and `phase` are then everyone's."""
+
+    ranks: list[int] = field(default_factory=list)
+    node: str | None = None  # if they are all on one
+    certain: bool = False
+    where: str | None = None
+    phase: str | None = None
+    states: list[RankState] = field(default_factory=list)  # those of `ranks` that were seen
+    evidence: list[EvidenceItem] = field(default_factory=list)
+    disagreement: bool = False  # the ranks called different collectives
+
+
+def suspects_of(stalls: Sequence[tuple[Attempt, Stall]], gave_up: Collection[int] = ()) -> Suspects:
+    """Judge one stall by every node's record of it. `gave_up` holds ranks that timed out."""
+    nodes = {rank: attempt.node.name for attempt, _ in stalls for rank in attempt.ranks}
+    for attempt, stall in stalls:
+        name = attempt.node.name
+        nodes.update((it.rank, name) for it in stall.ranks if it.placed and it.rank not in nodes)
+    size = next((attempt.world_size for attempt, _ in stalls if attempt.world_size), None)
+    states = [state for _, stall in stalls for state in stall.ranks]
+    return suspects_among(states, size, gave_up, nodes)
+
+
+def suspects_among(
+    states: Sequence[RankState],
+    world_size: int | None,
+    gave_up: Collection[int] = (),
+    nodes: Mapping[int, str | None] | None = None,
+) -> Suspects:
+    graph = WaitGraph(states, world_size, gave_up)
+    findings = _by_old_counts(graph) or find_culprits(graph) or _not_stepping(graph)
+    ranks = sorted({rank for finding in findings for rank in finding.ranks})
+    seen = [graph.states[rank] for rank in ranks if rank in graph.states]
+    on = {(nodes or {}).get(rank) for rank in ranks}
+    whole = not graph.unheard and not any(state.moving for state in states)
+    evidence = [EvidenceItem(source=it.source, text=it.text) for it in findings[:_MOST_FINDINGS]]
+    waiting = ranks_in_words(graph.waiting - set(ranks))
+    if ranks and graph.waiting - set(ranks) and not evidence[0].text.startswith(f"{waiting} w"):
+        evidence.append(EvidenceItem(source=findings[0].source, text=f"in all, {waiting} waited"))
+    if ranks and (unheard := graph.unheard - set(ranks)):
+        text = f"there is no record of {ranks_in_words(unheard)}"
+        evidence.append(EvidenceItem(source=findings[0].source, text=text))
+    return Suspects(
+        ranks=ranks,
+        node=on.pop() if len(on) == 1 else None,
+        certain=bool(ranks) and whole and all(finding.sure for finding in findings),
+        where=_shared_place(seen) if ranks else _shared_place(states, by_all=True),
+        phase=_shared_phase(seen if ranks else states),
+        states=seen,
+        evidence=evidence,
+        disagreement=any(finding.disagreement for finding in findings),
+    )
+
+
+def _shared_place(states: Sequence[RankState], by_all: bool = False) -> str | None:
+    places = [place_of(state) for state in states]
+    return None if by_all and len(set(places)) > 1 else next(filter(None, places), None)
+
+
+def _shared_phase(states: Sequence[RankState]) -> str | None:
+    phases = {state.phase for state in states if state.phase}
+    return phases.pop() if len(phases) == 1 else None
+
+
+def _by_old_counts(graph: WaitGraph) -> list[Finding]:
+    """The first release's journals hold only how many collectives the default group had."""
+    counts = {it.rank: it.collectives for it in graph.states.values() if it.collectives is not None}
+    if graph.comms or len(set(counts.values())) < 2:
+        return []
+    fewest = min(counts.values())
+    last = [graph.states[rank] for rank, count in counts.items() if count == fewest]
+    behind = [state.rank for state in last if not state.waiting and state.rank not in graph.waiting]
+    ahead = ranks_in_words(rank for rank, count in counts.items() if count > fewest)
+    text = f"{ahead} waited in the default group for {ranks_in_words(behind)}"
+    return [Finding(behind, True, text)] if behind else []
+
+
+def _not_stepping(graph: WaitGraph) -> list[Finding]:
+    """Where ranks do not need one another, the others step on."""
+    steps = {it.rank: it.last_step_at for it in graph.states.values() if it.last_step_at}
+    latest = max(steps.values(), default=0.0)
+    late = [
+        rank
+        for rank, at in steps.items()
+        if latest - at > _STEPPED_ON_S
+        and not is_waiting(state := graph.states[rank])
+        and state.absence != "left"
+    ]
+    text = f"{ranks_in_words(late)} stopped stepping before the others did"
+    return [Finding(late, False, text, "stacks")] if late else []

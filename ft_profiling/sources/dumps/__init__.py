@@ -1,0 +1,1 @@
+"""Flight Recorder's dumps, from a file or from a running worker."""
