@@ -42,7 +42,9 @@ class Pulse:
         age = math.inf if active is False else self._age(record)
         node.alive = bool(active) or age < SILENCE_LIMIT_S
         if age < SILENCE_LIMIT_S:
+            heard_at = node.last_seen
             builder.add([AliveRecord(record.t + age)])
+            node.presumed_s = node.last_seen - heard_at
 
     def _age(self, record: PulseRecord) -> float:
         """By the file system's clock, since the agent's and ours may be off by any amount."""

@@ -286,6 +286,8 @@ class NodeHistory:
     machine_events: tuple[MachineEvent, ...] = ()
     memory: MemoryUse | None = None  # at its last sign of life
     verdict: SchedulerVerdict | None = None  # on the end of its launch
+    folder: str | None = None  # in which its journal was found
+    presumed_s: float = 0.0  # for so long before `last_seen` it is only taken to be alive
 
     @property
     def launch(self) -> str:

@@ -133,7 +133,11 @@ class _Lineage:
 
         The last steps before a checkpoint may have gone unrecorded, so the furthest run will do.
         """
-        numbered = list(takewhile(lambda run: run.progress.numbered, reversed(self._runs)))
-        begun = [run for run in numbered if run.progress.first - 1 <= step]
+        begun = []
+        for run in takewhile(lambda run: run.progress.numbered, reversed(self._runs)):
+            if run.progress.first - 1 <= step:
+                begun.append(run)
+                if step <= run.progress.last:
+                    break  # or a long chain of launches would take quadratic time
         furthest = max(begun, key=lambda run: min(step, run.progress.last), default=None)
         return Position(furthest, step) if furthest else None

@@ -9,6 +9,8 @@ from ft_profiling.analysis.timeline.presence import infer_presence
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.vocabulary import BlindSpot
 
+_CLOCKS_DIFFER_S = 2.0
+
 
 @dataclass(eq=False)
 class Launch:
@@ -37,6 +39,17 @@ class Launch:
     @property
     def until(self) -> float:
         return max(node.until for node in self.nodes)
+
+    @property
+    def entrypoint(self) -> str | None:
+        return next(filter(None, (node.settings.get("entrypoint") for node in self.nodes)), None)
+
+    @property
+    def succeeded(self) -> bool:
+        """By the nodes that were there for its last attempt."""
+        last = max((n.attempts[-1].begun_at for n in self.nodes if n.attempts), default=0.0)
+        outcomes = {node.outcome for node in self.nodes if node.until >= last}
+        return "succeeded" in outcomes and outcomes.isdisjoint(("failed", "interrupted"))
 
 
 @dataclass(eq=False)
@@ -69,13 +82,11 @@ def group_jobs(nodes: Iterable[NodeHistory]) -> list[JobHistory]:
             launch.nodes.sort(key=_start_and_name)
         align_clocks(launch.nodes)
         _tell_namesakes_apart(launch)
-    jobs: list[JobHistory] = []
+    jobs = _Jobs()
     for launch in sorted(launches, key=lambda launch: (launch.started_at, launch.id)):
-        if job := _job_continued_by(launch, jobs):
-            job.launches.append(launch)
-        else:
-            jobs.append(JobHistory(_given_id(launch) or launch.id, [launch]))
-    return sorted(jobs, key=lambda job: job.launches[-1].started_at)
+        jobs.add(launch)
+    jobs.warn_of_overlaps()
+    return sorted(jobs.all, key=lambda job: job.launches[-1].started_at)
 
 
 def _without_copies(nodes: Iterable[NodeHistory]) -> list[NodeHistory]:
@@ -114,6 +125,7 @@ def _group_launches(nodes: list[NodeHistory]) -> Iterator[Launch]:
         neighbours = at_place[meeting_place(node)]
         launch = agreed.get(node.launch)
         if launch is None and node.agreed_launch is None:
+            neighbours[:] = [other for other in neighbours if until[other] >= node.started_at]
             launch = next((other for other in neighbours if _overlap(node, other, until)), None)
         if launch is None:
             launch = Launch([])
@@ -148,21 +160,132 @@ def _given_id(launch: Launch) -> str | None:
     return next((node.job_id for node in launch.nodes if node.job_id is not None), None)
 
 
-def _job_continued_by(launch: Launch, jobs: list[JobHistory]) -> JobHistory | None:
-    if (given := _given_id(launch)) is not None:
-        return next((job for job in jobs if job.id == given), None)
-    node = launch.nodes[0]
-    if node.continues:
-        return next((job for job in reversed(jobs) if job.launches[-1].id == node.continues), None)
-    if node.slurm_job is None:
-        return None
-    requeued = [
-        (earlier.settings.get("entrypoint") == node.settings.get("entrypoint"), earlier, job)
-        for job in jobs
-        if (earlier := job.launches[-1].nodes[0]).slurm_job == node.slurm_job
-        and earlier.slurm_restarts < node.slurm_restarts
-        and earlier.job_id is None
-    ]
-    # A batch script may launch several programs; each continues its own.
-    best = max(requeued, key=lambda match: (match[0], match[1].started_at), default=None)
-    return best[2] if best else None
+class _Jobs:
+    """Launches are added in order of their start. Each finds its job by look-ups, not a search."""
+
+    def __init__(self) -> None:
+        self.all: list[JobHistory] = []
+        self._by_given_id: dict[str, list[JobHistory]] = defaultdict(list)
+        self._by_slurm_job: dict[str | None, dict[JobHistory, None]] = defaultdict(dict)
+        self._by_last_launch: dict[str, JobHistory] = {}
+        self._by_checkpoint: dict[tuple[str | None, str], JobHistory] = {}  # entry point and key
+
+    def add(self, launch: Launch) -> None:
+        given, node = _given_id(launch), launch.nodes[0]
+        if given is not None:
+            job = self._named(launch, given)
+        elif node.continues:
+            job = self._by_last_launch.pop(node.continues, None)
+        else:
+            job = self._requeued(launch) or self._resumed(launch)
+        if job:
+            _presume_no_longer(job.launches[-1], launch.started_at)
+            job.launches.append(launch)
+        else:
+            job = self._begin(launch, given)
+        self._by_last_launch[launch.id] = job
+        self._by_slurm_job[node.slurm_job][job] = None
+        saves = (save for it in launch.nodes for attempt in it.attempts for save in attempt.saves)
+        entrypoint = launch.entrypoint
+        self._by_checkpoint.update({(entrypoint, key): job for save in saves for key in save.keys})
+
+    def warn_of_overlaps(self) -> None:
+        for given, jobs in self._by_given_id.items():
+            names = ", ".join(job.id for job in jobs[:10]) + ", ..." * (len(jobs) > 10)
+            for job in jobs if len(jobs) > 1 else ():
+                job.launches[0].nodes[0].warn(
+                    f"Launches with the id {given} ran at the same time, as replica groups do, so "
+                    f"they are {len(jobs)} jobs: {names}. This report is of {job.id} alone."
+                )
+
+    def _begin(self, launch: Launch, given: str | None) -> JobHistory:
+        job = JobHistory(given or launch.id, [launch])
+        self.all.append(job)
+        if given is not None:
+            namesakes = self._by_given_id[given]
+            namesakes.append(job)
+            job.id += f"#{len(namesakes)}" * (len(namesakes) > 1)
+        return job
+
+    def _named(self, launch: Launch, given: str) -> JobHistory | None:
+        """Of jobs that ran side by side, the one that is most like this launch."""
+        saver, names = self._saver(launch), {node.id for node in launch.nodes}
+
+        def likeness(job: JobHistory) -> tuple[bool, bool, bool, bool, float]:
+            last = job.launches[-1]
+            same_place = meeting_place(last.nodes[0]) == meeting_place(launch.nodes[0])
+            same_node = any(node.id in names for node in last.nodes)
+            return same_place, job is saver, not last.succeeded, same_node, last.until
+
+        over = (job for job in self._by_given_id[given] if _is_over(job.launches[-1], launch))
+        return max(over, key=likeness, default=None)
+
+    def _requeued(self, launch: Launch) -> JobHistory | None:
+        node = launch.nodes[0]
+        if node.slurm_job is None or not node.slurm_restarts:
+            return None
+        requeued = [
+            (last.entrypoint == launch.entrypoint, last.started_at, job)
+            for job in self._by_slurm_job[node.slurm_job]
+            if (earlier := (last := job.launches[-1]).nodes[0]).slurm_job == node.slurm_job
+            and earlier.slurm_restarts < node.slurm_restarts
+            and earlier.job_id is None
+            and not earlier.unobserved
+        ]
+        # A batch script may launch several programs; each continues its own.
+        return max(requeued, key=lambda match: match[:2])[2] if requeued else None
+
+    def _resumed(self, launch: Launch) -> JobHistory | None:
+        """A run that succeeded is only the starting point of a job of another name."""
+        if (job := self._saver(launch)) is None:
+            return None
+        last, name = job.launches[-1], launch.nodes[0].job_name
+        chained = name is not None and name == last.nodes[0].job_name
+        beside = not {it.folder for it in last.nodes}.isdisjoint(it.folder for it in launch.nodes)
+        unfinished = chained or not last.succeeded
+        return job if beside and unfinished and _is_over(last, launch) else None
+
+    def _saver(self, launch: Launch) -> JobHistory | None:
+        """The job that saved what it loaded. A key of the contents beats one of the path."""
+        entrypoint = launch.entrypoint
+        keys = {key for node in launch.nodes for key in loaded_at_first(node)}
+        savers = [
+            (key.startswith("f"), job.launches[-1].started_at, job)
+            for key in keys
+            if (job := self._by_checkpoint.get((entrypoint, key)))
+        ]
+        return max(savers, key=lambda match: match[:2])[2] if savers else None
+
+
+def loaded_at_first(node: NodeHistory) -> tuple[str, ...]:
+    """The keys of the checkpoints that it loaded before its very first step."""
+    keys: tuple[str, ...] = ()
+    for attempt in node.attempts:
+        keys += attempt.loaded.keys if attempt.loaded else ()
+        if attempt.steps:
+            break
+    return keys
+
+
+def _presume_no_longer(launch: Launch, replaced_at: float) -> None:
+    """A silent node is taken to be alive for a while, but not once its launch is replaced."""
+    for node in launch.nodes:
+        if node.presumed_s and node.last_seen - node.presumed_s < replaced_at:
+            node.last_seen -= node.presumed_s
+            node.alive, node.presumed_s = False, 0.0
+
+
+def _is_over(earlier: Launch, later: Launch) -> bool:
+    """Whether it had stopped working when the later began. It may take long to leave after that."""
+    hosts = {node.host for node in (*earlier.nodes, *later.nodes)}
+    margin = _CLOCKS_DIFFER_S if len(hosts) > 1 else 0.0
+    return max(map(_worked_until, earlier.nodes)) <= later.started_at + margin
+
+
+def _worked_until(node: NodeHistory) -> float:
+    """A node that was lost seems alive for a while, so steps are the better sign."""
+    last = next((attempt for attempt in reversed(node.attempts) if attempt.started), None)
+    if last is None:
+        return node.started_at
+    ends = [*last.noticed, *filter(None, [last.finished_at, node.ended_at])]
+    return min(ends) if ends else last.last_step or node.last_seen
