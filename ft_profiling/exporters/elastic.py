@@ -33,6 +33,10 @@ class ElasticMetrics:
             while self._counted < totals.restarts:
                 self._counted += 1
                 stream.add_value("ft.restarts", 1)
+            if totals.lost_s is not None:
+                stream.add_value("ft.lost.ms", round(totals.lost_s * 1000))
+            for share, spent in (totals.seconds or {}).items():
+                stream.add_value(f"ft.time.{share}.ms", round(spent * 1000))
             if totals.goodput is not None:
                 stream.add_value("ft.goodput", totals.goodput)
 

@@ -119,6 +119,8 @@ def _job_span(batch: Batch) -> list[Span]:
         "node.id": batch.node_id,
         "restarts": totals.restarts,
         "goodput": totals.goodput,
+        "lost_s": totals.lost_s,
+        **{f"time.{share}_s": spent for share, spent in (totals.seconds or {}).items()},
     }
     ids = derive_id(16, batch.sender), derive_id(8, batch.sender)
     return [Span("ft.job", *ids, totals.at, totals.at, observed(values, "ft."))]

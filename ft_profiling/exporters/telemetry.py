@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ft_profiling.analysis.node_view import NodeCycle
 from ft_profiling.analysis.timeline.phases import Phase
-from ft_profiling.model.report import Cause
+from ft_profiling.model.report import Cause, Report
+from ft_profiling.model.vocabulary import Share
 
 Attributes = dict[str, str | int | float | bool]
 
@@ -29,6 +30,14 @@ class Totals(NamedTuple):
     goodput: float | None
     at: float
     final: bool = False
+    lost_s: float | None = None
+    seconds: Mapping[Share, float] | None = None  # the shares of the wall time
+
+    @classmethod
+    def of(cls, report: Report | None, restarts: int, at: float, final: bool) -> "Totals":
+        goodput = report.goodput if report else None
+        ratio, shares = (goodput.ratio, goodput.seconds) if goodput else (None, None)
+        return cls(restarts, ratio, at, final, report.job.lost_s if report else None, shares)
 
 
 @dataclass(frozen=True)

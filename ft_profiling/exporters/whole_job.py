@@ -21,14 +21,13 @@ class _Part(NamedTuple):
 
 
 def job_batch(analysis: JobAnalysis) -> Batch:
-    job, goodput = analysis.report.job, analysis.report.goodput
+    job = analysis.report.job
     over = job.outcome != "running"
     cycles = [
         JournalCycle(exported.journal, replace(exported.view, job_id=job.id))
         for exported in _cycles(analysis, over)
     ]
-    ratio = goodput.ratio if goodput else None
-    totals = Totals(job.restarts, ratio, job.started_at + job.wall_s, final=True)
+    totals = Totals.of(analysis.report, job.restarts, job.started_at + job.wall_s, final=True)
     return Batch(job.id, f"export-{analysis.job.launches[0].id}", None, cycles, totals)
 
 

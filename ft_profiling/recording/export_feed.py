@@ -13,6 +13,7 @@ from ft_profiling.exporters.telemetry import Batch, JournalCycle, Totals
 from ft_profiling.journal.records import Header
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Cause, Cycle
+from ft_profiling.recording.continuation import Continuation
 from ft_profiling.recording.election import Election
 from ft_profiling.recording.job_so_far import JobSoFar, first_round
 from ft_profiling.recording.peers import group_rank
@@ -50,6 +51,8 @@ class ExportFeed:
         self._unranked: list[Cycle] = []  # they count once this node is elected
         self._sent_at: float | None = None
         self._awaits_predecessors = False
+        self._continuation: Continuation | None = None
+        self._held: list[NodeCycle] = []  # until it is known whose job this is
 
     def update(self, nodes: Sequence[NodeHistory], ended: list[NodeCycle]) -> None:
         """`ended` are the cycles that are new since the last call."""
@@ -60,7 +63,7 @@ class ExportFeed:
             # Imports take a core's time, and now the agent has nothing to do but wait.
             for queue in self._listening() if has_room_for_sidecar() else ():
                 queue.open()
-        if ended or just_elected or self._refresh_is_due():
+        if ended or self._held or just_elected or self._refresh_is_due():
             self._post(nodes, ended)
         if losses := self.losses():
             node.warnings[:] = [*(w for w in node.warnings if not w.endswith(_DROPPED)), *losses]
@@ -74,7 +77,7 @@ class ExportFeed:
 
     def finish(self, nodes: Sequence[NodeHistory], deadline: float) -> None:
         try:
-            if self._count_unranked() or self._led:
+            if self._count_unranked() or self._led or self._held:
                 self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
         except Exception as error:  # the summary has yet to be written out
             self._warn(f"The job's totals were not sent: {describe_error(error)}")
@@ -119,22 +122,28 @@ class ExportFeed:
         queues, node = self._listening(), nodes[0]
         if not queues:
             return
+        self._held += ended
+        self._continuation = self._continuation or self._so_far.continuation(node, last_by)
+        if (known := self._continuation) is None:
+            return
         self._sent_at = time.monotonic()
-        cycles = [JournalCycle(self._journal, _as_seen_here(view)) for view in ended]
+        late = _joined_a_running_launch(node) or node.started_at > known.known_at
+        views = [known.applied_to(_as_seen_here(view), late) for view in self._held]
+        self._held.clear()
+        cycles = [JournalCycle(self._journal, view) for view in views]
         totals = self._totals(nodes, last_by) if self._led else None
-        batch = Batch(node.job_id or node.launch, self._journal, node.id, cycles, totals)
+        batch = Batch(known.job_id, self._journal, node.id, cycles, totals)
         for queue in queues:
             queue.post(batch)
 
     def _totals(self, nodes: Sequence[NodeHistory], last_by: float | None) -> Totals:
         leader, final = next((n for n in nodes if not group_rank(n)), None), last_by is not None
-        report = leader and self._so_far.report(leader, final, last_by or 0.0)
+        report = self._so_far.report(leader, final, last_by or 0.0) if leader else None
         self._awaits_predecessors = self._so_far.awaits_predecessors
         # What was a startup for this agent may have been a restart for the job.
         came_later = self._so_far.has_predecessors or _joined_a_running_launch(nodes[0])
         restarts = self._led["restart"] + (bool(self._led["startup"]) and came_later)
-        ratio = report.goodput.ratio if report and report.goodput else None
-        return Totals(restarts, ratio, nodes[0].until, final)
+        return Totals.of(report, restarts, nodes[0].until, final)
 
 
 def _joined_a_running_launch(node: NodeHistory) -> bool:

@@ -1,22 +1,40 @@
 """What only the job's leader does with other nodes' journals: at exit, and on a stall."""
 
 import contextlib
+import json
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ft_profiling.analysis.blame.hangs import open_stall
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
-from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs, meeting_place
+from ft_profiling.analysis.timeline.jobs import (
+    JobHistory,
+    group_jobs,
+    loaded_at_first,
+    meeting_place,
+)
 from ft_profiling.journal.reader import LINE_LIMIT, read_header, read_journal
 from ft_profiling.journal.scan import find_journals
-from ft_profiling.model.history import NodeHistory, RankState
+from ft_profiling.model.history import Load, NodeHistory, RankState
+from ft_profiling.model.report import Report
 from ft_profiling.render import text
 from ft_profiling.system.sidecar import Executor, result_of
 
 _CLOCKS_DIFFER_S = 600.0
+_SETTINGS_WITHIN_BYTES = 1 << 16
 _POLL_S = 0.1
 _PEERS_END_WITHIN_S = 1.3
+
+
+class Summary(NamedTuple):
+    text: str
+    verdict: str | None  # one line, for below the launcher's own account of a failure
+
+    @classmethod
+    def of(cls, report: Report) -> "Summary":
+        return cls(text.render(report), None)
 
 
 def has_peers(node: NodeHistory) -> bool:
@@ -47,11 +65,22 @@ def read_stalled_ranks(own: NodeHistory, directory: Path, deadline: float) -> li
 
 
 def read_own_job(
-    own: NodeHistory, directory: Path, deadline: float, wait_until: float = 0.0
+    own: NodeHistory,
+    directory: Path,
+    deadline: float,
+    wait_until: float = 0.0,
+    loaded: tuple[str, ...] = (),
 ) -> JobHistory | None:
-    """None if it cannot be read in time. Peers that still run are given until `wait_until`."""
+    """None if it cannot be read in time. Peers that still run are given until `wait_until`.
+
+    With the keys of what the node has `loaded`, the launches that saved it are found too.
+    """
     journals: dict[Path, list[NodeHistory]] = {}
-    unread = [path for path in find_journals(directory) if _may_belong(path, own)]
+    unread = [
+        path
+        for path in find_journals(directory)
+        if _may_belong(path, own) or (loaded and _has_entry_point(path, own))
+    ]
     while unread:
         for path in unread:
             if time.monotonic() > deadline:
@@ -62,7 +91,11 @@ def read_own_job(
         if not unread or time.monotonic() + _POLL_S > wait_until:
             break
         time.sleep(_POLL_S)
-    jobs = group_jobs(node for nodes in journals.values() for node in nodes)
+    found = [node for nodes in journals.values() for node in nodes]
+    for node in found:
+        if loaded and node.source == own.source and node.attempts and not loaded_at_first(node):
+            node.attempts[0].loaded = Load(loaded, False)  # that record is still on its way
+    jobs = group_jobs(found)
     return next((job for job in jobs if any(n.source == own.source for n in job.nodes)), None)
 
 
@@ -84,20 +117,33 @@ def _may_belong(path: Path, own: NodeHistory) -> bool:
     return header.job_id == own.job_id if own.job_id else header.slurm_job == own.slurm_job
 
 
-def own_summary(own: JobAnalysis, leads: bool) -> str:
+def _has_entry_point(path: Path, own: NodeHistory) -> bool:
+    wanted = b'"entrypoint":' + json.dumps(own.settings.get("entrypoint")).encode()
+    try:
+        with path.open("rb") as file:
+            return wanted in file.read(_SETTINGS_WITHIN_BYTES)
+    except OSError:
+        return False
+
+
+def own_summary(own: JobAnalysis, leads: bool) -> Summary:
     if leads or len(own.job.nodes) > 1 or _saw_a_cause(own):
-        return text.render(own.report)
-    return text.one_line(own.report, own.job.nodes[0].id)
+        return Summary.of(own.report)
+    return Summary(text.one_line(own.report, own.job.nodes[0].id), None)
 
 
 def job_summary(
     node: NodeHistory, directory: Path, executor: Executor, deadline: float
-) -> str | None:
+) -> Summary | None:
     """None if the node has no peers, or their journals cannot be read in time."""
-    if not has_peers(node):
-        return None
-    reading = executor.submit(_summarise_job, identity_of(node), directory, deadline)
-    return result_of(reading, deadline)
+    own, summary = identity_of(node), None
+    if has_peers(node):
+        summary = result_of(executor.submit(_summarise_job, own, directory, deadline), deadline)
+    # A chain of launches may be too long for the time that is left.
+    if (loaded := loaded_at_first(node)) and node.job_id is None:
+        chain = executor.submit(_summarise_job, own, directory, deadline, loaded)
+        summary = result_of(chain, deadline) or summary
+    return summary
 
 
 def _saw_a_cause(own: JobAnalysis) -> bool:
@@ -107,13 +153,15 @@ def _saw_a_cause(own: JobAnalysis) -> bool:
     )
 
 
-def _summarise_job(node: NodeHistory, directory: Path, deadline: float) -> str | None:
-    wait_until = min(deadline, time.monotonic() + _PEERS_END_WITHIN_S)
-    job = read_own_job(node, directory, deadline, wait_until)
+def _summarise_job(
+    node: NodeHistory, directory: Path, deadline: float, loaded: tuple[str, ...] = ()
+) -> Summary | None:
+    wait_until = 0.0 if loaded else min(deadline, time.monotonic() + _PEERS_END_WITHIN_S)
+    job = read_own_job(node, directory, deadline, wait_until, loaded)
     if job is None:
         return None
     running = [peer for peer in job.nodes if peer.alive]
     for peer in running:  # taken to end as we did
         peer.alive, peer.ended_at, peer.outcome = False, peer.last_seen, node.outcome
     note = f"{len(running)} node(s) had not ended yet; `ft-profile report` will have the rest."
-    return text.render(analyse_job(job, [note] if running else []).report)
+    return Summary.of(analyse_job(job, [note] if running else []).report)

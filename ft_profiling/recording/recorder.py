@@ -67,6 +67,11 @@ class Recorder:
     def report(self) -> Report:
         return self._ask(self._recording.report, wait_s=3600) or self._recording.analysis().report
 
+    @property
+    def verdict(self) -> str | None:
+        """Once it is closed: the cause of a job that failed, in one line."""
+        return self._recording.verdict
+
     def flush(self) -> None:
         """Wait, for a second at most, until all work so far is done and stored."""
         self._ask(self._recording.flush, 1.0)

@@ -76,9 +76,10 @@ class Recording:
         self.node = self._builder.primary
         self.steps = StepLog(self.write)
         self.executor = Executor() if clock.replayed else _folder_sidecar()
-        self.job = JobSoFar(settings.directory, self.executor, self.analysis)
+        self.job = JobSoFar(settings.directory, self.executor, self.analysis, clock.replayed)
         self.dropped = self._dropped_said = 0
         self.summarised = False
+        self.verdict: str | None = None
         self.in_pulse: dict[str, Any] = {}  # the pulse's fields that monitors keep up to date
         self._observers: list[Observer] = []
         self._unstored: list[records.Record] = []
@@ -200,7 +201,8 @@ class Recording:
             if summary and (leads or self.node.settings.get("launcher") != "exec"):
                 job = self.node, self.settings.directory, self.executor
                 whole = job_summary(*job, summary_by) if leads and stored else None
-                self.say(whole or own_summary(self.analysis(), leads))
+                said, self.verdict = whole or own_summary(self.analysis(), leads)
+                self.say(said)
         finally:
             self._sink.finish(summary_by + 3600 * self.clock.replayed)
             self.executor.drain(deadline - 0.4)

@@ -167,10 +167,21 @@ def test_a_requeue_is_one_restart_live_and_exported(tmp_path, otlp, monkeypatch,
     later = Node(tmp_path, second, start=134, job_id=None)
     later.start(135, 136, 137, round=0).steps(range(3, 9), 150, 10).close(200)
 
-    report, relaunch = report_of(tmp_path), otlp.cycles("startup")[1]
+    report, (relaunch,) = report_of(tmp_path), otlp.cycles("restart")
+    assert relaunch.seconds == report.cycles[1].total_s == 120
+    assert otlp.phases_s(relaunch).items() < report.cycles[1].phases_s.items()
+    assert relaunch.attributes["ft.cause.type"] == "signal"
+    assert {span.attributes["ft.job.id"] for span in otlp.spans} == {report.job.id}
     assert otlp.restarts() == report.job.restarts == 1
     latest = max(otlp.points("ft.goodput"), key=lambda point: point.data.time_unix_nano)
     assert latest.data.as_double == report.goodput.ratio == 0.45
+    newest = {"ft.node.id": second, "service.instance.id": latest.resource["service.instance.id"]}
+    lost, shares = (
+        [it for it in otlp.points(name) if newest.items() < it.resource.items()]
+        for name in ("ft.lost", "ft.time")
+    )
+    assert [point.data.as_double for point in lost] == [report.job.lost_s]
+    assert {it.labels["ft.share"]: it.data.as_double for it in shares} == report.goodput.seconds
 
     otlp.forget()
     assert export(tmp_path) == 0

@@ -89,6 +89,8 @@ class _Meters:
         )
         self._restarts = meter.create_counter("ft.restarts", "{restart}", "Restarts of the job")
         self._goodput = meter.create_gauge("ft.goodput", "", "Productive share of the wall time")
+        self._lost = meter.create_gauge("ft.lost", "s", "Time that failures and stalls have cost")
+        self._shares = meter.create_gauge("ft.time", "s", "The job's wall time, by its share")
         self._counted = 0
 
     def measure(self, batch: Batch) -> MetricsData | None:
@@ -103,6 +105,10 @@ class _Meters:
             self._counted = totals.restarts
             if totals.goodput is not None:
                 self._goodput.set(totals.goodput)
+            if totals.lost_s is not None:
+                self._lost.set(float(totals.lost_s))
+            for share, spent in (totals.seconds or {}).items():
+                self._shares.set(float(spent), {"ft.share": share})
         data: MetricsData | None = self._reader.get_metrics_data()
         return data
 

@@ -1,5 +1,7 @@
 """One agent's profile, from the making of its rendezvous handler to its summary."""
 
+import atexit
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +15,7 @@ from ft_profiling.launchers.torchelastic.workers import guard_for
 from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.supervisor import Supervisor
 from ft_profiling.recording.recording import Recording
-from ft_profiling.system import processes
+from ft_profiling.system import notices, processes
 from ft_profiling.system.state import state
 from ft_profiling.worker import announcements
 
@@ -98,11 +100,18 @@ class AgentProfile:
             finally:
                 self.recorder.close(outcome)
 
+        if outcome == "failed":
+            atexit.register(self._say_verdict)
         if self._made_the_handler and outcome != "interrupted":
             with guard_for(self.recorder):
                 patches.wrap(agent._worker_group.spec.rdzv_handler, "shutdown", shutdown)
                 return
         self.recorder.close(outcome)
+
+    def _say_verdict(self) -> None:
+        """torch's traceback and its "Root Cause" come after our summary, and bury it."""
+        if (verdict := self.recorder.verdict) and hasattr(sys, "last_value"):
+            notices.say(verdict)
 
 
 def _outcome_of(error: BaseException) -> Ending:
