@@ -3,7 +3,7 @@
 python -m benchmarks.big_log [--gigabytes 1] [CASE...]
 
 Each log is made as it is piped in, so it needs no disk. Exits 1 if a case takes 200 MB or more,
-or over five times as long as `training`.
+takes over five times as long as `training`, or loses one of the failures amid its output.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from pathlib import Path
 SAMPLES = Path(__file__).parents[1] / "tests" / "sources" / "samples"
 MOST_MEGABYTES = 200
 MOST_TIMES_AS_SLOW = 5
+FAILURES = 100
 STEP = b"[rank0]: step 120000 | loss 2.3456 | lr 3.0e-04 | 1234.5 tokens/s | grad norm 0.912\n"
 BANNER = (SAMPLES / "torchrun-default.log").read_bytes().partition(b"Traceback")[0]
 
@@ -43,9 +44,9 @@ def failure(second, message=b"staged"):
 def training(size, output=STEP):
     """A hundred failures amid the job's own output."""
     yield BANNER
-    for number in range(100):
+    for number in range(FAILURES):
         chunk = output * (1 + 100_000 // len(output))
-        yield from itertools.repeat(chunk, size // (100 * len(chunk)) + 1)
+        yield from itertools.repeat(chunk, size // (FAILURES * len(chunk)) + 1)
         yield failure(60 * number)
 
 
@@ -151,7 +152,7 @@ def main():
     parser.add_argument("cases", nargs="*", metavar="CASE")
     given = parser.parse_args()
     print(f"{'case':<14}{'read MB':>9}{'CPU s':>8}{'peak MB':>9}  result")
-    worst, spent = 0.0, {}
+    worst, spent, missed = 0.0, {}, False
     for case in CASES:
         if case.__name__ in given.cases or not given.cases:
             size, seconds, peak, result = measure(case(int(given.gigabytes * 1e9)))
@@ -159,10 +160,12 @@ def main():
                 f"{case.__name__:<14}{size:>9.1f}{seconds:>8.1f}{peak:>9.0f}  {result}", flush=True
             )
             worst, spent[case] = max(worst, peak), seconds
+            if case.__name__ in ("training", "chatty", *KINDS):
+                missed |= result != f'"restarts": {FAILURES}'
     slowest = max(spent.values()) / spent[training] if training in spent else 0.0
     if slowest:
         print(f"the slowest took {slowest:.1f} times as long as ordinary output")
-    return worst >= MOST_MEGABYTES or slowest > MOST_TIMES_AS_SLOW
+    return missed or worst >= MOST_MEGABYTES or slowest > MOST_TIMES_AS_SLOW
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["ft_profiling"]):
     from ft_profiling.sources.loading import load_analysis
 
 SAMPLES = Path(__file__).parents[2] / "tests" / "sources" / "samples"
-NAMES = ("{}", "rank{}.log")
+NAMES = ("{}", "rank{}.log", "run/attempt_{}/0/stderr.log")
 NEXT_FILE = b"\n\f\n"
 VALUES = [b"0", b"1", b"-1", b"2", b"12", b"29", b"59", b"143", b"999999999", b"9e10", b"1e-9"]
 JSON_VALUES = [b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"', b"NaN", b"1e999"]
@@ -56,7 +56,8 @@ def check(data, scratch):
     """Any input gives InputError, or a report that adds up and is safe to print."""
     paths = []
     for number, content in enumerate(data.split(NEXT_FILE)[:4]):
-        paths.append(scratch / NAMES[len(data) % 2].format(number))
+        paths.append(scratch / NAMES[len(data) % len(NAMES)].format(number))
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
         paths[-1].write_bytes(content)
     with contextlib.suppress(InputError):
         analysis = load_analysis(paths, progress=False)
@@ -71,12 +72,18 @@ def check(data, scratch):
 
 
 def log_seeds():
+    from tests.sources import test_nodes_in_one_log as nodes
     from tests.sources.test_dialects import CASES, WAITING
 
     logs = [path.read_bytes() for path in sorted(SAMPLES.rglob("*.*"))]
     pair = [path.read_bytes() for path in sorted(SAMPLES.glob("*two-nodes*"))]
     small = [path.read_bytes() for path in sorted(SAMPLES.glob("small/*.log"))]
-    others = [log.encode() for log, _ in CASES.values()] + [WAITING.encode()]
+    several = (
+        nodes.BOTH_FAIL + nodes.TABLES,
+        2 * (nodes.OPENS + nodes.WAITS) + nodes.meets(0) + nodes.meets(1) + nodes.TABLES,
+        nodes.WORLD + nodes.FIRST_ENDS + nodes.UNTIMED + nodes.SECOND_ENDS,
+    )
+    others = [log.encode() for log in (*(log for log, _ in CASES.values()), WAITING, *several)]
     mixed = [join(two) for two in pairwise(small) for join in (NEXT_FILE.join, b"".join)]
     return [*logs, *others, *mixed, NEXT_FILE.join(pair), b"".join(pair)]
 

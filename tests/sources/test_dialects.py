@@ -2,12 +2,14 @@
 
 import pytest
 
+from ft_profiling.sources.logs import scanner
 from tests.sources.samples import (
     cancelled,
     causes,
     failed,
     prefixed,
     report_of,
+    said,
     signalled,
     started,
     table,
@@ -286,3 +288,31 @@ def test_gloo_says_how_long_it_waited(tmp_path):
     log = started(0, day="0310 11:00") + uncaught(error, 1) + signalled(0, 10) + failed(0, 1)
     report = report_of(tmp_path, log + table((1, 1, 1, 11), at="12:00:00"))
     assert (causes(report, "type", "rank"), report.job.lost_s) == ([("hang", 0)], 60)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [traceback("OSError: retrying"), said(0, "a message that means nothing")],
+    ids=["errors", "a launcher's lines"],
+)
+def test_a_flood_is_passed_over_but_not_the_failures_in_it(tmp_path, monkeypatch, noise):
+    monkeypatch.setattr(scanner, "_FREE_LINES", 1_000)
+    monkeypatch.setattr(scanner, "_RESERVE", 20_000)
+    flood = 15_000 * noise
+    stops = (uncaught("KeyError: 1", 1) + signalled(at, 10) + failed(at, 1) for at in (1, 9))
+    report = report_of(tmp_path, started(0) + flood + flood.join(stops))
+    assert causes(report, "rank", "message") == 2 * [(1, "KeyError: 1")]
+    assert warns(report, "is flooded")
+
+
+@pytest.mark.parametrize(
+    "cost", ["1.0 s lost of 9.0 s (11%)", "at least 1.0 s lost of 9.0 s", "no loss seen in 9.0 s"]
+)
+def test_our_own_summary_says_how_the_job_ended(tmp_path, cost):
+    summary = f"[ft_profiling] Fault tolerance summary: the job succeeded; 0 restarts, {cost}\n"
+    assert report_of(tmp_path, started(0) + summary).job.outcome == "succeeded"
+
+
+def test_a_message_that_our_summary_quotes_is_no_error(tmp_path):
+    quoted = "    rank 1 hung: " + timed_out(0).partition("[Rank 0] ")[2]
+    assert causes(report_of(tmp_path, started(0) + quoted)) == []

@@ -7,7 +7,6 @@ import pytest
 
 import ft_profiling
 from ft_profiling.cli import main
-from ft_profiling.sources.logs import scanner
 from tests.replay import Node
 from tests.sources.samples import (
     TWO_NODES,
@@ -20,7 +19,6 @@ from tests.sources.samples import (
     started,
     table,
     timed_out,
-    traceback,
     uncaught,
     warns,
 )
@@ -134,12 +132,3 @@ def test_a_report_never_replaces_a_log_of_the_folder(tmp_path, capsys):
     folder_of(tmp_path, {"job.txt": uncaught("KeyError: 1")})
     assert main(["report", str(tmp_path), "-o", str(tmp_path / "job.txt")]) == 2
     assert "will not overwrite" in capsys.readouterr().err
-
-
-def test_a_flood_of_errors_is_passed_over_but_not_the_failure_in_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(scanner, "_FREE_LINES", 1_000)
-    flood = 8_000 * traceback("OSError: retrying")
-    failure = uncaught("KeyError: 1", 1) + signalled(1, 10) + failed(2, 1)
-    report = report_of(tmp_path, started(0) + flood + failure + flood)
-    assert causes(report, "rank", "message") == [(1, "KeyError: 1")]
-    assert warns(report, "flooded with errors")

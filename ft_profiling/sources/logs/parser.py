@@ -5,15 +5,14 @@ from io import BufferedIOBase
 
 from ft_profiling.model.errors import InputError
 from ft_profiling.sources.logs import tracebacks
-from ft_profiling.sources.logs.dialects import RULES, failure_table, torchrun
+from ft_profiling.sources.logs.dialects import RULES, VITAL, failure_table, torchrun
 from ft_profiling.sources.logs.dialects.rule import Rule
 from ft_profiling.sources.logs.lines import Line, blocks
 from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.scanner import Scanner
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
-_URGENT = {rule.marker.encode() for rule in RULES}
-_MARKERS = tuple({*_URGENT, *tracebacks.MARKERS, *failure_table.MARKERS})
+_MARKERS = {*(rule.marker.encode() for rule in RULES), *tracebacks.MARKERS, *failure_table.MARKERS}
 
 
 class LogParser:
@@ -23,14 +22,15 @@ class LogParser:
 
     def read(self, file: BufferedIOBase) -> None:
         log = self._log
-        scanner = Scanner(_MARKERS, _URGENT, self._read_line, self._passed)
+        scanner = Scanner(_MARKERS, VITAL, self._read_line, self._passed)
         scanner.scan(blocks(file, log.name, log.warn))
         if log.agents.backwards > 0:
             raise InputError(f"{log.name}: the newest lines come first; reverse it with tac")
         if scanner.dropped:
             log.warn(
-                f"{log.name} is flooded with errors, so {scanner.dropped / 1e6:,.0f} MB of it "
-                "were passed over. A failure among them may be missing; read the log in parts."
+                f"{log.name} is flooded with errors or warnings, so "
+                f"{scanner.dropped / 1e6:,.0f} MB of it were passed over. "
+                "An error among them may be missing; read the log in parts."
             )
         torchrun.log_ends(log)
         log.close()

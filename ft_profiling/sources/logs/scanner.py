@@ -6,18 +6,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 _ATTENTION = 64  # lines that are read after one that meant something
 _FIRST_LINES = 200
-_FREE_LINES = 1_000_000
-_RESERVE = 300_000  # further lines, for the blocks in which a launcher speaks
+_FREE_LINES = 500_000
+_RESERVE = 1_500_000  # further lines, for the blocks that say who failed
 _BYTES_FOR_A_LINE = 1_000
 _BYTES_LIKE_A_LINE = 250  # a long line takes longer to read
 _HITS_LIKE_A_LINE = 10
-_LAST_BLOCKS = 4
+_LAST_BLOCKS = 2
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)?")
 
 
 class Scanner:
     """Reads the lines around markers, and no more of them than the log's size pays for.
 
+    A block with one of the `vital` texts is read beyond that, with those just before it.
     `read` takes a line and the markers of its block, and says whether the line meant anything.
     `passed` is told how many lines were not read.
     """
@@ -25,12 +26,12 @@ class Scanner:
     def __init__(
         self,
         markers: Collection[bytes],
-        urgent: Collection[bytes],
+        vital: Collection[bytes],
         read: Callable[[bytes, tuple[bytes, ...]], bool],
         passed: Callable[[int], None],
     ) -> None:
         self.dropped = 0  # bytes with markers in them that there was no time for
-        self._markers, self._urgent, self._read, self._passed = markers, urgent, read, passed
+        self._markers, self._vital, self._read, self._passed = markers, vital, read, passed
         self._attention, self._allowance = _FIRST_LINES, _FREE_LINES
 
     def scan(self, blocks: Iterable[bytes]) -> None:
@@ -40,15 +41,18 @@ class Scanner:
             self._allowance = min(_FREE_LINES, self._allowance + len(block) // _BYTES_FOR_A_LINE)
             present = tuple(marker for marker in self._markers if marker in block)
             waiting.append((block, present))
-            urgent = self._allowance > -_RESERVE and any(it in self._urgent for it in present)
             # Waiting for more than the bare allowance keeps whole tracebacks together.
-            if self._allowance > (_RESERVE if len(waiting) > 1 else 0) or urgent:
+            affordable = self._allowance > (_FREE_LINES // 2 if len(waiting) > 1 else 0)
+            if affordable or (present and self._is_vital(block)):
                 while waiting:
                     self._scan(*waiting.popleft())
             elif len(waiting) > _LAST_BLOCKS:
                 self._drop(*waiting.popleft())
         for block, present in waiting:
             self._scan(block, present)
+
+    def _is_vital(self, block: bytes) -> bool:
+        return self._allowance > -_RESERVE and any(text in block for text in self._vital)
 
     def _drop(self, block: bytes, present: tuple[bytes, ...]) -> None:
         self.dropped += len(block) if present else 0

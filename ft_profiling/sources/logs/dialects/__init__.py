@@ -27,3 +27,21 @@ RULES = (
     *native.RULES,
     *shell.RULES,
 )
+
+# What begins or ends a run, and so is looked for even in a flood of other lines with markers.
+VITAL = (
+    b"OMP_NUM_THREADS env",
+    b"Rendezvous",
+    b"worker group",
+    b"closing signal SIG",
+    b"death signal",
+    b"failed (exitcode",
+    b"(local_rank: ",
+    b"Cycle: ",
+    b"srun: ",
+    b" CANCELLED AT ",
+    b"[launch.py:",
+    b" terminated with ",
+    b"[FailurePolicy]",
+    b"[ft_profiling] ",
+)

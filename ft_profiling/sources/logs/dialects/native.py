@@ -71,7 +71,8 @@ def _connects(log: Log, line: Line, found: re.Match[str]) -> None:
         agent.node.last_seen = max(agent.node.last_seen, log.run.last or 0.0)
 
 
-_NOT_PYTHONS = r"^(?![\w.]{1,80}Error: ).{0,2000}?"
+# A message that is indented is quoted, as in our own summary.
+_NOT_PYTHONS = r"^(?![\w.]{1,80}Error: | {4}).{0,2000}?"
 RULES = [
     *rules("Watchdog caught", {rf"{_NOT_PYTHONS}({_TIMEOUT})": _aborts}),
     *rules(

@@ -38,7 +38,7 @@ def _exits_with(exit_code: int, fatal: bool) -> Handler:
 
 def _printed(log: Log, line: Line, found: re.Match[str]) -> bool:
     """Note an error that a script caught. It explains only an exit that follows it."""
-    if not log.tracebacks.frames(line) and not exception_in(line.text):
+    if not (log.run.over or log.tracebacks.frames(line) or exception_in(line.text)):
         error = log.held.new(line)
         error.say(found[0])
         error.type = "exit"

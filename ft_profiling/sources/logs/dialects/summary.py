@@ -10,6 +10,7 @@ from ft_profiling.sources.logs.run import UNTIMED, OpenStall, WorkerExit
 
 _TIME = r"(\d{1,6}(?:\.\d{1,2})?) (s|min|h)"
 _UNITS = {"s": 1, "min": 60, "h": 3600}
+_OUTCOME = "(succeeded|failed|was interrupted)"
 _HOST = r"(\S{1,200})"
 _CAUSE = re.compile(
     rf"rank (\d{{1,5}}) on {_HOST} (raised an exception|was killed by (SIG\w+)|exited with code)"
@@ -94,9 +95,7 @@ RULES = [
         {
             rf"\] Startup on {_HOST} took": _started,
             rf"\] (?:Restart|Shutdown).{{0,30}} on {_HOST} took [^:]*:? ?(.*)": _cycle_ended,
-            rf"summary: (the job (succeeded|failed|was interrupted); .{{0,60}} lost of {_TIME})": (
-                _summary
-            ),
+            rf"summary: (the job {_OUTCOME}; .{{0,60}} (?:lost of|seen in) {_TIME})": _summary,
             rf"Stall.{{0,200}}?: no step for {_TIME}": _stalled,
             r"\] Steps resumed after": _resumed,
             r"\[ft_profiling\] ": ignore,

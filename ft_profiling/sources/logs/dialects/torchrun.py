@@ -203,6 +203,7 @@ RULES = [
         },
     ),
     *rules("OMP_NUM_THREADS env", {r"(?=Setting OMP_NUM_THREADS env.{0,40}each)": _without_a_pid}),
-    *rules(" signal", {_BARE: _without_a_pid}),
-    *rules("exitcode", {_BARE: _without_a_pid}),
+    *rules("closing signal", {_BARE: _without_a_pid}),
+    *rules("death signal", {_BARE: _without_a_pid}),
+    *rules("(exitcode", {_BARE: _without_a_pid}),
 ]
