@@ -87,8 +87,9 @@ def _end(agent: LoggedAgent, run: Run, until: float, died: bool) -> None:
 def _add_words(agent: LoggedAgent, run: Run) -> None:
     """Explain the exit of a worker whose output went to a file, in an attempt before the last."""
     assert run.attempt
+    attempts = agent.node.attempts[run.attempt[1] :][:1]
     for error in run.fatal_errors[-1:]:
-        for failure in agent.node.attempts[run.attempt[1]].failures:
+        for failure in (failure for attempt in attempts for failure in attempt.failures):
             if failure.local_rank == run.worker and not failure.message:
                 failure.message, failure.traceback = error.message, error.traceback
                 failure.type = error.type if failure.type == "exit" else failure.type
