@@ -1,6 +1,9 @@
 """What the probe costs a whole training loop that is heavy in Python, in instructions.
 
 Times on a virtual core wander by far more than the 0.2% that is to be shown, so callgrind counts.
+Even that count differs by 0.3% between two processes, because the hits of Python's caches depend on
+addresses. So each process trains twice, the second time with the probe taken out, and stock
+torchrun shows what that ratio is when there is no probe to take out.
 """
 
 import copy
@@ -12,6 +15,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import fresh_cluster, row, spread, start, verdict
@@ -22,11 +26,10 @@ MODELS = {"a small": (4, 32), "the smallest": (2, 8)}  # layers, and samples in 
 CALLGRIND = [
     "--tool=callgrind",
     "--instr-atstart=no",
+    "--separate-threads=yes",  # it slows the job so much that the agent asks for stacks
     "--zero-before=getpgrp",
     "--dump-before=getsid",
 ]
-# What they cost depends on the heap's state, and differs by 0.5% between two runs of one program.
-ALLOCATORS = re.compile(r"malloc\.c:|arena\.c:|:_PyObject_(Malloc|Free)|:(malloc|free|_int_\w+)\b")
 
 
 def train(folder, layers, batch_size):
@@ -41,14 +44,18 @@ def train(folder, layers, batch_size):
     ]
     model = torch.nn.Sequential(*hidden, torch.nn.Linear(16, 1))
     optimizer = torch.optim.AdamW(model.parameters())
-    count = batch_size * (STEPS + WARM_UP)
+    count = batch_size * (STEPS + WARM_UP) * 2
     samples = [{"x": torch.randn(16), "y": torch.randn(1)} for _ in range(count)]
-    for step, batch in enumerate(torch.utils.data.DataLoader(samples, batch_size)):
-        if step == 1:  # not sooner, which would make torch's imports take minutes
+    for index, batch in enumerate(torch.utils.data.DataLoader(samples, batch_size)):
+        step = index % (WARM_UP + STEPS) - WARM_UP
+        if index == 1:  # not sooner, which would make torch's imports take minutes
             subprocess.run(["callgrind_control", "--instr=on", str(os.getpid())], check=True)
-        if step == 2:
+        if index == WARM_UP + STEPS:
+            os.getsid(0)
+            take_the_probe_out(torch)
+        if step == 2 - WARM_UP:
             gc.collect()  # or a full collection falls inside the count by chance
-        if step == WARM_UP:
+        if step == 0:
             os.getpgrp()
         loss = torch.nn.functional.mse_loss(model(batch["x"]), batch["y"])
         optimizer.zero_grad()
@@ -56,10 +63,18 @@ def train(folder, layers, batch_size):
         optimizer.step()
         weights = copy.deepcopy(model.state_dict())
         logging.info("step %d: loss %.4f", step, loss.item())
-        if step % 100 == 99:
+        if step % 100 == 99 or step < -30:
             torch.save(weights, f"{folder}/model.pt")
     os.getsid(0)
     os._exit(0)
+
+
+def take_the_probe_out(torch):
+    sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks.clear()
+    gc.callbacks.clear()
+    if type(torch.save) is not types.FunctionType:
+        save = torch.save
+        torch.save = types.FunctionType(save.__code__, save.__globals__, None, save.__defaults__)
 
 
 def instructions(profiled, seed, model):
@@ -72,14 +87,8 @@ def instructions(profiled, seed, model):
         assert agent.process.wait() == 0, agent.output
         if profiled:
             assert cluster.report().nodes[0].step == STEPS + WARM_UP
-        return with_and_without_allocators(counts.with_suffix(".1"))
-
-
-def with_and_without_allocators(counts):
-    table = subprocess.check_output(["callgrind_annotate", "--threshold=100", "--auto=no", counts])
-    rows = re.findall(r"^ *([\d,]+) \(.{6}\)  (.*)", table.decode(), re.MULTILINE)
-    total, *functions = ((int(count.replace(",", "")), name) for count, name in rows)
-    return total[0], total[0] - sum(count for count, name in functions if ALLOCATORS.search(name))
+        dumps = (counts.with_suffix(f".{part}-01").read_text() for part in (1, 2))
+        return [int(re.search(r"^totals: (\d+)", dump, re.MULTILINE)[1]) for dump in dumps]
 
 
 def measure(name):
@@ -90,15 +99,12 @@ def measure(name):
             [both.submit(instructions, it, seed, model) for it in (0, 1)] for seed in range(PAIRS)
         ]
     pairs = [(stock.result(), ours.result()) for stock, ours in runs]
-    whole, steady = ([ours[part] / stock[part] - 1 for stock, ours in pairs] for part in (0, 1))
+    added = [(ours[0] / ours[1]) / (stock[0] / stock[1]) - 1 for stock, ours in pairs]
+    plain = [ours[0] / stock[0] - 1 for stock, ours in pairs]
     row("instructions in a stock step", spread([it[0] / STEPS for it, _ in pairs], "million", 1e-6))
-    row("added by the probe", spread(whole, "%", 100, 3))
-    row("added, leaving out the memory allocators on both sides", spread(steady, "%", 100, 3))
-    row(
-        "the same, in instructions a step",
-        spread([(b[1] - a[1]) / STEPS for a, b in pairs], "", 1, 0),
-    )
-    verdict("under 0.2%", max(statistics.median(whole), statistics.median(steady)) < 0.002)
+    row("added by the probe", spread(added, "%", 100, 3))
+    row("one process against the other, with the noise of addresses", spread(plain, "%", 100, 3))
+    verdict("under 0.2%", statistics.median(added) < 0.002)
 
 
 if __name__ == "__main__":
