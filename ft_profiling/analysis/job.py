@@ -10,9 +10,10 @@ from ft_profiling.analysis.caveats import caveats
 from ft_profiling.analysis.describe import describe_cycle, describe_nodes
 from ft_profiling.analysis.time.cycles import Downtime, JobTimeline, build_timeline
 from ft_profiling.analysis.time.goodput import TimeBreakdown, break_down_time
+from ft_profiling.analysis.time.pauses import Pause
+from ft_profiling.analysis.time.slowdowns import slowdowns_of
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
-from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.report import Capture, Cycle, Job, Report
 
 
@@ -24,6 +25,7 @@ class JobAnalysis:
     job: JobHistory
     downtimes: list[Downtime]
     all_jobs: list[Report] = field(default_factory=list)  # of a log with several, if one failed
+    pauses: dict[Downtime, list[Pause]] = field(default_factory=dict)  # in the run after each
 
 
 def analyse_job(
@@ -45,9 +47,11 @@ def analyse_job(
         goodput=breakdown.goodput,
         warnings=[*caveats(job, timeline, breakdown), *warnings],
         captures=list(captures),
+        slowdowns=slowdowns_of(breakdown.runs),
     )
     advice = advise(JobFacts(report, job, timeline.downtimes, breakdown))
-    return JobAnalysis(replace(report, advice=advice), job, timeline.downtimes)
+    pauses = {downtime: run.pauses for downtime, run in breakdown.run_after.items()}
+    return JobAnalysis(replace(report, advice=advice), job, timeline.downtimes, pauses=pauses)
 
 
 def _totals(
@@ -55,17 +59,9 @@ def _totals(
 ) -> Job:
     wall = seconds(timeline.end - timeline.start)
     failures = [cycle.cause for cycle in cycles if cycle.cause and cycle.cause.is_failure]
-    if goodput := breakdown.goodput:
-        lost = (
-            goodput.seconds["restart"] + goodput.seconds["rescheduling"] + goodput.seconds["redone"]
-        )
-    else:
-        lost = sum(cycle.length_s for cycle in cycles if cycle.kind != "startup")
     size = next((cycle.world_size for cycle in reversed(cycles) if cycle.world_size), None)
-    device_seconds = sum(
-        lost_s * (world_size(downtime.transition.ended) or size or 0)
-        for downtime, lost_s in breakdown.lost.items()
-    )
+    at_work = seconds(wall - sum(it.time_in("rescheduling") for it in timeline.downtimes))
+    steps_unseen = breakdown.goodput is None and not breakdown.never_trained
     timed = bool(wall) or any(cycle.total_s is not None for cycle in cycles)
     whole = timed and job.launches[0].start_seen
     categories = Counter(cause.category or "unknown" for cause in failures)
@@ -75,11 +71,17 @@ def _totals(
         started_at=round(float(timeline.start), 6),
         wall_s=wall,
         world_size=size,
-        restarts=sum(cycle.kind == "restart" for cycle in cycles),
-        lost_s=seconds(lost),
-        lost_is_lower_bound=goodput is None or timeline.outcome == "unknown",
-        mean_time_between_failures_s=seconds(wall / len(failures)) if failures and whole else None,
-        device_hours_lost=seconds(device_seconds / 3600) if size and timed else None,
+        restarts=timeline.restarts,
+        end_cause=timeline.end_cause,
+        lost_s=breakdown.lost_s,
+        lost_is_lower_bound=steps_unseen or timeline.outcome == "unknown",
+        mean_time_between_failures_s=seconds(at_work / len(failures))
+        if failures and whole
+        else None,
+        device_hours_lost=seconds(breakdown.device_seconds(size) / 3600)
+        if size and timed
+        else None,
+        step_s=None if breakdown.median_step is None else seconds(breakdown.median_step),
         failures_by_category=dict(categories.most_common()),
         launcher=_launcher(job.launches[-1]),
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),

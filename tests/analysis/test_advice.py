@@ -1,6 +1,11 @@
 """Advice, on a fake clock."""
 
+import pytest
+from pytest import approx
+
 from tests.replay import Node, play, report_of
+
+GLOO_TIMEOUT = "RuntimeError: Timed out waiting 12000ms for recv operation to complete"
 
 
 def advice_of(report):
@@ -152,3 +157,73 @@ def test_slow_initialization_and_throttling_have_no_saving_to_show():
         ("cpu_throttling", None),
     ]
     assert "25.0 s on checkpoint_load" in report.advice[0].text
+
+
+def saving_job(every, save_s, attempts, steps=100, evaluation_s=0):
+    """Steps of 0.25 s. Each attempt but the last dies 10 steps after its last save."""
+    journal, at, first = [], 0.0, 1
+    for index in range(attempts):
+        journal += attempt(at, index)
+        for number in range(first, first + steps + 10):
+            at += 0.25
+            counted = {"rank": 0, "source": "script", "numbered": True}
+            journal.append((at, "steps", {**counted, "numbers": [number], "times": [at]}))
+            if number % every == 0 and number < first + steps:
+                evaluated = {"start": at, "name": "evaluation", "ranks": [0]}
+                journal.append((at := at + evaluation_s, "side_work", evaluated))
+                saved = {"start": at, "by_lead": True, "completed": True, "step": number}
+                journal.append((at := at + save_s, "save", saved))
+        first += steps
+        journal += death(at) if index < attempts - 1 else end(at)
+    return advice_of(play(journal))
+
+
+def test_the_present_interval_is_given_in_the_jobs_own_steps():
+    advice = saving_job(20, 2, attempts=4, steps=400, evaluation_s=2.7)["checkpoint_interval"]
+
+    assert "not every 5.0 s (20 steps)" in advice.text
+
+
+def test_one_failure_in_a_short_job_says_nothing_of_how_often_to_save():
+    assert "checkpoint_interval" not in saving_job(100, 0.001, attempts=2)
+
+
+def test_saves_that_take_much_of_a_job_get_advice_without_any_failure():
+    advice = saving_job(10, 1.5, attempts=1)["slow_checkpoints"]
+
+    assert "35% of the job" in advice.text
+    assert "(71 steps), not every 2.5 s (10 steps)" in advice.text
+    assert advice.saves_s == approx(15 * (1 - 10 / 71))
+
+
+def hung_for(seconds, message=GLOO_TIMEOUT, stopped=False):
+    behind = {"rank": 0, "collectives": 1, **({"absence": "stopped"} if stopped else {})}
+    ranks = [behind, {"rank": 1, "collectives": 2, "waiting": True}]
+    stall = {"since": 5, "reported": True, "ranks": ranks, "stacks": []}
+    timeout = death(5 + seconds, 0, 30 * stopped, rank=1, type="exception", message=message)
+    journal = attempt(0, 0, (4 + seconds, "stall", stall), *timeout, steps=range(1, 6))
+    return advice_of(play(journal + end(35 + seconds, "failed")))
+
+
+def test_a_timeout_is_lowered_only_by_much_and_for_every_group():
+    assert "slow_detection" not in hung_for(9)
+    advice = hung_for(1800)["slow_detection"]
+    assert (advice.saves_s, "every new_group" in advice.text) == (1795, True)
+
+
+def test_nccl_takes_a_minute_more_than_its_timeout():
+    watchdog = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=2)"
+
+    assert hung_for(660, watchdog)["slow_detection"].saves_s == 660 - 5 - 60
+
+
+@pytest.mark.parametrize("backend", ["c10d", "static"])
+def test_c10d_is_not_advised_to_a_job_that_uses_it(backend):
+    journal = attempt(0, 0, *death(10, 20), steps=[1, 2]) + end(30, "failed")
+
+    advice = advice_of(play(journal, settings={"backend": backend}))["slow_detection"]
+    assert ("c10d" in advice.text) == (backend == "static")
+
+
+def test_a_process_that_was_stopped_is_not_told_to_mend_its_handler():
+    assert "slow_termination" not in hung_for(100, stopped=True)

@@ -18,7 +18,9 @@ _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     restarts.last_call_timeout,
     restarts.slow_initialization,
     restarts.cpu_throttling,
+    checkpoints.checkpoint_not_loaded,
     checkpoints.checkpoint_interval,
+    checkpoints.slow_checkpoints,
 )
 
 
@@ -26,7 +28,22 @@ def advise(facts: JobFacts) -> list[Advice]:
     """Return what every rule suggests, the largest saving first."""
     found = {rule.__name__: suggestion for rule in _RULES if (suggestion := rule(facts))}
     advice = [
-        Advice(id=name, saves_s=None if saves is None else seconds(saves), text=text)
+        Advice(id=name, saves_s=_at_most(saves, _spent_on(name, facts)), text=text)
         for name, (saves, text) in found.items()
     ]
     return sorted(advice, key=lambda item: (item.saves_s is None, -(item.saves_s or 0)))
+
+
+def _at_most(saves: float | None, spent: float) -> float | None:
+    return None if saves is None else seconds(min(saves, spent))
+
+
+def _spent_on(rule: str, facts: JobFacts) -> float:
+    """No advice saves more than the job spent on what it mends."""
+    report = facts.report
+    shares = report.goodput.seconds if report.goodput else {}
+    if rule in ("checkpoint_interval", "slow_checkpoints"):
+        return shares["checkpoint"] + shares["redone"]
+    if rule == "last_call_timeout":
+        return sum(cycle.phases_s["rendezvous"] or 0 for cycle in report.cycles)
+    return report.job.lost_s

@@ -1,50 +1,109 @@
-"""Advice on how often to save, by Young's formula."""
+"""Advice on checkpoints: loading them, how often to save, and how long a save takes."""
 
 import math
+from collections.abc import Iterator
+from itertools import pairwise
 from statistics import median
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.timeline.progress import StepProgress
+from ft_profiling.analysis.time.runs import TrainingRun
+from ft_profiling.analysis.timeline.progress import median_step
 
-_NEAR_ENOUGH = 1.5
+# Few failures say little of their rate, so the interval must be further off, and for longer.
+_NEAR_ENOUGH, _NEAR_ENOUGH_FOR_FEW, _FEW_FAILURES = 1.5, 3.0, 2
+_LONG_ENOUGH_FOR_ONE_S = 3600.0
+_SLOW_SHARE, _FAIR_SHARE = 0.1, 0.05
+_SAME_KIND_OF_FILE = 0.9  # by size: the best weights alone are no checkpoint to resume from
 
 
-def checkpoint_interval(facts: JobFacts) -> Suggestion:
-    goodput, between_failures = facts.report.goodput, facts.report.job.mean_time_between_failures_s
-    if goodput is None or not between_failures:
+def checkpoint_not_loaded(facts: JobFacts) -> Suggestion:
+    passed_over = [it for pair in pairwise(facts.breakdown.runs) for it in _passed_over(*pair)]
+    if not passed_over:
         return None
-    saves = [save for run in facts.breakdown.runs for save in _checkpoints(run.progress)]
-    if not saves:
-        return None
-    cost, interval = median(cost for cost, _ in saves), median(work for _, work in saves)
-    step = facts.breakdown.median_step or 0.0
-    best = max(step, math.sqrt(2 * cost * between_failures))
-    if not best or not interval or 1 / _NEAR_ENOUGH < interval / best < _NEAR_ENOUGH:
-        return None
-    training = goodput.seconds["productive"] + goodput.seconds["redone"]
-    expected = training * cost / best + len(facts.failures) * best / 2
-    gain = goodput.seconds["checkpoint"] + goodput.seconds["redone"] - expected
-    in_theory = training * cost / interval + len(facts.failures) * interval / 2 - expected
-    if min(gain, in_theory) < WORTH_SAYING_S:
-        return None
-    steps = f" ({max(1, round(best / step))} steps)" if step else ""
-    return min(gain, in_theory), (
-        f"Save a checkpoint every {best:.1f} s{steps}, not every {interval:.1f} s: a save blocks "
-        f"for {cost:.2f} s and a failure comes every {between_failures:.0f} s."
+    steps, wasted, anew = (sum(column) for column in zip(*passed_over, strict=True))
+    start = "the beginning" if anew else "an older checkpoint"
+    return wasted, (
+        f"{len(passed_over)} restart(s) began from {start}, though a checkpoint had been saved "
+        f"since: {steps:,} steps were redone for nothing. Load the latest when the script starts."
     )
 
 
-def _checkpoints(progress: StepProgress) -> list[tuple[float, float]]:
-    """Return each checkpoint's cost and the work before it. Saves with no step between are one."""
-    found: list[tuple[float, float]] = []
-    previous_end, previous_step = progress.first_at, None
-    for start, end in progress.saving.intervals:
-        step = progress.number_at(start)
-        if step == previous_step:
-            found[-1] = (found[-1][0] + end - start, found[-1][1])
-        elif start >= progress.first_at:
-            found.append((end - start, start - previous_end))
-            previous_step = step
-        previous_end = max(previous_end, end)
-    # The first interval lacks the attempt's first step.
-    return found[1:] or found
+def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, float, bool]]:
+    """Yield the steps that `earlier` saved in vain, their time, and whether `run` began anew."""
+    progress, origin = earlier.progress, run.resumed_from
+    if not earlier.cut_short or earlier.estimated or earlier.first_redone is None:
+        return
+    anew = origin is None or (origin.run.index == 0 and origin.step < origin.run.progress.first)
+    least = (
+        _SAME_KIND_OF_FILE * origin.run.progress.checkpoints.get(origin.step, 0) if origin else 0
+    )
+    saved = max(
+        (step for step, size in progress.checkpoints.items() if size >= least), default=None
+    )
+    # A script may call step() just after its save or just before, so one step proves nothing.
+    if saved is not None and saved > earlier.first_redone:
+        steps = saved - earlier.first_redone + 1
+        step_s = median_step([progress]) or 0.0
+        yield steps, min(earlier.redone_s, steps * step_s), anew
+
+
+def checkpoint_interval(facts: JobFacts) -> Suggestion:
+    """By Young's formula."""
+    job, goodput, failures = facts.report.job, facts.report.goodput, len(facts.failures)
+    between, step, cadence = job.mean_time_between_failures_s, job.step_s, _cadence(facts)
+    if goodput is None or not between or not step or not cadence:
+        return None
+    if (failures == 1 and between < _LONG_ENOUGH_FOR_ONE_S) or checkpoint_not_loaded(facts):
+        return None
+    cost = goodput.seconds["checkpoint"] / _count(facts)
+    steps = max(1, round(math.sqrt(2 * cost * between) / step))
+    near = _NEAR_ENOUGH_FOR_FEW if failures <= _FEW_FAILURES else _NEAR_ENOUGH
+    if 1 / near < cadence / steps < near:
+        return None
+    training = goodput.seconds["productive"] + goodput.seconds["redone"]
+    now, then = (training * cost / (n * step) + failures * n * step / 2 for n in (cadence, steps))
+    gain = min(now, goodput.seconds["checkpoint"] + goodput.seconds["redone"]) - then
+    if gain < WORTH_SAYING_S:
+        return None
+    return gain, (
+        f"Save a checkpoint {_every(steps, step)}, not {_every(cadence, step)}: a save blocks for "
+        f"{cost:.2f} s and a failure comes every {between:.0f} s."
+    )
+
+
+def slow_checkpoints(facts: JobFacts) -> Suggestion:
+    job, goodput = facts.report.job, facts.report.goodput
+    spent = goodput.seconds["checkpoint"] if goodput else 0.0
+    running = job.wall_s - (goodput.seconds["rescheduling"] if goodput else 0.0)
+    if spent < max(WORTH_SAYING_S, _SLOW_SHARE * running):
+        return None
+    text = (
+        f"Saves held up training for {spent:.1f} s, {spent / running:.0%} of the job. Write them "
+        "in the background with torch.distributed.checkpoint.async_save, or to a faster disk."
+    )
+    cadence, step = _cadence(facts), job.step_s
+    if facts.failures or not cadence or not step:
+        return None, text  # with failures, how often to save is for checkpoint_interval to say
+    steps = math.ceil(cadence * spent / (_FAIR_SHARE * running))
+    return spent * (1 - cadence / steps), (
+        f"{text} Or save {_every(steps, step)}, not {_every(cadence, step)}."
+    )
+
+
+def _every(steps: int, step_s: float) -> str:
+    return f"every {steps * step_s:.1f} s ({steps:,} step{'s' * (steps != 1)})"
+
+
+def _count(facts: JobFacts) -> int:
+    return sum(len(run.progress.checkpoints) for run in facts.breakdown.runs)
+
+
+def _cadence(facts: JobFacts) -> int | None:
+    """The usual number of steps between checkpoints. Records that join several do not show it."""
+    runs = [run.progress for run in facts.breakdown.runs]
+    if any(save.since for run in runs for _, save in run.saves()):
+        return None
+    saved = [sorted(run.checkpoints) for run in runs]
+    gaps = [later - step for steps in saved for step, later in pairwise(steps)]
+    firsts = [steps[0] - run.first + 1 for run, steps in zip(runs, saved, strict=True) if steps]
+    return round(median(gaps or firsts)) if firsts else None

@@ -27,6 +27,10 @@ class JobFacts:
         return self.job.launches[-1].nodes[0].settings
 
     @property
+    def under_torchrun(self) -> bool:
+        return self.settings.get("launcher") != "exec"
+
+    @property
     def restarts(self) -> list[Cycle]:
         return [cycle for cycle in self.report.cycles if cycle.kind == "restart"]
 

@@ -4,12 +4,15 @@ import math
 from collections import Counter
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
+from ft_profiling.analysis.blame.hangs import open_stall
 from ft_profiling.analysis.time.cycles import Downtime
+from ft_profiling.model.history import RankState
 
 _PROMPT_EXIT_S = 0.1
 _POLL_S = 0.1
 _SHORTEST_LAST_CALL_S = 2
 _SHORTEST_TIMEOUT_S = 5
+_NCCL_DUMPS_S = 60
 _REMEDIES = {
     "interpreter": "Put the Python environment on a local disk.",
     "import_torch": "Put the Python environment on a local disk, with its bytecode compiled.",
@@ -22,17 +25,28 @@ _USUAL_S = {"import_torch": 10.0, "process_group": 10.0, "other": 10.0}
 
 
 def slow_termination(facts: JobFacts) -> Suggestion:
-    stopped = [
-        c for c in facts.report.cycles if c.cause and (c.kind == "restart" or c.cause.is_failure)
+    """A process that is stopped runs no handler, so its script is not at fault."""
+    slow = [
+        wait
+        for cycle, downtime in zip(facts.report.cycles, facts.downtimes, strict=True)
+        if cycle.cause and (cycle.kind == "restart" or cycle.cause.is_failure)
+        if (wait := cycle.phases_s["termination"] or 0) > WORTH_SAYING_S
+        if not any(state.absence == "stopped" for state in _last_states(downtime))
     ]
-    slow = [wait for c in stopped if (wait := c.phases_s["termination"] or 0) > WORTH_SAYING_S]
     if not slow:
         return None
     return sum(slow) - _PROMPT_EXIT_S * len(slow), (
-        f"Surviving workers took up to {max(slow):.1f} s to exit. Make their SIGTERM handler exit "
-        "at once, or restore signal.signal(signal.SIGTERM, signal.SIG_DFL). "
-        "--shutdown-timeout does not shorten a restart."
+        f"Surviving workers took up to {max(slow):.1f} s to exit. If the script handles SIGTERM, "
+        "make the handler exit at once, or restore signal.signal(signal.SIGTERM, signal.SIG_DFL)."
+        + " --shutdown-timeout does not shorten a restart."
+        * facts.under_torchrun
     )
+
+
+def _last_states(downtime: Downtime) -> list[RankState]:
+    """Where the ranks stood in the stall that a cycle put an end to, if there was one."""
+    stalls = (open_stall(attempt) for attempt in downtime.transition.ended)
+    return [state for stall in stalls if stall for state in stall.ranks]
 
 
 def slow_detection(facts: JobFacts) -> Suggestion:
@@ -43,9 +57,12 @@ def slow_detection(facts: JobFacts) -> Suggestion:
     waits = [c.phases_s["detection"] or 0 for c, cause in facts.failures if cause.type != "hang"]
     if max(waits, default=0) < 5 * WORTH_SAYING_S:
         return None
+    static = facts.under_torchrun and facts.settings.get("backend") == "static"
     return None, (
-        f"Some nodes took up to {max(waits):.1f} s to notice a failure. Use --rdzv-backend c10d, "
-        "under which agents tell each other, and lower init_process_group(timeout=...)."
+        f"Some nodes took up to {max(waits):.1f} s to notice a failure. Their workers wait in a "
+        "collective until it times out, so lower the process groups' timeouts."
+        + " Use --rdzv-backend c10d, under which agents tell each other."
+        * static
     )
 
 
@@ -83,24 +100,44 @@ def _lingering(facts: JobFacts) -> tuple[float, str]:
 
 def _timeouts(facts: JobFacts) -> tuple[float, str]:
     """Suggest a shorter collective timeout, except for hangs in a save, which need a longer one."""
-    waits = [
-        cycle.phases_s["detection"] or 0
+    hung = [
+        (cycle.phases_s["detection"] or 0, facts.downtimes[cycle.index])
         for cycle, cause in facts.failures
         if cause.type == "hang" and "checkpoint_save" not in (cause.message or "")
     ]
-    if not waits:
-        return 0.0, ""
-    if "steps" in facts.job.unobserved:
+    if not facts.breakdown.runs:
         return 0.0, ""  # no timeout is known to be long enough
-    pauses = [pause for run in facts.breakdown.runs for pause, _ in run.progress.step_times]
-    pauses += [b - a for run in facts.breakdown.runs for a, b in run.progress.saving.intervals]
-    pauses += [cycle.phases_s["initialization"] or 0 for cycle in facts.report.cycles]
-    timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * max(pauses, default=0)))
-    return sum(max(0.0, wait - timeout) for wait in waits), (
-        f"A hang lasted up to {max(waits):.0f} s before it timed out. Pass "
-        f"timeout=timedelta(seconds={timeout}) to init_process_group: at least twice this job's "
-        "longest step, save or initialization."
+    timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * _longest_wait(facts)))
+    on_nccl = any(_on_nccl(downtime) for _, downtime in hung)
+    ends_after = timeout + _NCCL_DUMPS_S * on_nccl
+    long = [wait for wait, _ in hung if wait >= 2 * ends_after]
+    return sum(wait - ends_after for wait in long), (
+        f"A hang lasted up to {max(long, default=0):.0f} s. Pass "
+        f"timeout=timedelta(seconds={timeout}), twice this job's longest step, pause or "
+        "initialization, to init_process_group and to every new_group: subgroups, those of a "
+        "DeviceMesh too, keep a default of their own."
+        + f" NCCL's watchdog takes about {_NCCL_DUMPS_S} s more to abort."
+        * on_nccl
     )
+
+
+def _longest_wait(facts: JobFacts) -> float:
+    """The longest that a healthy rank may have had to wait for another."""
+    waits = [c.phases_s["initialization"] or 0 for c in facts.report.cycles if c.ended_by == "step"]
+    for run in facts.breakdown.runs:
+        waits += [(end - start) / steps for start, end, steps in run.progress.strides]
+        waits += [end - start for start, end in run.progress.saving.intervals]
+        waits += [pause.seconds for pause in run.pauses]
+    return max(waits, default=0.0)
+
+
+def _on_nccl(downtime: Downtime) -> bool:
+    groups = (
+        name for state in _last_states(downtime) if state.comms for name in state.comms.groups
+    )
+    failures = (failure for attempt in downtime.transition.ended for failure in attempt.failures)
+    aborted = any(it.signal == "SIGABRT" or "NCCL" in (it.message or "") for it in failures)
+    return aborted or any(name.startswith("nccl") for name in groups)
 
 
 def last_call_timeout(facts: JobFacts) -> Suggestion:

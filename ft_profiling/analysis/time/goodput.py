@@ -20,11 +20,15 @@ class TimeBreakdown:
     """The job's goodput and losses, with the figures behind them."""
 
     lost: dict[Downtime, float]  # with the steps that each cycle's cause undid
+    run_after: dict[Downtime, TrainingRun]
     goodput: Goodput | None = None
-    runs: list[TrainingRun] = field(default_factory=list)
     median_step: float | None = None
     stalled: dict[Downtime, float] = field(default_factory=dict)  # in the training after each
     never_trained: bool = False  # it has no steps because it made none, not because we saw none
+
+    @property
+    def runs(self) -> list[TrainingRun]:
+        return list(dict.fromkeys(self.run_after.values()))
 
     @property
     def lost_s(self) -> float:
@@ -41,10 +45,10 @@ class TimeBreakdown:
 
 
 def break_down_time(timeline: JobTimeline) -> TimeBreakdown:
-    runs = runs_after(timeline.downtimes)
-    breakdown = TimeBreakdown({downtime: downtime.lost for downtime in timeline.downtimes})
-    if runs:
-        _book_all(breakdown, timeline, runs)
+    lost = {downtime: downtime.lost for downtime in timeline.downtimes}
+    breakdown = TimeBreakdown(lost, runs_after(timeline.downtimes))
+    if breakdown.run_after:
+        _book_all(breakdown, timeline)
     elif _failed(timeline) and _never_trained(timeline):
         breakdown.never_trained = True
         breakdown.lost = {it: _next_start(it, timeline) - it.start for it in timeline.downtimes}
@@ -74,16 +78,13 @@ def _next_start(downtime: Downtime, timeline: JobTimeline) -> float:
     return downtime.following.start if downtime.following else timeline.end
 
 
-def _book_all(
-    breakdown: TimeBreakdown, timeline: JobTimeline, runs: dict[Downtime, TrainingRun]
-) -> None:
-    breakdown.runs = list(dict.fromkeys(runs.values()))
+def _book_all(breakdown: TimeBreakdown, timeline: JobTimeline) -> None:
     breakdown.median_step = step = median_step(run.progress for run in breakdown.runs)
     for it in breakdown.runs:
         it.pauses = find_pauses(it.progress, it.ended_by.start if it.ended_by else timeline.end)
     shares = dict.fromkeys(SHARES, 0.0)
     for downtime in timeline.downtimes:
-        run, stepped = runs.get(downtime), downtime.ended_by == "step"
+        run, stepped = breakdown.run_after.get(downtime), downtime.ended_by == "step"
         credit = _book_cycle(shares, downtime, step if run and stepped else None)
         if downtime.kind != "startup":
             breakdown.lost[downtime] -= credit

@@ -83,14 +83,17 @@ class _Paces:
 
     def around(self, index: int) -> float:
         """The slower of the paces before and after, so that a lasting change is no pause."""
-        first, after = bisect_left(self._indexes, index), bisect_left(self._indexes, index + 1)
-        sides = (
-            self._times[max(0, first - _NEIGHBOURS) : first],
-            self._times[after : after + _NEIGHBOURS],
-        )
-        enough = [side for side in sides if sum(n for _, n in side) >= _ENOUGH_NEIGHBOURS]
-        few = [*sides[0], *sides[1]] or self._times
-        return max(pace.quantile(side, 0.5) for side in enough or [few])
+        first, last = bisect_left(self._indexes, index), bisect_left(self._indexes, index + 1)
+        before = self._times[max(0, first - _NEIGHBOURS) : first]
+        after = self._times[last : last + _NEIGHBOURS]
+        if _steps_in(after) < _ENOUGH_NEIGHBOURS:
+            after = [*before[len(after) - _ENOUGH_NEIGHBOURS - 1 :], *after] or self._times
+        sides = [before, after] if _steps_in(before) >= _ENOUGH_NEIGHBOURS else [[*before, *after]]
+        return max(pace.quantile(side, 0.5) for side in sides)
+
+
+def _steps_in(times: list[pace.StepTime]) -> int:
+    return sum(steps for _, steps in times)
 
 
 def _side_work_by_stride(progress: StepProgress, end: float) -> dict[int, list[Pause]]:

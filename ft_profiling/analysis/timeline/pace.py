@@ -54,7 +54,8 @@ def spread_of(times: Sequence[StepTime], paces: Sequence[float]) -> float:
         (abs(math.log((time + _TINY_S) / (pace + _TINY_S))) * math.sqrt(count), count)
         for (time, count), pace in zip(times, paces, strict=True)
     )
-    seen = min(_WIDEST_SPREAD, quantile(deviations, _SHARE) / _SHARE_WITHIN)
+    share = _SHARE if len(times) > 3 else 0.5  # or one pause would be the spread
+    seen = min(_WIDEST_SPREAD, quantile(deviations, share) / _SHARE_WITHIN)
     variance = len(times) * seen**2 + _PRIOR_STEPS * _PRIOR_SPREAD**2
     return math.sqrt(variance / (len(times) + _PRIOR_STEPS))
 

@@ -1,0 +1,161 @@
+"""Stalls and side work, exactly, on a fake clock."""
+
+import random
+from itertools import accumulate
+
+import pytest
+from pytest import approx
+
+from tests.analysis.test_goodput import STARTED, save, shares, steps
+from tests.replay import Node, play, report_of
+
+
+def trained(folder, durations):
+    node = Node(folder).start(0, 0, 0)
+    for number, node.now in enumerate(accumulate(durations)):
+        node.profiler.record_step(number)
+    node.close(node.now)
+    return report_of(folder)
+
+
+def timed(*times, first=1, rank=0):
+    numbers = list(range(first, first + len(times)))
+    facts = {"rank": rank, "source": "script", "numbered": True, "numbers": numbers}
+    return times[-1], "steps", {**facts, "times": list(times)}
+
+
+def side_work(start, end, name="evaluation", ranks=(0,), **more):
+    return end, "side_work", {"start": start, "name": name, "ranks": list(ranks), **more}
+
+
+def end(at, outcome="succeeded"):
+    return at, "end", {"outcome": outcome}
+
+
+def found(report):
+    return [(it.kind, it.reason, it.ranks, it.count, it.seconds) for it in report.slowdowns]
+
+
+@pytest.mark.parametrize(
+    "durations", [[1, 1, 21, 1], [1, 1, 1, 21], [1, 21, 1, 1], [0.1] * 30 + [20.1] + [0.1] * 9]
+)
+def test_only_the_excess_of_a_long_step_is_stalled_and_lost(tmp_path, durations):
+    report = trained(tmp_path, durations)
+
+    assert shares(report) == approx({"productive": 4, "stalled": 20})
+    assert (report.job.lost_s, report.job.step_s) == approx((20, min(durations)), abs=1e-5)
+    assert found(report) == [("stall", None, [], 1, approx(20))]
+
+
+def test_a_short_pause_late_in_a_long_job_is_still_seen(tmp_path):
+    report = trained(tmp_path, [0.125] * 30_000 + [1.125] + [0.125] * 999)
+
+    assert shares(report) == {"productive": 3875, "stalled": 1}
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 100_000
+
+
+@pytest.mark.parametrize("count", [20, 200, 4000])
+@pytest.mark.parametrize("sigma", [0.05, 0.25, 0.5])
+def test_steps_that_vary_by_nature_hold_no_stalls(tmp_path, sigma, count):
+    chance = random.Random(count)
+    report = trained(tmp_path, [2 * chance.lognormvariate(0, sigma) for _ in range(count)])
+
+    assert report.goodput.seconds["stalled"] < 0.01 * report.job.wall_s
+
+
+@pytest.mark.parametrize(
+    "durations",
+    [
+        [1] * 100 + [2] * 100 + [8] * 100,
+        [1] * 100 + [4] * 5,
+        [1 + index / 50 for index in range(300)],
+        [8] * 50 + [1] * 50,
+        [1, 1, 3] * 100,
+    ],
+)
+def test_a_batch_size_that_changes_is_no_stall(tmp_path, durations):
+    assert trained(tmp_path, durations).goodput.seconds["stalled"] == 0
+
+
+def test_a_stall_stands_out_from_steps_that_vary(tmp_path):
+    chance = random.Random(1)
+    durations = [chance.lognormvariate(0, 0.5) + 60 * (index == 150) for index in range(300)]
+
+    assert trained(tmp_path, durations).goodput.seconds["stalled"] == approx(60, abs=2)
+
+
+@pytest.mark.parametrize("evaluated_until", [13, 14], ids=["until train()", "until the next step"])
+def test_an_evaluation_is_side_work_and_not_lost(evaluated_until):
+    report = play([STARTED, timed(1, 2, 3, 14, 15), side_work(3, evaluated_until), end(15)])
+
+    assert shares(report) == {"productive": 5, "side_work": 10}
+    assert (report.job.lost_s, found(report)) == (0, [("side_work", "evaluation", [], 1, 10)])
+
+
+def test_an_evaluation_after_the_last_step_counts_and_a_save_inside_it_is_a_save():
+    report = play([STARTED, timed(1, 2, 3), save(5, 7), side_work(3, 13), end(13)])
+
+    assert shares(report) == {"productive": 3, "side_work": 8, "checkpoint": 2}
+
+
+def test_side_work_counts_only_where_it_lengthens_a_step():
+    first = [STARTED, timed(1, 2, 3, 4, 5), end(5)]
+    second = [STARTED, timed(1, 2, 3, 4, 5, rank=1), side_work(2.1, 2.9, "log", [1]), end(5)]
+
+    assert shares(play(first, second)) == {"productive": 5}
+
+
+def test_a_stall_beside_side_work_is_still_a_stall():
+    report = play([STARTED, timed(1, 2, 3, 4, 35, 36), side_work(4, 14, "eval"), end(36)])
+
+    assert shares(report) == {"productive": 6, "side_work": 10, "stalled": 20}
+
+
+def test_the_scripts_name_for_an_evaluation_is_used_and_its_ranks_are_named():
+    joined = (0, "rendezvous_completed", {"world_size": 2})
+    both = side_work(3.1, 13), side_work(3, 13, "validate")
+    [slowdown] = play([joined, STARTED, timed(1, 2, 3, 14), *both, end(14)]).slowdowns
+
+    assert (slowdown.reason, slowdown.ranks, slowdown.node) == ("validate", [0], "n0")
+
+
+@pytest.mark.parametrize(("evaluated_after", "side", "redone"), [(3, 10, 2), (4, 0, 12)])
+def test_an_evaluation_is_redone_only_with_the_steps_around_it(evaluated_after, side, redone):
+    """The checkpoint holds step 3."""
+    times = [at + 10 * (at > evaluated_after) for at in (1, 2, 3, 4, 5)]
+    failure = [(15, "failure_detected", {}), (15, "worker_terminated", {})]
+    again = [(15, "worker_start_completed", {}), steps([4, 5], 16), end(17)]
+    evaluation = side_work(evaluated_after, evaluated_after + 10)
+    seconds = play([STARTED, timed(*times), evaluation, *failure, *again]).goodput.seconds
+
+    assert (seconds["productive"], seconds["side_work"], seconds["redone"]) == (5, side, redone)
+
+
+@pytest.mark.parametrize(("kind", "share"), [("save", "checkpoint"), ("side_work", "side_work")])
+def test_records_that_were_joined_to_save_room_do_not_turn_into_stalls(kind, share):
+    times = list(accumulate(1 + 5 * (index % 10 == 9) for index in range(60)))
+    at, _, fields = save(60, 90) if kind == "save" else side_work(60, 90)
+
+    report = play([STARTED, timed(*times), (at, kind, {**fields, "since": 9}), end(90)])
+    assert shares(report) == {"productive": 60, share: 30}
+
+
+def test_a_long_collection_explains_a_stall():
+    joined = (0, "rendezvous_completed", {"world_size": 2})
+    collected = (9.2, "collection", {"seconds": 4.9, "ranks": [1]})
+
+    report = play([joined, STARTED, timed(1, 2, 3, 9, 10), collected, end(10)])
+    assert (found(report), report.slowdowns[0].node) == ([("stall", "gc", [1], 1, 5)], "n0")
+
+
+def test_time_in_the_queue_costs_no_devices_and_is_no_time_between_failures(tmp_path):
+    two_days = 172_800
+    first = Node(tmp_path).start(0, 0, 0, world_size=1000).steps(range(1, 101), 1, 1)
+    first.fail(100, 110, failed_rank=3, exit_code=1).close(110, "failed")
+    again = 110 + two_days
+    second = Node(tmp_path, start=again).start(again, again, again, world_size=1000)
+    second.steps(range(101, 201), again + 16.2, 1).close(again + 115.2)
+
+    job = report_of(tmp_path).job
+    assert (job.lost_s, job.device_hours_lost) == (two_days + 25.2, 7)
+    assert job.mean_time_between_failures_s == 225.2

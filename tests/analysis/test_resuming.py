@@ -1,0 +1,127 @@
+"""Which steps were redone, by the checkpoints that were saved and loaded."""
+
+import pytest
+
+from tests.analysis.test_goodput import steps
+from tests.replay import play
+
+
+def attempt(began, count, saves=(), loads=None, and_more=False, fails=True, **saved):
+    """Optimizer steps of 1 s. `saves` maps a step to its checkpoint's keys."""
+    records = [(began, "worker_start_completed", {})]
+    if loads is not None:
+        records.append((began, "load", {"keys": loads, "and_more": and_more}))
+    records.append(steps(list(range(1, count + 1)), began + 1, "optimizer"))
+    for step, keys in dict(saves).items():
+        facts = {"start": began + step, "by_lead": True, "completed": True, "for_torch": True}
+        records.append((began + step, "save", {**facts, "step": step, "keys": keys, **saved}))
+    at = began + count
+    if not fails:
+        return [*records, (at, "end", {"outcome": "succeeded"})]
+    failure = (at, "failure", {"type": "exit", "at": at, "rank": 0, "exit_code": 1})
+    return [*records, failure, (at, "failure_detected", {}), (at, "worker_terminated", {})]
+
+
+def outcome(report):
+    advice = {it.id: it.saves_s for it in report.advice}
+    return (
+        report.goodput.redone_steps,
+        report.goodput.estimated,
+        advice.get("checkpoint_not_loaded"),
+    )
+
+
+SAVES = {20: ["p20", "f20"], 40: ["p40", "f40"], 60: ["p60", "f60"]}
+
+
+@pytest.mark.parametrize(
+    ("loads", "expected"),
+    [
+        (["p60", "f60"], (14, False, None)),
+        (["renamed", "f60"], (14, False, None)),
+        (["p60", "touched"], (14, False, None)),
+        (["p20", "f20"], (54, False, 40)),
+        (["p60", "f20"], (54, False, 40)),
+        (None, (74, False, 60)),
+        (["a copy", "of it"], (14, True, None)),
+    ],
+)
+def test_the_checkpoint_that_was_loaded_decides(loads, expected):
+    report = play(attempt(0, 74, SAVES) + attempt(74, 10, loads=loads, fails=False))
+
+    assert outcome(report) == expected
+    assert report.goodput.seconds["redone"] == expected[0]
+
+
+def test_loading_only_what_the_first_attempt_loaded_is_beginning_anew():
+    pretrained = ["pbase", "fbase"]
+    report = play(attempt(0, 74, SAVES, pretrained) + attempt(74, 9, (), pretrained, fails=False))
+
+    assert outcome(report) == (74, False, 60)
+    assert "began from the beginning" in report.advice[0].text
+
+
+@pytest.mark.parametrize(("for_torch", "loads"), [(False, None), (True, [])])
+def test_a_load_that_we_may_have_missed_leaves_an_estimate(for_torch, loads):
+    second = attempt(74, 9, loads=loads, and_more=True, fails=False)
+
+    assert outcome(play(attempt(0, 74, SAVES, for_torch=for_torch) + second)) == (14, True, None)
+
+
+def test_a_third_attempt_may_go_back_to_the_firsts_checkpoint():
+    second = attempt(74, 30, {20: ["p80", "f80"]}, ["f60"])
+    report = play(attempt(0, 74, SAVES) + second + attempt(104, 5, loads=["f60"], fails=False))
+
+    assert outcome(report) == (14 + 30, False, 20)
+
+
+def test_a_later_but_smaller_file_is_no_checkpoint_that_was_passed_over():
+    first = attempt(0, 74, {60: ["f60"]}, size=3000)
+    best = {"start": 70, "by_lead": True, "completed": True, "step": 70, "size": 1000}
+    first.insert(3, (70, "save", best))
+
+    assert outcome(play(first + attempt(74, 9, loads=["f60"], fails=False))) == (14, False, None)
+
+
+@pytest.mark.parametrize("keys", [["p60"], []], ids=["begun in the background", "cut short"])
+def test_a_save_that_never_became_whole_does_not_count(keys):
+    journal = attempt(0, 74, {40: ["f40"]})
+    unfinished = {"start": 60, "by_lead": True, "completed": False, "step": 60, "keys": keys}
+    journal.insert(3, (60, "save", unfinished))
+
+    assert outcome(play([*journal, (74, "end", {"outcome": "failed"})])) == (34, True, None)
+
+
+def test_a_checkpoint_needs_every_ranks_part():
+    journal = attempt(0, 74, {40: ["f40"], 60: ["f60"]})
+    journal.insert(4, (60, "save", {"start": 60, "by_lead": False, "completed": False, "step": 60}))
+
+    assert outcome(play([*journal, (74, "end", {"outcome": "failed"})]))[0] == 34
+
+
+def never_stepped(began, length, names=("import_torch",)):
+    at = began + length
+    parts = {"rank": 0, "names": list(names), "times": [began, began + 1] * len(names)}
+    return [
+        (began, "worker_start_completed", {}),
+        (at, "failure", {"type": "exception", "at": at, "rank": 0, "message": "KeyError: 'lr'"}),
+        (at, "failure_detected", {}),
+        (at + 1, "initialization", parts),
+        (at + 1, "worker_terminated", {}),
+    ]
+
+
+@pytest.mark.parametrize("attempts", [1, 4])
+def test_a_job_that_fails_before_its_first_step_lost_all_its_time(attempts):
+    journal = [record for index in range(attempts) for record in never_stepped(10 * index, 9)]
+    report = play([*journal, (10 * attempts, "end", {"outcome": "failed"})])
+
+    assert (report.job.lost_s, report.job.lost_is_lower_bound) == (10 * attempts, False)
+    assert sum(cycle.lost_s for cycle in report.cycles) == report.job.lost_s
+    assert all((advice.saves_s or 0) <= report.job.lost_s for advice in report.advice)
+
+
+def test_days_without_torch_and_without_a_step_were_probably_training():
+    job = play([*never_stepped(0, 200_000, ()), (200_001, "end", {"outcome": "failed"})]).job
+
+    assert (job.lost_s, job.lost_is_lower_bound) == (1, True)
