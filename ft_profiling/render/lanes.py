@@ -9,6 +9,7 @@ from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Attempt
 
 Bar = tuple[str, float, float]  # what was going on, from when and until when
+_MOST_PAUSES = 200
 
 
 class Lanes:
@@ -18,6 +19,7 @@ class Lanes:
         self.downtime = downtime = analysis.downtimes[index]
         job, following = analysis.report.job, downtime.following
         self._run_until = following.start if following else job.started_at + job.wall_s
+        self._pauses = analysis.pauses.get(downtime, ())
         self.ended = _by_node(downtime.transition.ended)
         self.begun = _by_node(downtime.transition.begun)
         self._running = _by_node(downtime.transition.running)
@@ -33,6 +35,16 @@ class Lanes:
         ended_by = self.downtime.ended_by
         run = (_doing(ended_by == "step"), self.downtime.end, self._run_until)
         return _lasting([run]) if ended_by in ("step", "worker_start") else []
+
+    def job_pauses(self) -> list[Bar]:
+        """The longest pauses within the job's run."""
+        start, end = self.downtime.end, self._run_until
+        longest = sorted(self._pauses, key=lambda pause: -pause.seconds)[:_MOST_PAUSES]
+        return _lasting(
+            ("stalled" if pause.kind == "stall" else pause.kind, max(start, since), min(end, until))
+            for pause in longest
+            for since, until in pause.intervals
+        )
 
     def phases(self, node: str) -> list[Bar]:
         """The cycle as this node went through it, by the same rules as the job's phases."""

@@ -1,19 +1,28 @@
 """The summary: one screen of plain text."""
 
-import math
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.events import shorten
-from ft_profiling.model.report import Cycle, Report
-from ft_profiling.model.vocabulary import PHASES, BlindSpot
+from ft_profiling.model.report import Cause, Cycle, Report
+from ft_profiling.model.vocabulary import BlindSpot
+from ft_profiling.render.causes import reasons
+from ft_profiling.render.cycle_table import CycleTable
+from ft_profiling.render.losses import (
+    LEAST_SHOWN_S,
+    as_a_sum,
+    in_one_unit,
+    lost_in_words,
+    other_ending,
+    parts_of_the_loss,
+    slowdown_in_words,
+)
 from ft_profiling.render.words import (
     cause_in_words,
     counted,
     duration,
-    into_the_job,
     plain,
     remarks,
 )
@@ -23,34 +32,26 @@ _MOST_ROWS = 8
 _WORST_ROWS = 4
 _MOST_WARNINGS = 8
 _MOST_JOBS = 20
-_LEAST_SHOWN_S = 0.005
+_MOST_SLOWDOWNS = 4
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
     "interrupted": "was interrupted",
-}
-_HEADINGS = {
-    "detection": "detect",
-    "termination": "terminate",
-    "rescheduling": "requeue",
-    "rendezvous": "rendezv.",
-    "worker_start": "start",
-    "initialization": "init",
-    "other": "other",
 }
 
 
 def stream(analysis: JobAnalysis) -> Iterator[str]:
     if analysis.all_jobs:
         yield "\n".join(_list_of_jobs(analysis.all_jobs)) + "\n\n"
-    yield render(analysis.report, analysis.job.unobserved)
+    yield render(analysis.report, analysis.job.unobserved, analysis.job.nodes[0].source_kind)
 
 
-def render(report: Report, unobserved: Collection[BlindSpot] = ()) -> str:
-    headline = _headline_of_a_log(report) if "steps" in unobserved else _headline(report)
+def render(report: Report, unobserved: Collection[BlindSpot] = (), source: str = "log") -> str:
+    headline = _headline_of_a_log(report, source) if "steps" in unobserved else _headline(report)
     sections = (
         [headline, *_overview(report, unobserved)],
-        list(_table(report)),
+        list(_table(report, unobserved)),
+        list(_slowdowns(report)),
         list(_totals(report)),
         list(_advice(report)),
         list(_warnings(report)),
@@ -60,6 +61,19 @@ def render(report: Report, unobserved: Collection[BlindSpot] = ()) -> str:
 
 def one_line(report: Report, node: str) -> str:
     return f"{_headline(report)}, as {plain(node)} saw it. Group rank 0 logs the whole job's."
+
+
+def verdict(report: Report) -> str | None:
+    """For the very end of a failed job's output, below the launcher's own account."""
+    last = report.cycles[-1]
+    if last.kind != "final" or (cause := last.cause) is None or not cause.is_failure:
+        return None
+    return f"Verdict: {_with_message(cause)} ({lost_in_words(report.job)}; see above)"
+
+
+def _with_message(cause: Cause, limit: int = 240) -> str:
+    message = f": {shorten(plain(cause.message), limit)}" if cause.message else ""
+    return cause_in_words(cause) + message
 
 
 def cycle_line(cycle: Cycle, node: str) -> str:
@@ -75,22 +89,27 @@ def cycle_line(cycle: Cycle, node: str) -> str:
 
 def _headline(report: Report) -> str:
     job = report.job
+    lost = lost_in_words(job)
     share = f" ({job.lost_s / job.wall_s:.0%})" if job.wall_s and job.lost_s else ""
+    span = (
+        f"of {duration(job.wall_s)}{share}"
+        if lost.endswith("lost")
+        else f"in {duration(job.wall_s)}"
+    )
     return (
         f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}; "
-        f"{counted(job.restarts, 'restart')}, {duration(job.lost_s)} lost of "
-        f"{duration(job.wall_s)}{share}"
+        f"{counted(job.restarts, 'restart')}, {lost} {span}"
     )
 
 
-def _headline_of_a_log(report: Report) -> str:
+def _headline_of_a_log(report: Report, source: str) -> str:
     """A log shows little of a job's time, so its figures are bounds and their ratio is none."""
     job = report.job
     outcome = f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}"
     if not any(cycle.cause for cycle in report.cycles):
-        return f"{outcome}; its log shows no failure"
-    shown = job.lost_s >= _LEAST_SHOWN_S
-    lost = f"at least {duration(job.lost_s)} lost" if shown else "time lost not in the log"
+        return f"{outcome}; its {source} shows no failure"
+    shown = job.lost_s >= LEAST_SHOWN_S
+    lost = f"at least {duration(job.lost_s)} lost" if shown else f"time lost not in the {source}"
     span = f" of {duration(job.wall_s)}" if shown and job.wall_s > job.lost_s else ""
     return f"{outcome}; {counted(job.restarts, 'restart')}, {lost}{span}"
 
@@ -102,10 +121,7 @@ def _list_of_jobs(reports: Sequence[Report]) -> Iterator[str]:
         yield f"  ... {len(troubled) - _MOST_JOBS:,} earlier"
     for report in troubled[-_MOST_JOBS:]:
         cause = [c.cause for c in report.cycles if c.cause and c.cause.is_failure][-1]
-        message = f": {shorten(plain(cause.message), 100)}" if cause.message else ""
-        yield from _wrapped(
-            f"{plain(report.job.id)}: {cause_in_words(cause)}{message}", "  ", "    "
-        )
+        yield from _wrapped(f"{plain(report.job.id)}: {_with_message(cause, 100)}", "  ", "    ")
 
 
 def _overview(report: Report, unobserved: Collection[BlindSpot]) -> list[str]:
@@ -115,6 +131,9 @@ def _overview(report: Report, unobserved: Collection[BlindSpot]) -> list[str]:
         facts.append(counted(len(report.nodes), "node"))
     if job.world_size:
         facts.append(counted(job.world_size, "rank"))
+    if job.step_s is not None:
+        step = duration(job.step_s) if job.step_s >= 0.1 else f"{1000 * job.step_s:.3g} ms"
+        facts.append(f"median step {step}")
     one_in_a_log = "steps" in unobserved and sum(job.failures_by_category.values()) < 2
     if job.mean_time_between_failures_s and not one_in_a_log:
         facts.append(f"a failure every {duration(job.mean_time_between_failures_s)}")
@@ -123,28 +142,26 @@ def _overview(report: Report, unobserved: Collection[BlindSpot]) -> list[str]:
     return _wrapped(", ".join(facts))
 
 
-def _table(report: Report) -> Iterator[str]:
-    cycles = report.cycles
-    phases = [name for name in PHASES if any(c.phases_s[name] is not None for c in cycles)]
-    yield _row("cycle", "at", "total", [_HEADINGS[name] for name in phases])
+def _table(report: Report, unobserved: Collection[BlindSpot]) -> Iterator[str]:
+    cycles, table = report.cycles, CycleTable(report)
+    yield table.heading()
     shown = _worth_showing(cycles)
     told: dict[str, int] = {}
     for cycle in shown:
-        cells = [duration(cycle.phases_s[name]) for name in phases]
-        at = into_the_job(cycle.started_at - report.job.started_at)
-        yield _row(f"{cycle.index} {cycle.kind}", at, duration(cycle.total_s), cells)
+        yield table.row(cycle)
         before = cycles[cycle.index - 1].world_size if cycle.index else None
         for line in _story(cycle, before, told):
             yield from _wrapped(line, "    ")
-    restarts = [cycle for cycle in cycles if cycle.kind == "restart"]
+    if ending := other_ending(report):
+        for line in (f"then {_with_message(ending)}", *reasons(ending)):
+            yield from _wrapped(line, "    ")
+    if report.job.outcome == "unknown" and "liveness" not in unobserved:
+        yield table.end_of_records()
     if len(shown) < len(cycles):
-        yield f"Above are the worst {_WORST_ROWS} of {len(restarts):,} restarts. Of them all:"
-        for label, fraction in (("p50", 0.5), ("p90", 0.9), ("p99", 0.99)):
-            cells = [_percentile([c.phases_s[name] for c in restarts], fraction) for name in phases]
-            yield _row(label, "", _percentile([c.total_s for c in restarts], fraction), cells)
-    if costly := [cycle for cycle in cycles if cycle.kind != "startup"]:
-        cells = [duration(_sum([cycle.phases_s[name] for cycle in costly])) for name in phases]
-        yield _row("total after startup", "", duration(_sum([c.total_s for c in costly])), cells)
+        yield f"Above are the worst {_WORST_ROWS} of {report.job.restarts:,} restarts. Of them all:"
+        yield from map(table.percentile, (50, 90, 99))
+    if len(cycles) > 1:
+        yield table.total()
 
 
 def _worth_showing(cycles: Sequence[Cycle]) -> Sequence[Cycle]:
@@ -153,12 +170,6 @@ def _worth_showing(cycles: Sequence[Cycle]) -> Sequence[Cycle]:
     restarts = sorted((c for c in cycles if c.kind == "restart"), key=lambda c: -c.length_s)
     worst = {cycle.index for cycle in restarts[:_WORST_ROWS]}
     return [cycle for cycle in cycles if cycle.kind != "restart" or cycle.index in worst]
-
-
-def _row(label: str, at: str, total: str, cells: Sequence[str]) -> str:
-    return f"{label}{at:>{max(0, 20 - len(label))}}{total:>10}" + "".join(
-        f"{cell:>10}" for cell in cells
-    )
 
 
 def _story(cycle: Cycle, world_size_before: int | None, told: dict[str, int]) -> Iterator[str]:
@@ -172,12 +183,24 @@ def _story(cycle: Cycle, world_size_before: int | None, told: dict[str, int]) ->
             yield f"{cause_in_words(cause)}: {message}"
         else:
             yield cause_in_words(cause)
+        yield from reasons(cause)
     found = remarks(cycle, world_size_before)
     found += [f"{plain(name)} {duration(spent)}" for name, spent in list(cycle.spans_s.items())[:5]]
     if cycle.ended_by is None:
         found.append("not over when its records end")
     if found:
         yield "; ".join(found)
+
+
+def _slowdowns(report: Report) -> Iterator[str]:
+    shown = report.slowdowns[:_MOST_SLOWDOWNS]
+    show = in_one_unit(it.seconds for it in shown)
+    if shown:
+        yield "Between steps:"
+    for it in shown:
+        yield from _wrapped(f"{show(it.seconds):>10}  {slowdown_in_words(it)}", "", " " * 12)
+    if len(report.slowdowns) > len(shown):
+        yield f"  and {len(report.slowdowns) - len(shown):,} more in --format json"
 
 
 def _totals(report: Report) -> Iterator[str]:
@@ -190,11 +213,14 @@ def _totals(report: Report) -> Iterator[str]:
     if parts:
         label = "Initialization in restarts" if restarts else "Initialization"
         yield from _wrapped(f"{label}: {_largest_first(parts.items())}", "", "  ")
+    terms = parts_of_the_loss(report)
+    if any(abs(spent) >= LEAST_SHOWN_S for _, spent in terms[1:]):
+        least = " at least" * report.job.lost_is_lower_bound
+        yield from _wrapped(f"Lost{least} {as_a_sum(terms, report.job.lost_s)}", "", "  ")
     if goodput := report.goodput:
         estimated = " (estimated)" if goodput.estimated else ""
-        redone = f"; {counted(goodput.redone_steps, 'step')} redone" if goodput.redone_steps else ""
-        shares = _largest_first(goodput.seconds.items())
-        yield from _wrapped(f"Goodput {goodput.ratio:.1%}{estimated}: {shares}{redone}", "", "  ")
+        shares = as_a_sum(sorted(goodput.seconds.items(), key=lambda it: -it[1]), report.job.wall_s)
+        yield from _wrapped(f"Goodput {goodput.ratio:.1%}{estimated} of {shares}", "", "  ")
     if sum(report.job.failures_by_category.values()) >= _MOST_ROWS:
         by_node = Counter({node.id: node.failures_caused for node in report.nodes})
         for label, counts in (
@@ -235,13 +261,3 @@ def _wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[st
         break_on_hyphens=False,
     )
     return [line.replace("\xa0", " ") for line in lines]
-
-
-def _sum(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
-
-
-def _percentile(values: Sequence[float | None], fraction: float) -> str:
-    known = sorted(value for value in values if value is not None)
-    return duration(known[math.ceil(fraction * len(known)) - 1] if known else None)

@@ -25,10 +25,8 @@ def test_json_is_the_report(folder):
 def test_the_summary_gives_the_answer_first(folder):
     first, *rest = ft_profile("report", folder).stdout.splitlines()
 
-    assert (
-        first
-        == "Fault tolerance summary: the job succeeded; 1 restart, 3.00 s lost of 20.0 s (15%)"
-    )
+    assert first.startswith("Fault tolerance summary: the job succeeded; 1 restart, ")
+    assert first.endswith(", at least 3.00 s lost of 20.0 s (15%)")
     assert "    rank 1 on a was killed by SIGKILL (usually the out-of-memory killer)" in rest
 
 

@@ -21,6 +21,7 @@ def stream(analysis: JobAnalysis) -> Iterator[str]:
         timeline.timeline(analysis),
         shares.where_the_time_went(report),
         cycles.cycle_list(report),
+        listings.slowdowns(report),
         listings.failing_nodes(report),
         listings.further_advice(report),
         listings.captures(report),

@@ -7,8 +7,10 @@ from markupsafe import Markup
 
 from ft_profiling.model.events import shorten
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report
+from ft_profiling.render.causes import reasons
 from ft_profiling.render.html.labels import cycle_name, label, sentence
 from ft_profiling.render.html.markup import Content, aside, prose, tag
+from ft_profiling.render.losses import LEAST_SHOWN_S, other_ending, slowdown_in_words
 from ft_profiling.render.words import cause_in_words, counted, duration
 
 _OUTCOMES = {"succeeded": "✓", "failed": "✕", "running": "▶", "interrupted": "■"}
@@ -87,13 +89,15 @@ def _goodput(report: Report) -> Markup:
 
 
 def _time_lost(job: Job) -> Markup:
-    if job.lost_is_lower_bound and not job.lost_s and job.failures_by_category:
+    if job.lost_is_lower_bound and job.lost_s < LEAST_SHOWN_S:
         unknown = tag("p", "Not measured", class_="figure absent")
-        return _card("Time lost", unknown, aside("the records show no length of the failure"))
+        what = "length of the failure" if job.failures_by_category else "loss, and cannot show all"
+        return _card("Time lost", unknown, aside(f"the records show no {what}"))
     share = f"{job.lost_s / job.wall_s:.1%} " if job.wall_s else ""
     hours = job.device_hours_lost or 0
     devices = f"{hours:,.{1 if hours < 100 else 0}f} device-hours" if hours >= 0.1 else None
-    return _figure("Time lost", duration(job.lost_s), f"{share}of {duration(job.wall_s)}", devices)
+    lost = "At least " * job.lost_is_lower_bound + duration(job.lost_s)
+    return _figure("Time lost", lost, f"{share}of {duration(job.wall_s)}", devices)
 
 
 def _restarts(job: Job) -> Markup:
@@ -107,6 +111,9 @@ def _restarts(job: Job) -> Markup:
 def _ending(report: Report) -> Markup | None:
     """Say what ended the job, unless that is the only cause and so the top cause already."""
     last = report.cycles[-1]
+    if ending := other_ending(report):
+        lead = tag("p", sentence(cause_in_words(ending)), class_="lead")
+        return _card("What ended the job", lead, _message(ending))
     if last.kind != "final" or last.cause is None or not report.job.restarts:
         return None
     return _card("What ended the job", _instance(last, last.cause))
@@ -118,9 +125,13 @@ def _top_cause(report: Report) -> Markup:
     for cycle in report.cycles:
         if cycle.cause:
             by_kind[cause_kind(cycle.cause)].append((cycle, cycle.cause))
+    lost = {kind: sum(cycle.lost_s for cycle, _ in found) for kind, found in by_kind.items()}
+    stall = next((it for it in report.slowdowns if it.kind == "stall"), None)
+    if stall and stall.seconds > max(lost.values(), default=0.0):
+        lead_in = tag("p", sentence(slowdown_in_words(stall)), class_="lead")
+        return _card("Top cause", lead_in, tag("p", f"{duration(stall.seconds)} lost"))
     if not by_kind:
         return _card("Top cause", aside("These records show no failure."))
-    lost = {kind: sum(cycle.lost_s for cycle, _ in found) for kind, found in by_kind.items()}
     kind = max(lost, key=lost.__getitem__)
     cycle, cause = max(by_kind[kind], key=lambda found: found[0].lost_s)
     if len(by_kind[kind]) == 1:
@@ -132,7 +143,8 @@ def _top_cause(report: Report) -> Markup:
 
 def _instance(cycle: Cycle, cause: Cause) -> Content:
     lead = tag("p", sentence(cause_in_words(cause)), class_="lead")
-    return [lead, tag("p", _link(cycle), f", {duration(cycle.lost_s)} lost"), _message(cause)]
+    lost = None if cycle.total_s is None else f", {duration(cycle.lost_s)} lost"
+    return [lead, tag("p", _link(cycle), lost), _message(cause)]
 
 
 def _link(cycle: Cycle) -> Markup:
@@ -140,7 +152,8 @@ def _link(cycle: Cycle) -> Markup:
 
 
 def _message(cause: Cause) -> Content:
-    return cause.message and tag("p", shorten(cause.message, 240), class_="message")
+    message = cause.message and tag("p", shorten(cause.message, 240), class_="message")
+    return [message, *map(aside, reasons(cause))]
 
 
 def _top_advice(report: Report) -> Markup:

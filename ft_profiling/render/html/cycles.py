@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from markupsafe import Markup
 
 from ft_profiling.model.report import Cause, Cycle, Report
+from ft_profiling.render.causes import reasons
 from ft_profiling.render.html import resources, shares
 from ft_profiling.render.html.labels import cycle_name, sentence
 from ft_profiling.render.html.markup import Content, aside, preformatted, section, tag
@@ -41,7 +42,7 @@ def _entry(report: Report, cycle: Cycle) -> Markup:
         tag("span", cycle_name(cycle), class_="name"),
         tag("span", into_the_job(cycle.started_at - report.job.started_at)),
         tag("span", duration(cycle.total_s), data_label="took"),
-        tag("span", duration(cycle.lost_s) if cycle.cause else None, data_label="lost"),
+        tag("span", _lost(cycle), data_label="lost"),
         tag("span", shares.bar(cycle.phases_s)),
         tag("span", cause, resources.flags(cycle)),
         class_="row",
@@ -54,6 +55,14 @@ def _entry(report: Report, cycle: Cycle) -> Markup:
         data_index=cycle.index,
         data_lost=cycle.lost_s,
     )
+
+
+def _lost(cycle: Cycle) -> str | None:
+    if cycle.cause is None and not cycle.lost_s:
+        return None
+    if cycle.total_s is None:
+        return duration(None)
+    return "\N{GREATER-THAN OR EQUAL TO} " * (cycle.ended_by is None) + duration(cycle.lost_s)
 
 
 def _story(report: Report, cycle: Cycle) -> Iterator[Content]:
@@ -77,6 +86,7 @@ def _story(report: Report, cycle: Cycle) -> Iterator[Content]:
 def _error(cause: Cause) -> Iterator[Markup]:
     if cause.message:
         yield tag("p", cause.message, class_="message")
+    yield from map(aside, reasons(cause))
     if cause.traceback:
         title = "Stack of the stuck rank" if cause.type == "hang" else "Traceback"
         yield tag("details", tag("summary", title), preformatted(cause.traceback), class_="trace")

@@ -17,6 +17,8 @@ MEANINGS = {
     "startup": "From the launch until the job first ran",
     "restart": "From a failure until the job ran again, or ended",
     "checkpoint": "Blocked in saving a checkpoint",
+    "stalled": "Pauses between steps that passed",
+    "side_work": "Evaluation and the script's named phases",
 }
 
 

@@ -8,11 +8,13 @@ from markupsafe import Markup
 from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.model.report import Capture, CapturedRank, Cycle, Node, Report
 from ft_profiling.render.html.answer import cause_kind, saving
-from ft_profiling.render.html.labels import label
+from ft_profiling.render.html.labels import label, sentence
 from ft_profiling.render.html.markup import Content, aside, prose, section, table, tag
+from ft_profiling.render.losses import slowdown_in_words
 from ft_profiling.render.words import counted, duration
 
 _MOST_NODES = 10
+_MOST_SLOWDOWNS = 20
 _MOST_CAPTURES = 50
 _MOST_RANKS = 16
 _MOST_NOTES = 50
@@ -65,6 +67,16 @@ def failing_nodes(report: Report) -> Markup | None:
 def _meter(count: int, most: int) -> Content:
     length = tag("span", class_="meter", style=f"width:{7 * count / most:.2f}em")
     return tag("span", tag("span", f"{count:,}"), length, class_="count")
+
+
+def slowdowns(report: Report) -> Markup | None:
+    rows: list[list[Content]] = [
+        [duration(it.seconds), sentence(slowdown_in_words(it))]
+        for it in report.slowdowns[:_MOST_SLOWDOWNS]
+    ]
+    listed = tag("div", table(("Time", "What"), rows), class_="card flush")
+    meaning = aside("A stall counts as lost. Side work, such as evaluation, does not.")
+    return section("slowdowns", "Between steps", meaning, listed) if rows else None
 
 
 def further_advice(report: Report) -> Markup | None:

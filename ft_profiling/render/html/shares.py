@@ -74,10 +74,12 @@ def _of_the_job(report: Report) -> Shares:
     if report.goodput:
         return {name: spent for name, spent in report.goodput.seconds.items() if spent}
     cycles = _summed(
-        {"startup" if cycle.kind == "startup" else "restart": cycle.length_s}
+        {"startup" if cycle.kind == "startup" else "restart": cycle.total_s}
         for cycle in report.cycles
     )
-    return {"running": max(0.0, report.job.wall_s - _total(cycles)) or None, **cycles}
+    between = max(0.0, report.job.wall_s - _total(cycles)) or None
+    in_vain = report.job.lost_s > sum(cycle.length_s for cycle in report.cycles[1:]) + 1e-3
+    return {"initialization" if in_vain else "running": between, **cycles}
 
 
 def _summed(many: Iterable[Shares]) -> Shares:

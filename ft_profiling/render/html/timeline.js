@@ -45,7 +45,7 @@ function inView(start, end) {
 }
 
 function isRun(paint) {
-  return paint === "training" || paint === "running";
+  return ["training", "running", "stalled", "side_work"].includes(paint);
 }
 
 function describe(cycle) {
@@ -111,6 +111,10 @@ function drawLane(lane, why, width) {
   const row = drawRow(lane === data.job ? "lane job" : "lane", lane.name, why);
   const drawn = blocks(lane, width / (view.to - view.from)).map((bar) => drawBlock(bar, width));
   row.lastChild.append(...drawn, ...drawMarks(lane, width));
+  if (inView(lane.stops, lane.stops)) {
+    const stop = place(element("span", "stop"), lane.stops);
+    row.lastChild.append(Object.assign(stop, { title: `Records stop at ${clock(lane.stops)}` }));
+  }
   return row;
 }
 

@@ -22,7 +22,7 @@ from ft_profiling.render.lanes import Bar, Lanes
 from ft_profiling.render.words import cause_in_words, counted, duration, plain
 
 _MOST_LANES = 12
-_PAINTS = ("training", "running", *PHASES)
+_PAINTS = ("training", "running", *PHASES, "stalled", "side_work")
 _Moment = Callable[[Attempt], float | None]
 _LAST_TO_END: dict[str, _Moment] = {
     "last to notice": lambda attempt: attempt.stops[0].detected if attempt.stops else None,
@@ -45,7 +45,8 @@ _FRAME = Markup(
     '<p id="caption" aria-live="polite"></p><div id="chart" tabindex="0" role="group" '
     'aria-label="Nodes against time" aria-describedby="keys"></div>'
     '<div class="legend">{legend}'
-    '<span class="key" data-paint="mark"><span class="swatch mark"></span>Cause</span></div>'
+    '<span class="key" data-paint="mark"><span class="swatch mark"></span>Cause</span>'
+    '<span class="key" data-paint="stop"><span class="swatch stop"></span>Records stop</span></div>'
     '<p id="keys" class="aside">Click a cycle or drag across a stretch to zoom in. Keys: N and P '
     "for the next and previous cycle, + and - to zoom, arrows to move, 0 for the whole job.</p>"
     '</div><script type="application/json" id="timeline-data">{data}</script>'
@@ -68,11 +69,14 @@ def _data(analysis: JobAnalysis) -> dict[str, Any]:
     origin = report.job.started_at
     job = _lane("Job", "critical path")
     lanes = {node: _lane(node, why) for node, why in _lasting_nodes(report).items()}
+    _mark_where_records_stop(analysis, job, lanes)
     cycles = []
     before: Lanes | None = None
     for cycle in report.cycles:
         now = Lanes(analysis, cycle.index)
-        job["bars"] += _bars([*_filled(now), *now.job_run()], origin, cycle.index)
+        job["bars"] += _bars(
+            [*_filled(now), *now.job_run(), *now.job_pauses()], origin, cycle.index
+        )
         for node, lane in lanes.items():
             lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
         own = []
@@ -89,6 +93,18 @@ def _data(analysis: JobAnalysis) -> dict[str, Any]:
         "lanes": list(lanes.values()),
         "cycles": cycles,
     }
+
+
+def _mark_where_records_stop(
+    analysis: JobAnalysis, job: dict[str, Any], lanes: dict[str, dict[str, Any]]
+) -> None:
+    totals = analysis.report.job
+    if totals.outcome == "unknown":
+        job["stops"] = totals.wall_s
+    for node in analysis.job.launches[-1].nodes:
+        silent = node.ended_at is None and not node.alive and "liveness" not in node.unobserved
+        if silent and node.id in lanes:
+            lanes[node.id]["stops"] = round(node.last_seen - totals.started_at, 4)
 
 
 def _lane(name: str, why: str, bars: Iterable[list[float]] = ()) -> dict[str, Any]:

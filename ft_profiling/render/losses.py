@@ -1,0 +1,77 @@
+"""What a job lost and where its time went, in words."""
+
+from collections.abc import Callable, Iterable
+
+from ft_profiling.model.report import Cause, Job, Report, Slowdown
+from ft_profiling.render.words import counted, duration, plain, ranks_in_words
+
+LEAST_SHOWN_S = 0.005
+_REASONS = {
+    "data": "waiting for data",
+    "gc": "collecting garbage",
+    "compile": "compiling",
+    "stopped": "stopped by a signal",
+}
+
+Term = tuple[str, float]
+
+
+def lost_in_words(job: Job) -> str:
+    if job.lost_is_lower_bound and job.lost_s < LEAST_SHOWN_S:
+        return "no loss seen"
+    return f"{'at least ' * job.lost_is_lower_bound}{duration(job.lost_s)} lost"
+
+
+def other_ending(report: Report) -> Cause | None:
+    """Return what ended the job, if that is not the cause of its last cycle."""
+    ending = report.job.end_cause
+    return None if ending == report.cycles[-1].cause else ending
+
+
+def slowdown_in_words(slowdown: Slowdown) -> str:
+    """Such as "stalled 3 times: rank 1 on n07 was waiting for data, at data.py:58 in read"."""
+    who = ranks_in_words(slowdown.ranks) if slowdown.ranks else ""
+    who += f" on {slowdown.node}" if who and slowdown.node else ""
+    times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times"
+    if slowdown.kind == "side_work":
+        return plain(f"{slowdown.reason}, {times}" + (f", by {who}" if who else ""))
+    doing = _REASONS.get(slowdown.reason or "") or (slowdown.reason and f"in {slowdown.reason}")
+    facts = [who and who + " (not certain)" * (not slowdown.certain), doing]
+    facts.append(slowdown.where and f"at {slowdown.where}")
+    return plain(f"stalled {times}: {', '.join(filter(None, facts)) or 'nothing shows why'}")
+
+
+def parts_of_the_loss(report: Report) -> list[Term]:
+    """Return the terms that add up to `lost_s`. The first is the total of the cycles' table."""
+    cycles = sum(cycle.length_s for cycle in report.cycles if cycle.kind != "startup")
+    terms, startup = [("cycles after startup", cycles)], report.cycles[0].lost_s
+    if goodput := report.goodput:
+        shares = goodput.seconds
+        terms.append(("their first steps", shares["restart"] + shares["rescheduling"] - cycles))
+        steps = f" ({counted(goodput.redone_steps, 'step')})" if goodput.redone_steps else ""
+        terms += [(f"redone{steps}", shares["redone"]), ("stalled", shares["stalled"])]
+        terms.append(("a startup in vain", startup))
+    else:
+        terms.append(("attempts with no step", report.job.lost_s - cycles))
+    return terms
+
+
+def as_a_sum(terms: Iterable[Term], total: float) -> str:
+    """All in the total's unit. No-break spaces keep each term on one line."""
+    show = in_one_unit([total], fine_below_s=9.995)  # as in the headline
+    said = (
+        f"{'+' if spent > 0 else '-'} {plain(name)} {show(abs(spent))}".replace(" ", "\xa0")
+        for name, spent in terms
+        if show(abs(spent)) != show(0)
+    )
+    return f"{show(total)} = " + " ".join(said).removeprefix("+\xa0")
+
+
+def in_one_unit(
+    values: Iterable[float | None], fine_below_s: float = 99.995
+) -> Callable[[float | None], str]:
+    """Return a way to write all these durations, in the unit that suits the longest."""
+    longest = max(filter(None, values), default=0.0)
+    size, unit = (1, "s") if longest < 600 else (60, "min") if longest < 7200 else (3600, "h")
+    decimals = 2 if longest < fine_below_s else 1
+    return lambda seconds: "-" if seconds is None else f"{seconds / size:.{decimals}f} {unit}"
