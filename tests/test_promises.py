@@ -40,7 +40,7 @@ SIGNATURES = {
 }
 FLAGS = {
     "demo": "--profile-dir",
-    "report": "--job --format -o",
+    "report": "--job --sacct --format -o",
     "status": "--watch --format",
     "export": "--job --to",
     "capture": "--job --kind --ranks --duration --timeout --no-wait --via --analyze --format",

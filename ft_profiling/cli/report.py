@@ -10,7 +10,7 @@ from pathlib import Path
 from ft_profiling.render import destination
 from ft_profiling.render.formats import FORMATS, USUAL_EXTENSIONS, format_of
 from ft_profiling.sources.loading import load_analysis
-from ft_profiling.sources.registry import logs_in
+from ft_profiling.sources.registry import inputs_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +18,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a profile folder, a journal, a log, a folder of logs, or - for standard input",
+        help="a profile folder, a journal, a log, a Flight Recorder dump, a folder of logs or "
+        "dumps, a kernel log, sacct's output, or - for standard input",
     )
-    parser.add_argument("--job", metavar="ID", help="the job to report on (default: the latest)")
+    parser.add_argument(
+        "--job",
+        metavar="ID",
+        help="the job to report on, by our id or Slurm's (default: the latest)",
+    )
+    parser.add_argument("--sacct", action="store_true", help="ask Slurm why each launch ended")
     parser.add_argument(
         "--format", choices=FORMATS, help="default: by the extension of FILE, or else text"
     )
@@ -40,7 +46,7 @@ def main(arguments: argparse.Namespace) -> int:
     # garbage, on the way and once more at exit, only costs time.
     gc.disable()
     try:
-        analysis = load_analysis(arguments.paths, arguments.job)
+        analysis = load_analysis(arguments.paths, arguments.job, sacct=arguments.sacct)
         destination.write(arguments.output, chain(chosen.stream(analysis), ["\n"]))
     finally:
         gc.freeze()
@@ -51,4 +57,4 @@ def main(arguments: argparse.Namespace) -> int:
 def _logs_in_folders(paths: list[str]) -> Iterator[str]:
     for path in paths:
         with contextlib.suppress(OSError):  # not a folder, or reading will say what is wrong
-            yield from map(str, logs_in(Path(path)))
+            yield from map(str, inputs_in(Path(path)))

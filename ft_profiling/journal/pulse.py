@@ -35,7 +35,8 @@ class Pulse:
         if record is None or record.journal != header.journal:
             return
         if record.t >= node.last_seen:
-            builder.add([*record.pending, *filter(None, [record.stall]), AliveRecord(record.t)])
+            lasting = [msgspec.structs.replace(record.stall, t=record.t)] if record.stall else []
+            builder.add([*record.pending, *lasting, AliveRecord(record.t)])
         node.memory = record.memory
         # On the agent's own host its process tells, whatever the clocks say.
         active = False if header.replay else processes.is_active(header.process)

@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 from ft_profiling.analysis.node_view import node_cycles
 from ft_profiling.journal import records
+from ft_profiling.model.machine import MemoryUse
 from ft_profiling.recording.recording import Observer, Recording
 from ft_profiling.system.cgroup import Cgroup, CgroupReading
 
@@ -31,7 +32,10 @@ class ResourceMonitor(Observer):
             older = slice(1, _MOST_READINGS // 2, 2)
             del self._times[older], self._readings[older]
         self._times.append(now)
-        self._readings.append(self._cgroup.read())
+        self._readings.append(reading := self._cgroup.read())
+        if (limit := self._cgroup.memory_limit_bytes) and reading.memory_bytes is not None:
+            memory = MemoryUse(reading.memory_bytes, limit, self._cgroup.is_killed_whole)
+            self._recording.in_pulse["memory"] = memory
 
     def oom_killed(self, death: float) -> bool | None:
         """An OOM kill hours ago says nothing of this SIGKILL."""

@@ -16,6 +16,7 @@ from ft_profiling.journal.stalls import record_of
 from ft_profiling.journal.writer import as_lines
 from ft_profiling.model.history import RankState, Stall
 from ft_profiling.monitor import standing
+from ft_profiling.monitor.machine import MachineMonitor
 from ft_profiling.monitor.questions import StackQuestion
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.peers import group_rank, identity_of, read_stalled_ranks
@@ -85,8 +86,8 @@ class _Gathering(NamedTuple):
 class StallDetector:
     """Lasts for the agent's lifetime."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, recording: Recording, machine: MachineMonitor) -> None:
+        self._recording, self._machine = recording, machine
         self._spent_until = float("-inf")  # the journal's allowance for stalls
         self._initialization_s: float | None = None
         self._longest: dict[str, float] = {}  # of the pauses that held each phase, and passed
@@ -110,7 +111,7 @@ class StallDetector:
         if steps:
             first_step = max(python.first_step_at or 0.0 for python in pythons)
             self._initialization_s = first_step - self._began_at
-        if self._pause and since > self._pause.since:
+        if self._pause and since > self._pause.noticed_at:
             self._resume(self._pause, since)
         long_after = self._recording.steps.long_after if steps else None
         if now - since < min(self._hang_s(), long_after or _PAUSE_S):
@@ -196,6 +197,7 @@ class StallDetector:
             pause.reported_at = now
             self._recording.in_pulse["stall"] = record = record_of(pause.stall(now))
             self._write(record)
+            self._machine.inspect(pause.since - _LEAST_HANG_S, now)
         node = self._recording.node
         alone = (node.attempts[-1].node_count or 1) == 1
         gathers = not alone and group_rank(node) == 0

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ft_profiling.journal import records
 from ft_profiling.monitor.deaths import failure_of
+from ft_profiling.monitor.machine import MachineMonitor
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.progress import ProgressSampler
 from ft_profiling.monitor.resources import ResourceMonitor
@@ -27,7 +28,8 @@ class WorkerMonitor(Observer):
     def __init__(self, recording: Recording, at: float) -> None:
         self._recording = recording
         self._sampler = ProgressSampler(recording)
-        self._stalls = StallDetector(recording)
+        self._machine = MachineMonitor(recording)
+        self._stalls = StallDetector(recording, self._machine)
         self._resources = ResourceMonitor(recording, Cgroup(), at)
         self.workers: list[WorkerProcess] = []  # empty between attempts
         self.stopping_at: float | None = None
@@ -70,6 +72,7 @@ class WorkerMonitor(Observer):
                 self._recording.write(failure)
                 self._failed |= set() if failure.only_left else {worker.rank}
                 self._lingering += [worker] if exit_code is None and raised else []
+        self._recording.guarded(self._machine.inspect, self._started_at, at)
         self._recording.write(records.FailureDetected(at, nodes_waiting=nodes_waiting))
 
     def also_failed(self, at: float, worker: WorkerProcess, exit_code: int | None) -> None:

@@ -10,6 +10,7 @@ from ft_profiling.capture.listing import captures_of
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.report import Report
 from ft_profiling.sources.registry import read_paths
+from ft_profiling.sources.sacct import ask_sacct
 
 _MOST_JOBS_NAMED = 20
 
@@ -17,19 +18,25 @@ _MOST_JOBS_NAMED = 20
 def load(*paths: str | os.PathLike[str], job_id: str | None = None) -> Report:
     """The report of the job with this id, or else of the latest one.
 
-    A path is a profile folder, a journal, a log or a folder of logs.
+    A path is a profile folder, a journal, a log or a folder of logs. Flight Recorder's dumps,
+    a kernel log and sacct's output add evidence.
     Raises ValueError for bad input.
     """
     return load_analysis(paths, job_id, progress=False).report
 
 
 def load_analysis(
-    paths: Sequence[str | os.PathLike[str]], job_id: str | None = None, progress: bool = True
+    paths: Sequence[str | os.PathLike[str]],
+    job_id: str | None = None,
+    progress: bool = True,
+    sacct: bool = False,
 ) -> JobAnalysis:
     """Analyse the job. `progress` shows a bar if stderr is a terminal and there are many files."""
     if not paths:
         raise InputError("name at least one profile folder, journal or log")
     collected = read_paths(paths, progress)
+    if sacct:
+        ask_sacct(collected)
     jobs, warnings = group_jobs(collected.nodes), collected.warnings
     if job_id is None and len(jobs) > 1 and all(job.unobserved for job in jobs):
         return _of_several_in_logs(jobs, warnings)
@@ -72,6 +79,9 @@ def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:
 def _named(jobs: list[JobHistory], job_id: str) -> JobHistory:
     for job in jobs:
         if job.id == job_id:
+            return job
+    for job in reversed(jobs):
+        if any(job_id in (node.slurm_array, node.slurm_job) for node in job.nodes):
             return job
     raise InputError(f"no job {job_id!r} here; there is {_ids(jobs)}")
 

@@ -11,14 +11,25 @@ from ft_profiling.journal import SUFFIX
 from ft_profiling.journal.reader import is_journal
 from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.errors import InputError
+from ft_profiling.sources.dumps.files import find_dumps
+from ft_profiling.sources.dumps.reader import DumpReader
 from ft_profiling.sources.files import open_input
 from ft_profiling.sources.journals import JournalReader
+from ft_profiling.sources.kernel_logs import KernelLogReader
 from ft_profiling.sources.logs.folders import find_logs
 from ft_profiling.sources.logs.reader import LogReader
 from ft_profiling.sources.reader import Collected, Reader
+from ft_profiling.sources.sacct import SacctReader
+from ft_profiling.sources.verdicts import merge_logs
 
-# The first that recognises a file reads it. A log can begin with anything, so it comes last.
-READERS: tuple[Callable[[], Reader], ...] = (JournalReader, LogReader)
+# They finish in this order, so that each finds the histories that it adds to.
+READERS: tuple[Callable[[], Reader], ...] = (
+    JournalReader,
+    LogReader,
+    DumpReader,
+    KernelLogReader,
+    SacctReader,
+)
 
 _MANY_FILES = 32
 
@@ -42,6 +53,8 @@ def read_paths(paths: Sequence[str | os.PathLike[str]], progress: bool) -> Colle
             raise InputError(f"{folder}: no journal (*{SUFFIX}) and no log in this folder")
     for reader in readers:
         reader.finish(collected)
+        if isinstance(reader, LogReader):
+            merge_logs(collected)
     return collected
 
 
@@ -51,10 +64,15 @@ def _entries_at(given: str | os.PathLike[str]) -> list[_Entry]:
         return [_Entry(path)]
     os.scandir(path).close()  # or an unreadable folder would pass for an empty one
     journals = [_Entry(journal, path, True) for journal in find_journals(path, copies=True)]
-    return journals + [_Entry(log, path) for log in logs_in(path)]
+    return journals + [_Entry(log, path) for log in inputs_in(path)]
 
 
-def logs_in(folder: Path) -> list[Path]:
+def inputs_in(folder: Path) -> list[Path]:
+    """Return the files other than journals that are read from a folder."""
+    return list(dict.fromkeys([*_logs_in(folder), *find_dumps(folder)]))
+
+
+def _logs_in(folder: Path) -> list[Path]:
     """Return the logs that are read from a folder. Those beside a journal are not."""
     for path in find_journals(folder, copies=True):
         with open_input(path, lambda warning: None) as file:
@@ -71,7 +89,9 @@ def _read(entry: _Entry, readers: list[Reader], collected: Collected) -> bool:
             if path.parent == folder and "onelogger" not in path.name:
                 collected.warn(f"Skipped {path.name}: not a journal, or cut within its first line.")
             return False
-        next(it for it in readers if it.recognises(file.beginning)).read(file, collected)
+        # A log can begin with anything, so its reader is asked last.
+        in_turn = sorted(readers, key=lambda reader: isinstance(reader, LogReader))
+        next(it for it in in_turn if it.recognises(file.beginning)).read(file, collected)
         return True
 
 

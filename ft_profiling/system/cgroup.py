@@ -27,6 +27,7 @@ class Cgroup:
         self._memory, memory_limit = self._tightest("memory", _memory_limit)
         self.memory_limit_bytes = None if memory_limit is None else int(memory_limit)
         self._memory_lineage = self._lineage("memory")
+        self.is_killed_whole = any(_number(it, "memory.oom.group") for it in self._memory_lineage)
 
     def _find_folders(self, root: Path) -> None:
         try:

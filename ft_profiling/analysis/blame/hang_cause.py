@@ -182,4 +182,6 @@ def _doing(suspects: Suspects) -> str:
         return f"Stuck{at}, handling {first.error.rstrip('.')}"
     if first and at:
         return f"Stuck{at}"
+    if suspects.ranks and not at:
+        return "The job stood still"
     return f"No step completed; all ranks stood{at}" if at else "No step completed"

@@ -11,7 +11,7 @@ from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import EvidenceItem
 
 _MOST_FINDINGS = 5
-_STEPPED_ON_S = 2.0
+_STEPPED_ON_S = 1.0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,98 @@
+"""Finds dumps and decodes them. A dump is data: nothing in it is imported or called."""
+
+import codecs
+import contextlib
+import io
+import json
+import os
+import pickle
+import re
+from pathlib import Path
+
+import msgspec
+
+from ft_profiling.model.errors import InputError
+from ft_profiling.sources.dumps.schema import Dump, as_dump
+from ft_profiling.sources.files import InputFile, open_input
+
+SIZE_LIMIT = 128 << 20
+_DEEPEST = 2
+_RANK_IN_NAME = re.compile(r"(?<!\d)(\d{1,6})(?:\.(?:json|pkl|pickle|dump|bin))?(?:\.gz)?$")
+_KEYS = re.compile(rb"pg_config|pg_status|profiling_name")
+_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+# The opcodes of plain data that have a fixed length. A memo's index sizes a table, so it is small.
+_PLAIN = re.compile(
+    rb"(?:[(}\])Naestu\x85-\x89\x94]|[qhK\x80].|M..|[rj]...\x00|J....|[G\x95].{8}){0,4096}",
+    re.DOTALL,
+)
+_LENGTH_BYTES = {b"X": 4, b"\x8c": 1, b"\x8a": 1}  # of texts and of large integers
+
+
+def is_dump(beginning: bytes) -> bool:
+    as_json = beginning.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return bool(_PICKLE.match(beginning) or (as_json and _KEYS.search(beginning)))
+
+
+def rank_in(name: str) -> int | None:
+    """torch names a dump by a prefix and the rank, and writes the rank nowhere else."""
+    found = _RANK_IN_NAME.search(name)
+    return int(found[1]) if found else None
+
+
+def find_dumps(folder: Path, depth: int = _DEEPEST) -> list[Path]:
+    """Return the dumps in a folder, among the checkpoints and data that may lie there too."""
+    found = []
+    with os.scandir(folder) as entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            with contextlib.suppress(OSError, InputError):
+                if entry.name.startswith("."):
+                    continue
+                if depth and entry.is_dir(follow_symlinks=False):
+                    found += find_dumps(Path(entry), depth - 1)
+                elif (
+                    rank_in(entry.name) is not None and entry.is_file() and _holds_one(Path(entry))
+                ):
+                    found.append(Path(entry))
+    return found
+
+
+def _holds_one(path: Path) -> bool:
+    with open_input(path, lambda warning: None) as file:
+        return is_dump(file.beginning) and bool(_KEYS.search(file.beginning))
+
+
+def read_dump(file: InputFile) -> Dump:
+    content = file.stream.read(SIZE_LIMIT + 1)
+    if len(content) > SIZE_LIMIT:
+        raise InputError(f"{file.name}: a dump may be at most {SIZE_LIMIT >> 20} MiB")
+    try:
+        fields = _unpickle(content, file.name) if _PICKLE.match(content) else json.loads(content)
+        if not isinstance(fields, dict) or fields.keys().isdisjoint(("entries", "pg_status")):
+            raise InputError(f"{file.name}: not a dump of Flight Recorder")
+        return as_dump(fields)
+    except InputError:
+        raise
+    except msgspec.ValidationError as error:
+        raise InputError(f"{file.name}: not a dump as torch writes them: {error}") from None
+    except (pickle.UnpicklingError, ValueError, EOFError, TypeError, AttributeError, LookupError,
+            OverflowError, RecursionError):  # fmt: skip
+        raise InputError(f"{file.name}: the dump is cut or damaged") from None
+
+
+class _DataUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> object:
+        raise pickle.UnpicklingError(f"{module}.{name}")
+
+
+def _unpickle(content: bytes, name: str) -> object:
+    at = 0
+    while (opcode := content[at : at + 1]) != b".":
+        if width := _LENGTH_BYTES.get(opcode):
+            at += 1 + width + int.from_bytes(content[at + 1 : at + 1 + width], "little")
+        elif (plain := _PLAIN.match(content, at)) and plain.end() > at:
+            at = plain.end()
+        elif opcode in (b"c", b"\x93"):
+            raise InputError(f"{name}: the pickle names code to run, which a dump never does")
+        else:
+            raise pickle.UnpicklingError(opcode)
+    return _DataUnpickler(io.BytesIO(content)).load()

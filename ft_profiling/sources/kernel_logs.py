@@ -1,0 +1,142 @@
+"""The reader of saved kernel logs: dmesg's output in its usual forms, journalctl's and syslog's."""
+
+import contextlib
+import io
+import re
+import time
+from collections import deque
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from ft_profiling.analysis.blame.scheduler import runs_on
+from ft_profiling.model.history import Failure, NodeHistory, Observation
+from ft_profiling.model.machine import MachineEvent
+from ft_profiling.sources.files import InputFile
+from ft_profiling.sources.reader import Collected, Reader
+from ft_profiling.system.kernel_log import event_in
+
+_ISO = r"(?P<iso>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:[.,]\d{1,9})?(?P<zone>Z|[+-]\d\d:?\d\d)?"
+_UPTIME = r"\[ *\d{1,12}\.\d{3,6}\]"
+_LINE = re.compile(
+    r"(?:(?P<label>[\w.-]{1,64}): +)??(?:[a-z]+ *:[a-z]+ *: |<\d>)?(?:"
+    rf"(?:{_ISO}|(?P<day>\w{{3}} [ \d]\d \d\d:\d\d:\d\d))(?: (?P<host>\S+) kernel:)?"
+    r"|\[\w{3} (?P<ctime>\w{3} [ \d]\d \d\d:\d\d:\d\d \d{4})\]"
+    rf"|{_UPTIME}|\d+,\d+,\d+,[^;]{{0,60}};|(?=NVRM: ))"
+    rf" ?(?:{_UPTIME} ?)?(?P<text>.*)"
+)
+_OF_A_KERNEL = re.compile(
+    r"NVRM: |SXid|Linux version|Killed process|oom-kill| kernel: |audit: |ACPI|mlx5_core|EXT4-fs"
+    r"|systemd\[1\]|nvidia-|pci(eport)? 0000:|IPv6: |amdgpu"
+)
+_OF_A_JOB = re.compile(r"Traceback \(most|torch[./]distributed|slurmstepd|srun: ")
+_LINE_LIMIT = 4096
+_MOST_EVENTS = 2000
+_ALONE = (
+    "A kernel log shows no job. Give the profile folder or the job's log with it, to learn "
+    "what this cost."
+)
+
+
+class KernelLogReader(Reader):
+    def __init__(self) -> None:
+        self._events: list[tuple[str | None, Path | None, MachineEvent]] = []
+        self._names: list[str] = []
+
+    def recognises(self, beginning: bytes) -> bool:
+        text = beginning.decode("utf-8-sig", errors="replace")
+        if not _OF_A_KERNEL.search(text) or _OF_A_JOB.search(text):
+            return False
+        lines = [line for line in text.splitlines() if line.strip()][:200]
+        return 2 * sum(bool(_LINE.match(line.lstrip())) for line in lines) >= len(lines)
+
+    def read(self, file: InputFile, collected: Collected) -> None:
+        self._names.append(file.name)
+        written = file.path.stat().st_mtime if file.path else time.time()
+        text = io.TextIOWrapper(file.stream, "utf-8-sig", errors="replace")  # type: ignore[type-var]
+        events: deque[tuple[str | None, Path | None, MachineEvent]] = deque(maxlen=_MOST_EVENTS)
+        for line in iter(partial(text.readline, _LINE_LIMIT), ""):
+            if (found := _LINE.match(line.lstrip())) and (event := event_in(found["text"], None)):
+                event.at = _time_of(found, written)
+                events.append((found["host"] or found["label"], file.path, event))
+        self._events += events
+
+    def finish(self, collected: Collected) -> None:
+        if self._names and not collected.nodes:
+            collected.nodes.append(self._as_a_job())
+            return
+        placed: dict[tuple[str | None, Path | None], tuple[list[NodeHistory], bool]] = {}
+        for host, path, event in self._events:
+            if (host, path) not in placed:
+                placed[host, path] = _nodes_of(host, path, collected)
+            nodes, event.placed = placed[host, path]
+            for node in nodes:
+                if not any(_is_the_same(event, known) for known in node.machine_events[:100]):
+                    node.machine_events += (replace(event),)
+
+    def _as_a_job(self) -> NodeHistory:
+        telling = [entry for entry in self._events if entry[2].category] or self._events
+        host, _, event = telling[-1] if telling else (None, None, None)
+        at = (event and event.at) or time.time()
+        name = time.strftime("kernel-%Y%m%d-%H%M%S", time.gmtime(at))
+        node = NodeHistory(host or "unknown", name, at, at, host, own_launch=name)
+        node.source_kind = "kernel log"
+        node.unobserved = dict.fromkeys(("liveness", "event_times", "worker_starts", "rounds"))
+        node.unobserved |= {"steps": _ALONE, "launcher_start": None}
+        node.unobserved |= {} if host else {"host": None, "placement": None}
+        node.begin_attempt().start_unseen = True
+        if event:
+            seen = Observation(event.text, event.category, "kernel_log")
+            node.attempts[0].failures = (Failure("unknown", at, False, observations=(seen,)),)
+            node.ended_at = at
+        return node
+
+
+def _is_the_same(event: MachineEvent, known: MachineEvent) -> bool:
+    """The agent may have read the line too."""
+    return event.text == known.text and (event.at is None or abs(event.at - (known.at or 0)) < 60)
+
+
+def _nodes_of(
+    host: str | None, path: Path | None, collected: Collected
+) -> tuple[list[NodeHistory], bool]:
+    """Return the histories that a log may be of, and whether it is known to be."""
+    nodes = collected.nodes
+    if host:
+        named = [node for node in nodes if node.id == host] or [
+            n for n in nodes if runs_on(n, host)
+        ]
+        if not named:
+            collected.warn(f"The kernel log of {host} is of none of these nodes.")
+        return named, True
+    words = f"{path.parent.name} {path.name}" if path else ""
+    named = [node for node in nodes if _is_in(node.id, words)]
+    named = named or [node for node in nodes if _is_in(node.host or "", words)]
+    if named or len({node.id for node in nodes}) == 1:
+        return named or nodes, True
+    collected.warn(
+        f"Nothing says which node's kernel log {path.name if path else 'this'} is. "
+        "Put the node's name in the file's."
+    )
+    return list({node.launch: node for node in nodes}.values()), False
+
+
+def _is_in(name: str, words: str) -> bool:
+    short = re.escape(name.partition(".")[0])
+    return bool(short and re.search(rf"(?<![^\W_]){short}(?![^\W_])", words))
+
+
+def _time_of(line: re.Match[str], written: float) -> float | None:
+    """A time without a zone is local, and one without a year is before the file's."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if line["iso"]:
+            form = "%Y-%m-%dT%H:%M:%S" + "%z" * bool(line["zone"])
+            return datetime.strptime(line["iso"] + (line["zone"] or ""), form).timestamp()
+        if line["ctime"]:
+            return datetime.strptime(line["ctime"], "%b %d %H:%M:%S %Y").timestamp()
+        for year in (now := time.localtime(written).tm_year, now - 1) if line["day"] else ():
+            at = datetime.strptime(f"{line['day']} {year}", "%b %d %H:%M:%S %Y").timestamp()
+            if at < written + 86_400:
+                return at
+    return None

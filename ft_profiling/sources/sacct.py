@@ -1,0 +1,155 @@
+"""The reader of sacct's output, with delimiters or in columns, and the asking of sacct itself."""
+
+import contextlib
+import csv
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from ft_profiling.model.errors import InputError
+from ft_profiling.model.machine import SchedulerVerdict
+from ft_profiling.model.vocabulary import Reason
+from ft_profiling.sources.files import InputFile
+from ft_profiling.sources.reader import Collected, Reader
+from ft_profiling.sources.verdicts import Nodes, launches_by_job, paired
+
+_FIELDS = "JobID,JobIDRaw,JobName,User,State,Start,End,NodeList"
+_HEADER = re.compile(r"(?im)^(?=[\w|,; \t\"]*\r?$)(?=.*\bJobID(?:Raw)?\b).*\bState\b.*$")
+# In columns, a state is cut to nine letters.
+_REASONS: dict[str, Reason] = {
+    "TIMEOUT": "time_limit",
+    "DEADLINE": "time_limit",
+    "PREEMPTED": "preempted",
+    "CANCELLED": "cancelled",
+    "REQUEUED": "requeued",
+    "NODE_FAIL": "node_failure",
+}
+_OUT_OF_MEMORY = "OUT_OF_ME"
+_SIZE_LIMIT = 64 << 20
+_ANSWERS_WITHIN_S = 60.0
+_MOST_JOBS = 500
+
+Row = dict[str, str]  # by its column's name in lower case
+
+
+class SacctReader(Reader):
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+        self._name: str | None = None
+
+    def recognises(self, beginning: bytes) -> bool:
+        lines = beginning[:4096].decode("utf-8-sig", errors="replace").strip().splitlines()
+        return bool(_HEADER.search("\n".join(lines[:4])))
+
+    def read(self, file: InputFile, collected: Collected) -> None:
+        content = file.stream.read(_SIZE_LIMIT + 1)
+        if len(content) > _SIZE_LIMIT:
+            raise InputError(f"{file.name}: sacct's output may be at most {_SIZE_LIMIT >> 20} MiB")
+        self._name = file.name
+        try:
+            self._rows += _rows_in(content.decode("utf-8-sig", errors="replace"))
+        except csv.Error as error:
+            raise InputError(f"{file.name}: not sacct's output: {error}") from None
+
+    def finish(self, collected: Collected) -> None:
+        if self._name and not collected.nodes:
+            raise InputError(
+                f"{self._name}: give sacct's output with the job's journals or its log"
+            )
+        if self._name:
+            _add_verdicts(self._rows, collected)
+
+
+def ask_sacct(collected: Collected) -> None:
+    """Add what Slurm's accounting says of the latest jobs. Failing that, the report says why."""
+    jobs = [job for job in launches_by_job(collected.nodes) if job.isdecimal()][-_MOST_JOBS:]
+    if not jobs:
+        collected.warn("--sacct was not used, because nothing here is of a Slurm job.")
+        return
+    command = [
+        "sacct",
+        "--duplicates",
+        "--parsable2",
+        "--format",
+        _FIELDS,
+        "--jobs",
+        ",".join(jobs),
+    ]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", timeout=_ANSWERS_WITHIN_S, check=True
+        )
+    except subprocess.CalledProcessError as error:
+        collected.warn(f"sacct failed: {error.stderr.strip()[-200:] or error.returncode}.")
+    except subprocess.TimeoutExpired:
+        collected.warn(f"sacct did not answer within {_ANSWERS_WITHIN_S:g} s.")
+    except OSError as error:
+        collected.warn(f"sacct cannot be run: {error.strerror}.")
+    else:
+        _add_verdicts(list(_rows_in(done.stdout)), collected)
+
+
+def _rows_in(text: str) -> Iterator[Row]:
+    text = "\n".join(text.splitlines())
+    header = _HEADER.search(text)
+    first, *lines = text[header.start() :].split("\n") if header else [""]
+    lines = [line for line in lines if line.strip()]
+    if lines and not lines[0].strip("- "):
+        spans = [slice(*dashes.span()) for dashes in re.finditer("-+", lines[0])]
+        table = [[line[span] for span in spans] for line in (first, *lines[1:])]
+    else:
+        delimiter = next((it for it in "|;,\t" if it in first), " ")
+        # Line by line, since sacct does not quote, and a job's name may hold a quotation mark.
+        table = [next(csv.reader([line], delimiter=delimiter), []) for line in (first, *lines)]
+    names = [name.strip().lower() for name in table[0]]
+    for cells in table[1:]:
+        yield dict(zip(names, map(str.strip, cells), strict=False))
+
+
+def _add_verdicts(rows: list[Row], collected: Collected) -> None:
+    by_id: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        job, _, step = (row.get("jobidraw") or row.get("jobid", "")).partition(".")
+        if not step:
+            by_id[job].append(row)
+        elif by_id[job] and row.get("state", "").startswith(_OUT_OF_MEMORY):
+            last = by_id[job][-1]
+            last["state"] = row["state"] if last.get("state") == "FAILED" else last.get("state", "")
+    matched = False
+    for job, runs in launches_by_job(collected.nodes).items():
+        own = by_id.get(runs[0][0].slurm_array or job) or by_id.get(job, [])
+        matched = matched or bool(own)
+        for run, row in _paired(runs, own):
+            _add_row(run, row)
+    if not matched:
+        collected.warn("sacct lists none of these jobs.")
+
+
+def _paired(runs: list[Nodes], rows: list[Row]) -> list[tuple[Nodes, Row]]:
+    """With --duplicates there is a row for each requeue. Without, only for the last run."""
+    restarts = [run[0].slurm_restarts for run in runs]
+    if len(rows) > max(1, *restarts) and not runs[0][0].unobserved:
+        return [(run, rows[count]) for run, count in zip(runs, restarts, strict=True)]
+    found = paired(runs, [(_end_of(row), row) for row in rows])
+    return found or ([(runs[-1], rows[0])] if len(rows) == 1 else [])
+
+
+def _end_of(row: Row) -> float | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(row.get("end", "")).timestamp()
+    return None
+
+
+def _add_row(run: Nodes, row: Row) -> None:
+    state = row.get("state", "").rstrip("+")
+    reason, full = _REASONS.get(state.partition(" ")[0]), state.startswith(_OUT_OF_MEMORY)
+    text = f"sacct has job {row.get('jobid') or row.get('jobidraw')} as {state}"
+    verdict = SchedulerVerdict(reason, text, row.get("failednode") or None, full)
+    in_the_log = any(it.reason for node in run for a in node.attempts for it in a.failures)
+    for node in run:
+        node.job_name = node.job_name or row.get("jobname") or None
+        node.user = node.user or row.get("user") or None
+        if (reason or full) and not in_the_log and not (node.verdict and node.verdict.host):
+            node.verdict = verdict

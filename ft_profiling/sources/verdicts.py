@@ -1,0 +1,82 @@
+"""Gives each launch of a Slurm job the scheduler's word on its end."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from ft_profiling.model.history import Failure, NodeHistory
+from ft_profiling.model.machine import SchedulerVerdict
+from ft_profiling.sources.reader import Collected
+
+_NOTICED_WITHIN_S = 900.0  # Slurm takes minutes to give a node up
+_CLOCKS_DIFFER_S = 2.0
+
+Nodes = list[NodeHistory]
+Ending = TypeVar("Ending")
+
+
+def launches_by_job(nodes: Iterable[NodeHistory]) -> dict[str, list[Nodes]]:
+    """Return each Slurm job's runs in order, a run being all that lies between two requeues."""
+    runs: dict[str, dict[object, Nodes]] = defaultdict(lambda: defaultdict(list))
+    for node in sorted(nodes, key=lambda node: (node.slurm_restarts, node.started_at)):
+        if node.slurm_job:
+            runs[node.slurm_job][node.launch if node.unobserved else node.slurm_restarts].append(
+                node
+            )
+    return {job: list(own.values()) for job, own in runs.items()}
+
+
+def paired(
+    runs: Sequence[Nodes], endings: Sequence[tuple[float | None, Ending]]
+) -> list[tuple[Nodes, Ending]]:
+    """Pair by time or, since Slurm's times have no zone, else by order."""
+    starts = [min(node.started_at for node in run) - _CLOCKS_DIFFER_S for run in runs]
+    ends = [*starts[1:], max(node.until for node in runs[-1]) + _NOTICED_WITHIN_S]
+    found = []
+    for run, start, end in zip(runs, starts, ends, strict=True):
+        within = [(at, it) for at, it in endings if at is not None and start <= at < end]
+        until = max(node.until for node in run)
+        if within:
+            found.append((run, min(within, key=lambda entry: abs(entry[0] - until))[1]))
+    if not found and len(runs) == len(endings):
+        return [(run, ending) for run, (_, ending) in zip(runs, endings, strict=True)]
+    return found
+
+
+def merge_logs(collected: Collected) -> None:
+    """Fold a Slurm job's log into its journals, which have the times."""
+    journals = launches_by_job(node for node in collected.nodes if not node.unobserved)
+    logs = launches_by_job(node for node in collected.nodes if node.unobserved)
+    for job in journals.keys() & logs.keys():
+        endings = [(max(node.until for node in logged), logged) for logged in logs[job]]
+        for run, logged in paired(journals[job], endings):
+            failures = [it for node in logged for a in node.attempts[-1:] for it in a.failures]
+            _lend_words(run, failures)
+            verdict = _verdict_in(logged)
+            for node in run:
+                node.verdict = verdict
+    collected.nodes[:] = [
+        node for node in collected.nodes if not node.unobserved or node.slurm_job not in journals
+    ]
+
+
+def _verdict_in(logged: Nodes) -> SchedulerVerdict | None:
+    failures = [(node, it) for node in logged for a in node.attempts for it in a.failures]
+    for node, failure in failures:
+        if failure.type == "node_lost" and failure.reason:
+            return SchedulerVerdict(failure.reason, failure.message or "", node.host)
+    for _, failure in failures:
+        if failure.proven_category == "out_of_memory":
+            return SchedulerVerdict(None, failure.observations[0].text, out_of_memory=True)
+    told = (SchedulerVerdict(it.reason, it.message or "") for _, it in failures if it.reason)
+    return next(told, None)
+
+
+def _lend_words(run: Nodes, logged: Sequence[Failure]) -> None:
+    """What a rank prints as it aborts reaches the log, and not the agent."""
+    words = {it.rank: it for it in logged if it.message and it.rank is not None}
+    for node in run:
+        for failure in [it for a in node.attempts if not a.replaced for it in a.failures]:
+            said = words.get(-1 if failure.rank is None else failure.rank)
+            if said and failure.signal == "SIGABRT" and not failure.message:
+                failure.message = said.message
