@@ -7,10 +7,12 @@ from ft_profiling.analysis.blame.hangs import open_stalls
 from ft_profiling.analysis.blame.suspects import suspects_of
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Node
+from ft_profiling.render.losses import lost_in_words, slowdown_in_words
 from ft_profiling.render.stalls import standings, suspect_in_words
 from ft_profiling.render.words import cause_in_words, counted, duration, plain
 
 _MOST_NODES = 30
+_MOST_SLOWDOWNS = 3
 
 
 def render(analysis: JobAnalysis, now: float) -> str:
@@ -20,7 +22,7 @@ def render(analysis: JobAnalysis, now: float) -> str:
     states = Counter(node.state for node in report.nodes)
     lines = [
         f"Job {plain(job.id)}: {job.outcome}, {duration(job.wall_s)} in; "
-        f"{counted(job.restarts, 'restart')}, {duration(job.lost_s)} lost"
+        f"{counted(job.restarts, 'restart')}, {lost_in_words(job)}"
         + (f", goodput {report.goodput.ratio:.1%}" if report.goodput else ""),
         "Nodes: " + ", ".join(f"{count:,} {state}" for state, count in states.most_common()),
     ]
@@ -28,6 +30,7 @@ def render(analysis: JobAnalysis, now: float) -> str:
         lines.append(f"Latest cause: {cause_in_words(cause)}")
     if job.outcome == "running":
         lines += _stall(analysis, now)
+    lines += map(slowdown_in_words, report.slowdowns[:_MOST_SLOWDOWNS])
     nodes = sorted(report.nodes, key=lambda node: (states[node.state], node.step or 0, node.id))
     width = max(4, *(len(plain(node.id)) for node in nodes[:_MOST_NODES]))
     lines += ["", f"{'node':<{width}}  {'state':<10}  {'step':>9}  since last step"]

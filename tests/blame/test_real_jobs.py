@@ -1,0 +1,111 @@
+"""Real gloo jobs in which the rank that fails first, or loudest, is not the one at fault."""
+
+import os
+import signal
+import time
+
+import pytest
+from pytest import approx
+
+from tests.cluster import OLD_TORCH, PROGRAMS, SLACK_S, ft_profile, wait_until
+
+CULPRITS = PROGRAMS / "culprits.py"
+needs_flight_recorder = pytest.mark.skipif(OLD_TORCH, reason="it does not cover gloo yet")
+
+
+def start(cluster, scene, workers=2, **env):
+    return cluster.start(
+        CULPRITS, cluster.state, *scene.split(), workers=workers, restarts=0, **env
+    )
+
+
+def hung(cluster):
+    return cluster.wait_for_report(lambda report: report.cycles[-1].cause).cycles[-1].cause
+
+
+def last_cycle(cluster, agent):
+    agent.wait()
+    return cluster.report().cycles[-1]
+
+
+def reasons(cause):
+    return " ".join(item.text for item in cause.evidence)
+
+
+@needs_flight_recorder
+def test_a_hang_in_a_mesh_is_shown_while_it_lasts_and_is_the_cause_of_a_cancelled_job(cluster):
+    agent = start(cluster, "mesh 2", workers=4)
+    wait_until((cluster.state / "fault-2").exists)
+    live = cluster.wait_for_report(lambda it: it.goodput and it.cycles[-1].cause)
+    status = ft_profile("status", cluster.profile).stdout
+    agent.process.terminate()
+    cancelled_at, final = time.time(), last_cycle(cluster, agent)
+
+    job, cause = cluster.report().job, final.cause
+    began = float((cluster.state / "fault-2").read_text().split()[0])
+    assert (live.job.outcome, live.job.restarts, live.job.end_cause) == ("running", 0, None)
+    assert live.cycles[-1].cause == cause
+    assert "The suspect is rank 2." in status
+    assert "ranks 0-1, at culprits.py" in status
+    assert (cause.type, cause.ranks, cause.certain) == ("hang", [2], True)
+    assert cause.where.endswith("in read_shard")
+    assert "waited in all_reduce #4 of group" in reasons(cause)
+    assert final.started_at == approx(began, abs=2 * SLACK_S)
+    assert job.lost_s > cancelled_at - began - 2 * SLACK_S
+    assert (job.outcome, job.end_cause.signal) == ("interrupted", "SIGTERM")
+
+
+def test_a_waiting_rank_that_is_killed_in_a_pipelines_hang_is_not_the_cause(cluster):
+    agent = start(cluster, "pipeline 1", workers=3, FT_PROFILING_HANG_S=2)
+    agent.wait_for_output("The suspect is rank 1.")
+    wait_until((cluster.state / "fault-1").exists)
+    cluster.wait_for_report(lambda it: it.goodput and it.cycles[-1].cause)
+    os.kill(int((cluster.state / "pid-2").read_text()), signal.SIGKILL)
+
+    cause, end = last_cycle(cluster, agent).cause, cluster.report().job.end_cause
+    assert (cause.type, cause.ranks, cause.certain) == ("hang", [1], True)
+    assert (end.rank, end.signal) == (2, "SIGKILL")
+
+
+@needs_flight_recorder
+def test_a_rank_that_alone_calls_a_collective_is_named_though_everything_is_killed(cluster):
+    agent = start(cluster, "lone_barrier 0", workers=3)
+    cluster.wait_for_report(lambda it: it.goodput and it.cycles[-1].cause and it.job.lost_s > 8)
+    agent.kill_with_workers()
+
+    report = cluster.report()
+    final = report.cycles[-1]
+    assert (report.job.outcome, final.kind, final.cause.ranks) == ("unknown", "final", [0])
+    assert "rank 0 called barrier; ranks 1-2 called all_reduce" in reasons(final.cause)
+
+
+@pytest.mark.parametrize("scene", ["watchdog at_first 1", "never_joins 1"])
+def test_the_rank_that_gives_up_before_the_first_step_is_a_victim(cluster, scene):
+    final = last_cycle(cluster, start(cluster, scene, TIMEOUT_S=6))
+
+    assert (final.cause.type, final.cause.ranks, final.victims) == ("hang", [1], [0])
+
+
+def test_a_hang_before_the_first_step_is_logged(cluster):
+    agent = start(cluster, "never_joins 1", FT_PROFILING_HANG_S=1)
+    agent.wait_for_output("rank 0 waited in init_process_group for rank 1")
+
+    assert hung(cluster).ranks == [1]
+
+
+@pytest.mark.parametrize(
+    "scene", ["blocked_in_finally 1", "barrier_in_finally 1", "caught print raise 1"]
+)
+def test_an_error_that_never_surfaces_is_the_cause(cluster, scene):
+    final = last_cycle(cluster, start(cluster, scene, TIMEOUT_S=5))
+
+    cause = final.cause
+    assert (cause.type, cause.ranks, cause.category) == ("exception", [1], "out_of_memory")
+    assert cause.where.endswith("in run_out_of_memory")
+    assert final.victims == [0]
+
+
+def test_an_error_is_withdrawn_when_its_rank_carries_on(cluster):
+    cause = last_cycle(cluster, start(cluster, "carries_on 1")).cause
+
+    assert (cause.type, cause.rank, cause.exit_code, cause.message) == ("exit", 1, 3, None)
