@@ -147,6 +147,30 @@ CASES = {
         "CUDA out of memory. Tried to allocate 2 GiB\n" + failed(1, -9) + table((1, 1, -9, 11)),
         ("signal", [1], None, None),
     ),
+    "a plain name": (uncaught("Stop: no", 1), ("exception", [1], None, "Stop: no")),
+    "a distributed checkpoint repeats the writer's error": (
+        uncaught("CheckpointException: ranks:dict_keys([0])", 1)
+        + traceback("OSError: Disk quota exceeded", "[rank1]: ").replace("):", "): (RANK 0)"),
+        ("exception", [1], "storage", "quota"),
+    ),
+    "Hydra": (
+        traceback("KeyError: 1") + "Set the environment variable HYDRA_FULL_ERROR=1\n" + 60 * "x\n",
+        ("exception", [], "user_code", "KeyError: 1"),
+    ),
+    "no module to run": (
+        "/usr/bin/python3: No module named fit\n" + failed(1, 1, 0) + table((0, 0, 1, 11)),
+        ("exit", [0], "user_code", "No module named fit"),
+    ),
+    "an exit code of Windows": (table((0, 0, 3221225477, 11)), ("exit", [0], None, None)),
+    "an old DeepSpeed": (
+        uncaught(COMMAND + "died with <Signals.SIGKILL: 9>.", file="deepspeed/launcher/launch.py"),
+        ("signal", [], None, None),
+    ),
+    "an old Slurm's note on memory": (
+        "slurm_script: line 20: 123 Killed      python fit.py\n"
+        "slurmstepd: error: Detected 1 oom-kill event(s) in step 1.batch cgroup.\n",
+        ("signal", [], "out_of_memory", "oom-kill"),
+    ),
     "the last of several runs": (
         uncaught("KeyError: 1") + "step\n" + uncaught("OSError: Disk quota exceeded"),
         ("exception", [], "storage", "quota"),
@@ -182,6 +206,11 @@ def test_what_is_no_failure(tmp_path, log):
 def test_a_victims_abort_is_not_put_on_the_cause(tmp_path):
     log, _ = CASES["the only rank that did not time out"]
     assert causes(report_of(tmp_path, log), "rank", "signal") == [(0, None)]
+
+
+def test_lightning_catches_ctrl_c(tmp_path):
+    log = "Epoch 0: 9%\nDetected KeyboardInterrupt, attempting graceful shutdown ...\n"
+    assert causes(report_of(tmp_path, log), "type", "signal") == [("interrupted", "SIGINT")]
 
 
 def test_torch_2_1_has_times(tmp_path):

@@ -14,6 +14,8 @@ _MOST_OPEN = 20_000
 _CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
 _HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
+# As a DataLoader and a distributed checkpoint repeat another process's traceback.
+_NESTED = re.compile(r"Original Traceback|\): \(RANK \d")
 _TORCHS = re.compile(r"\[?[VIWEF]\d{3,4} ")
 _FRAME = re.compile(r' {1,8}File "')
 _OUTERMOST = re.compile(r"in (?:<module>|_run_module_as_main|_bootstrap$)")
@@ -114,7 +116,7 @@ class Tracebacks:
     def _header(self, line: Line, current: _OpenTraceback | None) -> _OpenTraceback:
         count = line.text.count(HEADER)
         begun = current is not None and not current.headless
-        if current and begun and (current.chained or "Original " + HEADER in line.text):
+        if current and begun and (current.chained or _NESTED.search(line.text)):
             current.unfinished, current.chained, current.frames = current.unfinished + 1, False, 0
         elif current and begun and current.unfinished and _may_be_several(line):
             current.unfinished += count
@@ -159,7 +161,7 @@ class Tracebacks:
 
     def _exception(self, current: _OpenTraceback, line: Line, text: str) -> bool:
         error = current.error
-        message = exception_in(text, current.last_was_a_frame)
+        message = exception_in(text, current.last_was_a_frame, alone=line.rank is not None)
         if error.tangled or (current.headless and text.lstrip(": ").startswith(_SYNTAX_ERRORS)):
             message = untangled(text, error.message) or message
         current.last_was_a_frame = False

@@ -95,17 +95,18 @@ class LoggedError:
             self.size -= len(self.lines.pop(len(self.lines) // 2))
 
 
-def exception_in(text: str, after_a_frame: bool = False) -> str | None:
-    """Return the message if this is a traceback's last line, and not another rank's output."""
+def exception_in(text: str, after_a_frame: bool = False, alone: bool = False) -> str | None:
+    """Return the message if this is a traceback's last line, and not another rank's output.
+
+    `alone` says that no other rank's line can lie between the frames and this one.
+    """
     found = _EXCEPTION.match(text)
     if not found:
         return None
-    unusual = "." in found[0] or _CAMEL_CASE.match(found[1])
-    return (
-        text[found.start(1) :]
-        if _USUAL_NAME.search(found[1]) or (after_a_frame and unusual)
-        else None
-    )
+    like_a_class = "." in found[0] or _CAMEL_CASE.match(found[1]) or (alone and text[0].isupper())
+    if _USUAL_NAME.search(found[1]) or (after_a_frame and like_a_class):
+        return text[found.start(1) :]
+    return None
 
 
 def untangled(text: str, begun: str | None) -> str | None:

@@ -8,7 +8,8 @@ from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.run import WorkerExit
 
 _LAUNCHER = re.compile(
-    r"accelerate/commands/launch\.py|distributed/launch\.py|torchrun|torch\.distributed\.|deepspeed'"
+    r"(?:accelerate/commands|distributed|deepspeed/launcher)/launch\.py"
+    r"|torchrun|torch\.distributed\.|deepspeed'"
 )
 _ENDING = r"(?:returned non-zero exit status (\d{1,3})|died with <Signals\.\w+: (\d{1,2})>)"
 

@@ -126,7 +126,7 @@ _TABLE: dict[str, Handler] = {
     rf"  (group_rank|group_world_size|global_ranks|global_world_sizes)=\[?{_N}.*": _result,
     SETTING.pattern: setting,
     rf"(?:Sending|Closing) process {_N} ": lambda a, at, m: a.signalled(at, int(m[1])),
-    rf"failed \(exitcode: (-?\d{{1,9}})\) local_rank: (\d{{1,4}}) \(pid: {_N}\) of (\w+)": _named,
+    rf"failed \(exitcode: (-?\d{{1,10}})\) local_rank: (\d{{1,4}}) \(pid: {_N}\) of (\w+)": _named,
     rf"Unable to shutdown process {_N} ": lambda a, at, m: a.force_killed(at, int(m[1])),
     rf"{_ROLE}Rendezvous'ing": lambda a, at, m: a.rendezvous_started(at),
     rf"{_ROLE}Rendezvous complete": _rendezvous_completed,

@@ -20,7 +20,7 @@ _FIELD = re.compile(
         time\ *:\ (?P<time>\d{4}-\d\d-\d\d_\d\d:\d\d:\d\d)
       | host\ +:\ (?P<host>\S{1,200})
       | rank\ *:\ (?P<rank>\d{1,6})\ \(local_rank:\ (?P<local_rank>\d{1,4})\)
-      | exitcode\ *:\ (?P<code>-?\d{1,9})\ \(pid:\ (?P<pid>\d{1,9})\).*
+      | exitcode\ *:\ (?P<code>-?\d{1,10})\ \(pid:\ (?P<pid>\d{1,9})\).*
       | traceback\ :\ (?P<traceback>.*)
       | error_file:\ .*
     )$""",

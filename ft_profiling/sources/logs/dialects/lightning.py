@@ -5,7 +5,7 @@ import re
 from ft_profiling.sources.logs.dialects.rule import rules
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
-from ft_profiling.sources.logs.run import WorkerExit
+from ft_profiling.sources.logs.run import UNTIMED, WorkerExit
 
 
 def _starts(log: Log, line: Line, found: re.Match[str]) -> None:
@@ -19,7 +19,12 @@ def _child_died(log: Log, line: Line, found: re.Match[str]) -> None:
     log.exited(WorkerExit(int(found[2]), local_rank=int(found[1])))
 
 
+def _interrupted(log: Log, line: Line, found: re.Match[str]) -> None:
+    log.cancelled(UNTIMED, "SIGINT")
+
+
 RULES = [
+    *rules("Detected Keyboard", {r"Detected KeyboardInterrupt, attempting": _interrupted}),
     *rules("distributed", {r"distributed: GLOBAL_RANK: (\d+), MEMBER: \d+/(\d{1,5})": _starts}),
     *rules(
         "Child process with",

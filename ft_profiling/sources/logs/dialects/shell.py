@@ -1,4 +1,4 @@
-"""What a shell, Python, argparse or the script says of a process that prints no traceback."""
+"""What a shell, Python, argparse, Hydra or the script itself says of a process's end."""
 
 import re
 
@@ -24,6 +24,7 @@ _ARGPARSE = (
     r"[\w.-]{1,200}(?: \w{1,40})?: error: (?:unrecognized arguments|argument |ambiguous option"
     r"|the following arguments are required|one of the arguments).*"
 )
+_NO_MODULE = r"python[\d.]{0,8}: (?:No module named|Error while finding module).*"
 
 
 def _exits_with(exit_code: int, fatal: bool) -> Handler:
@@ -45,6 +46,11 @@ def _printed(log: Log, line: Line, found: re.Match[str]) -> bool:
     return False
 
 
+def _hydra_gave_up(log: Log, line: Line, found: re.Match[str]) -> None:
+    """Hydra leaves out the outermost frames, which would show that nothing caught the error."""
+    log.tracebacks.reaches_the_top(line)
+
+
 def _killed(log: Log, line: Line, found: re.Match[str]) -> None:
     # After a launcher's own words, this is only how it stopped the rest.
     if not log.run.over:
@@ -61,6 +67,8 @@ RULES = [
             r"\S{1,200}: command not found$": _exits_with(127, fatal=False),
         },
     ),
+    *rules("No module named", {_NO_MODULE: _exits_with(1, fatal=True)}),
+    *rules("HYDRA_FULL_ERROR", {r"^Set the environment variable HYDRA_FULL": _hydra_gave_up}),
     *rules("CUDA out of memory", {r"CUDA out of memory\. Tried.*": _printed}),
     *rules("(core dumped)", {rf"^({_FATAL}) \(core dumped\)$": _killed}),
     *rules("Killed", {r"^(Killed)$": _killed}),

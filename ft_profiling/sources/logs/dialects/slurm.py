@@ -127,11 +127,11 @@ RULES = [
             r"([^*]{0,100}?)) ?\*\*\*": _cancelled
         },
     ),
+    *rules(" oom", {r"Detected \d+ oom.kill.{0,200}": _out_of_memory}),
     *rules(
         "StepId=",
         {
             rf"(?:srun: |_step_signal: )Terminating StepId={_ID}": _step_ended,
-            r"Detected \d+ oom.kill.{0,200}": _out_of_memory,
             r"^srun: ": ignore,
         },
     ),
