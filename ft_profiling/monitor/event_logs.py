@@ -24,7 +24,7 @@ class SaveLog:
         self._by_lead = by_lead
         self._bucket = TokenBucket(300, 120.0)
         self._blocked: float | None = None
-        self._since = self._until = float("-inf")
+        self._since = self._until = self._latest = float("-inf")
         self._held_back = False
         self._step: int | None = None
         self._files: list[Event] = []  # the saves made at that step
@@ -33,7 +33,9 @@ class SaveLog:
         if self._blocked is None:
             self._since, self._held_back = save.start, False
         self._blocked = (self._blocked or 0.0) + max(0.0, save.end - max(save.start, self._until))
-        self._until = max(self._until, save.end)
+        self._latest = max(self._latest, save.end)
+        if save.end > save.start:  # not one in the background, which may end during a wait for it
+            self._until = max(self._until, save.end)
         if save.kind == slot.BLOCKED_BY_SAVE:
             return
         if step != self._step:
@@ -48,12 +50,13 @@ class SaveLog:
         return slot.SAVE_CUT not in kinds and not kinds.isdisjoint(_WHOLE)
 
     def take(self, everything: bool) -> SaveRecord | None:
-        if self._blocked is None or not (everything or self._bucket.has_room(self._until)):
+        if self._blocked is None or not (everything or self._bucket.has_room(self._latest)):
             self._held_back = True
             return None
-        self._bucket.spend(self._until)
-        start = round(self._until - self._blocked, 6)
-        record = SaveRecord(round(self._until, 6), start, self._by_lead, self._completed)
+        self._bucket.spend(self._latest)
+        end = self._until if self._blocked else self._latest
+        start = round(end - self._blocked, 6)
+        record = SaveRecord(round(end, 6), start, self._by_lead, self._completed)
         record.step = self._step
         if self._held_back and self._since < start - _JOINED_S:
             record.since = round(self._since, 3)

@@ -41,7 +41,8 @@ def _begin(progress: Progress, module: Any, was_training: bool) -> None:
     if len(_last_step) >= _MOST_MODULES:
         _last_step.clear()
     last, _last_step[id(module)] = _last_step.get(id(module), -2), progress.count
-    in_every_step = last == progress.count - 1 and progress.count > 1
+    # Many scripts evaluate before the first step, and some right after it too.
+    in_every_step = last == progress.count - 1 and (progress.count > 1 or not was_training)
     if in_every_step or not progress.source or not progress.trains_here:
         return
     if _current is None or _current.over:
