@@ -32,7 +32,7 @@ _MOST_ROWS = 8
 _WORST_ROWS = 4
 _MOST_WARNINGS = 8
 _MOST_JOBS = 20
-_MOST_SLOWDOWNS = 4
+_MOST_SLOWDOWNS = 6
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",

@@ -1,8 +1,10 @@
 """File descriptors are the job's first."""
 
+import itertools
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 from tests.cluster import PROGRAMS, TORCHRUN, TRAINER, wait_until
 
@@ -47,6 +49,8 @@ def test_a_job_that_just_fits_its_limit_runs_and_is_recorded(cluster):
         ]
         agent = start(cluster, *program, workers=4, limit=limit, **env)
         agent.wait()
+        for restart, rank in itertools.product(range(2), range(4)):  # lets those finish
+            Path(state, f"attempt-{restart}-{rank}").touch()
         return agent
 
     agent = start(cluster, *cluster.trainer("--until=stop"), workers=4)
