@@ -34,7 +34,7 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(cls, report: Report) -> "Summary":
-        return cls(text.render(report), None)
+        return cls(text.render(report), text.verdict(report))
 
 
 def has_peers(node: NodeHistory) -> bool:

@@ -225,6 +225,8 @@ class Recording:
     def _announce(self) -> None:
         """Tell of each cycle once, as soon as its end is known."""
         nodes, ended = self._builder.histories(), list[NodeCycle]()
+        if self._start_is_awaited():
+            return
         for node in nodes:
             told, known = self._announced.get(node, 0), node.cycles_ended
             if known > told:
@@ -233,6 +235,12 @@ class Recording:
         for view in ended:
             self.say(text.cycle_line(view.cycle, view.node_id))
         self._feed.update(nodes, ended)
+
+    def _start_is_awaited(self) -> bool:
+        """Under `exec`, the start of the workers may be recorded only after their first step."""
+        node = self.node
+        awaited = bool(node.attempts) and node.attempts[-1].start_completed is None
+        return awaited and node.ended_at is None and node.settings.get("launcher") == "exec"
 
     def _store(self) -> None:
         running, pending = self.node.ended_at is None, self.steps.pending()

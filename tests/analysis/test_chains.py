@@ -42,6 +42,14 @@ def test_what_it_takes_to_continue(tmp_path, first, second, continues):
     assert report_of(tmp_path).job.restarts == continues
 
 
+def test_a_job_is_found_by_the_schedulers_id_of_any_of_its_launches(tmp_path):
+    write_launch(tmp_path, 0, range(1, 8), saves=("c", 5), slurm_job="11")
+    write_launch(tmp_path, 200, range(6, 11), loads="c", slurm_job="13", slurm_array="12_3")
+    write_launch(tmp_path, 400, range(1, 3), slurm_job="14")
+
+    assert {report_of(tmp_path, job_id=name).job.id for name in ("11", "12_3")} == {"launch-0"}
+
+
 def test_launches_in_two_folders_are_two_jobs(tmp_path):
     write_launch(tmp_path / "a", 0, range(1, 8), saves=("c", 5))
     write_launch(tmp_path / "b", 200, range(6, 11), loads="c")

@@ -40,9 +40,9 @@ def repeated_failure(facts: JobFacts) -> Suggestion:
         how = f"{len(facts.failures)} times with the same error"
     else:
         return None
+    stop = "pass --max-restarts 0" if facts.under_torchrun else "do not requeue the job"
     return saves, (
-        f"The job failed {how}: restarting will not help. "
-        "Fix the error, and pass --max-restarts 0 until then."
+        f"The job failed {how}: restarting will not help. Fix the error, and {stop} until then."
     )
 
 

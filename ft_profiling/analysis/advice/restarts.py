@@ -26,11 +26,13 @@ _USUAL_S = {"import_torch": 10.0, "process_group": 10.0, "other": 10.0}
 
 def slow_termination(facts: JobFacts) -> Suggestion:
     """A process that is stopped runs no handler, so its script is not at fault."""
+    # Other launchers poll, and under them a victim's own way out counts as termination.
+    usual_s = WORTH_SAYING_S if facts.under_torchrun else 5 * WORTH_SAYING_S
     slow = [
         wait
         for cycle, downtime in zip(facts.report.cycles, facts.downtimes, strict=True)
         if cycle.cause and (cycle.kind == "restart" or cycle.cause.is_failure)
-        if (wait := cycle.phases_s["termination"] or 0) > WORTH_SAYING_S
+        if (wait := cycle.phases_s["termination"] or 0) > usual_s
         if not any(state.absence == "stopped" for state in _last_states(downtime))
     ]
     if not slow:
@@ -38,8 +40,11 @@ def slow_termination(facts: JobFacts) -> Suggestion:
     return sum(slow) - _PROMPT_EXIT_S * len(slow), (
         f"Surviving workers took up to {max(slow):.1f} s to exit. If the script handles SIGTERM, "
         "make the handler exit at once, or restore signal.signal(signal.SIGTERM, signal.SIG_DFL)."
-        + " --shutdown-timeout does not shorten a restart."
-        * facts.under_torchrun
+        + (
+            " --shutdown-timeout does not shorten a restart."
+            if facts.under_torchrun
+            else " The launcher must also stop them, as srun --kill-on-bad-exit=1 does."
+        )
     )
 
 

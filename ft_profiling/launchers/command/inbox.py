@@ -64,6 +64,7 @@ class Inbox:
 
     def dismiss(self, pid: int, farewell: bytes = DISMISSED) -> None:
         with contextlib.suppress(OSError), self.tasks.pop(pid) as connection:
+            self._unread.pop(connection.fileno(), None)
             with contextlib.suppress(KeyError):
                 self._selector.unregister(connection)
             connection.send(farewell, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
@@ -84,11 +85,13 @@ class Inbox:
         if not received and task is not None:
             # Only SIGKILL ends a task without a word, and its command dies with it.
             self._selector.unregister(descriptor)
+            if self._unread.pop(descriptor, None) is None:  # it found its rank taken, and left
+                self.dismiss(task)
+                return []
             killed = messages.TaskExited(time.monotonic(), task, -signal.SIGKILL.value)
             return [killed]
-        *lines, self._unread[descriptor] = (self._unread.get(descriptor, b"") + received).split(
-            b"\n"
-        )
+        received = self._unread.get(descriptor, b"") + received
+        *lines, self._unread[descriptor] = received.split(b"\n")
         return list(filter(None, map(messages.decode, lines)))
 
 

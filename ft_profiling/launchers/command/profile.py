@@ -23,6 +23,7 @@ _ASKS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _HOW_LAUNCHERS_STOP = (*_ASKS_TO_END, signal.SIGKILL)
 _OBEYED_WITHIN_S = 60.0
 _SAME_SIGNAL_S = 1.0
+_RANKS_COME_WITHIN_S = 1.0
 
 Ranks = Mapping[int, Descendant]
 
@@ -49,7 +50,7 @@ class CommandProfile:
         self.begin_attempt(since)
 
     def begin_attempt(self, at: float) -> None:
-        self._began, self._described = at, False
+        self._began, self.described = at, False
         self._workers: dict[Descendant, WorkerProcess] = {}
         self.stopping_at: float | None = None
         self._failed = False
@@ -88,12 +89,13 @@ class CommandProfile:
         if ready is None:
             return False
         expected = ready.local_size or ready.world_size or 1
-        return len(ranks) >= expected or (ready.stepped and (ready.joined or not ready.local_size))
+        stepping_s = (ready.python.last_step_at or 0.0) - (ready.python.first_step_at or 0.0)
+        return len(ranks) >= expected or (ready.stepped and stepping_s > _RANKS_COME_WITHIN_S)
 
     def _describe(self, ranks: Ranks) -> None:
-        if self._described:
+        if self.described:
             return
-        self._described, layout = True, layout_of(ranks, os.environ)
+        self.described, layout = True, layout_of(ranks, os.environ)
         starts = (it.started_at for it in (ranks.values() or self._tasks()))
         at = max(filter(None, starts), default=self._began)
         settings = records.SettingsRecord(at, max_nodes=layout.node_count or 1)
@@ -111,7 +113,8 @@ class CommandProfile:
         )
 
     def _tasks(self) -> list[Task]:
-        return list(self._descendants.tasks.values())
+        tasks = self._descendants.tasks.values()
+        return [it for it in tasks if it.ended_at is None or it.ended_at >= self._began]
 
     def _last_signal(self, numbers: tuple[int, ...]) -> tuple[int, float] | None:
         sent = [(n, at) for it in self._tasks() for n, at in it.signals.items() if n in numbers]

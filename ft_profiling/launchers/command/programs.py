@@ -52,7 +52,9 @@ class Programs:
 
     def awaits_steps(self) -> bool:
         """A first step is the one thing that no process announces."""
-        return not self._taken_over and not any(it.stepped for it in self._descendants.pool)
+        if self._profile is None:
+            return not self._taken_over
+        return not self._profile.described or self._profile.stopping_at is not None
 
     def awaits_victims(self) -> bool:
         failing = self._profile is not None and self._profile.stopping_at is not None

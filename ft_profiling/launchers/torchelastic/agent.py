@@ -89,6 +89,7 @@ class AgentHooks:
             *map(str, spec.args[:3] if isinstance(spec.entrypoint, str) else ()),
         ]
         script = next((word for word in words if word.endswith(".py")), words[0])
+        script = words[3] if words[1:3] == ["-u", "-m"] and len(words) > 3 else script
         settings = rendezvous.settings_from_handler(self._recorder.now(), spec.rdzv_handler)
         settings.entrypoint = os.path.basename(script)
         settings.max_restarts = int(spec.max_restarts)

@@ -176,3 +176,50 @@ def test_without_the_probe_a_script_that_calls_step_is_still_seen(cluster):
     run(cluster, *trainer(cluster), RANK=0, FT_PROFILING_PROBE=0)
 
     assert cluster.report().nodes[0].step == 10
+
+
+def test_two_commands_that_claim_one_rank_are_two_jobs_even_under_one_id(cluster):
+    """As are torchft's replica groups."""
+    command = trainer(cluster, "--until=stop")
+    jobs = [start(cluster, *command, RANK=0, FT_PROFILING_JOB_ID="llama") for _ in range(2)]
+    cluster.wait_for_training(2)
+    cluster.release()
+
+    assert [(job.wait(), job.output.count(SUMMARY)) for job in jobs] == [(0, 1), (0, 1)]
+    for name in ("llama", "llama#2"):
+        report = ft_profiling.load(cluster.profile, job_id=name)
+        assert (report.job.restarts, len(report.nodes)) == (0, 1)
+        assert "ran at the same time" in report.warnings[0]
+
+
+def test_a_run_by_hand_continues_the_job_whose_checkpoint_it_loads(cluster):
+    command = launched(cluster, "alone", "--fault=0:8:SIGKILL")
+    run(cluster, *command)
+
+    second = run(cluster, *command)
+
+    report = cluster.report()
+    assert (report.job.restarts, report.goodput.redone_steps, report.warnings) == (1, 2, [])
+    assert "the job succeeded; 1 restart" in second.output
+
+
+def test_a_death_whose_exit_code_was_missed_still_names_its_rank(cluster):
+    """As on a kernel before 6.15, when a shell or mpirun reaps the rank first."""
+    program = (
+        "import sys; from ft_profiling.launchers.command import deaths\n"
+        "deaths.processes.exit_status = deaths._open_handle = lambda pid: None\n"
+        "from ft_profiling.cli import main; main(['exec', '--', *sys.argv[1:]])"
+    )
+    train = shell(*trainer(cluster, "--fault=1:3:SIGKILL"))
+    by_python = f"import subprocess; exit(subprocess.call({shlex.split(train)}) and 1)"
+    for parent, signal_seen in (
+        (["sh", "-c", f"{train}; exit 5"], None),
+        ([sys.executable, "-c", by_python], "SIGKILL"),
+    ):
+        (cluster.state / "spent-0").unlink(missing_ok=True)
+        cluster.spawn(
+            sys.executable, "-c", program, *parent, RANK=1, FT_PROFILING_DIR=cluster.profile
+        ).wait()
+
+        cause = cluster.report().cycles[-1].cause
+        assert (cause.rank, cause.exit_code, cause.signal) == (1, None, signal_seen)
