@@ -269,6 +269,7 @@ _MISTAKES = (
     r"|to be on the same device|must have the same dtype|[Ee]xpected scalar type|Given groups="
     r"|not implemented for '|should be a multiple of|must be (a multiple of|divisible by)",
     r"^RuntimeError: .{0,200}?([Ee]xpected .{0,200}? (but|got) |cannot reshape|DTensor"
+    r"|exceeds dimension|out of (range|bounds)"
     r"|\b(dtype|dimension|[Tt]ensors?|shape)\b.{0,80}? (must|should|can only|only)\b)",
     r"does not require grad|modified by an inplace operation|through the graph a second time"
     r"|grad can be implicitly created|[Ii]nference tensor|output of CUDAGraphs that",

@@ -47,6 +47,7 @@ def test_an_exception_and_an_abort_have_one_category(message, detail, category):
         ("RuntimeError: Expected tensor of type Long; but got Float instead", "user_code"),
         ("RuntimeError: cannot reshape tensor of 0 elements into shape [2, 0]", "user_code"),
         ("RuntimeError: Unable to load the op due to ninja not being installed.", "user_code"),
+        ("RuntimeError: start (0) + length (9) exceeds dimension size (4).", "user_code"),
         ("ConnectionError: Couldn't reach the hub", "network"),
         ("ActorDiedError: The actor died unexpectedly before finishing this task.", "crash"),
         ("RuntimeError: something that the script found", None),

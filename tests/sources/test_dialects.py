@@ -171,6 +171,10 @@ CASES = {
         "slurmstepd: error: Detected 1 oom-kill event(s) in step 1.batch cgroup.\n",
         ("signal", [], "out_of_memory", "oom-kill"),
     ),
+    "after a harmless traceback that was cut short": (
+        "Exception ignored in: <function f>\n" + traceback("a warning") + uncaught("KeyError: 1"),
+        ("exception", [], "user_code", "KeyError: 1"),
+    ),
     "the last of several runs": (
         uncaught("KeyError: 1") + "step\n" + uncaught("OSError: Disk quota exceeded"),
         ("exception", [], "storage", "quota"),
@@ -238,6 +242,19 @@ def test_why_slurm_stopped_the_job(tmp_path, prefix, why, reason):
     report = report_of(tmp_path, started(0) + cancelled(why).replace("slurmstepd: ", prefix))
     assert (report.job.outcome, report.job.wall_s) == ("interrupted", 60)
     assert causes(report, "type", "reason") == [("interrupted", reason)]
+
+
+def test_a_second_cancel_of_a_job_that_is_ending_is_no_requeue(tmp_path):
+    log = started(0) + cancelled(" DUE TO TIME LIMIT") + cancelled("", at="12:04:00")
+    report = report_of(tmp_path, log)
+    assert (report.job.restarts, causes(report, "reason")) == (0, [("time_limit",)])
+
+
+def test_without_times_training_after_a_table_is_another_job(tmp_path):
+    hangup = "WARNING:torch.distributed.elastic.agent.server.api:Received 1 death signal\n"
+    report = report_of(tmp_path, table((0, 0, 1, 10)) + 50 * "step\n" + hangup)
+    assert causes(report, "signal") == [("SIGHUP",)]
+    assert warns(report, "1 of these 2 jobs had a failure")
 
 
 def test_what_workers_raise_at_a_cancel_is_no_cause(tmp_path):

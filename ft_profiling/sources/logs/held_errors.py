@@ -52,7 +52,6 @@ class HeldErrors:
     def __init__(self, file: str, budget: MemoryBudget) -> None:
         self.others = 0  # how many lines of other output there have been
         self.count = 0  # and how many errors
-        self.raised = False  # whether any of them was whole
         self.labels: set[str] = set()
         self._file, self._budget = file, budget
         self._by_label: dict[str, list[LoggedError]] = {}

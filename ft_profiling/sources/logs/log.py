@@ -91,18 +91,17 @@ class Log:
 
     def raised(self, error: LoggedError) -> None:
         """Note a worker's error. Long after the end of a run, it shows that there was another."""
-        self.held.raised = True
         if error.message == "KeyboardInterrupt" and error.uncaught and not self.run.has_agents:
             if not self.run.over:
                 self.cancelled(UNTIMED, "SIGINT")
             return
         fatal = error.uncaught and not error.blames_a_peer and not error.echoes_a_signal
-        if fatal and not error.spent and self._moved_on():
+        if fatal and not error.spent and self.moved_on:
             self.next_run(with_errors=False)
 
     def exited(self, death: WorkerExit, at: float = UNTIMED) -> None:
         """Note a dead worker, of which a launcher other than torchelastic has told."""
-        if self._moved_on() and not self.run.has_agents:
+        if self.moved_on and not self.run.has_agents:
             self.next_run(with_errors=False)
         if not self.run.cancel:
             self.budget.spend(self.name)
@@ -110,7 +109,7 @@ class Log:
         self.ended(at)
 
     def cancelled(self, at: float, signal: str | None = None) -> Cancel:
-        if self.run.cancel and self._moved_on() and UNTIMED != at > (self.run.last or 0) + _GRACE_S:
+        if self.run.cancel and self.moved_on and UNTIMED != at > (self.run.last or 0) + _GRACE_S:
             self.next_run(with_errors=False)
         cancel = self.run.cancel = self.run.cancel or Cancel(at, self.held.count)
         cancel.signal = cancel.signal or signal
@@ -145,7 +144,9 @@ class Log:
             run.number, run.alone = number, len(self.runs) == 1
             run.written_at = min(max(written, _EARLIEST_DATE), time.time())
 
-    def _moved_on(self) -> bool:
+    @property
+    def moved_on(self) -> bool:
+        """Whether the run has ended and more than its last words have followed."""
         lines = (self.held.others - self.run.others_then) // (len(self.held.labels) or 1)
         return self.run.all_ended and lines > _A_FEW_LINES
 

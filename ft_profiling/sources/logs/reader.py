@@ -42,7 +42,7 @@ class LogReader(Reader):
         log.date_runs(written)
         if file.path:
             read_path(file.path, log.runs)
-        known = parser.understood or log.held.raised or log.runs[0].worker is not None
+        known = parser.understood or log.held.count > 0 or log.runs[0].worker is not None
         if not known and not _shows_training(file.beginning):
             why = "not a journal, and not a job's log: it has no error and no launcher's line"
             self._useless.append(f"{file.name}: {why if file.beginning else 'empty'}")

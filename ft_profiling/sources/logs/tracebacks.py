@@ -115,7 +115,7 @@ class Tracebacks:
 
     def _header(self, line: Line, current: _OpenTraceback | None) -> _OpenTraceback:
         count = line.text.count(HEADER)
-        begun = current is not None and not current.headless
+        begun = current is not None and not current.headless and not self._was_cut_short(current)
         if current and begun and (current.chained or _NESTED.search(line.text)):
             current.unfinished, current.chained, current.frames = current.unfinished + 1, False, 0
         elif current and begun and current.unfinished and _may_be_several(line):
@@ -131,6 +131,11 @@ class Tracebacks:
             current.error.spent = not current.error.uncaught and self._was_called_harmless(line)
         current.error.add(HEADER)
         return current
+
+    def _was_cut_short(self, current: _OpenTraceback) -> bool:
+        """A harmless one that other output has followed must not swallow the next."""
+        stale = current.error.spent and self._held.lines_since(current.error) > 0
+        return stale and not current.chained
 
     def _was_called_harmless(self, line: Line) -> bool:
         if self._harmless is None or self._harmless[0] != line.label:

@@ -36,7 +36,9 @@ def _cancelled(log: Log, line: Line, found: re.Match[str]) -> None:
     text, what, job, step, host, when, why = found.groups()
     at = log.calendar.of_line(when) or UNTIMED
     run = log.run
-    if run.slurm.job_ended and run.cancel and UNTIMED != at > run.cancel.at + _SAME_CANCEL_S:
+    later = run.cancel is not None and UNTIMED != at > run.cancel.at + _SAME_CANCEL_S
+    # A job that is slow to end can be cancelled again.
+    if later and run.slurm.job_ended and (run.restarted or log.moved_on):
         log.next_run(with_errors=False)
     _identify(log, job, step)
     run, slurm = log.run, log.run.slurm

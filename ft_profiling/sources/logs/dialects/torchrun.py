@@ -53,7 +53,11 @@ def hear(log: Log, line: Line, key: int | str, at: float, message: str) -> Logge
 def new_agent(log: Log, line: Line, key: int | str, at: float) -> LoggedAgent:
     """Return an agent whose first line is not in the log."""
     run = log.run
-    if run.over and (run.exits or (run.last and UNTIMED != at > run.last + _LONG_OVER_S)):
+    if at == UNTIMED:  # then output must show it, where nothing shows that there are other nodes
+        later = log.moved_on and not line.label and not run.slurm.hosts
+    else:
+        later = run.last is not None and at > run.last + _LONG_OVER_S
+    if run.over and (run.exits or later):
         run = log.next_run(with_errors=False)
     return log.agents.new(run, line.label, key, at)
 
