@@ -22,7 +22,7 @@ test-quick: .venv/.development
 	$(BIN)/pytest -n 4 --dist worksteal -m 'not agents and not heavy'
 
 test-heavy: .venv/.development
-	$(BIN)/pip install -q lightning transformers accelerate
+	$(BIN)/pip install -q lightning transformers accelerate deepspeed
 	$(BIN)/pytest -m heavy
 
 lint: .venv/.development

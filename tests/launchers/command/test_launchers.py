@@ -45,7 +45,10 @@ def deepspeed(cluster, *options):
     flags = ["--include=localhost:0,1", "--master_addr=127.0.0.1", f"--master_port={cluster.port}"]
     program = [LAUNCHED, "deepspeed", cluster.state, *options]
     two_cpus = {"DS_ACCELERATOR": "cpu", "LOCAL_SIZE": 2, "PATH": WITH_OUR_COMMANDS}
-    return run(cluster, BIN / "deepspeed", *flags, *program, **two_cpus)
+    job = run(cluster, BIN / "deepspeed", *flags, *program, **two_cpus)
+    for left_behind in Path("/dev/shm").glob(f"deepspeed_*_127.0.0.1_{cluster.port}_*"):
+        left_behind.unlink()
+    return job
 
 
 def accelerate(cluster, *options):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import ft_profiling
-from tests.cluster import SLACK_S, TORCHRUN, ft_profile, wait_until
+from tests.cluster import OLD_TORCH, SLACK_S, TORCHRUN, ft_profile, wait_until
 from tests.launchers.command.jobs import SUMMARY, launched, run, start, tasks, trainer
 
 
@@ -148,6 +148,7 @@ def test_a_stall_is_logged_with_its_rank(cluster):
         job.wait()
 
 
+@pytest.mark.skipif(OLD_TORCH, reason="this torchrun loads no plug-in")
 def test_around_torchrun_each_event_is_recorded_once(cluster):
     program = cluster.trainer("--annotate", "--fault=1:3:raise:boom", "--until=stop")
     job = start(cluster, *TORCHRUN, *cluster.alone(), *program)

@@ -1,0 +1,75 @@
+#!/bin/bash
+# sbatch slurm-tasks.sbatch python train.py [ARGUMENTS...]
+#
+# One task for each GPU, without torchrun. When a task fails, the job is requeued, ten times at most
+# and away from bad nodes. Five minutes before the time limit the tasks get SIGUSR1, to save a
+# checkpoint, and the job is requeued as often as it takes.
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR1@300
+set -u
+
+save_s=${SAVE_S:-240} # the time for a last checkpoint; less than the 300 above
+# One of an array's tasks has the whole array's SLURM_JOB_ID.
+task=${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}$task
+head_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+port=${RDZV_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
+# On a file system that the nodes share. The jobs of a singleton chain have one name.
+export FT_PROFILING_DIR=${FT_PROFILING_DIR:-$PWD/ft-profile/$SLURM_JOB_NAME$task}
+export MASTER_ADDR=$head_node MASTER_PORT=$port
+
+time_is_up=0
+trap time_is_up=1 USR1 # it also ends the first `wait`
+
+srun --kill-on-bad-exit=1 bash -c '
+    export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID
+    exec ft-profile exec -- "$@"' task "$@" &
+launch=$!
+
+# Nodes that were lost, or whose hardware failed, in any launch of this job.
+bad_nodes() {
+    ft-profile report "$FT_PROFILING_DIR" --job "$job" --format json | python3 -c '
+import json, sys
+report = json.loads(sys.stdin.read() or sys.exit())
+hosts = {node["id"]: node["host"] for node in report["nodes"]}
+for cause in filter(None, (cycle["cause"] for cycle in report["cycles"])):
+    if cause["certain"] and (cause["category"] == "hardware" or cause["type"] == "node_lost"):
+        print((hosts.get(cause["node"]) or "").partition(".")[0])'
+}
+
+requeue() {
+    local bad avoided usable
+    bad=$(bad_nodes)
+    # scontrol would also bring back a job that was cancelled meanwhile.
+    [[ $(squeue -h -j "$job" -o %T) == RUNNING ]] || return
+    avoided=$({ scontrol show hostnames "$(squeue -h -j "$job" -o %x)"; echo "$bad"; } | grep . | sort -u)
+    usable=$(sinfo -h -N -p "$SLURM_JOB_PARTITION" -o %N | grep -cvxF "$avoided")
+    trap '' TERM # a requeue sends it, and only then can the job's nodes be changed
+    scontrol requeue "$job"
+    if [[ $bad ]] && ((usable >= SLURM_JOB_NUM_NODES)); then
+        scontrol update JobId="$job" ExcNodeList="$(paste -sd, <<<"$avoided")"
+    fi
+}
+
+wait "$launch"
+status=$?
+if ((time_is_up)); then
+    scancel --signal="${SAVE_SIGNAL:-USR1}" "$job"
+    timeout "$save_s" tail --pid="$launch" -f /dev/null
+    requeue
+    wait "$launch"
+    exit
+fi
+if ((status != 0)); then
+    failures=$FT_PROFILING_DIR/failures-$job
+    mkdir -p "$FT_PROFILING_DIR" && date >>"$failures" &&
+        (($(wc -l <"$failures") <= ${MAX_REQUEUES:-10})) && requeue
+fi
+exit "$status"
