@@ -1,4 +1,4 @@
-"""Says what each failure of a torchrun job cost, and who caused it."""
+"""Says what each failure of a training job cost, and who caused it."""
 
 # Every worker imports this package as it starts, so all else is loaded on first use.
 from ft_profiling.version import __version__
