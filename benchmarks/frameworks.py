@@ -25,6 +25,7 @@ def true_shares(cluster, job):
         facts = cluster.truth(what, rank=0)
         return sum(it["t"] - it["start"] for it in facts if since < it["t"] < until)
 
+    last = steps[-1]["t"]
     shares = {
         "startup": steps[0]["t"] - job.started_at - step_s,
         "restart": resumed["t"] - fault["t"] - step_s,
@@ -32,7 +33,11 @@ def true_shares(cluster, job):
         "stalled": stall["t"] - stall["start"],
         "side_work": spent("evaluation") - spent("evaluation", first_redone, fault["t"]),
         "redone": fault["t"] - checkpoint - spent("save", checkpoint, fault["t"]),
-        "other": job.started_at + job.wall_s - steps[-1]["t"] - spent("save", steps[-1]["t"]),
+        "other": job.started_at
+        + job.wall_s
+        - last
+        - spent("save", last)
+        - spent("evaluation", last),
     }
     redone_steps = len(steps) - steps[-1]["step"]
     return {"productive": job.wall_s - sum(shares.values()), **shares}, redone_steps

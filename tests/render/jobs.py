@@ -1,7 +1,9 @@
 """Small jobs with known times, for each format's tests."""
 
+import json
+
 from ft_profiling.sources.loading import load_analysis
-from tests.replay import Node
+from tests.replay import EPOCH, Node
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & \'"'
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\nValueError'
@@ -34,4 +36,15 @@ def without_steps(folder):
 
 def without_events(folder):
     Node(folder).close(0, "failed")
+    return load_analysis([folder])
+
+
+def paused_and_cut_off(folder):
+    """A stall of 20 s after step 10, an evaluation of 10 s after step 20, and no end record."""
+    node = Node(folder).start(0, 0, 0).steps(range(1, 11), 1, 1).steps(range(11, 21), 31, 1)
+    node.steps(range(21, 26), 51, 1).close(55)
+    [journal] = folder.glob("*.jsonl")
+    evaluation = {"k": "side_work", "t": EPOCH + 50, "start": EPOCH + 40, "name": MARKUP}
+    kept = journal.read_text().splitlines()[:-1]
+    journal.write_text("\n".join([*kept, json.dumps({**evaluation, "ranks": [0]}), ""]))
     return load_analysis([folder])

@@ -241,6 +241,16 @@ def test_what_was_not_seen_is_not_shown_as_zero(visit, tmp_path, job):
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 20, 26)"
 
 
+def test_pauses_are_not_painted_as_training_and_bounds_are_marked(visit, tmp_path):
+    page = visit(jobs.paused_and_cut_off(tmp_path))
+
+    assert lanes(page)["Job: critical path"][-2:] == ["Stalled 20.0 s", "Side work 10.0 s"]
+    assert page.locator(".figure").nth(1).inner_text() == "At least 20.0 s"
+    assert page.get_attribute(".job .stop", "title") == "Records stop at 0:00:55"
+    assert "Stalled once" in page.inner_text("#answer")
+    assert f"{jobs.MARKUP}, once" in page.inner_text("#slowdowns")
+
+
 def test_a_job_that_failed_says_first_what_ended_it(visit, tmp_path):
     failed = Node(tmp_path).start(1, 3, 4).fail(20, 29, failed_rank=0, signal="SIGSEGV")
     failed.start(29, 30, 31).fail(40, 41, failed_rank=1, exit_code=7).close(42, "failed")

@@ -8,7 +8,7 @@ StepTime = tuple[float, int]
 
 LEAST_PAUSE_S = 0.5
 _LEAST_RATIO = 1.5
-_DEVIATIONS = 4.5
+_DEVIATIONS = 5.0
 _BLOCK = 16
 _SHARE, _SHARE_WITHIN = 0.7, 1.04  # of a normal distribution, and within so many deviations
 # Few steps say little, so the spread starts out wide, as if from so many steps.
