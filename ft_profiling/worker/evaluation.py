@@ -28,12 +28,18 @@ def watching(function: Any) -> Any:
     def eval(module: Any, *args: Any, **kwargs: Any) -> Any:
         if dynamo.is_compiling() or (progress := attachment.progress) is None:
             return function(module, *args, **kwargs)
-        was_training = getattr(module, "training", False)
+        was_training = _is_training(module)
         result = function(module, *args, **kwargs)
         _begin(progress, module, was_training)
         return result
 
     return eval
+
+
+def _is_training(module: Any) -> bool:
+    """Lightning calls eval() on the DDP wrapper, and restores only the mode of what it wraps."""
+    parts = (module, *tuple(getattr(module, "_modules", {}).values())[:1])
+    return any(getattr(part, "training", False) for part in parts)
 
 
 def _begin(progress: Progress, module: Any, was_training: bool) -> None:
@@ -63,7 +69,7 @@ class Evaluation:
             pass  # the next step ends it
 
     def _trains_again(self) -> bool:
-        return bool(getattr(self._module(), "training", True))
+        return (module := self._module()) is None or _is_training(module)
 
     def _watch(self) -> None:
         while not self.over and not self._trains_again():

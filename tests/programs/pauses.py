@@ -77,7 +77,7 @@ def compile_slowly():
 def evaluate(model):
     model.eval()
     time.sleep(PAUSE_S)
-    model.train()
+    model.module.train()  # as Lightning does, which leaves the wrapper in eval mode
 
 
 def every_kind():
