@@ -5,9 +5,13 @@ import os
 import platform
 from itertools import chain
 
-from ft_profiling.doctor.environment import check_own_settings, check_restarts
+from ft_profiling.doctor.environment import (
+    check_flight_recorder,
+    check_own_settings,
+    check_restarts,
+)
 from ft_profiling.doctor.folders import check_folder, check_shared_memory
-from ft_profiling.doctor.software import check_capture_tools, check_torch
+from ft_profiling.doctor.software import check_capture_tools, check_torch, torch_version
 from ft_profiling.doctor.telemetry import check_exporters
 from ft_profiling.render.words import counted, plain
 from ft_profiling.settings import read_settings
@@ -27,6 +31,7 @@ def main(arguments: argparse.Namespace) -> int:
         "Exporters": check_exporters(settings.export, os.environ),
         "Capture tools": check_capture_tools(os.environ),
         "Restarts": check_restarts(os.environ),
+        "Hangs": check_flight_recorder(os.environ, torch_version()),
     }
     print(f"ft-profile {__version__} on Python {platform.python_version()}")
     problems = 0

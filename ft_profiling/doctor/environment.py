@@ -7,6 +7,8 @@ from ft_profiling.doctor import Finding, note, ok, problem
 from ft_profiling.settings import Settings
 
 _SHARE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
+_BUFFER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_RECORDS_BY_DEFAULT = (2, 13)  # at the latest
 
 
 def check_own_settings(settings: Settings) -> Iterator[Finding]:
@@ -66,6 +68,25 @@ def _check_nccl(environ: Mapping[str, str]) -> Iterator[Finding]:
         yield problem(
             "TORCH_NCCL_ENABLE_MONITORING=0: a worker whose watchdog is stuck hangs for good.",
             "Unset it.",
+        )
+
+
+def check_flight_recorder(environ: Mapping[str, str], torch: str | None) -> Iterator[Finding]:
+    """`torch` is its version. It takes the first of the two variables that is set."""
+    name = next((name for name in _BUFFER_SIZES if name in environ), None)
+    release = tuple(map(int, re.findall(r"\d+", torch or "")[:2]))
+    without = "A hang is then judged by stacks alone, which on NCCL often name no rank."
+    if name and _number(environ[name]) <= 0:
+        yield problem(
+            f"Flight Recorder is off: {name}={environ[name]}. {without}",
+            f"Unset {name}, or set it to 2000.",
+        )
+    elif name or release >= _RECORDS_BY_DEFAULT:
+        yield ok("Flight Recorder is on, so a hang shows who waited for whom.")
+    elif release:
+        yield note(
+            f"Flight Recorder may be off, as it is by default in older torch. {without}",
+            f"export {_BUFFER_SIZES[1]}=2000",
         )
 
 

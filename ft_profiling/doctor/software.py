@@ -21,6 +21,13 @@ def is_installed(module: str) -> bool:
         return False
 
 
+def torch_version() -> str | None:
+    try:
+        return importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 def check_torch() -> Iterator[Finding]:
     if not is_installed("torch"):
         yield problem(

@@ -110,8 +110,8 @@ def _nodes_of(
         if not named:
             collected.warn(f"The kernel log of {host} is of none of these nodes.")
         return named, True
-    words = f"{path.parent.name} {path.name}" if path else ""
-    named = [node for node in nodes if _is_in(node.id, words)]
+    words, folder = (path.name, path.parent.name) if path else ("", "")
+    named = [node for node in nodes if _is_in(node.id, words) or node.id == folder]
     named = named or [node for node in nodes if _is_in(node.host or "", words)]
     if named or len({node.id for node in nodes}) == 1:
         return named or nodes, True

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ft_profiling.doctor import software, telemetry
-from ft_profiling.doctor.environment import check_restarts
+from ft_profiling.doctor.environment import check_flight_recorder, check_restarts
 from ft_profiling.doctor.folders import check_folder
 from tests.cluster import environment, ft_profile
 
@@ -65,6 +65,20 @@ def test_without_torch_and_with_bad_settings_each_finding_has_a_remedy(tmp_path)
     assert done.stdout.endswith("4 problems found.\n")
     assert done.stdout.count("Remedy: ") == 4 + done.stdout.count("\n  note ")
     assert "\x1b" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("environ", "torch", "level"),
+    [
+        ({}, "2.13.0+cpu", "ok"),
+        ({}, "2.4.1", "note"),
+        ({"TORCH_NCCL_TRACE_BUFFER_SIZE": "100"}, "2.4.1", "ok"),
+        ({"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}, "2.13.0", "problem"),
+        ({"TORCH_FR_BUFFER_SIZE": "0", "TORCH_NCCL_TRACE_BUFFER_SIZE": "9"}, "2.13.0", "problem"),
+    ],
+)
+def test_whether_flight_recorder_is_on(environ, torch, level):
+    assert levels(check_flight_recorder(environ, torch)) == [level]
 
 
 def test_a_torch_that_our_hooks_do_not_fit(monkeypatch):

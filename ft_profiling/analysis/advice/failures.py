@@ -4,14 +4,13 @@ import re
 from collections import Counter, defaultdict
 
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
-from ft_profiling.analysis.signatures import recognise
+from ft_profiling.analysis.signatures import STALE_KEYS, gist, recognise
 from ft_profiling.analysis.timeline.progress import lead_attempt
 from ft_profiling.model.history import Attempt
 from ft_profiling.model.report import Cause, Cycle
 
 _OF_WORKERS = ("exception", "signal", "exit", "hang")
 _NOT_THE_NODES_FAULT = ("user_code", "numerical", "storage", "out_of_memory")
-_STALE_KEYS = "connectFullMesh"
 _SOON_S = 600.0
 
 
@@ -23,7 +22,7 @@ def repeated_failure(facts: JobFacts) -> Suggestion:
         return None
     last_cycle, last = facts.failures[-1]
     transition = facts.downtimes[last_cycle.index].transition
-    step = _step_reached(transition.ended)
+    step = _step_of(facts, last_cycle)
     got_further = (_step_reached(transition.begun) or 0) > (step or 0)
     if last.type not in _OF_WORKERS or got_further or _on_stale_keys(facts, last_cycle, last):
         return None
@@ -58,7 +57,7 @@ def _at_the_same_place(facts: JobFacts, step: int | None, last: Cause) -> list[C
         # Counted from an attempt's start, equal steps are the same only if nothing was saved.
         moved_on = any(a.saves and a.steps and not a.steps.numbered for a in ended)
         alike = cause.type != "signal" and _error(cause) == _error(last)
-        if moved_on or _step_reached(ended) != step or (step is None and not alike):
+        if moved_on or _step_of(facts, cycle) != step or (step is None and not alike):
             break
         found.append(cycle)
     return found
@@ -72,6 +71,28 @@ def _error(cause: Cause) -> tuple[object, ...]:
     return cause.type, cause.exit_code, re.sub(r"\d+", "", cause.message or "")
 
 
+def _step_of(facts: JobFacts, cycle: Cycle) -> int | None:
+    """Return the last step of the rank that failed. The others get a step further, or not."""
+    downtime = facts.downtimes[cycle.index]
+    if downtime.diagnosis and downtime.diagnosis.step is not None:
+        return downtime.diagnosis.step
+    ended = downtime.transition.ended
+    own = [it for it in ended if it.steps and cycle.cause and it.node.id == cycle.cause.node]
+    return _step_reached(own or ended)
+
+
+def _follow_the_code(facts: JobFacts) -> set[int]:
+    """Return the cycles whose failure came again at the same step, which a bad node's does not."""
+    alike: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    for cycle, cause in facts.failures:
+        step = _step_of(facts, cycle)
+        unexplained = cause.type == "exception" and cause.category is None
+        if cause.type in _OF_WORKERS and cause.category != "hardware" and (step or unexplained):
+            how = cause.where if cause.type == "hang" else gist(cause.message)
+            alike[step, cause.type, cause.signal, how].append(cycle.index)
+    return {index for indexes in alike.values() if len(indexes) > 1 for index in indexes}
+
+
 def _step_reached(attempts: list[Attempt]) -> int | None:
     lead = lead_attempt(attempts)
     return lead.steps.numbers[-1] if lead and lead.steps else None
@@ -80,7 +101,7 @@ def _step_reached(attempts: list[Attempt]) -> int | None:
 def _on_stale_keys(facts: JobFacts, cycle: Cycle, cause: Cause) -> bool:
     ended = facts.downtimes[cycle.index].transition.ended
     return (
-        _STALE_KEYS in f"{cause.message}{cause.traceback}"
+        any(fragment in f"{cause.message}{cause.traceback}" for fragment in STALE_KEYS)
         and any(attempt.ordinal for attempt in ended)
         and not any(attempt.steps for attempt in ended)
     )
@@ -105,9 +126,10 @@ def bad_node(facts: JobFacts) -> Suggestion:
     others = len(facts.report.nodes) - 1
     nameless = {node.id for node in facts.job.nodes if "host" in node.unobserved}
     caused: dict[str, list[Cycle]] = defaultdict(list)
+    repeated = _follow_the_code(facts)
     for cycle, cause in facts.failures:
         blameless = cause.category in _NOT_THE_NODES_FAULT or _on_stale_keys(facts, cycle, cause)
-        if cause.certain and cause.node and not blameless:
+        if cause.certain and cause.node and not blameless and cycle.index not in repeated:
             caused[cause.node].append(cycle)
     total = sum(map(len, caused.values()))
     broken = {cause.node for _, cause in facts.failures if cause.category == "hardware"}
@@ -138,7 +160,7 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
         return None
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps
-    if last.cause.type not in _OF_WORKERS or hopeless:
+    if last.cause.type not in _OF_WORKERS or hopeless or facts.report.job.outcome != "failed":
         return None
     return None, (
         "One failure ended the job, because torchrun allows no restarts by default. "

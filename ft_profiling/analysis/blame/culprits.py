@@ -232,7 +232,7 @@ def _not_started(graph: WaitGraph) -> Iterator[Finding]:
 def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
     """A host that stopped asking, where another ran on whose device had got no further.
 
-    The first and the last rank also stop to log, so they count only if nobody else does.
+    The first and the last rank also stop to log a loss, which follows a collective.
     """
     queues: dict[tuple[tuple[str | None, int], ...], list[int]] = defaultdict(list)
     for rank, operations in graph.pending.items():
@@ -245,8 +245,12 @@ def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
         for rank in ranks
     ]
     loggers = (0, max(graph.states, default=0))
-    plain = [entry for entry in behind if entry[0] not in loggers]
-    for rank, twins in (plain if named else plain or behind) if len(plain) <= _FEW else ():
+    behind = [
+        (rank, twins)
+        for rank, twins in behind
+        if rank not in loggers or all(it.p2p for it in graph.pending[rank])
+    ]
+    for rank, twins in behind if len(behind) <= _FEW else ():
         text = f"rank {rank} stopped queuing operations earlier than {ranks_in_words(twins)}"
         yield Finding([rank], False, text)
 

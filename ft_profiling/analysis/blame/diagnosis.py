@@ -42,6 +42,7 @@ class Diagnosis:
     failure: Failure | None = None  # the one that the cause was taken from
     end: Cause | None = None  # what ended the launch, if that came after the cause
     unnoticed: bool = False  # no launcher has reacted: the job hangs on, or its records stop
+    step: int | None = None  # the last that the rank at fault completed
 
     def __post_init__(self) -> None:
         self.cause = with_plain_evidence(self.cause)
@@ -59,7 +60,9 @@ def diagnose(transition: Transition) -> Diagnosis | None:
     if hang := find_hang(transition, evidence, until):
         victims = [rank for rank in victims_of(None, evidence) if rank not in hang.cause.ranks]
         end = found.cause if found and hang.cut_short else None
-        found = Diagnosis(hang.cause, min(hang.began, until), True, victims, end=end)
+        found = Diagnosis(
+            hang.cause, min(hang.began, until), True, victims, end=end, step=hang.step
+        )
     if found:
         found.cause = with_machine_evidence(found.cause, found.failure, transition, found.at)
         reacted = any(a.stops or a.failures or a.node.ended_at for a in transition.ended)
@@ -94,7 +97,8 @@ def _first_failure(
     # A peer that gave up waiting says for how long the job had stood still.
     began = min(first_sign, *(entry.failure.began for entry in evidence))
     victims = [rank for rank in victims_of(root.failure, evidence) if rank not in cause.ranks]
-    return Diagnosis(cause, began, timed or began < first_sign, victims, root.failure)
+    timed = timed or began < first_sign
+    return Diagnosis(cause, began, timed, victims, root.failure, step=root.failure.step)
 
 
 def _may_have_waited(root: Evidence) -> bool:

@@ -152,7 +152,8 @@ def _as_interruption(failure: Failure) -> Failure:
 def _same_signal(failure: Failure, interruption: Failure) -> bool:
     if failure is interruption or abs(failure.at - interruption.at) > _SAME_SIGNAL_S:
         return False
-    return failure.signal == interruption.signal or echoes_a_signal(failure)
+    same = failure.signal is not None and failure.signal == interruption.signal
+    return same or echoes_a_signal(failure)
 
 
 def silent_attempts(transition: Transition) -> list[Attempt]:

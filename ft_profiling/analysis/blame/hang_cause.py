@@ -22,6 +22,7 @@ class Hang(NamedTuple):
     cause: Cause
     began: float
     cut_short: bool = False  # something other than its own timeout ended it, or nothing has
+    step: int | None = None
 
 
 def find_hang(transition: Transition, evidence: list[Evidence], until: float) -> Hang | None:
@@ -95,7 +96,8 @@ def _timed_out(
         told = EvidenceItem(source="agent", text=f"{who} {how}")
         cause = replace(cause, evidence=[*cause.evidence, told])
     # Before the first step, the wait stays in the initialization that it is part of.
-    return Hang(cause, min(it.failure.began for it in evidence) if began is None else began)
+    began = min(it.failure.began for it in evidence) if began is None else began
+    return Hang(cause, began, step=suspects.step)
 
 
 def _cut_short(
@@ -122,7 +124,8 @@ def _cut_short(
     if verdict == "no":
         return None
     cause = _as_cause(suspects, "", stepped)
-    return Hang(replace(cause, certain=cause.certain and verdict == "hang"), began, True)
+    cause = replace(cause, certain=cause.certain and verdict == "hang")
+    return Hang(cause, began, cut_short=True, step=suspects.step)
 
 
 def _is_its_own(

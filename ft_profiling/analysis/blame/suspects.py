@@ -27,6 +27,10 @@ class Suspects:
     evidence: list[EvidenceItem] = field(default_factory=list)
     disagreement: bool = False  # the ranks called different collectives
 
+    @property
+    def step(self) -> int | None:
+        return self.states[0].step if self.states else None
+
 
 def suspects_of(stalls: Sequence[tuple[Attempt, Stall]], gave_up: Collection[int] = ()) -> Suspects:
     """Judge one stall by every node's record of it. `gave_up` holds ranks that timed out."""

@@ -21,14 +21,57 @@ def align_clocks(nodes: Sequence[NodeHistory]) -> None:
     if all(max(ends.values()) - min(ends.values()) <= TRUSTED_WITHIN_S for ends in rounds):
         return
     offsets = _estimate_offsets(rounds)
+    for source in _only_late(offsets, [*rounds, *_shared_moments(nodes)]):
+        offsets[source] = 0.0
+    if len(rounds) == 1 and (together := _only_late(offsets, [_first_arrivals(nodes)])):
+        # That its start agrees too may be chance, so its failures are not ordered for certain.
+        for node in nodes:
+            node.clock_error = abs(offsets[node.source]) if node.source in together else 0.0
+        offsets.update(dict.fromkeys(together, 0.0))
+    if max(offsets.values()) - min(offsets.values()) <= TRUSTED_WITHIN_S:
+        return
     for node in nodes:
         node.convert_times(partial(add, -offsets.get(node.source, 0.0)))
-        node.clock_error = TRUSTED_WITHIN_S
+        node.clock_error = max(node.clock_error, TRUSTED_WITHIN_S)
     spread = max(offsets.values()) - min(offsets.values())
     nodes[0].warn(
         f"The nodes' clocks differ by up to {spread:.1f} s. They were aligned by the ends of "
         f"their rendezvous, so times on different nodes are uncertain by {TRUSTED_WITHIN_S:g} s."
     )
+
+
+def _only_late(offsets: dict[str, float], moments: list[_Ends]) -> set[str]:
+    """Return the journals that seem off, but agree with the others on a moment that all share.
+
+    A node can leave a rendezvous late, as when it is stopped or a name is slow to resolve.
+    """
+    off = {source for source, offset in offsets.items() if abs(offset) > TRUSTED_WITHIN_S}
+    found: set[str] = set()
+    for moment in moments:
+        if trusted := [at for source, at in moment.items() if source not in off]:
+            true_time = median(trusted)
+            doubted = off.intersection(moment)
+            found.update(it for it in doubted if abs(moment[it] - true_time) <= TRUSTED_WITHIN_S)
+    return found
+
+
+def _shared_moments(nodes: Sequence[NodeHistory]) -> list[_Ends]:
+    """Collectives make the first step such a moment, and the exit barrier a job's success."""
+    moments: dict[object, _Ends] = defaultdict(dict)
+    for node in nodes:
+        for attempt in node.attempts:
+            if attempt.first_step is not None and (
+                attempt.round is not None or not attempt.ordinal
+            ):
+                moments[attempt.round][node.source] = attempt.first_step
+        if node.outcome == "succeeded" and node.ended_at is not None:
+            moments["end"][node.source] = node.ended_at
+    return list(moments.values())
+
+
+def _first_arrivals(nodes: Sequence[NodeHistory]) -> _Ends:
+    arrivals = ((node.source, a.rendezvous_started) for node in nodes for a in node.attempts[:1])
+    return {source: at for source, at in arrivals if at is not None}
 
 
 def _round_ends(nodes: Sequence[NodeHistory]) -> list[_Ends]:

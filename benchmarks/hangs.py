@@ -1,0 +1,63 @@
+"""Who is named for simulated hangs under NCCL, and how fast: hangs.py [CASES [SEED]]"""
+
+import pickle
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.figures import row, spread, verdict
+from ft_profiling import load
+from tests.blame.judging import judge, named_in
+from tests.blame.simulator import DECIDABLE, UNDECIDABLE, simulate
+
+SIZES = (4, 8, 16, 16, 32, 32, 64, 128)
+LARGEST = 4096
+
+
+def score(faults, cases, seed):
+    total = Counter()
+    for fault in faults:
+        counts, hidden = Counter(), 0
+        for case in range(cases):
+            hang = simulate(seed + case, SIZES[case % len(SIZES)], fault)
+            named = named_in(hang)
+            counts[judge(hang, named)] += 1
+            hidden += not {*hang.culprits, *named.ranks} >= set(hang.broken)
+        told = ", ".join(f"{count} {how}" for how, count in counts.most_common())
+        row(fault, told + f"; in {hidden} a second fault hid behind the first" * bool(hidden))
+        total += counts
+    return total
+
+
+def largest(seed, fault):
+    """Time the whole report, from the files."""
+    hang = simulate(seed, LARGEST, fault, culprits=2)
+    with tempfile.TemporaryDirectory() as folder:
+        for rank, dump in hang.dumps.items():
+            Path(folder, f"trace_{rank}").write_bytes(pickle.dumps(dump, 2))
+        began = time.process_time()
+        cause = load(folder).cycles[-1].cause
+        return judge(hang, cause), time.process_time() - began
+
+
+def main(cases=200, seed=0):
+    print(f"Simulated hangs of 4 to 128 ranks with one or two culprits, {cases} of each kind")
+    decidable = score(DECIDABLE, cases, seed)
+    print("Hangs that the dumps cannot always tell from another")
+    others = score(UNDECIDABLE, cases // 2, seed)
+    print(f"{LARGEST:,} ranks, with two faults")
+    results, seconds = zip(*(largest(seed + n, it) for n, it in enumerate(DECIDABLE)), strict=True)
+    row("named", ", ".join(f"{count} {how}" for how, count in Counter(results).items()))
+    row("processor time to read the dumps and report", spread(seconds, "s"))
+    decidable.update(results)
+    share = decidable["right"] / decidable.total()
+    misled = (decidable + others)["certain and wrong"]
+    verdict("99% right", share >= 0.99, f"{share:.1%}")
+    verdict("never certain and wrong", not misled, f"{misled} of {(decidable + others).total()}")
+    verdict("under 5 s at the largest size", max(seconds) < 5)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,23 @@
+"""Holds what we say of a simulated hang against its truth."""
+
+from ft_profiling.analysis.blame.suspects import suspects_among
+from ft_profiling.model.history import RankState
+from ft_profiling.sources.dumps.schema import as_dump, comm_state
+
+
+def named_in(hang):
+    states = [
+        RankState(rank, comms=comm_state([as_dump(dump)], from_file=True))
+        for rank, dump in hang.dumps.items()
+    ]
+    return suspects_among(states, hang.layout.ranks)
+
+
+def judge(hang, named):
+    """Right means all the culprits, and no rank that is not broken."""
+    ranks, broken = set(named.ranks), set(hang.broken)
+    if ranks and set(hang.culprits) <= ranks <= broken:
+        return "right"
+    if ranks <= broken:
+        return "one of two" if ranks else "none named"
+    return "certain and wrong" if named.certain else "wrong, not certain"

@@ -1,0 +1,181 @@
+"""A stall that never ends is the cause, on a fake clock."""
+
+import pytest
+
+from ft_profiling.analysis.blame.stacks import where
+from ft_profiling.render import text
+from tests.blame.journals import (
+    IN_ALL_REDUCE,
+    PEER_LOST,
+    READING,
+    STUCK,
+    WAITING,
+    cancelled,
+    ended,
+    failure,
+    stall,
+    started,
+    steps,
+    stopped,
+)
+from tests.replay import play
+
+TRAINING = started() + steps(2, 3, 4, 5)
+
+
+def hanging(until, states=None, **options):
+    return TRAINING + stall(until, 5, states or {0: WAITING, 1: STUCK}, **options)
+
+
+def last_cause(*journals):
+    return play(*journals).cycles[-1].cause
+
+
+def test_a_hang_that_is_cancelled_costs_all_its_time():
+    report = play(hanging(32) + cancelled(32))
+
+    final, job = report.cycles[-1], report.job
+    assert (final.cause.type, final.cause.ranks, final.cause.certain) == ("hang", [1], True)
+    assert (final.started_at, final.total_s, final.cause.traceback) == (5, 27, READING)
+    assert final.cause.where == "data.py:58 in read_shard"
+    assert (job.outcome, job.end_cause.signal) == ("interrupted", "SIGTERM")
+    assert "rank 0 waited in all_reduce #7 of the default group for rank 1" in text.render(report)
+    assert "no_restarts_allowed" not in [advice.id for advice in report.advice]
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        ({"rank": 0, "signal": "SIGKILL"}, "hang"),
+        ({"rank": 0, "signal": "SIGKILL", "oom_killed": True}, "hang"),
+        ({"rank": 0, "signal": "SIGABRT"}, "hang"),
+        ({"rank": 0, "type": "exit", "exit_code": 1}, "hang"),
+        ({"rank": 0, "type": "exception", "message": "Alarm", "traceback": IN_ALL_REDUCE}, "hang"),
+        ({"rank": 1, "signal": "SIGKILL"}, "hang"),
+        ({"rank": 1, "signal": "SIGKILL", "oom_killed": True}, "signal"),
+        ({"rank": 1, "signal": "SIGSEGV"}, "signal"),
+        ({"rank": 1, "type": "exception", "message": "OSError: gone"}, "exception"),
+        (
+            {"rank": 0, "signal": "SIGABRT", "message": "uncorrectable ECC error encountered"},
+            "signal",
+        ),
+    ],
+)
+def test_how_a_hang_may_end(ending, kind):
+    cause = last_cause(hanging(20) + failure(20, **ending) + ended(20))
+
+    assert (cause.type, cause.rank) == (kind, 1 if kind == "hang" else ending["rank"])
+
+
+def test_a_death_on_another_node_comes_before_the_wait_for_it():
+    waits = TRAINING + stall(60, 5, {0: WAITING}, reported=True) + cancelled(70)
+    dies = TRAINING + failure(5.5, rank=1, signal="SIGKILL") + ended(6)
+
+    assert (last_cause(waits, dies).type, last_cause(waits, dies).node) == ("signal", "n1")
+
+
+def test_a_short_pause_is_no_hang_and_neither_is_work_without_steps():
+    assert last_cause(hanging(8) + cancelled(8)).type == "interrupted"
+    busy = {0: WAITING | {"moving": True}, 1: STUCK}
+    assert last_cause(hanging(300, busy) + cancelled(300)).type == "interrupted"
+
+
+def test_records_that_stop_in_a_hang():
+    report = play(hanging(32))
+
+    assert (report.cycles[-1].kind, report.cycles[-1].cause.ranks) == ("final", [1])
+    assert (report.job.restarts, report.job.end_cause) == (0, None)
+    assert report.job.lost_is_lower_bound
+
+
+@pytest.mark.parametrize(("lasted", "kind"), [(19, "interrupted"), (40, "hang")])
+@pytest.mark.parametrize("phase", ["checkpoint_save", "evaluation"])
+def test_a_save_or_evaluation_is_a_stall_only_if_longer_than_the_earlier_ones(phase, lasted, kind):
+    saved = (23, "save", {"start": 3, "by_lead": True, "completed": True})
+    evaluated = (23, "side_work", {"name": phase, "start": 3, "ranks": [0]})
+    earlier = [*started(), saved if phase == "checkpoint_save" else evaluated, *steps(2, 3, 24, 25)]
+    states = {0: STUCK | {"phase": phase}, 1: WAITING}
+
+    cause = last_cause(earlier + stall(25 + lasted, 25, states) + cancelled(25 + lasted))
+    assert (cause.type, cause.certain) == (kind, True)
+
+
+def test_a_first_save_may_or_may_not_hang():
+    cause = last_cause(
+        hanging(32, {0: STUCK | {"phase": "checkpoint_save"}, 1: WAITING}) + cancelled(32)
+    )
+
+    assert (cause.type, cause.rank, cause.certain) == ("hang", 0, False)
+
+
+def test_before_the_first_step_it_takes_a_rank_that_waits():
+    def cancelled_in(states):
+        return play(started() + stall(40, 1, states, stepped=False) + cancelled(40)).cycles[-1]
+
+    assert cancelled_in({0: STUCK, 1: STUCK}).cause.type == "interrupted"
+    final = cancelled_in({0: WAITING, 1: STUCK})
+    assert (final.cause.type, final.cause.rank, final.started_at) == ("hang", 1, 3)
+
+
+def test_an_abort_after_a_long_silence_is_no_certain_crash():
+    def aborted(at):
+        return last_cause(TRAINING + failure(at, rank=0, signal="SIGABRT") + ended(at))
+
+    assert (aborted(6).certain, aborted(665).certain) == (True, False)
+
+
+def test_a_rank_that_is_stuck_leaving_with_an_error_raised_it():
+    leaving = STUCK | {"absence": "left", "error": "OutOfMemoryError: CUDA out of memory."}
+
+    cause = last_cause(hanging(32, {0: WAITING, 1: leaving}))
+    assert (cause.type, cause.rank, cause.category) == ("exception", 1, "out_of_memory")
+
+
+def test_both_errors_are_told_when_the_restart_dies():
+    first = failure(6, "exception", rank=1, message="ValueError: mine") + stopped(7)
+    timeout = failure(607, "agent_error", message="RendezvousTimeoutError")
+    ending = [(7, "rendezvous_started", {}), *timeout, (607, "end", {"outcome": "failed"})]
+
+    report = play(TRAINING + first + ending)
+    assert report.cycles[-1].cause.message == "ValueError: mine"
+    assert report.job.end_cause.message == "RendezvousTimeoutError"
+    assert "RendezvousTimeoutError" in text.render(report)
+
+
+def test_a_node_that_used_up_its_restarts_ends_the_job_whatever_the_others_then_raise():
+    gives_up = TRAINING + failure(6, "exception", rank=1, message="ValueError: mine") + ended(7)
+    closed = failure(8, "agent_error", message="RendezvousClosedError") + ended(8)
+
+    assert play(gives_up, TRAINING + closed).job.end_cause.message == "ValueError: mine"
+
+
+def test_only_a_rank_that_missed_a_peer_is_a_victim():
+    errors = ["RuntimeError: bad row 1", "RuntimeError: bad row 2", "Oops: another", PEER_LOST]
+    failures = [
+        failure(6 + r / 8, "exception", rank=r, message=it)[0] for r, it in enumerate(errors)
+    ]
+    crashed = failure(7, rank=4, signal="SIGSEGV")
+
+    final = play(started(5) + failures + crashed + ended(8)).cycles[-1]
+    assert (final.cause.ranks, final.victims) == ([0, 1], [3])
+    assert [item.text for item in final.cause.evidence] == [
+        "rank 0 raised first",
+        "the error of rank 3 only blames a peer",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("paths", "place"),
+    [
+        (["train.py", "/w/data.py", "/usr/lib/python3.11/selectors.py"], "data.py:1 in f"),
+        (["/w/train.py", "/v/lib/python3.11/site-packages/lightning/fit.py"], "train.py:1 in f"),
+        (["/w/train.py", "/src/pytorch/torch/utils/data/dataloader.py"], "train.py:1 in f"),
+        (
+            ["/v/bin/tune", "/v/site-packages/tune/run.py", "/v/site-packages/torch/a.py"],
+            "run.py:1 in f",
+        ),
+        (["<frozen runpy>", "/usr/lib64/python3.12/threading.py"], None),
+    ],
+)
+def test_where_is_the_users_innermost_frame(paths, place):
+    assert where("\n".join(f'  File "{path}", line 1, in f' for path in paths)) == place
