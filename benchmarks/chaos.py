@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.accuracy import resumed_at
 from benchmarks.figures import fresh_cluster, spread, start
+from benchmarks.hidden_causes import hidden_causes
 from ft_profiling.system.processes import is_running
 from tests.cluster import SLACK_S
 from tests.faulty_fs import FaultyFolder, why_unavailable
@@ -34,6 +35,8 @@ class Score:
     faults: Counter = field(default_factory=Counter)
     causes: Counter = field(default_factory=Counter)
     delays: list = field(default_factory=list)  # of restarts, while the folder is in trouble
+    misled: int = 0  # causes that were certain and wrong
+    untried: list = field(default_factory=list)  # of the hidden causes, until all have had a turn
     problems: list = field(default_factory=list)
 
     def check(self, holds, kind, what):
@@ -48,6 +51,7 @@ class Score:
         for cause, (kind, who) in zip(causes, expected, strict=False):
             right = cause.type == kind and who in (cause.rank, cause.node)
             self.causes[right] += 1
+            self.misled += cause.certain and not right
             self.check(right, "wrong", f"{cause} for {kind} on {who}")
 
     def unharmed(self, cluster, agents, ranks, attempts):
@@ -244,6 +248,7 @@ SCENES = (
     hang,
     ddp,
     node_comes_and_goes,
+    hidden_causes,
 )
 
 
@@ -266,10 +271,11 @@ def main():
     kinds = Counter(problem.partition(":")[0] for problem in score.problems)
     print(f"\nFaults: {', '.join(f'{count} {kind}' for kind, count in score.faults.most_common())}")
     print(f"Causes right: {score.causes[True]} of {score.causes.total()}")
+    print(f"Causes certain and wrong: {score.misled}")
     if score.delays:
         print(f"Added to a restart by a folder in trouble: {spread(score.delays, 'ms', 1e3, 0)}")
     print(f"Jobs harmed: {kinds['harm']}. Records lost or dropped unsaid: {kinds['lost']}.")
-    return bool(score.problems or score.causes[False])
+    return bool(score.problems or score.causes[False] or score.misled)
 
 
 if __name__ == "__main__":

@@ -108,6 +108,12 @@ def test_a_first_save_may_or_may_not_hang():
     assert (cause.type, cause.rank, cause.certain) == ("hang", 0, False)
 
 
+def test_a_first_evaluation_that_moves_on_is_no_hang_however_long():
+    busy = {0: STUCK | {"phase": "evaluation", "since": 295}, 1: WAITING}
+
+    assert last_cause(hanging(300, busy, reported=True) + cancelled(300)).type == "interrupted"
+
+
 def test_before_the_first_step_it_takes_a_rank_that_waits():
     def cancelled_in(states):
         return play(started() + stall(40, 1, states, stepped=False) + cancelled(40)).cycles[-1]

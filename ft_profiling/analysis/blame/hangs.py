@@ -71,17 +71,30 @@ def judge_pause(
     usual = max(_earlier(attempts, suspects.phase, step), default=None) if stepped else None
     if usual is not None and lasted <= LONGER * usual:
         return "no"
+    still = _stand_still(stalls, lasted)
     if not stepped or (usual is None and is_save_or_evaluation(suspects.phase)):
         # Nothing says how long this should take.
-        if reported or (suspects.ranks and lasted >= _SHORTEST_WITHOUT_PROOF_S):
+        if still and (reported or (suspects.ranks and lasted >= _SHORTEST_WITHOUT_PROOF_S)):
             return "hang" if reported and not stepped else "maybe"
         return "no"
     least = max(SHORTEST_HANG_S if waited_for else _SHORTEST_WITHOUT_PROOF_S, _STEPS_MISSED * step)
     if reported:
         # Another node may have logged it long after what ended it.
         soonest = min(stall.seen_at - stall.since for _, stall in stalls)
-        return "hang" if lasted >= min(least, soonest / 2) else "no"
-    return "hang" if lasted >= least and (over or waited_for) else "no"
+        least = min(least, soonest / 2)
+    if lasted < least or not (reported or over or waited_for):
+        return "no"
+    return "hang" if still else "maybe"
+
+
+def _stand_still(stalls: Stalls, lasted: float) -> bool:
+    """Say whether the ranks that do not wait have been in the same calls for a good while."""
+    return all(
+        state.since is None or stall.seen_at - state.since >= lasted / 4
+        for _, stall in stalls
+        for state in stall.ranks
+        if not is_waiting(state)
+    )
 
 
 def _earlier(attempts: Sequence[Attempt], phase: str | None, step: float) -> Iterator[float]:
