@@ -1,12 +1,17 @@
 """The processes that `exec` forks: the command, and helpers of its own."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import errno
 import os
 import signal
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NoReturn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 _SET_PARENT_DEATH_SIGNAL, _SET_NAME = 1, 15
 _ARGUMENTS_START, _ARGUMENTS_END = 45, 46  # among the fields of /proc/PID/stat after the name

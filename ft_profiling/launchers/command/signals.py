@@ -1,5 +1,7 @@
 """Stands between the command and the outside, so that neither can tell."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import resource
@@ -7,9 +9,12 @@ import signal
 import socket
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
 
 from ft_profiling.launchers.command import forks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 _ALL = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _TERMINAL_STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)

@@ -1,5 +1,7 @@
 """The process that the user starts. It stays small, since there may be one for each GPU."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import signal
@@ -7,13 +9,16 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from typing import NoReturn
 
 from ft_profiling.launchers.command import forks
 from ft_profiling.launchers.command.host import DISMISSED, LEAVING, Membership, join_host
 from ft_profiling.launchers.command.signals import Command, end_like
 from ft_profiling.worker import announcements, slot
 from ft_profiling.worker.placement import placement
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 _SUMMARY_WITHIN_S = 4.0
 _REAPED_WITHIN_S = 0.2
