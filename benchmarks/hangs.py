@@ -9,20 +9,20 @@ from pathlib import Path
 
 from benchmarks.figures import row, spread, verdict
 from ft_profiling import load
-from tests.blame.judging import judge, named_in
+from tests.blame.judging import judge, named_in, named_live
 from tests.blame.simulator import DECIDABLE, UNDECIDABLE, simulate
 
 SIZES = (4, 8, 16, 16, 32, 32, 64, 128)
 LARGEST = 4096
 
 
-def score(faults, cases, seed):
+def score(faults, cases, seed, name=named_in):
     total = Counter()
     for fault in faults:
         counts, hidden = Counter(), 0
         for case in range(cases):
             hang = simulate(seed + case, SIZES[case % len(SIZES)], fault)
-            named = named_in(hang)
+            named = name(hang)
             counts[judge(hang, named)] += 1
             hidden += not {*hang.culprits, *named.ranks} >= set(hang.broken)
         told = ", ".join(f"{count} {how}" for how, count in counts.most_common())
@@ -47,6 +47,8 @@ def main(cases=200, seed=0):
     decidable = score(DECIDABLE, cases, seed)
     print("Hangs that the dumps cannot always tell from another")
     others = score(UNDECIDABLE, cases // 2, seed)
+    print("By the counters alone, as while the job runs")
+    others += score((*DECIDABLE, "device_hang"), cases // 2, seed, named_live)
     print(f"{LARGEST:,} ranks, with two faults")
     results, seconds = zip(*(largest(seed + n, it) for n, it in enumerate(DECIDABLE)), strict=True)
     row("named", ", ".join(f"{count} {how}" for how, count in Counter(results).items()))

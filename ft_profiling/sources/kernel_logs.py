@@ -26,9 +26,11 @@ _LINE = re.compile(
     rf"|{_UPTIME}|\d+,\d+,\d+,[^;]{{0,60}};|(?=NVRM: ))"
     rf" ?(?:{_UPTIME} ?)?(?P<text>.*)"
 )
-_OF_A_KERNEL = re.compile(
-    r"NVRM: |SXid|Linux version|Killed process|oom-kill| kernel: |audit: |ACPI|mlx5_core|EXT4-fs"
-    r"|systemd\[1\]|nvidia-|pci(eport)? 0000:|IPv6: |amdgpu"
+# A job's log may have dates like a kernel's, but not these stamps, nor lines that begin like this.
+_KERNELS_STAMP = re.compile(r"\[ *\d+\.\d{6}\] |^\d+,\d+,\d+,\S*;|:\d\d,\d{6}[+-]\d|\S kernel: ")
+_KERNELS_WORDS = re.compile(
+    r"NVRM: |nvidia-nvswitch|Linux version|(Memory cgroup o|O)ut of memory: Kill|oom-kill:|audit: "
+    r"|ACPI: |mlx5_core |EXT4-fs |systemd\[1\]: |pci(eport)? 0000:|IPv6: |amdgpu "
 )
 _OF_A_JOB = re.compile(r"Traceback \(most|torch[./]distributed|slurmstepd|srun: ")
 _LINE_LIMIT = 4096
@@ -46,10 +48,17 @@ class KernelLogReader(Reader):
 
     def recognises(self, beginning: bytes) -> bool:
         text = beginning.decode("utf-8-sig", errors="replace")
-        if not _OF_A_KERNEL.search(text) or _OF_A_JOB.search(text):
-            return False
-        lines = [line for line in text.splitlines() if line.strip()][:200]
-        return 2 * sum(bool(_LINE.match(line.lstrip())) for line in lines) >= len(lines)
+        lines = [line.lstrip() for line in text.splitlines() if line.strip()]
+        stamped = [found for line in lines if (found := _LINE.match(line))]
+        return (
+            2 * len(stamped) >= len(lines)
+            and not _OF_A_JOB.search(text)
+            and any(
+                _KERNELS_STAMP.search(it.string, 0, it.start("text"))
+                or _KERNELS_WORDS.match(it["text"])
+                for it in stamped
+            )
+        )
 
     def read(self, file: InputFile, collected: Collected) -> None:
         self._names.append(file.name)

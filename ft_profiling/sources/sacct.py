@@ -16,7 +16,7 @@ from ft_profiling.sources.reader import Collected, Reader
 from ft_profiling.sources.verdicts import Nodes, launches_by_job, paired
 
 _FIELDS = "JobID,JobIDRaw,JobName,User,State,Start,End,NodeList"
-_HEADER = re.compile(r"(?im)^(?=[\w|,; \t\"]*\r?$)(?=.*\bJobID(?:Raw)?\b).*\bState\b.*$")
+_HEADER = re.compile(r"(?m)^(?=[\w|,; \t\"]*\r?$)(?=.*\bJobID(?:Raw)?\b).*\bState\b.*$")
 # In columns, a state is cut to nine letters.
 _REASONS: dict[str, Reason] = {
     "TIMEOUT": "time_limit",

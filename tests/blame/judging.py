@@ -13,6 +13,24 @@ def named_in(hang):
     return suspects_among(states, hang.layout.ranks)
 
 
+def named_live(hang):
+    """The same hang as the agents see it while it lasts: by the groups' counters alone."""
+    states = []
+    for rank, dump in hang.dumps.items():
+        counted = {
+            index: (
+                name,
+                0 if group["desc"] == "pipeline" else counters["last_enqueued_collective"],
+            )
+            for (index, counters), (name, group) in zip(
+                dump["pg_status"].items(), dump["pg_config"].items(), strict=True
+            )
+        }
+        live = as_dump(dump | {"entries": [], "nccl_groups": counted})
+        states.append(RankState(rank, comms=comm_state([live])))
+    return suspects_among(states, hang.layout.ranks)
+
+
 def judge(hang, named):
     """Right means all the culprits, and no rank that is not broken."""
     ranks, broken = set(named.ranks), set(hang.broken)

@@ -16,7 +16,7 @@ from ft_profiling.model.history import RankState
 from ft_profiling.sources.dumps import files
 from ft_profiling.sources.dumps.schema import as_dump, comm_state
 from ft_profiling.worker.collectives import flight_recorders
-from tests.blame.judging import judge, named_in
+from tests.blame.judging import judge, named_in, named_live
 from tests.blame.simulator import DECIDABLE, UNDECIDABLE, simulate
 from tests.replay import EPOCH, Node
 
@@ -196,7 +196,8 @@ def test_simulated_hangs(fault):
     hangs = [simulate(seed, (8, 16)[seed % 2], fault) for seed in range(8)]
     results = {judge(hang, named_in(hang)) for hang in hangs}
 
-    assert results == {"right"} if fault in DECIDABLE else "certain and wrong" not in results
+    assert results == {"right"} or fault in UNDECIDABLE
+    assert "certain and wrong" not in results | {judge(it, named_live(it)) for it in hangs}
 
 
 def nccl_stand_in(monkeypatch, groups):

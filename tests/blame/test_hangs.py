@@ -1,5 +1,7 @@
 """A stall that never ends is the cause, on a fake clock."""
 
+import json
+
 import pytest
 
 from ft_profiling.analysis.blame.stacks import where
@@ -18,7 +20,7 @@ from tests.blame.journals import (
     steps,
     stopped,
 )
-from tests.replay import play
+from tests.replay import play, report_of
 
 TRAINING = started() + steps(2, 3, 4, 5)
 
@@ -98,6 +100,29 @@ def test_a_save_or_evaluation_is_a_stall_only_if_longer_than_the_earlier_ones(ph
 
     cause = last_cause(earlier + stall(25 + lasted, 25, states) + cancelled(25 + lasted))
     assert (cause.type, cause.certain) == (kind, True)
+
+
+def test_the_saves_of_an_earlier_launch_count_too(tmp_path):
+    saved = (23, "save", {"start": 3, "by_lead": True, "completed": True})
+    first = [*started(), saved, *steps(2, 3, 24, 25), *cancelled(25)]
+    saving = stall(119, 104, {0: STUCK | {"phase": "checkpoint_save"}, 1: WAITING})
+    second = started(at=100) + steps(102, 103, 104, first=5) + saving + cancelled(119)
+    for start, records in ((0, first), (100, second)):
+        header = {"format": "ft_profiling.journal", "version": 1, "started_at": start}
+        header |= {"node": "a", "journal": f"{start}", "launch": f"{start}", "job_id": "job"}
+        lines = [header, *({"t": at, "k": kind, **fields} for at, kind, fields in records)]
+        (tmp_path / f"{start}.jsonl").write_text("".join(f"{json.dumps(it)}\n" for it in lines))
+
+    assert [cycle.cause.type for cycle in report_of(tmp_path).cycles[1:]] == ["interrupted"] * 2
+
+
+def test_a_mistake_in_the_timeout_argument_is_no_timeout():
+    joining = IN_ALL_REDUCE.replace("all_reduce", "init_process_group")
+    message = "TypeError: Expected timeout argument to be of type datetime.timedelta"
+    mistake = failure(3, "exception", rank=0, message=message, traceback=joining)
+
+    cause = last_cause(started() + mistake + ended(4))
+    assert (cause.type, cause.category, cause.certain) == ("exception", "user_code", True)
 
 
 def test_a_first_save_may_or_may_not_hang():

@@ -92,6 +92,13 @@ def test_a_kernel_log_alone(tmp_path):
     assert (cause.category, cause.message) == ("hardware", OFF_THE_BUS)
 
 
+def test_a_jobs_log_with_dates_on_its_lines_is_no_kernel_log(tmp_path):
+    lines = ["Collecting nvidia-nccl-cu12", *(f"step {step} loss 2.1" for step in range(9))]
+    (tmp_path / "pod").write_text("".join(f"2027-01-15T08:00:00.1Z {it}\n" for it in lines))
+
+    assert load(tmp_path / "pod").job.id.startswith("log-")
+
+
 def test_the_kernels_own_records_are_read_back_to_the_attempts_start(tmp_path):
     now = time.monotonic()
     records = [(now - 50, OOM_KILL), (now - 1, OFF_THE_BUS), (now - 1, "usb 1-1: new device")]

@@ -86,6 +86,16 @@ def test_the_rank_that_gives_up_before_the_first_step_is_a_victim(cluster, scene
     assert (final.cause.type, final.cause.ranks, final.victims) == ("hang", [1], [0])
 
 
+def test_the_ranks_of_a_running_job_wait_for_a_node_that_is_gone(cluster):
+    program = cluster.trainer("--annotate", "--until=stop", "--gate=5")
+    _, b = (cluster.node(name, *program, FT_PROFILING_HANG_S=1) for name in "AB")
+    cluster.wait_for("step", 2, step=4)
+    b.kill_with_workers()
+
+    cause = hung(cluster)
+    assert (cause.type, cause.node, cause.certain) == ("node_lost", "B", False)
+
+
 def test_a_hang_before_the_first_step_is_logged(cluster):
     agent = start(cluster, "never_joins 1", FT_PROFILING_HANG_S=1)
     agent.wait_for_output("rank 0 waited in init_process_group for rank 1")

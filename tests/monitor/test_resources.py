@@ -32,11 +32,13 @@ def test_v2_with_the_limits_on_a_parent(tmp_path):
             "sys/fs/cgroup/job/task/cpu.max": "max 100000\n",
             "sys/fs/cgroup/job/task/memory.max": "max\n",
             "sys/fs/cgroup/job/task/memory.events": "oom 3\noom_kill 2\n",
+            "sys/fs/cgroup/job/task/memory.oom.group": "1\n",
         },
     )
 
     assert (cgroup.cpu_limit_cores, cgroup.memory_limit_bytes) == (2.5, 8000)
     assert cgroup.read() == CgroupReading(9.0, 1.5, 3900, 2)
+    assert cgroup.is_killed_whole
 
 
 def test_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
@@ -58,6 +60,7 @@ def test_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
 
     assert (cgroup.cpu_limit_cores, cgroup.memory_limit_bytes) == (None, None)
     assert cgroup.read() == CgroupReading(4.0, 0.0, 500, 0)
+    assert not cgroup.is_killed_whole
 
 
 def test_without_a_cgroup_all_is_unknown(tmp_path):

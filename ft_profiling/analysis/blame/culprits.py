@@ -300,7 +300,8 @@ def _deadlock(graph: WaitGraph) -> Iterator[Finding]:
     firsts = [
         wait
         for wait in graph.waits
-        if wait.absent and any(graph.is_first(*entry) for entry in wait.waiting.items())
+        if wait.absent
+        and any(graph.is_first(rank, it) or not it.kind for rank, it in wait.waiting.items())
     ]
     if not firsts:
         return
@@ -312,7 +313,8 @@ def _deadlock(graph: WaitGraph) -> Iterator[Finding]:
         return
     waits = collectives or firsts
     first, *others = waits
-    in_groups = len(collectives) == len(firsts) > 1 and not _blind_waiters(graph)
+    ordered = all(wait.operation.kind for wait in firsts) and not _blind_waiters(graph)
+    in_groups = ordered and len(collectives) == len(firsts) > 1
     alone = in_groups and _agreement(first) < _agreement(others[0])
     told = "; ".join(_waited(graph, wait, wait.absent) for wait in waits[:2])
     text = ("ranks disagree about the group: " if in_groups else "all ranks waited: ") + told

@@ -23,7 +23,7 @@ _NEARLY_FULL = 0.9
 # No rank dies of these because a peer did, and its victims can be seen to leave first.
 NEVER_AN_EFFECT = ("SIGKILL", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
 _JOINING = ("init_process_group", "new_group")
-_TIMEOUT = re.compile(r"(?i)timed out|timeout")
+_TIMEOUT = re.compile(r"(?i)timed out|timeout after|connect timeout")
 
 
 class Evidence(NamedTuple):
@@ -54,8 +54,8 @@ def timed_out(failure: Failure) -> bool:
     """Say whether a rank gave up waiting for its peers, in a collective or in joining them."""
     if failure.type not in WORKER_FAILURES:
         return False
-    if category_of(failure) == "collective_timeout":
-        return True
+    if (category := category_of(failure)) in ("collective_timeout", "user_code"):
+        return category == "collective_timeout"
     joining = failure.traceback and stacks.torch_call(failure.traceback) in _JOINING
     return bool(joining and _TIMEOUT.search(failure.message or ""))
 

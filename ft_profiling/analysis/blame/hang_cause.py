@@ -4,7 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.blame import hangs, stacks
-from ft_profiling.analysis.blame.evidence import Evidence, echoes_a_signal, timed_out
+from ft_profiling.analysis.blame.evidence import (
+    Evidence,
+    echoes_a_signal,
+    silent_attempts,
+    timed_out,
+)
 from ft_profiling.analysis.blame.suspects import Suspects, suspects_of
 from ft_profiling.analysis.blame.timeouts import hang_behind
 from ft_profiling.analysis.signatures import category_of, recognise
@@ -119,13 +124,24 @@ def _cut_short(
         return None
     if evidence and not first and not (suspects.states or reported):
         return None  # a peer that we do not see has failed, and was slow to go
-    over = bool(evidence) or any(a.stops or not a.node.alive for a in attempts)
-    verdict = hangs.judge_pause(attempts, stalls, suspects, until - began, over)
+    over = (
+        bool(evidence) or any(a.stops for a in attempts) or not any(a.node.alive for a in attempts)
+    )
+    verdict = hangs.judge_pause(transition, stalls, suspects, until - began, over)
     if verdict == "no":
         return None
-    cause = _as_cause(suspects, "", stepped)
+    cause = (None if over else _node_gone(transition)) or _as_cause(suspects, "", stepped)
     cause = replace(cause, certain=cause.certain and verdict == "hang")
     return Hang(cause, began, cut_short=True, step=suspects.step)
+
+
+def _node_gone(transition: Transition) -> Cause | None:
+    """The ranks of a job that still runs may be waiting for a node that is no longer there."""
+    silent = (attempt for attempt in silent_attempts(transition) if not attempt.node.alive)
+    gone = [attempt.node for attempt in silent if not hangs.open_stall(attempt)]
+    if len(gone) != 1:
+        return None
+    return Cause(type="node_lost", node=gone[0].name, message="It is silent, and the others wait.")
 
 
 def _is_its_own(

@@ -9,6 +9,7 @@ from typing import Literal
 
 from ft_profiling.analysis.blame.stacks import is_waiting
 from ft_profiling.analysis.blame.suspects import Suspects
+from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Attempt, Stall, Steps
 
 SHORTEST_HANG_S = 5.0
@@ -59,16 +60,16 @@ def began_at(attempts: Sequence[Attempt], stalls: Stalls, suspects: Suspects) ->
 
 
 def judge_pause(
-    attempts: Sequence[Attempt], stalls: Stalls, suspects: Suspects, lasted: float, over: bool
+    transition: Transition, stalls: Stalls, suspects: Suspects, lasted: float, over: bool
 ) -> Literal["hang", "maybe", "no"]:
     """Judge a pause that no timeout has shown to be a hang. `over` is false while it lasts."""
-    reported = any(stall.reported for _, stall in stalls)
+    attempts, reported = transition.ended, any(stall.reported for _, stall in stalls)
     states = [state for _, stall in stalls for state in stall.ranks]
     waited_for = bool(suspects.ranks) or any(map(is_waiting, states))
     if any(state.moving for state in states):
         return "no"
     stepped, step = any(attempt.steps for attempt in attempts), usual_step(attempts)
-    usual = max(_earlier(attempts, suspects.phase, step), default=None) if stepped else None
+    usual = max(_earlier(transition, suspects.phase, step), default=None) if stepped else None
     if usual is not None and lasted <= LONGER * usual:
         return "no"
     still = _stand_still(stalls, lasted)
@@ -97,9 +98,11 @@ def _stand_still(stalls: Stalls, lasted: float) -> bool:
     )
 
 
-def _earlier(attempts: Sequence[Attempt], phase: str | None, step: float) -> Iterator[float]:
+def _earlier(transition: Transition, phase: str | None, step: float) -> Iterator[float]:
     """Yield how long the job's earlier pauses of this kind were, from step to step."""
-    for attempt in (it for last in attempts for it in last.node.attempts[: last.ordinal + 1]):
+    attempts = [it for node in transition.predecessors for it in node.attempts]
+    attempts += (it for last in transition.ended for it in last.node.attempts[: last.ordinal + 1])
+    for attempt in attempts:
         if attempt.steps is None:
             continue
         if phase is None:

@@ -72,8 +72,10 @@ class WaitGraph:
         return f"{operation.kind or 'collective'} #{operation.sequence} of {name}"
 
     def is_first(self, rank: int, operation: Operation) -> bool:
-        """Say whether nothing that the rank asked for earlier is known to be unfinished."""
-        return operation.kind is None or self.pending[rank][0] is operation
+        """Say whether nothing that the rank asked for earlier can be unfinished."""
+        pending = self.pending[rank]
+        in_order = operation.kind is not None or pending[-1].group == pending[0].group
+        return in_order and pending[0] is operation
 
     def last_finished(self, rank: int, group: str) -> int:
         first = self._firsts.get(rank, {}).get(group)

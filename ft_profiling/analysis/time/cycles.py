@@ -76,10 +76,11 @@ def build_timeline(launches: Sequence[Launch], job_steps: bool) -> JobTimeline:
     """Find the job's downtimes. `job_steps` says whether any training step was seen in the job."""
     first, *others = launches
     timeline = _launch_timeline(first, first.started_at, job_steps, relaunched=bool(others))
-    for launch in others:
+    for index, launch in enumerate(others, 1):
         # The time up to a failure is no wait for the scheduler, however little is known of it.
         start = max(launch.started_at, timeline.end) if launch.start_seen else timeline.end
-        later = _launch_timeline(launch, start, job_steps, relaunched=launch is not others[-1])
+        before = [node for it in launches[max(0, index - 3) : index] for node in it.nodes]
+        later = _launch_timeline(launch, start, job_steps, launch is not others[-1], before)
         *earlier, final = timeline.downtimes
         later.downtimes[:1] = [*earlier, _requeue(final, later.downtimes[0])]
         timeline = later
@@ -101,10 +102,16 @@ def _requeue(final: Downtime, startup: Downtime) -> Downtime:
 
 
 def _launch_timeline(
-    launch: Launch, start: float, job_steps: bool, relaunched: bool
+    launch: Launch,
+    start: float,
+    job_steps: bool,
+    relaunched: bool,
+    before: Sequence[NodeHistory] = (),
 ) -> JobTimeline:
     """Find one launch's downtimes. If it was relaunched, the last is final, for `_requeue`."""
     startup, *restarts, last = match_attempts(launch.nodes)
+    for transition in (*restarts, last):
+        transition.predecessors = before
     # Only the nodes of the last round count: the job went on without the others.
     nodes = [attempt.node for attempt in last.ended] or launch.nodes
     end = max(start, *(node.until for node in nodes))

@@ -20,6 +20,7 @@ class Transition:
     begun: list[Attempt] = field(default_factory=list)
     running: list[Attempt] = field(default_factory=list)  # `begun`, and any that went on
     restarted: bool = True  # if not, `begun` holds rendezvous that led to no workers
+    predecessors: Sequence[NodeHistory] = ()  # the nodes of the job's last few launches before
 
     @property
     def round(self) -> int | None:
