@@ -163,6 +163,8 @@ SIGNATURES = (
         "storage",
         "No space left on device",
         "Disk quota exceeded",
+        "[Errno 28]",
+        "[Errno 122]",
         "PytorchStreamWriter failed writing file",
         "PytorchStreamReader failed reading",
         "Error while deserializing header",
@@ -264,21 +266,17 @@ _MISTAKES = (
     r"|no file named|Error building extension|in loading state_dict|Weights only load failed"
     r"|not (being )?installed|not (currently |yet )?supported|does(n't| not) support"
     r"|requires? setting|process group has not been initialized|process group twice",
-    r"must match the size of tensor|shapes cannot be multiplied|is invalid for input of size"
-    r"|Sizes of tensors must match|size mismatch|shape mismatch|to be equal size|should be the same"
-    r"|to be on the same device|must have the same dtype|[Ee]xpected scalar type|Given groups="
-    r"|not implemented for '|should be a multiple of|must be (a multiple of|divisible by)",
-    r"^RuntimeError: .{0,200}?([Ee]xpected .{0,200}? (but|got) |cannot reshape|DTensor"
-    r"|exceeds dimension|out of (range|bounds)"
-    r"|\b(dtype|dimension|[Tt]ensors?|shape)\b.{0,80}? (must|should|can only|only)\b)",
+    # The words in which torch and its libraries reject an argument or a setting.
+    r"(?i)^RuntimeError: .{0,300}?\b(expect(ed|s)|must|should|divisible|(mis)?match(es)?|argument"
+    r"|dim(ension)?s?|shapes?|dtypes?|d?tensors?|invalid|out of (range|bounds)|not implemented"
+    r"|unsupported|not allowed)\b",
     r"does not require grad|modified by an inplace operation|through the graph a second time"
     r"|grad can be implicitly created|[Ii]nference tensor|output of CUDAGraphs that",
 )
+_MISTAKE_PATTERNS = [re.compile(pattern, re.MULTILINE) for pattern in _MISTAKES]
+_A_MISTAKE = Signature("a mistake", "user_code")
+_NAN_PATTERN = re.compile(r"(?i)\bnans?\b|^FloatingPointError")
 _NOT_A_NUMBER = Signature("NaN", "numerical", restart_helps=True)
-_LAST_RESORTS = (
-    (re.compile(r"(?i)\bnans?\b|^FloatingPointError"), _NOT_A_NUMBER),
-    *((re.compile(pattern), Signature("a mistake", "user_code")) for pattern in _MISTAKES),
-)
 _FIGURES = re.compile(r"0x[0-9a-f]+|[\d.]+(?: (?:[KMG]iB|bytes))?")
 _GIST = 120
 
@@ -294,7 +292,11 @@ def recognise(message: str | None, traceback: str | None = None) -> Signature | 
         for signature in SIGNATURES:
             if signature.fragment in text and re.search(signature.only_with, said):
                 return signature
-    return next((match for pattern, match in _LAST_RESORTS if pattern.search(message)), None)
+    if _NAN_PATTERN.search(message):
+        return _NOT_A_NUMBER
+    # An error that was handled says nothing of the next, unless that was raised from it.
+    text = said if "was the direct cause" in errors else message
+    return _A_MISTAKE if any(pattern.search(text) for pattern in _MISTAKE_PATTERNS) else None
 
 
 def gist(message: str | None) -> str:

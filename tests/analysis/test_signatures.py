@@ -48,6 +48,8 @@ def test_an_exception_and_an_abort_have_one_category(message, detail, category):
         ("RuntimeError: cannot reshape tensor of 0 elements into shape [2, 0]", "user_code"),
         ("RuntimeError: Unable to load the op due to ninja not being installed.", "user_code"),
         ("RuntimeError: start (0) + length (9) exceeds dimension size (4).", "user_code"),
+        ("RuntimeError: the parallel size (1) is not divisible by 2", "user_code"),
+        ("OSError: [Errno 122] Can't write data", "storage"),
         ("ConnectionError: Couldn't reach the hub", "network"),
         ("ActorDiedError: The actor died unexpectedly before finishing this task.", "crash"),
         ("RuntimeError: something that the script found", None),
@@ -55,6 +57,11 @@ def test_an_exception_and_an_abort_have_one_category(message, detail, category):
 )
 def test_the_category_of_an_exception(message, category):
     assert category_of(raised(message)) == category
+
+
+def test_an_error_that_only_passes_another_on_has_its_category():
+    cause = "KeyError: 'size'\nThe above exception was the direct cause of the following exception:"
+    assert category_of(raised("RuntimeError: stage 2 failed", cause)) == "user_code"
 
 
 def test_nccl_on_stale_keys_and_on_a_dead_peer_looks_the_same():

@@ -175,6 +175,23 @@ CASES = {
         "Exception ignored in: <function f>\n" + traceback("a warning") + uncaught("KeyError: 1"),
         ("exception", [], "user_code", "KeyError: 1"),
     ),
+    "a script's error before the workers had ranks": (
+        uncaught("OSError: of a tool") + 40 * "step\n" + uncaught("KeyError: 1", 1)
+        + "srun: error: n1: task 1: Exited with exit code 1\n",
+        ("exception", [1], "user_code", "KeyError: 1"),
+    ),
+    "a crash while exiting": (
+        uncaught("OSError: Disk quota exceeded") + "Segmentation fault (core dumped)\n",
+        ("exception", [], "storage", "quota"),
+    ),
+    "an exception in pieces": (
+        prefixed("0: ", uncaught("KeyError\n: 'size'")),
+        ("exception", [0], "user_code", "KeyError: 'size'"),
+    ),
+    "a table's message on the next line": (
+        table((0, 0, 1, 10)) + "  traceback : " + traceback("  RuntimeError: \n     in stage 2"),
+        ("exception", [0], None, "RuntimeError: in stage 2"),
+    ),
     "the last of several runs": (
         uncaught("KeyError: 1") + "step\n" + uncaught("OSError: Disk quota exceeded"),
         ("exception", [], "storage", "quota"),
@@ -257,6 +274,13 @@ def test_without_times_training_after_a_table_is_another_job(tmp_path):
     assert warns(report, "1 of these 2 jobs had a failure")
 
 
+def test_an_error_before_the_time_limit_is_the_cause(tmp_path):
+    log = "2025-03-10 11:00:00 step 1\n" + uncaught("KeyError: 1") + cancelled(" DUE TO TIME LIMIT")
+    report = report_of(tmp_path, log)
+    assert (report.job.outcome, causes(report, "message")) == ("interrupted", [("KeyError: 1",)])
+    assert warns(report, "up to 61 min more may have been lost")
+
+
 def test_what_workers_raise_at_a_cancel_is_no_cause(tmp_path):
     killed = uncaught("RuntimeError: DataLoader worker (pid 5) is killed by signal: Terminated.", 0)
     log = started(0) + killed + cancelled("") + uncaught("KeyError: 1", 1)
@@ -327,6 +351,12 @@ def test_who_the_others_waited_for(tmp_path, log, suspects, certain):
     report = report_of(tmp_path, log)
     assert causes(report, "type", "ranks", "certain") == [("hang", suspects, certain)]
     assert report.job.lost_s == pytest.approx(1800, abs=1.1)
+
+
+def test_a_rank_that_aborts_unheard_as_another_times_out_is_no_suspect(tmp_path):
+    ending = failed(2, -6, day="0310 12:31") + table((0, 0, -6, 10), (1, 1, -6, 11), at="12:31:02")
+    report = report_of(tmp_path, timed_out(0) + ending)
+    assert (causes(report, "type", "ranks"), report.cycles[1].victims) == ([("hang", [])], [0, 1])
 
 
 def test_gloo_says_how_long_it_waited(tmp_path):

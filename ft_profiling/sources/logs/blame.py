@@ -17,6 +17,7 @@ from ft_profiling.sources.logs.worker_errors import LoggedError
 
 _BY_SIGTERM = (-15, 143)
 AFTER_ALL_ERRORS = 1 << 29
+_LONG_BEFORE = 30  # lines of other output
 _SEVERAL_FAILED = (
     "several workers failed and the log does not show which was first. "
     "Label each node's lines (srun --label), or use `ft-profile run`."
@@ -75,6 +76,7 @@ def failures_of(teardown: Teardown, first_rank: int | None, ranks: range) -> lis
     errors = _telling([_placed(error, first_rank) for error in teardown.errors], deaths)
     pairs = _pair(deaths, errors)
     failures = [_failure(teardown, death, error) for death, error in pairs]
+    _explain_aborts(failures)
     if ranks:
         failures = _by_count(failures, errors, ranks)
     if teardown.deaths and not failures:
@@ -122,6 +124,9 @@ def _telling(errors: list[LoggedError], deaths: list[WorkerExit]) -> list[Logged
     # A worker may print its error twice, and native code adds its own last words.
     told = {gist(error.message) for error in named}
     nameless = [e for e in nameless if gist(e.message) not in told and not (e.native and named)]
+    # Once workers have ranks, an error without one from long before was some other program's.
+    since = min((e.seen_at for e in named if e.uncaught and not e.blames_a_peer), default=0)
+    nameless = [error for error in nameless if error.seen_at >= since - _LONG_BEFORE]
     if natives := [error for error in nameless if error.native]:
         nameless = [error for error in nameless if not error.native or error is natives[0]]
     return sorted(named + nameless, key=lambda error: error.index)
@@ -136,7 +141,9 @@ def _could_be_fatal(error: LoggedError, deaths: list[WorkerExit]) -> bool:
             return any(code and code > 0 for code in codes)
         return not codes or error.exit_code in codes
     named = error.rank is not None or error.local_rank is not None
-    if error.native or (named and error.uncaught):
+    # Python can crash as it exits from an exception.
+    crashed = error.followed_by <= _LONG_BEFORE and any(it.exit_code == -11 for it in deaths)
+    if error.native or (error.uncaught and (named or crashed)):
         return True
     return any(map(_may_have_raised, deaths)) if deaths else error.type != "exit" or error.uncaught
 
@@ -230,6 +237,15 @@ def _add_death(failure: Failure, death: WorkerExit) -> None:
         failure.exit_code = death.exit_code
     elif death.exit_code is not None and not (failure.signal and -death.exit_code in (9, 15)):
         failure.signal = signal_name(-death.exit_code)
+
+
+def _explain_aborts(failures: list[Failure]) -> None:
+    """A rank whose output is not in the log, and that aborts as others time out, timed out too."""
+    waiting = next((it for it in failures if it.waited_s and it.signal == "SIGABRT"), None)
+    for failure in failures:
+        if waiting and failure.signal == "SIGABRT" and not failure.message:
+            failure.message, failure.waited_s = waiting.message, waiting.waited_s
+            failure.at = waiting.at
 
 
 def _by_count(failures: list[Failure], errors: list[LoggedError], ranks: range) -> list[Failure]:

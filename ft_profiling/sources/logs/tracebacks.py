@@ -225,6 +225,8 @@ def _after_the_exception(current: _OpenTraceback, line: Line, text: str) -> bool
     if current.goes_on and not _FRAME.match(text) and (ours or _may_be_several(line)):
         error.say(f"{error.message} {text.strip()}")
         current.goes_on = bool(current.box_width) and _goes_on(current, text)
+    elif text.startswith(": ") and ":" not in (error.message or ":"):
+        error.say(f"{error.message}{text}")  # srun labels each piece that Python writes
     elif not ours and not _NCCL_DETAIL.match(text):
         return False
     elif text == _NCCLS_REASON:

@@ -113,7 +113,8 @@ class FailureTables:
             entry.error = None
             return False
         error.add(text[2:])
-        if message := exception_in(text[2:]):
+        goes_on = (error.message or "").endswith("Error:") and text.startswith("   ")
+        if message := exception_in(text[2:]) or (goes_on and f"{error.message} {text.strip()}"):
             error.say(message)
             # A worker that the agent's signal made raise did not fail by itself.
             entry.death.error = (
