@@ -38,8 +38,11 @@ def watching(function: Any) -> Any:
 
 def _is_training(module: Any) -> bool:
     """Lightning calls eval() on the DDP wrapper, and restores only the mode of what it wraps."""
-    parts = (module, *tuple(getattr(module, "_modules", {}).values())[:1])
-    return any(getattr(part, "training", False) for part in parts)
+    try:
+        parts = (module, *tuple(module._modules.values())[:1])
+        return any(part.training for part in parts if part is not None)
+    except (AttributeError, TypeError, RuntimeError):  # a stand-in, or it changes as we look
+        return False
 
 
 def _begin(progress: Progress, module: Any, was_training: bool) -> None:

@@ -196,6 +196,8 @@ def frozen_inside_a_graph():
     for _ in range(3):
         net(torch.ones(2, 2))
         optimizer.step()
+    torch.jit.script(torch.nn.Sequential(torch.nn.ReLU())).eval()
+    net.eval()
 
 
 def interrupted_in_a_collection():
