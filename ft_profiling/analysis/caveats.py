@@ -167,6 +167,11 @@ def _about_steps(
     elif not any(a.started for it in timeline.downtimes for a in it.transition.begun):
         if timeline.outcome != "running" and timeline.downtimes[0].transition.begun:
             yield "No worker ever started."
+    elif breakdown.never_trained:
+        yield (
+            "No attempt reached a step or a save, so all the job's time counts as lost. If it did "
+            "train, without a torch optimizer, call ft_profiling.step()."
+        )
     elif observable:
         yield (
             "No attempt reached a step that we could see, so cycles end at the worker start "
