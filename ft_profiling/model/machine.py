@@ -31,3 +31,4 @@ class SchedulerVerdict(NamedTuple):
     text: str
     host: str | None = None  # the node that failed
     out_of_memory: bool = False
+    replaced: str | None = None  # the one host that the job was requeued without

@@ -33,6 +33,7 @@ _KERNELS_WORDS = re.compile(
     r"|ACPI: |mlx5_core |EXT4-fs |systemd\[1\]: |pci(eport)? 0000:|IPv6: |amdgpu "
 )
 _OF_A_JOB = re.compile(r"Traceback \(most|torch[./]distributed|slurmstepd|srun: ")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LINE_LIMIT = 4096
 _MOST_EVENTS = 2000
 _ALONE = (
@@ -48,7 +49,7 @@ class KernelLogReader(Reader):
 
     def recognises(self, beginning: bytes) -> bool:
         text = beginning.decode("utf-8-sig", errors="replace")
-        lines = [line.lstrip() for line in text.splitlines() if line.strip()]
+        lines = [_plain(line) for line in text.splitlines() if line.strip()]
         stamped = [found for line in lines if (found := _LINE.match(line))]
         return (
             2 * len(stamped) >= len(lines)
@@ -66,7 +67,7 @@ class KernelLogReader(Reader):
         text = io.TextIOWrapper(file.stream, "utf-8-sig", errors="replace")  # type: ignore[type-var]
         events: deque[tuple[str | None, Path | None, MachineEvent]] = deque(maxlen=_MOST_EVENTS)
         for line in iter(partial(text.readline, _LINE_LIMIT), ""):
-            if (found := _LINE.match(line.lstrip())) and (event := event_in(found["text"], None)):
+            if (found := _LINE.match(_plain(line))) and (event := event_in(found["text"], None)):
                 event.at = _time_of(found, written)
                 events.append((found["host"] or found["label"], file.path, event))
         self._events += events
@@ -100,6 +101,11 @@ class KernelLogReader(Reader):
             node.attempts[0].failures = (Failure("unknown", at, False, observations=(seen,)),)
             node.ended_at = at
         return node
+
+
+def _plain(line: str) -> str:
+    """Undo dmesg's colours, and a copy from a web page."""
+    return _COLOUR.sub("", line).replace("\xa0", " ").lstrip()
 
 
 def _is_the_same(event: MachineEvent, known: MachineEvent) -> bool:

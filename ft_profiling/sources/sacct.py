@@ -122,7 +122,7 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
         own = by_id.get(runs[0][0].slurm_array or job) or by_id.get(job, [])
         matched = matched or bool(own)
         for run, row in _paired(runs, own):
-            _add_row(run, row)
+            _add_row(run, row, runs[runs.index(run) + 1 :])
     if not matched:
         collected.warn("sacct lists none of these jobs.")
 
@@ -142,11 +142,13 @@ def _end_of(row: Row) -> float | None:
     return None
 
 
-def _add_row(run: Nodes, row: Row) -> None:
+def _add_row(run: Nodes, row: Row, later: list[Nodes]) -> None:
     state = row.get("state", "").rstrip("+")
     reason, full = _REASONS.get(state.partition(" ")[0]), state.startswith(_OUT_OF_MEMORY)
     text = f"sacct has job {row.get('jobid') or row.get('jobidraw')} as {state}"
-    verdict = SchedulerVerdict(reason, text, row.get("failednode") or None, full)
+    left_out = {node.id for node in run} - {node.id for node in (later[0] if later else run)}
+    replaced = left_out.pop() if len(left_out) == 1 else None
+    verdict = SchedulerVerdict(reason, text, row.get("failednode") or None, full, replaced)
     in_the_log = any(it.reason for node in run for a in node.attempts for it in a.failures)
     for node in run:
         node.job_name = node.job_name or row.get("jobname") or None

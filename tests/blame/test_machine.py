@@ -26,6 +26,7 @@ FORMS = {
     "journalctl -k -o short-iso": lambda at, host: (
         f"{datetime.fromtimestamp(at, timezone.utc):%Y-%m-%dT%H:%M:%S%z} {host} kernel:"
     ),
+    "dmesg -T --color=always": lambda at, host: f"\x1b[32m{FORMS['dmesg -T'](at, host)}\x1b[0m",
     "dmesg": lambda at, host: "[  812.000001]",
 }
 

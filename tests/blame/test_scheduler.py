@@ -88,6 +88,18 @@ def test_sacct_in_columns(profile):
     assert (cause.type, cause.reason, cause.node) == ("node_lost", "node_failure", "n2")
 
 
+def test_a_node_that_was_set_down_is_likely_the_one_that_was_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "11_0")
+    for restarts, (start, names) in enumerate(((0, ("n1", "n2")), (100, ("n1", "n3")))):
+        monkeypatch.setenv("SLURM_RESTART_COUNT", str(restarts))
+        for name in names:
+            node = Node(tmp_path / "profile", name, start, None).start(start, start + 1, start + 2)
+            node.fail(start + 50, start + 51, signal="SIGTERM").close(start + 51, "interrupted")
+
+    cause = cause_with(tmp_path / "profile", accounting("NODE_FAIL"))
+    assert (cause.type, cause.node, cause.certain) == ("node_lost", "n2", False)
+
+
 def test_slurms_log_names_the_node_that_failed(profile):
     log = (
         "srun: error: Node failure on n2\n"

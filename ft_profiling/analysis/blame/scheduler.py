@@ -48,11 +48,11 @@ def _failed_node(
     verdict: SchedulerVerdict, transition: Transition, evidence: list[EvidenceItem]
 ) -> Cause:
     lost = Cause(type="node_lost", reason="node_failure", evidence=evidence)
-    if verdict.host:
-        nodes = sorted((a.node for a in transition.ended), key=lambda it: it.id != verdict.host)
-        name = next((node.id for node in nodes if runs_on(node, verdict.host)), verdict.host)
-        return replace(lost, node=name, certain=True)
     silent = silent_attempts(transition)
+    if host := verdict.host or (verdict.replaced if len(silent) != 1 else None):
+        nodes = sorted((a.node for a in transition.ended), key=lambda it: it.id != host)
+        name = next((node.id for node in nodes if runs_on(node, host)), host)
+        return replace(lost, node=name, certain=bool(verdict.host))
     if len(silent) == 1 or len(transition.ended) == 1:
         return replace(lost, node=(silent or transition.ended)[0].node.id, certain=bool(silent))
     return lost
