@@ -126,6 +126,8 @@ class Cluster:
             agent.kill_with_workers()
 
     def spawn(self, *command, **env):
+        if OLD_TORCH and "FT_PROFILING_DIR" in env and TORCHRUN[-1] in command:
+            env["PET_LOGS_SPECS"] = "ft_profiling"  # or this torchrun loads no plug-in
         log = self.root / f"agent-{len(self.agents)}.log"
         self.agents.append(Agent(command, log, environment(**env)))
         return self.agents[-1]

@@ -72,7 +72,8 @@ def test_only_real_steps_saves_and_loads_count(cluster):
     assert "Traceback" not in agent.output.partition("Fault tolerance")[0]
     assert report.nodes[0].step == 7
     assert report.goodput.redone_steps == 2
-    assert len(records(cluster, "save")) == 3
+    whole = [save.get("step") for save in records(cluster, "save") if save["completed"]]
+    assert list(dict.fromkeys(whole)) == [None, 3, 5]
     [first_step] = records(cluster, "initialization")[-1:]
     assert first_step["names"].count("checkpoint_load") == 1
 
