@@ -263,7 +263,8 @@ _MISTAKES = (
     r"|ZeRORuntimeException|ConfigCompositionException|MissingConfigException|MissingMandatoryValue"
     r"|InterpolationKeyError|ValidationError|DatasetNotFoundError|PicklingError)\b",
     r"No such file or directory|Not found: |command not found|does not appear to have a file named"
-    r"|no file named|Error building extension|in loading state_dict|Weights only load failed"
+    r"|no file named|cannot be opened|Error building extension|in loading state_dict"
+    r"|Weights only load failed"
     r"|not (being )?installed|not (currently |yet )?supported|does(n't| not) support"
     r"|requires? setting|process group has not been initialized|process group twice",
     # The words in which torch and its libraries reject an argument or a setting.

@@ -281,6 +281,11 @@ def test_an_error_before_the_time_limit_is_the_cause(tmp_path):
     assert warns(report, "up to 61 min more may have been lost")
 
 
+def test_an_error_that_the_ranks_outlived_is_not_why_they_were_interrupted(tmp_path):
+    log = uncaught("KeyError: 1") + "step\n" + uncaught("KeyboardInterrupt", 0)
+    assert causes(report_of(tmp_path, log), "signal") == [("SIGINT",)]
+
+
 def test_what_workers_raise_at_a_cancel_is_no_cause(tmp_path):
     killed = uncaught("RuntimeError: DataLoader worker (pid 5) is killed by signal: Terminated.", 0)
     log = started(0) + killed + cancelled("") + uncaught("KeyError: 1", 1)

@@ -116,3 +116,16 @@ def test_deepspeeds_job_lasts_until_its_last_node_has_ended(tmp_path, later):
 def test_an_error_before_the_launch_is_not_its_cause(tmp_path):
     report = report_of(tmp_path, uncaught("OSError: of a script") + WORLD + FIRST_ENDS)
     assert causes(report, "rank", "message") == [(1, "KeyError: 1")]
+
+
+def test_a_task_that_was_killed_before_the_others_timed_out_did_not_hang(tmp_path):
+    log = "srun: error: n2: task 2: Out Of Memory\n" + timed_out(0) + timed_out(1)
+    report = report_of(tmp_path, log + "srun: error: n1: tasks 0-1: Aborted\n")
+    assert causes(report, "type", "rank", "category") == [("signal", 2, "out_of_memory")]
+    assert (report.cycles[1].victims, report.job.lost_s) == ([0, 1], 1800)
+
+
+def test_nor_did_a_worker_that_deepspeed_found_dead(tmp_path):
+    killed = deepspeed("n2", "12:00:01", "[] exits with return code = -9")
+    log = WORLD + killed + prefixed("localhost: ", timed_out(0)) + SECOND_ENDS
+    assert causes(report_of(tmp_path, log), "type", "signal") == [("signal", "SIGKILL")]

@@ -201,7 +201,8 @@ def _may_be_of(error: LoggedError, death: WorkerExit) -> bool:
     if error.local_rank is not None or None not in (death.rank, error.rank):
         return False
     aborted = death.exit_code is None or death.exit_code < 0 or death.exit_code == 134
-    return aborted if error.native else _may_have_raised(death)
+    outlived = death.errors_before is not None and error.index > death.errors_before
+    return (aborted and not outlived) if error.native else _may_have_raised(death)
 
 
 def _unnamed(death: WorkerExit) -> WorkerExit:
@@ -212,7 +213,8 @@ def _failure(teardown: Teardown, death: WorkerExit | None, error: LoggedError | 
     failure = Failure("unknown", teardown.at, timed=False, order=AFTER_ALL_ERRORS)
     if error:
         failure.type, failure.signal, failure.exit_code = error.type, error.signal, error.exit_code
-        failure.rank, failure.local_rank, failure.order = error.rank, error.local_rank, error.index
+        failure.rank, failure.local_rank = error.rank, error.local_rank
+        failure.order = 2 * error.index  # which leaves room for a death between two errors
         failure.message, failure.traceback = error.message, error.traceback
         failure.at = min(teardown.at, error.at or teardown.at)
         if waited := error.waited_s:  # as far as it lies before the stop
@@ -223,6 +225,8 @@ def _failure(teardown: Teardown, death: WorkerExit | None, error: LoggedError | 
         _add_death(failure, death)
     if death and not error and death.exit_code is not None:
         failure.type = "signal" if failure.signal else "exit"
+        if failure.signal and death.errors_before is not None:
+            failure.order = 2 * death.errors_before + 1
         if teardown.hung and failure.signal:
             failure.type, failure.message = "hang", teardown.hung
     return failure

@@ -105,6 +105,7 @@ class Log:
             self.next_run(with_errors=False)
         if not self.run.cancel:
             self.budget.spend(self.name)
+            death.errors_before = self.held.count
             self.run.exits.append(death)
         self.ended(at)
 

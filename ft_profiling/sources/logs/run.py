@@ -24,6 +24,7 @@ class WorkerExit:
     rank: int | None = None
     error: LoggedError | None = None  # from its error file
     guessed: bool = False  # that an error is this worker's
+    errors_before: int | None = None  # of its log, where the launcher tells of a death at once
 
 
 @dataclass(slots=True)
@@ -44,7 +45,7 @@ class SlurmFacts:
     job_ended: bool = False
     step_ended: bool = False  # because a task failed, so that the others' ends are effects
     hosts: dict[int, str] = field(default_factory=dict)  # by task
-    exits: dict[int, int] = field(default_factory=dict)  # likewise
+    exits: dict[int, WorkerExit] = field(default_factory=dict)  # likewise
     out_of_memory: str | None = None
     failed_node: str | None = None
 
@@ -128,7 +129,10 @@ class Run:
         errors = [error for error in self.errors if not error.echoes_a_signal]
         if cancel := self.cancel:
             before = (e for e in errors if e.uncaught and e.index <= cancel.errors_before)
-            return [e for e in before if e.rank is not None or e.followed_by <= JUST_BEFORE]
+            # Ranks that lived to see the signal did not fail before they had their numbers.
+            ran = any(e.rank is not None and e.echoes_a_signal for e in self.errors)
+            recent = -1 if ran else JUST_BEFORE
+            return [e for e in before if e.rank is not None or e.followed_by <= recent]
         last = (e for e in errors if e.type != "exit" and e.followed_by <= _AT_THE_END)
         return sorted({*last, *(e for e in errors if e.uncaught)}, key=lambda error: error.index)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ft_profiling.analysis.signatures import gist
 from ft_profiling.model.history import Failure
 from ft_profiling.sources.logs.blame import Teardown, failures_of
-from ft_profiling.sources.logs.run import Run, WorkerExit
+from ft_profiling.sources.logs.run import Run
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
 _TASK_AS_RANK = "srun's task was taken as the rank, though each task may be a node with several."
@@ -16,7 +16,7 @@ def failures_in(run: Run, errors: list[LoggedError], at: float) -> list[Failure]
     if tasks:
         errors = [_labelled(error) for error in errors]
     by_srun = [
-        WorkerExit(code, rank=task if tasks else None) for task, code in run.slurm.exits.items()
+        replace(death, rank=task if tasks else None) for task, death in run.slurm.exits.items()
     ]
     deaths = run.exits or by_srun
     if not deaths and not run.cancel:

@@ -7,7 +7,7 @@ from ft_profiling.sources.logs.dialects.rule import ignore, rules
 from ft_profiling.sources.logs.dialects.shell import SIGNALS
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
-from ft_profiling.sources.logs.run import MOST_RANKS, UNTIMED
+from ft_profiling.sources.logs.run import MOST_RANKS, UNTIMED, WorkerExit
 
 _REASONS: dict[str, Reason] = {
     "TIME LIMIT": "time_limit",
@@ -73,7 +73,7 @@ def _tasks_ended(log: Log, line: Line, found: re.Match[str]) -> None:
     code = _exit_code(how)
     stopped = run.cancel or (slurm.step_ended and code in (-9, -15, 137, 143))
     if code and not stopped:
-        slurm.exits.update(dict.fromkeys(tasks, code))
+        slurm.exits.update(dict.fromkeys(tasks, WorkerExit(code, errors_before=log.held.count)))
     if not run.has_agents:
         run.errors += log.held.claim_all()
 
