@@ -17,7 +17,7 @@ _AGENT_COST = 5  # in attempts, by their memory
 _SEARCHED = 64  # launchers of one label, the last to speak first
 
 
-class Agents:
+class LoggedAgents:
     def __init__(self, file: str, budget: MemoryBudget, held: HeldErrors) -> None:
         self.all: list[LoggedAgent] = []
         self.backwards = 0  # how many more lines went back in time than on

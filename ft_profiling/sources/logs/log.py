@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from ft_profiling.model.errors import InputError
-from ft_profiling.sources.logs.agents import Agents
+from ft_profiling.sources.logs.agents import LoggedAgents
 from ft_profiling.sources.logs.dates import Calendar
 from ft_profiling.sources.logs.held_errors import JUST_BEFORE, HeldErrors, MemoryBudget
 from ft_profiling.sources.logs.lines import Line, PrefixStripper
@@ -28,7 +28,7 @@ class Log:
         self.held = HeldErrors(name, budget)
         self.prefixes = PrefixStripper(self.held.labels)
         self.tracebacks = Tracebacks(self.held)
-        self.agents = Agents(name, budget, self.held)
+        self.agents = LoggedAgents(name, budget, self.held)
         self.runs = [Run(name)]
         self.next_is_of: dict[str, int] = {}  # by label: whose traceback a launcher is repeating
 

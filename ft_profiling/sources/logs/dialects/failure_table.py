@@ -31,7 +31,7 @@ _MOST_OPEN = 2_000
 
 
 @dataclass
-class _Entry:
+class _TableEntry:
     at: float = UNTIMED
     host: str | None = None
     ranks: tuple[int, int] | None = None  # global and local
@@ -44,7 +44,7 @@ class FailureTables:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._entries: dict[str, _Entry] = {}  # by label
+        self._entries: dict[str, _TableEntry] = {}  # by label
 
     def add(self, line: Line) -> bool:
         """Say whether the line belongs to a table."""
@@ -57,7 +57,7 @@ class FailureTables:
             )
         if len(self._entries) >= _MOST_OPEN:
             del self._entries[next(iter(self._entries))]
-        entry = self._entries.setdefault(line.label, _Entry())
+        entry = self._entries.setdefault(line.label, _TableEntry())
         entry.error = None
         if found["time"]:
             entry.at = self._log.calendar.of_line(found["time"]) or UNTIMED
@@ -75,7 +75,7 @@ class FailureTables:
     def _rules_off(self, text: str) -> bool:
         return self._log.run.over and bool(_RULING.match(text))
 
-    def _died(self, line: Line, entry: _Entry, pid: int, exit_code: int) -> None:
+    def _died(self, line: Line, entry: _TableEntry, pid: int, exit_code: int) -> None:
         entry.death, ranks, entry.ranks = None, entry.ranks, None
         if ranks is None or not 0 <= ranks[0] - ranks[1] < MOST_RANKS:
             return
@@ -92,7 +92,7 @@ class FailureTables:
         if agent.run is self._log.run:
             self._log.ended()
 
-    def _agent_of(self, line: Line, entry: _Entry, pid: int, first_rank: int) -> LoggedAgent:
+    def _agent_of(self, line: Line, entry: _TableEntry, pid: int, first_rank: int) -> LoggedAgent:
         log = self._log
         speakers = list(log.agents.last_speakers(line.label))
         fitting = [it for it in speakers if it.teardown and it.first_rank in (None, first_rank)]
@@ -107,7 +107,7 @@ class FailureTables:
         agent.node.last_seen = max(agent.node.last_seen, entry.at)
         return agent
 
-    def _add_to_traceback(self, entry: _Entry, text: str) -> bool:
+    def _add_to_traceback(self, entry: _TableEntry, text: str) -> bool:
         error = entry.error
         if error is None or entry.death is None or not text.startswith("  "):
             entry.error = None

@@ -7,7 +7,7 @@ say it. That keeps their number and their times. Which ranks each ran is left to
 from collections.abc import Callable
 
 from ft_profiling.sources.logs.agent import LoggedAgent
-from ft_profiling.sources.logs.agents import Agents
+from ft_profiling.sources.logs.agents import LoggedAgents
 
 
 def _has_not_begun(agent: LoggedAgent) -> bool:
@@ -51,7 +51,7 @@ def _has_said(agent: LoggedAgent, words: str) -> bool:
     return any(words in opening for opening in agent.openings)
 
 
-def find_speaker(agents: Agents, label: str, message: str) -> None:
+def find_speaker(agents: LoggedAgents, label: str, message: str) -> None:
     """Make the launcher whose turn it is the one that lines without a pid belong to."""
     may_say = next((test for words, test in _MAY_SAY.items() if words in message), None)
     if may_say is None:
