@@ -177,3 +177,11 @@ def test_of_an_array_only_the_task_that_failed_is_requeued(cluster, slurm):
     journals = (cluster.root / "ft-profile").glob("*/*.jsonl")
     ports = {re.search(r'"endpoint":"[^:]*:(\d+)', it.read_text())[1] for it in journals}
     assert len(ports) == 2
+
+
+@pytest.mark.heavy
+def test_three_requeues_are_three_restarts_of_one_job(cluster, slurm):
+    slurm.submit(TASKS, "--steps=25", *(f"--fault=1:{step}:exit:3" for step in (8, 13, 18)))
+    slurm.wait_until_idle()
+
+    assert len(check_against_the_truth(cluster, slurm, faults(cluster))) == 3
