@@ -11,7 +11,7 @@ from ft_profiling.journal import SUFFIX
 from ft_profiling.journal.reader import is_journal
 from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.errors import InputError
-from ft_profiling.sources.dumps.files import find_dumps
+from ft_profiling.sources.dumps.files import find_dumps, rank_in
 from ft_profiling.sources.dumps.reader import DumpReader
 from ft_profiling.sources.files import open_input
 from ft_profiling.sources.journals import JournalReader
@@ -44,8 +44,11 @@ def read_paths(paths: Sequence[str | os.PathLike[str]], progress: bool) -> Colle
     readers, collected = [make() for make in READERS], Collected()
     try:
         entries = [entry for path in dict.fromkeys(paths) for entry in _entries_at(path)]
+        alone = len(entries) == 1
         with _progress_bar(entries, progress) as counted:
-            fruitful = {entry.folder for entry in counted if _read(entry, readers, collected)}
+            fruitful = {
+                entry.folder for entry in counted if _read(entry, readers, collected, alone)
+            }
     except OSError as error:
         raise InputError(f"{error.filename or paths[0]}: {error.strerror or error}") from None
     for folder in (Path(path) for path in paths if path != "-"):
@@ -55,6 +58,8 @@ def read_paths(paths: Sequence[str | os.PathLike[str]], progress: bool) -> Colle
         reader.finish(collected)
         if isinstance(reader, LogReader):
             merge_logs(collected)
+    if not collected.nodes and collected.warnings:
+        raise InputError(collected.warnings[0])
     return collected
 
 
@@ -81,13 +86,16 @@ def _logs_in(folder: Path) -> list[Path]:
     return find_logs(folder)
 
 
-def _read(entry: _Entry, readers: list[Reader], collected: Collected) -> bool:
+def _read(entry: _Entry, readers: list[Reader], collected: Collected, alone: bool) -> bool:
     """Return whether it was read."""
     path, folder, as_a_journal = entry
     with open_input(path, collected.warn) as file:
         if path and as_a_journal and not _has_a_whole_header(file.beginning):
             if path.parent == folder and "onelogger" not in path.name:
                 collected.warn(f"Skipped {path.name}: not a journal, or cut within its first line.")
+            return False
+        if path and not file.beginning and rank_in(path.name) is not None and not alone:
+            collected.warn(f"Skipped {path.name}: empty.")  # its rank died as it began to dump
             return False
         # A log can begin with anything, so its reader is asked last.
         in_turn = sorted(readers, key=lambda reader: isinstance(reader, LogReader))

@@ -91,6 +91,9 @@ def test_missing_and_cut_files_cost_the_certainty(tmp_path):
     assert (report.cycles[-1].cause.ranks, report.cycles[-1].cause.certain) == ([1], False)
     assert any("trace_2: the dump is cut or damaged" in text for text in report.warnings)
 
+    (folder / "trace_2").write_bytes(b"")
+    assert load(*folder.iterdir()).cycles[-1].cause.ranks == [1]
+
 
 def test_a_dump_that_an_earlier_hang_left_is_not_evidence(tmp_path):
     cause = cause_in(tmp_path, WAITING, WAITING, WAITING, dump(entry(900, at=EPOCH - 9000)))
