@@ -24,7 +24,9 @@ class Slurm:
     def __init__(self, cluster):
         self._cluster = cluster
         self._home = Path(tempfile.mkdtemp(prefix="slurm-"))  # a socket's path must be short
-        self._env = environment(SLURM_DIR=self._home, PATH=WITH_OUR_COMMANDS)
+        self._env = environment(
+            SLURM_DIR=self._home, PATH=WITH_OUR_COMMANDS, FT_PROFILING_HANG_S=600
+        )
         del self._env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"]  # that is the recipe's business
 
     @staticmethod

@@ -100,7 +100,7 @@ class AgentProfile:
             finally:
                 self.recorder.close(outcome)
 
-        if outcome == "failed":
+        if outcome != "succeeded":
             atexit.register(self._say_verdict)
         if self._made_the_handler and outcome != "interrupted":
             with guard_for(self.recorder):

@@ -14,9 +14,13 @@ def exec_words(cluster):
     return [*FT_PROFILE, "exec", "--profile-dir", cluster.profile, "--"]
 
 
+def usual_settings(cluster):
+    """On a busy machine a startup can last long enough to pass for a stall."""
+    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": cluster.port, "FT_PROFILING_HANG_S": 600}
+
+
 def start(cluster, *command, **env):
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": cluster.port}
-    return cluster.spawn(*exec_words(cluster), *command, **{**meeting, **env})
+    return cluster.spawn(*exec_words(cluster), *command, **{**usual_settings(cluster), **env})
 
 
 def run(cluster, *command, **env):

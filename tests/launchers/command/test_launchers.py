@@ -14,6 +14,7 @@ from tests.launchers.command.jobs import (
     exec_words,
     launched,
     run,
+    usual_settings,
 )
 
 BIN = Path(sys.executable).parent
@@ -36,7 +37,7 @@ def around_mpirun(cluster, *options):
 
 def inside_mpirun(cluster, *options):
     command = [*MPIRUN, *exec_words(cluster), *launched(cluster, "task", *options)]
-    job = cluster.spawn(*command, MASTER_ADDR="127.0.0.1", MASTER_PORT=cluster.port, **ON_LOOPBACK)
+    job = cluster.spawn(*command, **usual_settings(cluster), **ON_LOOPBACK)
     job.wait()
     return job
 

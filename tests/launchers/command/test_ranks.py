@@ -224,3 +224,13 @@ def test_a_death_whose_exit_code_was_missed_still_names_its_rank(cluster):
 
         cause = cluster.report().cycles[-1].cause
         assert (cause.rank, cause.exit_code, cause.signal) == (1, None, signal_seen)
+
+
+def test_training_code_gets_the_jobs_totals(cluster):
+    program = (
+        "import ft_profiling, time; from ft_profiling.worker.totals import Subscription\n"
+        "totals = Subscription(); ft_profiling.step(1)\n"
+        "while totals.latest()['restarts'] != 0: time.sleep(0.05)"
+    )
+
+    assert run(cluster, sys.executable, "-c", program).process.returncode == 0
