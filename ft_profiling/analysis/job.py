@@ -11,6 +11,7 @@ from ft_profiling.analysis.describe import describe_cycle, describe_nodes
 from ft_profiling.analysis.time.cycles import Downtime, JobTimeline, build_timeline
 from ft_profiling.analysis.time.goodput import TimeBreakdown, break_down_time
 from ft_profiling.analysis.time.pauses import Pause
+from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.time.slowdowns import slowdowns_of
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
@@ -26,6 +27,7 @@ class JobAnalysis:
     downtimes: list[Downtime]
     all_jobs: list[Report] = field(default_factory=list)  # of a log with several, if one failed
     pauses: dict[Downtime, list[Pause]] = field(default_factory=dict)  # in the run after each
+    runs: list[TrainingRun] = field(default_factory=list)
 
 
 def analyse_job(
@@ -51,7 +53,9 @@ def analyse_job(
     )
     advice = advise(JobFacts(report, job, timeline.downtimes, breakdown))
     pauses = {downtime: run.pauses for downtime, run in breakdown.run_after.items()}
-    return JobAnalysis(replace(report, advice=advice), job, timeline.downtimes, pauses=pauses)
+    return JobAnalysis(
+        replace(report, advice=advice), job, timeline.downtimes, pauses=pauses, runs=breakdown.runs
+    )
 
 
 def _totals(

@@ -4,12 +4,12 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ft_profiling.analysis.node_view import NodeCycle
 from ft_profiling.analysis.timeline.phases import Phase
 from ft_profiling.model.report import Cause, Report
-from ft_profiling.model.vocabulary import Share
+from ft_profiling.model.vocabulary import Share, SlowdownKind
 
 Attributes = dict[str, str | int | float | bool]
 
@@ -32,12 +32,24 @@ class Totals(NamedTuple):
     final: bool = False
     lost_s: float | None = None
     seconds: Mapping[Share, float] | None = None  # the shares of the wall time
+    slowdowns: Mapping[SlowdownKind, float] | None = None
 
     @classmethod
     def of(cls, report: Report | None, restarts: int, at: float, final: bool) -> "Totals":
         goodput = report.goodput if report else None
         ratio, shares = (goodput.ratio, goodput.seconds) if goodput else (None, None)
-        return cls(restarts, ratio, at, final, report.job.lost_s if report else None, shares)
+        kinds = dict.fromkeys(get_args(SlowdownKind), 0.0)
+        for slowdown in report.slowdowns if report else ():
+            kinds[slowdown.kind] += slowdown.seconds
+        return cls(
+            restarts,
+            ratio,
+            at,
+            final,
+            report.job.lost_s if report else None,
+            shares,
+            kinds if goodput else None,
+        )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable
+from dataclasses import fields
 from sys import intern
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from ft_profiling.model import history
 from ft_profiling.model.history import NodeHistory, Observation
 from ft_profiling.model.machine import MachineEvent
 from ft_profiling.model.report import Resources
+from ft_profiling.model.splits import SplitWindow
 from ft_profiling.model.vocabulary import Category, CauseType, EvidenceSource
 
 _OOM_COUNT = {
@@ -22,6 +24,7 @@ _OOM_COUNT = {
     ),
     None: (),
 }
+_WINDOW_FIELDS = [it.name for it in fields(SplitWindow) if it.name != "end"]
 
 
 def _failure(node: NodeHistory, record: records.FailureRecord) -> None:
@@ -110,6 +113,20 @@ def _collection(node: NodeHistory, record: records.CollectionRecord) -> None:
     running_attempt(node).collections += (spent,)
 
 
+def _splits(node: NodeHistory, record: records.SplitsRecord) -> None:
+    columns = record.busy, record.data, record.gc, record.peers, record.spread
+    lengths = {len(it) for it in (*columns, record.starved, record.stages or record.ranks)}
+    if not record.ranks or lengths != {len(record.ranks)} or set(map(len, record.samples)) - {5}:
+        raise ValueError(record)
+    shared = {name: getattr(record, name) for name in _WINDOW_FIELDS}
+    window = SplitWindow(end=record.t, **shared)
+    attempt = running_attempt(node)
+    if isinstance(attempt.splits, list):
+        attempt.splits.append(window)
+    else:
+        attempt.splits = [window]
+
+
 def _initialization(node: NodeHistory, record: records.InitializationRecord) -> None:
     if len(record.times) != 2 * len(record.names):
         raise ValueError(record)
@@ -160,6 +177,7 @@ FACTS: dict[type, Callable[[NodeHistory, Any], None]] = {
     records.LoadRecord: _load,
     records.SideWorkRecord: _side_work,
     records.CollectionRecord: _collection,
+    records.SplitsRecord: _splits,
     records.InitializationRecord: _initialization,
     records.StallRecord: _stall,
     records.MachineRecord: _machine,

@@ -141,6 +141,24 @@ class CollectionRecord(NodeRecord, tag="collection"):
     ranks: list[Whole]
 
 
+class SplitsRecord(NodeRecord, tag="splits", kw_only=True):
+    start: Number
+    age: Number
+    steps: Annotated[int, Meta(gt=0, lt=LARGEST)]
+    step: Annotated[float, Meta(ge=1e-6, lt=LATEST)]
+    ranks: list[Whole]
+    busy: list[Whole]
+    data: list[Whole]
+    gc: list[Whole]
+    peers: list[Whole]
+    spread: list[Whole]
+    starved: list[Whole | None]
+    first: Whole
+    samples: list[tuple[Whole, ...]]
+    stages: list[Whole | None] = []
+    on_device: bool = False
+
+
 class InitializationRecord(NodeRecord, tag="initialization"):
     rank: Whole | None
     names: list[str]

@@ -14,6 +14,7 @@ from typing import Any
 from ft_profiling.model.collectives import CommState
 from ft_profiling.model.machine import MachineEvent, MemoryUse, SchedulerVerdict
 from ft_profiling.model.report import Resources
+from ft_profiling.model.splits import Lag, SplitWindow
 from ft_profiling.model.vocabulary import (
     Absence,
     BlindSpot,
@@ -193,6 +194,8 @@ class Attempt:
     loaded: Load | None = None
     side_work: tuple[RankActivity, ...] | list[RankActivity] = ()
     collections: tuple[RankActivity, ...] = ()
+    splits: tuple[SplitWindow, ...] | list[SplitWindow] = ()
+    lags: list[Lag] | None = None  # the whole job's, given to a node that knows only its own ranks
     slowest: Initialization | None = None
     unfinished: tuple[Initialization, ...] = ()
     stalls: tuple[Stall, ...] = ()
@@ -348,6 +351,8 @@ class NodeHistory:
                 move(failure, "at", "died_at")
             for stretch in (*attempt.saves, *attempt.side_work, *attempt.collections):
                 move(stretch, "start", "end", "since")
+            for window in attempt.splits:
+                move(window, "start", "end")
             for stall in attempt.stalls:
                 move(stall, "since", "seen_at")
                 for state in stall.ranks:

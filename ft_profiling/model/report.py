@@ -133,6 +133,9 @@ class Slowdown:
     count: int = 1
     seconds: float = 0.0
     where: str | None = None
+    origin: vocabulary.SlowdownOrigin | None = None
+    step_share: float | None = None
+    started_at: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

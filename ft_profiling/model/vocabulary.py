@@ -53,8 +53,10 @@ Share = Literal[
     "other",
     "stalled",
     "side_work",
+    "slow",
 ]
-SlowdownKind = Literal["stall", "side_work"]
+SlowdownKind = Literal["stall", "side_work", "straggler", "imbalance", "input", "pace"]
+SlowdownOrigin = Literal["stage", "cpu", "node"]
 CaptureKind = Literal["stacks", "torch", "jax"]
 CaptureState = Literal["in_progress", "succeeded", "failed", "timed_out"]
 

@@ -28,6 +28,17 @@ class Event(NamedTuple):
         return [self.text[start : start + slot.KEY_LENGTH] for start in starts]
 
 
+class StepSplit(NamedTuple):
+    """The seconds of the step after `number`, which ended `at`, and three parts of them."""
+
+    number: float
+    at: float
+    seconds: float
+    data: float
+    gc: float
+    peers: float
+
+
 @dataclass
 class RaisedError:
     at: float
@@ -49,6 +60,7 @@ class ProbedProcess:
         self._parts: dict[int, list[Any]] = {}
         self._notes_read, self._notes_offset = 0.0, 0
         self._events_read, self._collected_s = 0, float("inf")
+        self._splits_read = 0
 
     def _time(self, cell: int) -> float | None:
         return round(self.cells[cell] + self._epoch, 6) if self.cells[cell] else None
@@ -133,6 +145,26 @@ class ProbedProcess:
         return Event(
             end + self._epoch, start + self._epoch, int(kind), int(number), int(size), text
         )
+
+    def new_splits(self) -> list[StepSplit]:
+        cells, found = self.cells, []
+        count = int(cells[slot.SPLITS])
+        for position in range(max(self._splits_read, count - slot.SPLIT_CAPACITY + 1), count):
+            entry = slot.SPLIT_RING + slot.SPLIT_CELLS * (position % slot.SPLIT_CAPACITY)
+            number, at, seconds, data, gc, peers = cells[entry : entry + slot.SPLIT_CELLS]
+            found.append(StepSplit(number, at + self._epoch, seconds, data, gc, peers))
+        self._splits_read = count
+        return found
+
+    @property
+    def stage(self) -> int | None:
+        """Its pipeline stage, or -1 if it sends and receives but its stage is not known."""
+        stage = int(self.cells[slot.STAGE])
+        return stage - 1 if stage > 0 else stage or None
+
+    @property
+    def on_device(self) -> bool:
+        return bool(self.cells[slot.ON_DEVICE])
 
     def events_cut_short(self, at: float) -> list[Event]:
         """What it has begun since its last step, and not finished."""

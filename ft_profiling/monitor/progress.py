@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ft_profiling.journal.records import CollectionRecord, InitializationRecord
 from ft_profiling.monitor.event_logs import SaveLog, SideWorkLog, load_record
 from ft_profiling.monitor.probed_process import Event, ProbedProcess
+from ft_profiling.monitor.split_log import SplitLog
 from ft_profiling.recording.recording import Recording
 from ft_profiling.recording.step_log import TokenBucket
 from ft_profiling.worker import slot
@@ -23,6 +24,7 @@ class ProgressSampler:
         self._saves = {by_lead: SaveLog(by_lead) for by_lead in (True, False)}
         self._side_work = SideWorkLog()
         self._collections = TokenBucket(100, 600.0)
+        self._splits = SplitLog(recording.write)
         self._stepped_before: set[int] = set()
         self.begin_attempt()
 
@@ -32,6 +34,7 @@ class ProgressSampler:
         self._slowest: tuple[float, bool] | None = None
         self._later: list[tuple[Event, ProbedProcess]] = []  # than the steps that were read
         self._loads: list[Event] = []
+        self._splits.begin_attempt()
 
     def sample(self, pythons: Sequence[ProbedProcess], ranks_at_work: int, now: float) -> None:
         """`pythons` holds at most one for each rank, the lowest rank first."""
@@ -41,6 +44,7 @@ class ProgressSampler:
             self._record_slowest(stepping, awaited, now)
             self._record_progress(stepping[0], pythons, now)
             self._record_collections(stepping, now)
+            self._splits.sample(stepping, self._recording.steps.long_after)
 
     def end_attempt(self, pythons: Sequence[ProbedProcess], now: float) -> None:
         self.sample(pythons, 0, now)
@@ -50,6 +54,7 @@ class ProgressSampler:
             self._take(event, python)
         self._side_work.end_step(self._recording.steps.is_long(now))
         self._recording.steps.flush()
+        self._splits.flush()
         self._write_loads()
         self._write_saves(everything=True)
         self._write_side_work(now, everything=True)

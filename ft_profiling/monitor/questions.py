@@ -12,6 +12,7 @@ from ft_profiling.system import processes
 from ft_profiling.worker import slot
 from ft_profiling.worker.listener import DUMP_SIGNAL
 from ft_profiling.worker.progress import Message
+from ft_profiling.worker.wrapping import is_ours
 
 _GIL_HELD_AFTER_S = 1.0
 _DUMP_TAKES_S = 1.0
@@ -110,6 +111,7 @@ class StackQuestion:
         threads: dict[str, Message] = {}
         for block in reversed(blocks):  # the main thread is dumped last
             title, *frames = block.strip("\n").split("\n")
+            frames = [it for it in frames if not any(map(is_ours, it.split('"')))]
             if found := re.match(r"Thread (0x[0-9a-f]+)", title):
                 stack = re.sub(r"(line \d+) in ", r"\1, in ", "\n".join(reversed(frames)))
                 threads.setdefault(

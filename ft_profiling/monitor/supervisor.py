@@ -12,6 +12,7 @@ from typing import Any, Literal
 from ft_profiling.journal.records import FinishedRecord
 from ft_profiling.monitor.capture_server import CaptureServer
 from ft_profiling.monitor.scratch import ScratchFolder
+from ft_profiling.monitor.slow_steps import SlowStepWatch
 from ft_profiling.monitor.totals import TotalsServer
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.monitor.workers import WorkerMonitor
@@ -104,6 +105,7 @@ class Supervisor:
     def _begin(self, recording: Recording, at: float) -> None:
         self._monitor = WorkerMonitor(recording, at)
         recording.observe(self._monitor)
+        recording.observe(SlowStepWatch(recording))
         recording.observe(CaptureServer(recording, self._monitor))
 
     def _new_folder(self) -> Path:

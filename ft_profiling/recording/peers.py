@@ -19,6 +19,7 @@ from ft_profiling.journal.reader import LINE_LIMIT, read_header, read_journal
 from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.history import Load, NodeHistory, RankState
 from ft_profiling.model.report import Report
+from ft_profiling.model.splits import Lag
 from ft_profiling.render import text
 from ft_profiling.system.sidecar import Executor, result_of
 
@@ -62,6 +63,15 @@ def read_stalled_ranks(own: NodeHistory, directory: Path, deadline: float) -> li
         if (stall := open_stall(peer.attempts[-1]))
         for state in stall.ranks
     ]
+
+
+def read_lags(own: NodeHistory, directory: Path, deadline: float) -> tuple[list[Lag], float]:
+    """What slows the job's present steps, and the CPU time that it took to find out."""
+    began = time.thread_time()
+    job = read_own_job(own, directory, deadline)
+    runs = analyse_job(job).runs if job else []
+    present = runs and runs[-1].ended_by is None
+    return runs[-1].lags if present else [], time.thread_time() - began
 
 
 def read_own_job(

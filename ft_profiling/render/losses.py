@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from ft_profiling.model.report import Cause, Job, Report, Slowdown
-from ft_profiling.render.words import counted, duration, plain, ranks_in_words
+from ft_profiling.render.words import counted, duration, into_the_job, plain, ranks_in_words
 
 LEAST_SHOWN_S = 0.005
 _REASONS = {
@@ -11,6 +11,13 @@ _REASONS = {
     "gc": "collecting garbage",
     "compile": "compiling",
     "stopped": "stopped by a signal",
+}
+_LATE_FOR = {
+    **_REASONS,
+    "compute": "slow in its own work",
+    "stage": "a slow pipeline stage",
+    "cpu": "waiting for a CPU",
+    "node": "slow as a whole node",
 }
 
 Term = tuple[str, float]
@@ -28,10 +35,15 @@ def other_ending(report: Report) -> Cause | None:
     return None if ending == report.cycles[-1].cause else ending
 
 
-def slowdown_in_words(slowdown: Slowdown) -> str:
+def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:
     """Such as "stalled 3 times: rank 1 on n07 was waiting for data, at data.py:58 in read"."""
     who = ranks_in_words(slowdown.ranks) if slowdown.ranks else ""
     who += f" on {slowdown.node}" if who and slowdown.node else ""
+    if slowdown.step_share is not None:
+        began = slowdown.started_at
+        since = "" if began is None else f", from {into_the_job(began - job.started_at)} on"
+        doubt = "" if slowdown.certain else " (not certain)"
+        return plain(_slow_steps_in_words(slowdown, who, slowdown.step_share) + since + doubt)
     times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times"
     if slowdown.kind == "side_work":
         return plain(f"{slowdown.reason}, {times}" + (f", by {who}" if who else ""))
@@ -39,6 +51,16 @@ def slowdown_in_words(slowdown: Slowdown) -> str:
     facts = [who and who + " (not certain)" * (not slowdown.certain), doing]
     facts.append(slowdown.where and f"at {slowdown.where}")
     return plain(f"stalled {times}: {', '.join(filter(None, facts)) or 'nothing shows why'}")
+
+
+def _slow_steps_in_words(slowdown: Slowdown, who: str, share: float) -> str:
+    if slowdown.kind == "pace":
+        return f"pace: steps take {share / (1 - share):.0%} longer, and nothing shows why"
+    if slowdown.kind == "input":
+        return f"input: the ranks wait for data for {share:.0%} of a step"
+    why = _LATE_FOR[slowdown.origin or slowdown.reason or "compute"]
+    who = who or "a different rank each time"
+    return f"{slowdown.kind}: {who}, {why}, costs {share:.0%} of a step"
 
 
 def parts_of_the_loss(report: Report) -> list[Term]:

@@ -8,6 +8,7 @@ from ft_profiling.analysis.blame.suspects import suspects_of
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Node
 from ft_profiling.render.losses import lost_in_words, slowdown_in_words
+from ft_profiling.render.ranks import rank_table
 from ft_profiling.render.stalls import standings, suspect_in_words
 from ft_profiling.render.words import cause_in_words, counted, duration, plain
 
@@ -30,14 +31,14 @@ def render(analysis: JobAnalysis, now: float) -> str:
         lines.append(f"Latest cause: {cause_in_words(cause)}")
     if job.outcome == "running":
         lines += _stall(analysis, now)
-    lines += map(slowdown_in_words, report.slowdowns[:_MOST_SLOWDOWNS])
+    lines += [slowdown_in_words(it, job) for it in report.slowdowns[:_MOST_SLOWDOWNS]]
     nodes = sorted(report.nodes, key=lambda node: (states[node.state], node.step or 0, node.id))
     width = max(4, *(len(plain(node.id)) for node in nodes[:_MOST_NODES]))
     lines += ["", f"{'node':<{width}}  {'state':<10}  {'step':>9}  since last step"]
     lines += [_row(node, width, now) for node in nodes[:_MOST_NODES]]
     if len(nodes) > _MOST_NODES:
         lines.append(f"... and {len(nodes) - _MOST_NODES:,} more, no further behind")
-    return "\n".join(lines)
+    return "\n".join([*lines, *rank_table(analysis)])
 
 
 def _stall(analysis: JobAnalysis, now: float) -> Iterator[str]:

@@ -196,9 +196,11 @@ def _slowdowns(report: Report) -> Iterator[str]:
     shown = report.slowdowns[:_MOST_SLOWDOWNS]
     show = in_one_unit(it.seconds for it in shown)
     if shown:
-        yield "Between steps:"
+        yield "Slowdowns:"
     for it in shown:
-        yield from _wrapped(f"{show(it.seconds):>10}  {slowdown_in_words(it)}", "", " " * 12)
+        yield from _wrapped(
+            f"{show(it.seconds):>10}  {slowdown_in_words(it, report.job)}", "", " " * 12
+        )
     if len(report.slowdowns) > len(shown):
         yield f"  and {len(report.slowdowns) - len(shown):,} more in --format json"
 

@@ -14,6 +14,7 @@ from typing import Any
 from ft_profiling.worker import handled, slot
 from ft_profiling.worker.collectives import flight_recorders
 from ft_profiling.worker.progress import Message, Progress
+from ft_profiling.worker.wrapping import is_ours
 
 _MOST_FRAMES = 200
 _CARRIED_ON_S = 2.0
@@ -59,7 +60,8 @@ def _format(frame: FrameType | None) -> str:
     lines: list[str] = []
     while frame is not None and len(lines) < _MOST_FRAMES:
         code = frame.f_code
-        lines.append(f'  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}')
+        if not is_ours(code.co_filename):
+            lines.append(f'  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}')
         frame = frame.f_back
     return "\n".join(reversed(lines))
 
@@ -68,6 +70,8 @@ def _standing(progress: Progress, request: Message) -> Message:
     """The stacks, and all else that shows whom the training thread waits for."""
     steps = progress.cells[slot.STEPS]
     frame = _of_all_threads(sys._current_frames).get(progress.training_thread)
+    while frame is not None and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
     return {
         **_stacks(progress, request),
         "steps": steps,
@@ -127,7 +131,7 @@ def _error_in_flight(progress: Progress, frame: FrameType | None) -> str | None:
 def _is_cleaning_up(error: Exception, callers: list[FrameType]) -> bool:
     """A handler that has gone on to train is deeper than one that calls `cleanup()`."""
     handler = error.__traceback__.tb_frame if error.__traceback__ else None
-    own = [it for it in callers if not it.f_code.co_filename.startswith("<ft_profiling")]
+    own = [it for it in callers if not is_ours(it.f_code.co_filename)]
     return handler in [it for it in own if "/torch/" not in it.f_code.co_filename][:2]
 
 

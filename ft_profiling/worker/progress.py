@@ -8,7 +8,7 @@ from _thread import RLock, get_ident
 from time import monotonic
 
 from ft_profiling.worker import slot
-from ft_profiling.worker.slot import STEP_CAPACITY, STEP_RING, STEPS
+from ft_profiling.worker.slot import LOT, STEP_CAPACITY, STEP_RING, STEPS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ class Progress:
         self.training_thread = self.main_thread = get_ident()
         self.before_step: Callable[[], None] | None = None  # set only during an evaluation
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
+        self.split: Callable[[float], None] | None = None  # called after the steps that are drawn
+        self.split_below = 0.0
+        self.pauses = 0  # saves and side work so far
         self._events = RLock()  # a signal handler may save a checkpoint
 
     @property
@@ -66,6 +69,8 @@ class Progress:
         cells[entry] = at or monotonic()
         cells[entry + 1] = number
         cells[STEPS] = self.count = count + 1
+        if number * LOT % 1.0 < self.split_below and self.split is not None:
+            self.split(number)
         if self.between_steps is not None:
             self.between_steps()
 
@@ -89,6 +94,14 @@ class Progress:
             for cell, value in enumerate((kind, start, end, number, size, length), entry):
                 self.cells[cell] = value
             self.cells[slot.EVENTS] = count + 1
+            self.pauses += kind != slot.USUAL_SIDE_WORK and start < end
+
+    def add_split(self, *values: float) -> None:
+        count = int(self.cells[slot.SPLITS])
+        entry = slot.SPLIT_RING + slot.SPLIT_CELLS * (count % slot.SPLIT_CAPACITY)
+        for cell, value in enumerate(values, entry):
+            self.cells[cell] = value
+        self.cells[slot.SPLITS] = count + 1
 
     def show_phase(self, name: str, since: float) -> None:
         self.cells[slot.PHASE_LENGTH] = self._put_text(slot.PHASE_OFFSET, name)

@@ -18,7 +18,7 @@ BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 SLOT, NOTES, REQUESTS, DUMP, REPLY = ".slot", ".notes", ".requests", ".dump", ".reply-"
 ALIVE = ".alive"
 
-LAYOUT_ID = 20262.0
+LAYOUT_ID = 20263.0
 (
     LAYOUT,
     ATTACHED_AT,
@@ -40,7 +40,11 @@ LAYOUT_ID = 20262.0
     EVALUATING_SINCE,
     COLLECTED_S,  # all the time that the garbage collector has taken
     RECOUNTED_AFTER,  # the step after which another optimizer's steps were counted
-) = range(20)
+    SPLITS,  # how many entries the ring of splits has had
+    STAGE,  # its pipeline stage from 1, or UNKNOWN_STAGE if it only sends and receives
+    ON_DEVICE,  # its steps are timed by CUDA events
+) = range(23)
+UNKNOWN_STAGE = -1.0
 BY_OPTIMIZER, BY_SCRIPT, BY_NEXT_OPTIMIZER = 1.0, 2.0, 3.0
 
 # An event is its kind, start, end, step number, size and length of text, and then the text.
@@ -58,10 +62,16 @@ EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 6, 22, 128
 KEY_LENGTH = 13
 EVALUATION = "evaluation"
 
-PHASE_OFFSET = 20 * 8
-STEP_RING, STEP_CAPACITY = 36, 4096  # time, number
+PHASE_OFFSET = 23 * 8
+STEP_RING, STEP_CAPACITY = 39, 4096  # time, number
 EVENT_RING, EVENT_CAPACITY = STEP_RING + 2 * STEP_CAPACITY, 1024
-SIZE = 8 * (EVENT_RING + EVENT_CELLS * EVENT_CAPACITY)
+# A split is a step's number and end, and its seconds: in all, for data, for garbage, for peers.
+SPLIT_RING, SPLIT_CELLS, SPLIT_CAPACITY = EVENT_RING + EVENT_CELLS * EVENT_CAPACITY, 6, 256
+SIZE = 8 * (SPLIT_RING + SPLIT_CELLS * SPLIT_CAPACITY)
+
+# The step after step n is split if `n * LOT % 1` is small. All ranks so draw the same steps, and
+# the golden ratio keeps the draw from falling in with anything that a script does periodically.
+LOT = 0.6180339887498949
 
 
 def worker_variables(

@@ -9,6 +9,7 @@ from ft_profiling.worker.annotations import phase
 from ft_profiling.worker.checkpoints import argument, blocking, dcp_metadata, loading, saving
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.garbage import time_collections
+from ft_profiling.worker.splits import split_steps
 from ft_profiling.worker.wrapping import disguise, skipped_by_warnings
 
 TYPE_CHECKING = False
@@ -46,6 +47,16 @@ def _not_a_step(function: Any) -> Any:
     return uncounted
 
 
+def _noting_the_stage(function: Any) -> Any:
+    def make_stage(stage: Any, *args: Any, **kwargs: Any) -> None:
+        function(stage, *args, **kwargs)
+        index = getattr(stage, "group_rank", None)  # the same for all of a rank's virtual stages
+        if attachment.progress and type(index) is int:
+            attachment.progress.cells[slot.STAGE] = index + 1
+
+    return make_stage
+
+
 _WHOLE_LOAD = loading(lambda args, kwargs: "")
 _WRAPPED: dict[str, dict[str, Wrap]] = {
     "torch.serialization": {"save": saving(argument(1, "f")), "load": loading(argument(0, "f"))},
@@ -65,6 +76,7 @@ _WRAPPED: dict[str, dict[str, Wrap]] = {
         "_init_optim_state": _not_a_step,
         **{f"get_{part}state_dict": blocking for part in ("", "model_", "optimizer_")},
     },
+    "torch.distributed.pipelining.stage": {"_PipelineStageBase.__init__": _noting_the_stage},
     "safetensors.torch": {
         "save_file": saving(argument(1, "filename"), slot.SAVED),  # safe_open reads it unseen
         "load_file": loading(argument(0, "filename")),
@@ -100,6 +112,7 @@ def _torch_imported(torch: Any) -> None:
     optimizers.count_steps(torch)
     if attachment.progress:
         time_collections(attachment.progress)
+        split_steps(attachment.progress)
     wrappers = (wrap(print) for wraps in _WRAPPED.values() for wrap in wraps.values())
     keep_eager(exceptions.WatchedName.__eq__, *map(skipped_by_warnings, wrappers))
 

@@ -20,11 +20,22 @@ def skipped_by_warnings(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def disguise(wrapper: Callable[..., Any], original: Any, traceable: bool = False) -> Any:
+def is_ours(file: str) -> bool:
+    return file == _SKIPPED_FILE
+
+
+def disguise(
+    wrapper: Callable[..., Any],
+    original: Any,
+    traceable: bool = False,
+    native_owner: type | None = None,
+) -> Any:
     """Return an object that runs `wrapper` when called, and is `original` in all else.
 
     functools.wraps is not enough, since it cannot copy `__code__` and the defaults.
     torch.compile traces the original if it is `traceable`, and otherwise breaks its graph there.
+    Subclasses of a `native_owner` keep the original: pybind11 would take the wrapper for their
+    override of the method, and the two would call each other without end.
     """
 
     class Disguised:
@@ -44,11 +55,16 @@ def disguise(wrapper: Callable[..., Any], original: Any, traceable: bool = False
             delattr(original, name)
 
         def __get__(self, instance: object, owner: type | None = None) -> Any:
+            if native_owner and instance is not None and type(instance) is not native_owner:
+                return original.__get__(instance)
             binds = instance is not None and hasattr(original, "__get__")
             return type(original.__get__(instance))(self, instance) if binds else self
 
         def __reduce_ex__(self, protocol: object) -> str:
             return str(original.__qualname__)
+
+        def __hash__(self) -> int:
+            return hash(original)
 
         def __repr__(self) -> str:
             return repr(original)

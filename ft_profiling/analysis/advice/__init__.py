@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ft_profiling.analysis.advice import checkpoints, failures, restarts
+from ft_profiling.analysis.advice import checkpoints, failures, restarts, slow_steps
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.model.report import Advice
@@ -21,6 +21,7 @@ _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     checkpoints.checkpoint_not_loaded,
     checkpoints.checkpoint_interval,
     checkpoints.slow_checkpoints,
+    *slow_steps.RULES,
 )
 
 
@@ -44,6 +45,8 @@ def _spent_on(rule: str, facts: JobFacts) -> float:
     shares = report.goodput.seconds if report.goodput else {}
     if rule in ("checkpoint_interval", "slow_checkpoints"):
         return shares["checkpoint"] + shares["redone"]
+    if rule in (it.__name__ for it in slow_steps.RULES):
+        return shares["slow"]
     if rule == "last_call_timeout":
         return sum(cycle.phases_s["rendezvous"] or 0 for cycle in report.cycles)
     return report.job.lost_s

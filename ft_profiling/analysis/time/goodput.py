@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from ft_profiling.analysis.slow.lags import find_lags
+from ft_profiling.analysis.slow.periods import periods_of
 from ft_profiling.analysis.time.cycles import Downtime, JobTimeline
 from ft_profiling.analysis.time.pauses import find_pauses
 from ft_profiling.analysis.time.runs import TrainingRun, runs_after
@@ -82,6 +84,9 @@ def _book_all(breakdown: TimeBreakdown, timeline: JobTimeline) -> None:
     breakdown.median_step = step = median_step(run.progress for run in breakdown.runs)
     for it in breakdown.runs:
         it.pauses = find_pauses(it.progress, it.ended_by.start if it.ended_by else timeline.end)
+        attempts = it.progress.attempts
+        it.periods = periods_of(attempts)
+        it.lags = attempts[0].lags or find_lags(attempts, it.periods)
     shares = dict.fromkeys(SHARES, 0.0)
     for downtime in timeline.downtimes:
         run, stepped = breakdown.run_after.get(downtime), downtime.ended_by == "step"
@@ -129,6 +134,19 @@ def _training(run: TrainingRun, start: float, end: float, first_step: float) -> 
         paused = sum(it.within(since, min(to, until[it.kind])) for it in run.pauses)
         return progress.working(since, to) - paused
 
+    def at_its_own_pace(since: float, to: float) -> tuple[float, float]:
+        """Return that time, and what lags added to it."""
+        slow = 0.0
+        for index, lag in enumerate(run.lags):
+            overlapping = (it for it in lag.tolls if it.start < to and it.end > since)
+            spent = sum(share * in_steps(max(since, a), min(to, b)) for a, b, share in overlapping)
+            spent = min(spent, in_steps(since, to) - slow)
+            run.slow_s[index] = run.slow_s.get(index, 0.0) + spent
+            slow += spent
+        return in_steps(since, to) - slow, slow
+
+    kept, slow_in_kept = at_its_own_pace(progress.first_at, kept_until)
+    redone, slow_in_redone = at_its_own_pace(kept_until, end if run.cut_short else progress.last_at)
     paused = dict.fromkeys(until, 0.0)
     for pause in run.pauses:
         spent = pause.within(start, until[pause.kind])
@@ -136,9 +154,9 @@ def _training(run: TrainingRun, start: float, end: float, first_step: float) -> 
         pause.seconds += spent
     first_is_kept = first_redone != progress.first
     return {
-        "productive": in_steps(progress.first_at, kept_until) + first_step * first_is_kept,
-        "redone": in_steps(kept_until, end if run.cut_short else progress.last_at)
-        + first_step * (not first_is_kept),
+        "productive": kept + first_step * first_is_kept,
+        "redone": redone + first_step * (not first_is_kept),
+        "slow": slow_in_kept + slow_in_redone,
         "checkpoint": progress.saving.within(start, end),
         "stalled": paused["stall"],
         "side_work": paused["side_work"],

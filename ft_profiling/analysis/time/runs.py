@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from ft_profiling.analysis.slow.periods import Period
 from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.time.pauses import Pause
 from ft_profiling.analysis.timeline.progress import StepProgress, lead_attempt
 from ft_profiling.model.history import Attempt
+from ft_profiling.model.splits import Lag
 
 
 class Position(NamedTuple):
@@ -29,6 +31,9 @@ class TrainingRun:
     first_redone: int | None = None  # all its steps from this one on were thrown away
     estimated: bool = False  # what was kept of it
     pauses: list[Pause] = field(default_factory=list)
+    periods: list[Period] = field(default_factory=list)
+    lags: list[Lag] = field(default_factory=list)
+    slow_s: dict[int, float] = field(default_factory=dict)  # by the index of the lag
     redone_s: float = 0.0
 
     @property

@@ -1,10 +1,11 @@
-"""Why each pause happened and who caused it, with like ones joined."""
+"""The report's slowdowns: why each pause happened and who caused it, and what else was slow."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.blame.suspects import suspects_of
+from ft_profiling.analysis.time.drops import find_drops
 from ft_profiling.analysis.time.pauses import Pause
 from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.timeline.intervals import seconds
@@ -23,14 +24,27 @@ _REASONS_BY_FRAME = {
 
 def slowdowns_of(runs: Sequence[TrainingRun]) -> list[Slowdown]:
     joined: dict[tuple[object, ...], Slowdown] = {}
-    for found in (slowdown for run in runs for slowdown in _explained(run)):
+    lags = (
+        replace(run.lags[index].slowdown, seconds=spent)
+        for run in runs
+        for index, spent in run.slow_s.items()
+    )
+    for found in (*(it for run in runs for it in _explained(run)), *lags):
         key = found.kind, found.reason, tuple(found.ranks), found.node, found.certain, found.where
         if like := joined.get(key):
-            found = replace(like, count=like.count + 1, seconds=like.seconds + found.seconds)
+            found = _together(like, found)
         joined[key] = found
-    listed = (it for it in joined.values() if it.seconds >= _LEAST_LISTED_S)
+    listed = (it for it in (*joined.values(), *find_drops(runs)) if it.seconds >= _LEAST_LISTED_S)
     largest = sorted(listed, key=lambda it: -it.seconds)[:_MOST_LISTED]
     return [replace(it, seconds=seconds(it.seconds)) for it in largest]
+
+
+def _together(earlier: Slowdown, later: Slowdown) -> Slowdown:
+    spent, share = earlier.seconds + later.seconds, earlier.step_share
+    if share and later.step_share and spent:
+        share = round(spent / (earlier.seconds / share + later.seconds / later.step_share), 4)
+    origin = max(earlier, later, key=lambda it: it.seconds).origin
+    return replace(earlier, count=earlier.count + 1, seconds=spent, step_share=share, origin=origin)
 
 
 def _explained(run: TrainingRun) -> Iterator[Slowdown]:

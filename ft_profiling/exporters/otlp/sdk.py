@@ -91,6 +91,9 @@ class _Meters:
         self._goodput = meter.create_gauge("ft.goodput", "", "Productive share of the wall time")
         self._lost = meter.create_gauge("ft.lost", "s", "Time that failures and stalls have cost")
         self._shares = meter.create_gauge("ft.time", "s", "The job's wall time, by its share")
+        self._slowdowns = meter.create_gauge(
+            "ft.slowdown", "s", "What slowdowns have cost, by kind"
+        )
         self._counted = 0
 
     def measure(self, batch: Batch) -> MetricsData | None:
@@ -109,6 +112,8 @@ class _Meters:
                 self._lost.set(float(totals.lost_s))
             for share, spent in (totals.seconds or {}).items():
                 self._shares.set(float(spent), {"ft.share": share})
+            for slowdown, spent in (totals.slowdowns or {}).items():
+                self._slowdowns.set(spent, {"ft.slowdown.kind": slowdown})
         data: MetricsData | None = self._reader.get_metrics_data()
         return data
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 from markupsafe import Markup
 
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.render.html import answer, cycles, listings, shares, timeline
+from ft_profiling.render.html import answer, cycles, listings, shares, steps, timeline
 from ft_profiling.render.html.markup import tag
 from ft_profiling.version import __version__
 
@@ -22,6 +22,7 @@ def stream(analysis: JobAnalysis) -> Iterator[str]:
         shares.where_the_time_went(report),
         cycles.cycle_list(report),
         listings.slowdowns(report),
+        steps.steps(analysis),
         listings.failing_nodes(report),
         listings.further_advice(report),
         listings.captures(report),
@@ -32,7 +33,7 @@ def stream(analysis: JobAnalysis) -> Iterator[str]:
         Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
         Markup(f'<meta http-equiv="Content-Security-Policy" content="{_policy(script)}">'),
         tag("title", f"{report.job.id}: fault tolerance report"),
-        tag("style", Markup(_asset("page.css") + _asset("charts.css"))),
+        tag("style", Markup(_asset("page.css") + _asset("charts.css") + _asset("steps.css"))),
     ]
     body = [
         answer.header(report),

@@ -128,7 +128,7 @@ def _top_cause(report: Report) -> Markup:
     lost = {kind: sum(cycle.lost_s for cycle, _ in found) for kind, found in by_kind.items()}
     stall = next((it for it in report.slowdowns if it.kind == "stall"), None)
     if stall and stall.seconds > max(lost.values(), default=0.0):
-        lead_in = tag("p", sentence(slowdown_in_words(stall)), class_="lead")
+        lead_in = tag("p", sentence(slowdown_in_words(stall, report.job)), class_="lead")
         return _card("Top cause", lead_in, tag("p", f"{duration(stall.seconds)} lost"))
     if not by_kind:
         return _card("Top cause", aside("These records show no failure."))

@@ -19,6 +19,7 @@ MEANINGS = {
     "checkpoint": "Blocked in saving a checkpoint",
     "stalled": "Pauses between steps that passed",
     "side_work": "Evaluation and the script's named phases",
+    "slow": "What late ranks and waits for data added to ordinary steps",
 }
 
 

@@ -71,12 +71,12 @@ def _meter(count: int, most: int) -> Content:
 
 def slowdowns(report: Report) -> Markup | None:
     rows: list[list[Content]] = [
-        [duration(it.seconds), sentence(slowdown_in_words(it))]
+        [duration(it.seconds), sentence(slowdown_in_words(it, report.job))]
         for it in report.slowdowns[:_MOST_SLOWDOWNS]
     ]
     listed = tag("div", table(("Time", "What"), rows), class_="card flush")
-    meaning = aside("A stall counts as lost. Side work, such as evaluation, does not.")
-    return section("slowdowns", "Between steps", meaning, listed) if rows else None
+    meaning = aside("A stall counts as lost. Side work and slow steps do not.")
+    return section("slowdowns", "Slowdowns", meaning, listed) if rows else None
 
 
 def further_advice(report: Report) -> Markup | None:

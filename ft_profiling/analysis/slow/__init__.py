@@ -1,0 +1,1 @@
+"""What slows step after step: late ranks and missing data."""

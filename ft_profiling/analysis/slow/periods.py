@@ -1,0 +1,115 @@
+"""All nodes' windows of split steps, side by side."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from statistics import median_low
+
+from ft_profiling.model.history import Attempt
+from ft_profiling.model.splits import UNITS_IN_A_STEP, SplitWindow
+
+_SAMPLED_BY = 0.75  # of the nodes
+
+
+class Period:
+    """One window of each node. Each list has a figure for each rank, in seconds a step."""
+
+    def __init__(self, windows: Sequence[SplitWindow]) -> None:
+        lead, self._windows = windows[0], windows
+        self.start, self.end, self.steps, self.step = lead.start, lead.end, lead.steps, lead.step
+        self.ranks = [rank for window in windows for rank in window.ranks]
+        self.on_device = any(window.on_device for window in windows)
+        self._columns: dict[str, list[float]] = {}
+        self._typical: dict[str, float] = {}
+
+    @property
+    def seconds(self) -> float:
+        return max(self.end - self.start, self.step)
+
+    def column(self, part: str) -> list[float]:
+        """Of "busy", "data", "gc", "peers", "spread" or "starved". What is unknown counts as 0."""
+        if part not in self._columns:
+            self._columns[part] = [
+                (units or 0) * unit
+                for window in self._windows
+                for unit in [window.step / UNITS_IN_A_STEP]
+                for units in getattr(window, part)
+            ]
+        return self._columns[part]
+
+    def typical(self, part: str) -> float:
+        """The median rank's, and of two in the middle the lower."""
+        if part not in self._typical:
+            self._typical[part] = median_low(self.column(part))
+        return self._typical[part]
+
+    def excess(self, part: str, index: int) -> float:
+        return self.column(part)[index] - self.typical(part)
+
+    def lateness(self, index: int) -> float:
+        """A rank holds nobody up for longer than somebody waits."""
+        return min(self.excess("busy", index), self._longest_wait)
+
+    @cached_property
+    def _longest_wait(self) -> float:
+        return max(self.column("peers"))
+
+    @cached_property
+    def stages(self) -> list[int | None]:
+        return [
+            it for window in self._windows for it in window.stages or [None] * len(window.ranks)
+        ]
+
+    @cached_property
+    def held_up(self) -> dict[str, float]:
+        """How long the last rank of a step came after the median one, on average and by reason."""
+        steps: dict[int, list[list[float]]] = defaultdict(list)
+        for window in self._windows:
+            unit = window.step / UNITS_IN_A_STEP
+            for offset, *figures in window.samples:
+                steps[window.first + offset].append([unit * it for it in figures])
+        whole = [
+            nodes for nodes in steps.values() if len(nodes) >= _SAMPLED_BY * len(self._windows)
+        ]
+        found = dict.fromkeys(("compute", "data", "gc"), 0.0)
+        for nodes in whole:
+            _, busy, data, gc = max(nodes, key=lambda node: node[1])
+            late = busy - median_low(node[0] for node in nodes)
+            found[reason_of(late, data - self.typical("data"), gc)] += late / len(whole)
+        scale = min(1.0, self._longest_wait / (sum(found.values()) or 1.0))
+        return {reason: scale * late for reason, late in found.items()}
+
+
+def reason_of(late: float, for_data: float, for_garbage: float) -> str:
+    if max(for_data, for_garbage) < late / 2:
+        return "compute"
+    return "data" if for_data > for_garbage else "gc"
+
+
+def periods_of(attempts: Iterable[Attempt]) -> list[Period]:
+    """Windows are matched by their time since the first step, which needs no common clock.
+
+    Only the periods that hold the most ranks are kept, so that all hold the same ones.
+    """
+    nodes = sorted((it.splits for it in attempts if it.splits), key=lambda it: it[-1].ranks[0])
+    periods = []
+    for lead in nodes[0] if nodes else ():
+        middle = lead.age - (lead.end - lead.start) / 2
+        others = (_window_at(windows, middle) for windows in nodes[1:])
+        periods.append(Period([lead, *filter(None, others)]))
+    ranks = max((period.ranks for period in periods), key=len, default=None)
+    return [period for period in periods if period.ranks == ranks]
+
+
+def _window_at(windows: Sequence[SplitWindow], age: float) -> SplitWindow | None:
+    index = bisect_left(windows, age, key=lambda window: window.age)
+    return windows[index] if index < len(windows) else None
+
+
+def mean_share(periods: Sequence[Period], seconds_a_step: Iterable[float]) -> float:
+    """The share of all these periods' time."""
+    shares = (
+        it.seconds * spent / it.step for it, spent in zip(periods, seconds_a_step, strict=True)
+    )
+    return sum(shares) / sum(it.seconds for it in periods)

@@ -1,0 +1,48 @@
+"""How each rank spends a step."""
+
+from collections.abc import Iterator, Sequence
+
+from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.analysis.slow.periods import Period
+from ft_profiling.render.words import plain
+
+_MOST_RANKS = 32
+_RECENT_PERIODS = 3
+
+
+def rank_table(analysis: JobAnalysis) -> Iterator[str]:
+    """Of the latest steps. Where there are too many ranks, those that wait least are shown."""
+    periods = analysis.runs[-1].periods[-_RECENT_PERIODS:] if analysis.runs else []
+    if not periods:
+        return
+    ranks, nodes = periods[0].ranks, nodes_of_ranks(analysis)
+    busy, data, gc, peers = (mean_by_rank(periods, it) for it in ("busy", "data", "gc", "peers"))
+    shown = sorted(sorted(range(len(ranks)), key=peers.__getitem__)[:_MOST_RANKS])
+    names = {index: plain(nodes.get(ranks[index], "-")) for index in shown}
+    width = max(4, *map(len, names.values()))
+    yield ""
+    headings = "".join(f"{it:>9}" for it in ("own work", "data", "garbage", "peers"))
+    yield f"{'rank':>5}  {'node':<{width}}  {headings}  ms a step"
+    for index in shown:
+        parts = (
+            max(0.0, busy[index] - data[index] - gc[index]),
+            data[index],
+            gc[index],
+            peers[index],
+        )
+        figures = "".join(f"{1000 * spent:>9.1f}" for spent in parts)
+        yield f"{ranks[index]:>5}  {names[index]:<{width}}  {figures}"
+    if len(ranks) > len(shown):
+        yield f"... and {len(ranks) - len(shown):,} more, which wait longer for their peers"
+
+
+def mean_by_rank(periods: Sequence[Period], part: str) -> list[float]:
+    steps = sum(period.steps for period in periods)
+    weighted = ([period.steps * it for it in period.column(part)] for period in periods)
+    return [sum(of_a_rank) / steps for of_a_rank in zip(*weighted, strict=True)]
+
+
+def nodes_of_ranks(analysis: JobAnalysis) -> dict[int, str]:
+    """In the last run."""
+    attempts = (it for it in analysis.runs[-1].progress.attempts if it.splits)
+    return {rank: it.node.id for it in attempts for rank in it.splits[-1].ranks}
