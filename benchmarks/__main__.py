@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 
 ALL = "training_loop calls overhead coverage reading accuracy blame advice exporters captures"
-ALL += " frameworks false_alarms page big_log launching"
+ALL += " frameworks false_alarms page big_log launching hangs stragglers"
 
 print(f"Python {platform.python_version()}, torch {version('torch')}, {platform.machine()}\n")
 failed = [

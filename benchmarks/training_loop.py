@@ -15,12 +15,13 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import fresh_cluster, row, spread, start, verdict
 
-STEPS, WARM_UP, PAIRS = 200, 40, 3
+STEPS, WARM_UP, PAIRS = 400, 40, 3
 MODELS = {"a small": (4, 32), "the smallest": (2, 8)}  # layers, and samples in a batch
 # Two C functions that nothing else calls here mark where the count begins and ends.
 CALLGRIND = [
@@ -32,8 +33,11 @@ CALLGRIND = [
 ]
 
 
-def train(folder, layers, batch_size):
-    """A small model, a DataLoader, logging, a copy of the weights at each step, and checkpoints."""
+def train(folder, layers, batch_size, true_step_us):
+    """A small model, a DataLoader, logging, a copy of the weights at each step, and checkpoints.
+
+    Without `true_step_us` it is not under valgrind, and prints that figure.
+    """
     import torch
 
     torch.distributed.init_process_group("gloo")
@@ -48,13 +52,20 @@ def train(folder, layers, batch_size):
     samples = [{"x": torch.randn(16), "y": torch.randn(1)} for _ in range(count)]
     for index, batch in enumerate(torch.utils.data.DataLoader(samples, batch_size)):
         step = index % (WARM_UP + STEPS) - WARM_UP
-        if index == 1:  # not sooner, which would make torch's imports take minutes
+        if index == 1 and true_step_us:  # sooner, torch's imports would take minutes
             subprocess.run(["callgrind_control", "--instr=on", str(os.getpid())], check=True)
         if index == WARM_UP + STEPS:
             os.getsid(0)
             take_the_probe_out(torch)
         if step == 2 - WARM_UP:
             gc.collect()  # or a full collection falls inside the count by chance
+        if step == -20:
+            began = time.monotonic(), time.thread_time()
+        if index == WARM_UP - 5 and true_step_us:
+            split_as_often_as_at_full_speed((time.monotonic() - began[0]) / 15 / true_step_us * 1e6)
+        if step == STEPS - 1 and not true_step_us:
+            print(f"step: {1e6 * (time.thread_time() - began[1]) / (STEPS + 19):.0f}", flush=True)
+            os._exit(0)
         if step == 0:
             os.getpgrp()
         loss = torch.nn.functional.mse_loss(model(batch["x"]), batch["y"])
@@ -69,7 +80,24 @@ def train(folder, layers, batch_size):
     os._exit(0)
 
 
+def split_as_often_as_at_full_speed(slowed_by):
+    """The probe splits a step every 0.1 s, and under valgrind each step takes about that long."""
+    if splits := sys.modules.get("ft_profiling.worker.splits"):
+        splits.FIRST_STEPS = 0
+        splits.SHORTEST_INTERVAL_S *= slowed_by
+
+
+def true_step_us(model):
+    with fresh_cluster() as cluster:
+        program = ["-m", __spec__.name, cluster.state, *model, 0]
+        agent = start(cluster, program, False, workers=1, PYTHONPATH=os.getcwd())
+        assert agent.wait() == 0, agent.output
+        return int(re.search(r"step: (\d+)", agent.output)[1])
+
+
 def take_the_probe_out(torch):
+    if attachment := sys.modules.get("ft_profiling.worker.attachment"):
+        attachment.progress.split.__self__.stop()
     sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks.clear()
     gc.callbacks.clear()
     if type(torch.save) is not types.FunctionType:
@@ -94,6 +122,8 @@ def instructions(profiled, seed, model):
 def measure(name):
     layers, batch_size = model = MODELS[name]
     print(f"A Python-heavy loop with {name} model: {layers} layers, batches of {batch_size}")
+    model = (*model, true_step_us(model))
+    row("a stock step", f"{model[2] / 1000:.2f} ms")
     with ThreadPoolExecutor(2) as both:
         runs = [
             [both.submit(instructions, it, seed, model) for it in (0, 1)] for seed in range(PAIRS)

@@ -71,7 +71,9 @@ def test_one_restart_has_one_number_though_only_one_node_counts_it(cluster):
 def test_a_restart_that_dies_on_stale_store_keys(cluster):
     # The early rank finds its peer's former address. Whether it is the one to dial is chance.
     one_late = '[ $((TORCHELASTIC_RESTART_COUNT % 2)) != "$RANK" ] || sleep 3; exec "$@"'
-    trainer = [FT_PROFILE[0], *cluster.trainer("--ddp", *["--fault=1:2:exit:1"] * 30)]
+    # Now and then it waits there for several timeouts instead of failing.
+    faults = ["--fault=1:2:exit:1"] * 30
+    trainer = [FT_PROFILE[0], *cluster.trainer("--ddp", "--timeout-s=12", *faults)]
     program = ["--no-python", "sh", "-c", one_late, "sh", *trainer]
     agent = cluster.start(*program, restarts=30, TORCH_DISABLE_SHARE_RDZV_TCP_STORE=0)
     report = cluster.wait_for_report(lambda report: "stale_store_keys" in advice_of(report))

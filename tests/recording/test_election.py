@@ -1,9 +1,11 @@
 """Profilers that were given no group rank: one of a job's acts as group rank 0 would."""
 
 import sys
+import time
 
 import pytest
 
+from ft_profiling.journal.reader import read_journal
 from tests.cluster import PROGRAMS
 from tests.exporters.collectors import Sink
 from tests.replay import Node
@@ -25,6 +27,11 @@ def launch(cluster, sink, name, restarts, job="job"):
     return cluster.spawn(sys.executable, *program, **settings)
 
 
+def shows_life_after(cluster, name, moment):
+    histories = (read_journal(path)[0] for path in cluster.profile.glob("*.jsonl"))
+    return any(it.id == name and it.last_seen - it.presumed_s > moment + 1 for it in histories)
+
+
 def test_one_of_several_processes_sums_up_and_counts_the_restarts(cluster, sink):
     launchers = [launch(cluster, sink, f"n{index}", 2) for index in range(4)]
     for launcher in launchers:
@@ -44,6 +51,9 @@ def test_another_takes_over_from_one_that_was_killed(cluster, sink):
     others = [launch(cluster, sink, name, 1) for name in "ab"]
     for launcher in others:
         launcher.wait_for_output("Startup on")
+    began = time.time()
+    # Or its last sign of life is older than the others, which then look like its requeue.
+    cluster.wait_for_report(lambda report: shows_life_after(cluster, "first", began))
     first.kill_with_workers()
     cluster.release("restart-0")
     cluster.wait_for_report(lambda report: sink.restarts())

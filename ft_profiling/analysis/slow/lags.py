@@ -67,10 +67,11 @@ def _stragglers(
 
 
 def _lateness(periods: Sequence[Period], group: Sequence[Straggler]) -> Costs:
+    """That of the rank which is the latest on average, since chance has a latest in each period."""
     late = [0.0] * len(periods)
-    for it in group:
+    for it in sorted(group, key=lambda it: it.share):
         for index in range(it.stretch.first, it.stretch.last):
-            late[index] = max(late[index], periods[index].lateness(it.place))
+            late[index] = max(0.0, periods[index].lateness(it.place))
     return late
 
 

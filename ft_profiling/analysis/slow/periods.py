@@ -56,6 +56,10 @@ class Period:
         return max(self.column("peers"))
 
     @cached_property
+    def all_busy(self) -> float:
+        return sum(self.column("busy"))
+
+    @cached_property
     def stages(self) -> list[int | None]:
         return [
             it for window in self._windows for it in window.stages or [None] * len(window.ranks)
@@ -77,7 +81,7 @@ class Period:
             _, busy, data, gc = max(nodes, key=lambda node: node[1])
             late = busy - median_low(node[0] for node in nodes)
             found[reason_of(late, data - self.typical("data"), gc)] += late / len(whole)
-        scale = min(1.0, self._longest_wait / (sum(found.values()) or 1.0))
+        scale = min(1.0, sum(self.column("peers")) / (sum(found.values()) or 1.0))
         return {reason: scale * late for reason, late in found.items()}
 
 

@@ -14,6 +14,8 @@ _NEIGHBOURS = 11
 _ENOUGH_NEIGHBOURS = 3
 # Side work that leaves less of a step than this has the step's own work inside it.
 _LEAST_OWN_SHARE = 0.1
+# Ranks end a step a little apart, so so much of their side work may reach into the next.
+_SLIVER = 0.05
 
 
 @dataclass
@@ -108,6 +110,10 @@ def _side_work_by_stride(progress: StepProgress, end: float) -> dict[int, list[P
             for since, until in intervals:
                 for index in progress.strides_in(since, until):
                     stride = progress.stride(index, end)
+                    if min(until, stride.end) - max(since, stride.start) < _SLIVER * (
+                        until - since
+                    ):
+                        continue
                     pause = found[index].get(work.name) or Pause(
                         "side_work", stride, name=work.name
                     )
