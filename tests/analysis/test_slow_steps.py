@@ -100,6 +100,16 @@ def test_of_a_late_stage_amid_uneven_work_no_few_ranks_are_picked_out(known):
     ]
 
 
+def test_among_many_ranks_whose_pace_drifts_only_the_straggler_is_named():
+    def spent(step, rank):
+        drift = random.Random(1000 * (step // 6) + rank).gauss(1, 0.04)
+        return Spent(60 * drift * (1.3 if rank == 59 else 1))
+
+    report = report_on(job(spent, 128, 360), per_node=8)
+
+    assert [it.ranks for it in report.slowdowns if it.kind == "straggler"] == [[59]]
+
+
 def test_a_straggler_and_missing_data_add_up():
     report = report_on(job(lambda step, rank: Spent(1.2 if rank == 3 else 1, data=0.5)))
 

@@ -354,3 +354,13 @@ def test_the_applications_global_providers_are_untouched(tmp_path, sink, pytestc
 
     assert [span.parent for span in sink.cycles()] == [""] * 4
     assert [p.data.as_double for p in sink.points("ft.goodput")] == approx([0.7, 0.7])
+
+
+def test_slowdowns_are_sent_by_their_kind(tmp_path, otlp):
+    node = Node(tmp_path).start(0, 1, 2).steps(range(100), 3, 1)
+    node.steps(range(100, 200), 104, 2).steps(range(200, 220), 324, 2).close(362)
+
+    sent = {it.labels["ft.slowdown.kind"]: it.data.as_double for it in otlp.points("ft.slowdown")}
+    assert sent == {"stall": 20, "pace": 119} | dict.fromkeys(
+        ("side_work", "straggler", "imbalance", "input"), 0
+    )

@@ -68,19 +68,20 @@ class Period:
     @cached_property
     def held_up(self) -> dict[str, float]:
         """How long the last rank of a step came after the median one, on average and by reason."""
-        steps: dict[int, list[list[float]]] = defaultdict(list)
+        usual: dict[int, list[float]] = defaultdict(list)  # of each node, by the step's number
+        last: dict[int, tuple[float, float, float]] = {}
         for window in self._windows:
             unit = window.step / UNITS_IN_A_STEP
-            for offset, *figures in window.samples:
-                steps[window.first + offset].append([unit * it for it in figures])
-        whole = [
-            nodes for nodes in steps.values() if len(nodes) >= _SAMPLED_BY * len(self._windows)
-        ]
+            for offset, median, busy, data, gc in window.samples:
+                usual[number := window.first + offset].append(unit * median)
+                if number not in last or unit * busy > last[number][0]:
+                    last[number] = unit * busy, unit * data, unit * gc
+        whole = [it for it in usual if len(usual[it]) >= _SAMPLED_BY * len(self._windows)]
         found = dict.fromkeys(("compute", "data", "gc"), 0.0)
-        for nodes in whole:
-            _, busy, data, gc = max(nodes, key=lambda node: node[1])
-            late = busy - median_low(node[0] for node in nodes)
-            found[reason_of(late, data - self.typical("data"), gc)] += late / len(whole)
+        for number in whole:
+            busy_s, data_s, gc_s = last[number]
+            late = busy_s - median_low(usual[number])
+            found[reason_of(late, data_s - self.typical("data"), gc_s)] += late / len(whole)
         scale = min(1.0, sum(self.column("peers")) / (sum(found.values()) or 1.0))
         return {reason: scale * late for reason, late in found.items()}
 

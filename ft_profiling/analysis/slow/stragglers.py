@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from itertools import pairwise
+from statistics import fmean, median_low
 from typing import NamedTuple
 
 from ft_profiling.analysis.slow.periods import Period, mean_share, reason_of
@@ -58,7 +59,9 @@ def _stretch_behind(periods: Sequence[Period], group: Sequence[int]) -> Stretch 
         return None
     settling = 2 if stretch.started_at and stretch.last - stretch.first > 2 else 0
     settled = slice(stretch.first + settling, stretch.last)
-    return stretch if _beyond_chance(periods[settled], behind[settled], group) else None
+    # Two neighbours differ by about a standard deviation, and a lasting change is only one pair.
+    noise = median_low([abs(a - b) for a, b in pairwise(behind)] or [0.0])
+    return stretch if _beyond_chance(periods[settled], behind[settled], group, noise) else None
 
 
 def _describe(periods: Sequence[Period], place: int, stretch: Stretch) -> Straggler | None:
@@ -75,7 +78,7 @@ def _describe(periods: Sequence[Period], place: int, stretch: Stretch) -> Stragg
 
 
 def _beyond_chance(
-    periods: Sequence[Period], behind: Sequence[float], group: Sequence[int]
+    periods: Sequence[Period], behind: Sequence[float], group: Sequence[int], noise: float
 ) -> bool:
     """Steps differ inside a window, and a window from the next."""
     steps = sum(it.steps for it in periods)
@@ -83,5 +86,5 @@ def _beyond_chance(
     spreads = (it.column("spread")[group[0]] + it.typical("spread") for it in periods)
     within = sum(it.steps * spread**2 for it, spread in zip(periods, spreads, strict=True))
     between = fmean((late - mean) ** 2 for late in behind) / max(1, len(behind) - 1)
-    error = math.sqrt(max(within / steps**2 / len(group), between))
+    error = math.sqrt(max(within / steps**2 / len(group), between, noise**2 / len(behind)))
     return mean > error * (_DEVIATIONS + math.sqrt(2 * math.log(len(periods[0].ranks))))
