@@ -57,16 +57,20 @@ def report_of(folder, **options):
     return ft_profiling.load(folder, **options)
 
 
+def write_journals(folder, journals, settings=None):
+    """Each is a list of (time, kind, fields). Their nodes are n0, n1 and so on."""
+    for index, entries in enumerate(journals):
+        name = f"n{index}"
+        header = {"format": "ft_profiling.journal", "version": 1, "started_at": 0}
+        header |= {"node": name, "journal": name, "launch": name, "job_id": "job"}
+        entries = [(0, "settings", settings or {}), *entries]
+        lines = [header, *({"t": at, "k": kind, **fields} for at, kind, fields in entries)]
+        Path(folder, f"{name}.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
+
+
 def play(*journals, settings=None):
-    """The report of journals given as (time, kind, fields). Their nodes are n0, n1 and so on."""
     with tempfile.TemporaryDirectory() as folder:
-        for index, entries in enumerate(journals):
-            name = f"n{index}"
-            header = {"format": "ft_profiling.journal", "version": 1, "started_at": 0}
-            header |= {"node": name, "journal": name, "launch": name, "job_id": "job"}
-            entries = [(0, "settings", settings or {}), *entries]
-            lines = [header, *({"t": at, "k": kind, **fields} for at, kind, fields in entries)]
-            Path(folder, f"{name}.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
+        write_journals(folder, journals, settings)
         report = report_of(folder)
     assert not any("damaged" in text for text in report.warnings)
     return report

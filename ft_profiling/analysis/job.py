@@ -26,6 +26,7 @@ class JobAnalysis:
     downtimes: list[Downtime]
     all_jobs: list[Report] = field(default_factory=list)  # of a log with several, if one failed
     pauses: dict[Downtime, list[Pause]] = field(default_factory=dict)  # in the run after each
+    first_steps: dict[Downtime, float] = field(default_factory=dict)  # taken off each one's loss
 
 
 def analyse_job(
@@ -51,7 +52,8 @@ def analyse_job(
     )
     advice = advise(JobFacts(report, job, timeline.downtimes, breakdown))
     pauses = {downtime: run.pauses for downtime, run in breakdown.run_after.items()}
-    return JobAnalysis(replace(report, advice=advice), job, timeline.downtimes, pauses=pauses)
+    report, first_steps = replace(report, advice=advice), breakdown.first_steps
+    return JobAnalysis(report, job, timeline.downtimes, pauses=pauses, first_steps=first_steps)
 
 
 def _totals(

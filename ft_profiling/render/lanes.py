@@ -9,7 +9,7 @@ from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Attempt
 
 Bar = tuple[str, float, float]  # what was going on, from when and until when
-_MOST_PAUSES = 200
+MOST_PAUSES = 200
 
 
 class Lanes:
@@ -36,15 +36,15 @@ class Lanes:
         run = (_doing(ended_by == "step"), self.downtime.end, self._run_until)
         return _lasting([run]) if ended_by in ("step", "worker_start") else []
 
-    def job_pauses(self) -> list[Bar]:
-        """The longest pauses within the job's run."""
-        start, end = self.downtime.end, self._run_until
-        longest = sorted(self._pauses, key=lambda pause: -pause.seconds)[:_MOST_PAUSES]
-        return _lasting(
-            ("stalled" if pause.kind == "stall" else pause.kind, max(start, since), min(end, until))
+    def pauses(self, most: int = MOST_PAUSES) -> list[Bar]:
+        """The job's longest pauses, in order of time."""
+        longest = sorted(self._pauses, key=lambda pause: -pause.seconds)[:most]
+        bars = (
+            ("stalled" if pause.kind == "stall" else pause.kind, since, until)
             for pause in longest
             for since, until in pause.intervals
         )
+        return sorted(bars, key=lambda bar: bar[1])
 
     def phases(self, node: str) -> list[Bar]:
         """The cycle as this node went through it, by the same rules as the job's phases."""
@@ -71,6 +71,16 @@ class Lanes:
             return self.downtime.end
         stepped = begun.node.until if begun.first_step is None else begun.first_step
         return clamp(stepped, self.downtime.start, self.downtime.end)
+
+
+def with_pauses(run: list[Bar], pauses: list[Bar]) -> list[Bar]:
+    """Return the run, followed by as much of the pauses as lies in its training."""
+    return run + _lasting(
+        (name, max(start, since), min(end, until))
+        for doing, start, end in run
+        if doing == "training"
+        for name, since, until in pauses
+    )
 
 
 def _by_node(attempts: Iterable[Attempt]) -> dict[str, Attempt]:

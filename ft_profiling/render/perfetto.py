@@ -7,10 +7,11 @@ from typing import Any
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Cycle
-from ft_profiling.render.lanes import Bar, Lanes
+from ft_profiling.render.lanes import MOST_PAUSES, Bar, Lanes, with_pauses
 from ft_profiling.render.words import cause_in_words, plain
 
 _JOB_TRACK = 1
+_MOST_PAUSES_OF_ALL_NODES = 4096  # in one attempt
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -46,9 +47,14 @@ class _Trace:
         downtime = lanes.downtime
         whole = (f"{cycle.kind} {cycle.index}", downtime.start, downtime.end)
         yield from self._slices(_JOB_TRACK, [whole], f',"args":{_encode(_facts(cycle))}')
-        yield from self._slices(_JOB_TRACK, lanes.job_phases() + lanes.job_run())
-        for node in lanes.nodes:
-            yield from self._slices(self._tracks[node], lanes.phases(node) + lanes.run(node))
+        run = with_pauses(lanes.job_run(), lanes.pauses())
+        yield from self._slices(_JOB_TRACK, lanes.job_phases() + run)
+        # The report leaves out nameless nodes that may be named ones again.
+        nodes = [node for node in lanes.nodes if node in self._tracks]
+        pauses = lanes.pauses(min(MOST_PAUSES, _MOST_PAUSES_OF_ALL_NODES // max(1, len(nodes))))
+        for node in nodes:
+            run = with_pauses(lanes.run(node), pauses)
+            yield from self._slices(self._tracks[node], lanes.phases(node) + run)
         if cause := cycle.cause:
             track = self._tracks.get(cause.node or "", _JOB_TRACK)
             mark = {"ph": "i", "s": "t", "name": cause_in_words(cause), "args": _facts(cycle)}

@@ -56,9 +56,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def cause_in_words(cause: Cause) -> str:
+def cause_in_words(cause: Cause, hung_for: str | None = None) -> str:
     """Who did what, without the message."""
-    words = _what_happened(cause)
+    words = _what_happened(cause, f"hung for {hung_for}" if hung_for else "hung")
     if cause.category and cause.type != "hang":
         words += f" [{cause.category.replace('_', ' ')}]"
     if cause.type != "hang" and (others := [rank for rank in cause.ranks if rank != cause.rank]):
@@ -69,7 +69,7 @@ def cause_in_words(cause: Cause) -> str:
     return plain(words + (" (not certain)" if doubtful else ""))
 
 
-def _what_happened(cause: Cause) -> str:
+def _what_happened(cause: Cause, hung: str) -> str:
     where = f" on {cause.node}" if cause.node else ""
     who = ("a worker" if cause.rank is None else f"rank {cause.rank}") + where
     match cause.type:
@@ -83,9 +83,9 @@ def _what_happened(cause: Cause) -> str:
             return f"{who} exited with code {cause.exit_code}{_exit_meaning(cause)}"
         case "hang":
             if cause.rank is None and cause.ranks:
-                return f"{ranks_in_words(cause.ranks)}{where} hung"
+                return f"{ranks_in_words(cause.ranks)}{where} {hung}"
             named = cause.node or cause.rank is not None
-            return f"{who} hung" if named else "the job hung; no rank can be named"
+            return f"{who} {hung}" if named else f"the job {hung}; no rank can be named"
         case "node_lost" if cause.reason and not cause.node:
             return f"the job {_REASONS[cause.reason]}"
         case "node_lost":
@@ -132,6 +132,6 @@ def remarks(cycle: Cycle, world_size_before: int | None) -> list[str]:
     if world_size_before and cycle.world_size and cycle.world_size != world_size_before:
         found.append(f"world size {world_size_before} -> {cycle.world_size}")
     if cycle.waited_for and cycle.waited_for.seconds >= 1:
-        wait = cycle.waited_for
-        found.append(f"the others waited {duration(wait.seconds)} for {plain(wait.node)}")
+        wait, node = duration(cycle.waited_for.seconds), plain(cycle.waited_for.node)
+        found.append(f"at the rendezvous the others waited {wait} for {node}")
     return found

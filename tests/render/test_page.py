@@ -1,6 +1,5 @@
 """The page, in a real Chromium."""
 
-import contextlib
 from dataclasses import replace
 
 import pytest
@@ -9,43 +8,11 @@ from benchmarks.large_job import write_large_job
 from ft_profiling.model.report import Advice, Capture, CapturedRank, Resources
 from ft_profiling.render.html import stream
 from ft_profiling.sources.loading import load_analysis
-from tests.cluster import PATIENCE_S
 from tests.render import jobs
-from tests.render.browser import NO_CHROMIUM, chromium, find_chromium
+from tests.render.screen import caption, lanes
 from tests.replay import Node
 
 GIB = 1 << 30
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_chromium():
-        pytest.skip(NO_CHROMIUM)
-    pytest.importorskip("playwright")
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Any message on the console, and any request for more than the page, fails the test."""
-    complaints, requests, path = [], set(), tmp_path / "report.html"
-
-    def open_page(analysis, width=1280, **options):
-        path.write_text("".join(stream(analysis)))
-        context = browser.new_context(viewport={"width": width, "height": 900}, **options)
-        page = contexts.enter_context(context).new_page()
-        page.set_default_timeout(PATIENCE_S * 1000)
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda request: requests.add(request.url))
-        page.goto(path.as_uri())
-        return page
-
-    with contextlib.ExitStack() as contexts:
-        yield open_page
-    assert complaints == []
-    assert requests == {path.as_uri()}
 
 
 def changed(analysis, of_the_restart, **of_the_report):
@@ -54,25 +21,12 @@ def changed(analysis, of_the_restart, **of_the_report):
     return replace(analysis, report=replace(analysis.report, cycles=cycles, **of_the_report))
 
 
-def lanes(page):
-    """Each lane's label, and what its bars say when pointed at."""
-    return page.evaluate(
-        """Object.fromEntries([...document.querySelectorAll(".lane:not(.axis)")].map((lane) => [
-            lane.firstChild.title, [...lane.querySelectorAll(".block")].map((bar) => bar.title)
-        ]))"""
-    )
-
-
-def caption(page):
-    return page.inner_text("#caption")
-
-
 def test_a_reader_zooms_into_a_restart_and_opens_its_traceback(visit, tmp_path):
     page = visit(jobs.two_nodes(tmp_path))
 
     assert page.locator(".figure").all_inner_texts() == ["61.8%", "32.0 s", "1"]
     assert "Rank 3 on b raised an exception" in page.inner_text(".findings")
-    assert list(lanes(page)) == ["Job: critical path", "a: awaited 7.00 s", "b: 1 failure"]
+    assert list(lanes(page))[1:] == ["a: held up rendezvous 7.00 s", "b: 1 failure"]
     shares = page.locator("#time tr").all_inner_texts()
     assert [" ".join(row.split()) for row in shares[:3]] == [
         "Productive 68.0 s 61.8%",
@@ -130,7 +84,7 @@ def test_the_keyboard_does_the_same(visit, tmp_path):
         ("0", "The whole job, 110.0 s"),
         ("+", "Restart 1 took"),
         ("ArrowLeft", "Restart 1 took"),
-        ("ArrowLeft", "From 0:00:06 to 0:01:01, 55.0 s"),
+        ("ArrowLeft", "From 0:00:05 to 0:01:00, 55.0 s"),
         ("-", "The whole job"),
     ):
         page.keyboard.press(key)
@@ -169,6 +123,10 @@ def test_users_text_stays_text(visit, tmp_path):
         assert text in page.text_content(place), place
     assert page.text_content("#cycle-1 .story").count(text) == 6
     assert page.get_attribute("#captures a", "href").startswith("file:///javascript%3A")
+    for link in ("#chart a", "#nodes td > a"):
+        page.click(link)
+        assert page.text_content("#of-one-node") == f"The failure that {text} caused"
+        page.go_back()
 
 
 def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_path):
@@ -180,6 +138,7 @@ def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_pat
         Resources("fine", 1.0, 8.0, 0.2, 2 * GIB, 8 * GIB, 0),
         Resources("unlimited", 9.0, None, None, 99 * GIB, None, None),
         Resources("full", None, None, None, 15 * GIB, 16 * GIB, None),
+        Resources("less slow", None, None, 5.0, None, None, None),
         Resources("slow", 2.0, 2.0, 12.0, None, None, 0),
         Resources("killed", 1.0, None, 0.0, GIB, None, 2),
     ]
@@ -188,10 +147,15 @@ def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_pat
     page.click("#cycle-1 > summary")
 
     flags = page.locator("#cycle-1 .flag").all_inner_texts()
-    assert flags == ["CPU throttled", "OOM kill", "memory nearly full"]
+    assert flags == [
+        "CPU throttled on slow and 1 other node",
+        "OOM kill on killed",
+        "memory nearly full on full",
+    ]
     assert page.locator("#cycle-1 .wide tbody tr").all_inner_texts() == [
         "killed\t1.0 cores\t0.00 s\t1.0 GiB\t2",
         "slow\t2.0 of 2.0 cores\t12.0 s\t-\t0",
+        "less slow\t-\t5.00 s\t-\t-",
         "full\t-\t-\t15.0 of 16.0 GiB\t-",
     ]
     assert page.locator("#cycle-0 .flag").count() == 0
@@ -201,10 +165,9 @@ def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_pat
     assert linked.inner_text("body") == "the stacks"
 
 
-def test_a_large_job_shows_the_nodes_that_stand_out(visit, tmp_path):
-    analysis = load_analysis([write_large_job(tmp_path / "profile", nodes=40, restarts=30)])
-    report = analysis.report
-    page = visit(analysis)
+def test_a_large_job_shows_the_nodes_that_stand_out(visit, large_job):
+    report = large_job.report
+    page = visit(large_job)
 
     worst = max(report.nodes, key=lambda node: node.failures_caused)
     assert list(lanes(page))[1] == f"{worst.id}: {worst.failures_caused} failures"
@@ -217,6 +180,11 @@ def test_a_large_job_shows_the_nodes_that_stand_out(visit, tmp_path):
     assert reasons[waited.cause.node].startswith("cause")
     assert "arrive" in reasons[waited.waited_for.node]
     assert "median to arrive" in reasons.values()
+
+    assert page.text_content("#cycle-3 > summary > :last-child") == (
+        "Rank 286 on gpu-0035 was killed by SIGKILL [out of memory] "
+        "CPU throttled on gpu-0005 OOM kill on gpu-0035"
+    )
 
     rows = page.locator("#cycle-list > details:visible")
     assert rows.count() == 12
@@ -244,7 +212,8 @@ def test_what_was_not_seen_is_not_shown_as_zero(visit, tmp_path, job):
 def test_pauses_are_not_painted_as_training_and_bounds_are_marked(visit, tmp_path):
     page = visit(jobs.paused_and_cut_off(tmp_path))
 
-    assert lanes(page)["Job: critical path"][-2:] == ["Stalled 20.0 s", "Side work 10.0 s"]
+    for lane in ("Job: critical path", "a"):
+        assert lanes(page)[lane][-2:] == ["Stalled 20.0 s", "Side work 10.0 s"]
     assert page.locator(".figure").nth(1).inner_text() == "At least 20.0 s"
     assert page.get_attribute(".job .stop", "title") == "Records stop at 0:00:55"
     assert "Stalled once" in page.inner_text("#answer")

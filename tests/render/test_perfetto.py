@@ -4,19 +4,20 @@ from collections import defaultdict
 import pytest
 
 from benchmarks.large_job import write_large_job
-from ft_profiling.render.perfetto import stream
+from ft_profiling.render import perfetto
 from ft_profiling.sources.loading import load_analysis
 from tests.render import jobs
 from tests.replay import Node
 
 
 def tracks_of(analysis, kind="X"):
-    events = json.loads("".join(stream(analysis)))["traceEvents"]
+    events = json.loads("".join(perfetto.stream(analysis)))["traceEvents"]
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     tracks = defaultdict(list)
     for event in events:
         if event["ph"] == kind:
-            start, end = event["ts"], event["ts"] + event.get("dur", 0)
+            start = event.get("ts", 0)
+            end = start + event.get("dur", 0)
             tracks[names[event["tid"]]].append((event["name"], start / 1e6, end / 1e6))
     return tracks
 
@@ -54,6 +55,25 @@ def test_without_steps_nothing_is_called_training(tmp_path):
     assert track[-1] == ("termination", 40, 42)
 
 
+def test_pauses_lie_within_training_on_every_track(tmp_path):
+    tracks = tracks_of(jobs.paused_and_cut_off(tmp_path))
+
+    for name in ("job job", "a"):
+        assert tracks[name][-3:] == [
+            ("training", 1, 55),
+            ("stalled", 10, 30),
+            ("side_work", 40, 50),
+        ]
+
+
+def test_many_nodes_get_only_the_longest_pauses(tmp_path, monkeypatch):
+    monkeypatch.setattr(perfetto, "_MOST_PAUSES_OF_ALL_NODES", 1)
+    tracks = tracks_of(jobs.paused_and_cut_off(tmp_path))
+
+    assert [name for name, _, _ in tracks["job job"][-2:]] == ["stalled", "side_work"]
+    assert [name for name, _, _ in tracks["a"][-2:]] == ["training", "stalled"]
+
+
 def test_a_node_keeps_its_track_across_launches_and_is_blank_between_them(tmp_path):
     first = Node(tmp_path).start(1, 2, 3).steps([1, 2], 5, 5)
     first.fail(12, 14, failed_at=11, failed_rank=0, exit_code=1).close(15, "failed")
@@ -80,6 +100,18 @@ def test_slices_nest_as_viewers_require(tmp_path, job):
             open_until = [until for until in open_until if until > start]
             assert all(end <= until for until in open_until)
             open_until, latest = [*open_until, end], start
+
+
+def test_a_log_may_hold_a_node_with_no_name(tmp_path):
+    log = tmp_path / "slurm-7.out"
+    log.write_text(
+        "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 ***\n"
+        "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-05T10:00:00 ***\n"
+    )
+    analysis = load_analysis([log])
+
+    assert len(analysis.job.nodes) > len(analysis.report.nodes)
+    assert list(tracks_of(analysis, "M"))[1:] == ["n1"]
 
 
 def test_any_name_leaves_the_trace_valid(tmp_path):

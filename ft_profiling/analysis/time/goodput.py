@@ -24,6 +24,7 @@ class TimeBreakdown:
     goodput: Goodput | None = None
     median_step: float | None = None
     stalled: dict[Downtime, float] = field(default_factory=dict)  # in the training after each
+    first_steps: dict[Downtime, float] = field(default_factory=dict)  # taken off each cycle
     never_trained: bool = False  # it has no steps because it made none, not because we saw none
 
     @property
@@ -86,6 +87,7 @@ def _book_all(breakdown: TimeBreakdown, timeline: JobTimeline) -> None:
     for downtime in timeline.downtimes:
         run, stepped = breakdown.run_after.get(downtime), downtime.ended_by == "step"
         credit = _book_cycle(shares, downtime, step if run and stepped else None)
+        breakdown.first_steps[downtime] = credit
         if downtime.kind != "startup":
             breakdown.lost[downtime] -= credit
         elif not stepped and _failed(timeline):

@@ -15,12 +15,12 @@ from ft_profiling.version import __version__
 
 def stream(analysis: JobAnalysis) -> Iterator[str]:
     report = analysis.report
-    script = _asset("timeline.js") + _asset("cycles.js")
+    script = "".join(map(_asset, ("timeline.js", "zoom.js", "cycles.js", "address.js")))
     sections = [
-        answer.answer(report),
+        answer.answer(analysis),
         timeline.timeline(analysis),
         shares.where_the_time_went(report),
-        cycles.cycle_list(report),
+        cycles.cycle_list(analysis),
         listings.slowdowns(report),
         listings.failing_nodes(report),
         listings.further_advice(report),

@@ -5,9 +5,11 @@ from collections import defaultdict
 
 from markupsafe import Markup
 
+from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.events import shorten
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report
 from ft_profiling.render.causes import reasons
+from ft_profiling.render.html.hangs import headline
 from ft_profiling.render.html.labels import cycle_name, label, sentence
 from ft_profiling.render.html.markup import Content, aside, prose, tag
 from ft_profiling.render.losses import LEAST_SHOWN_S, other_ending, slowdown_in_words
@@ -49,9 +51,10 @@ def header(report: Report) -> Markup:
     )
 
 
-def answer(report: Report) -> Markup:
+def answer(analysis: JobAnalysis) -> Markup:
+    report = analysis.report
     figures = [_goodput(report), _time_lost(report.job), _restarts(report.job)]
-    findings = [_ending(report), _top_cause(report), _top_advice(report)]
+    findings = [_ending(analysis), _top_cause(analysis), _top_advice(report)]
     return tag(
         "section",
         tag("div", figures, class_="figures"),
@@ -102,25 +105,27 @@ def _time_lost(job: Job) -> Markup:
 
 def _restarts(job: Job) -> Markup:
     between = job.mean_time_between_failures_s
-    rate = None if between is None else f"a failure every {duration(between)}"
-    return _figure(
-        "Restarts", f"{job.restarts:,}", rate if job.failures_by_category else "no failure"
-    )
+    rate = "" if between is None else f", one every {duration(between)}"
+    failures = sum(job.failures_by_category.values())
+    remark = counted(failures, "failure") + rate if failures else "no failure"
+    return _figure("Restarts", f"{job.restarts:,}", remark)
 
 
-def _ending(report: Report) -> Markup | None:
+def _ending(analysis: JobAnalysis) -> Markup | None:
     """Say what ended the job, unless that is the only cause and so the top cause already."""
+    report = analysis.report
     last = report.cycles[-1]
     if ending := other_ending(report):
         lead = tag("p", sentence(cause_in_words(ending)), class_="lead")
         return _card("What ended the job", lead, _message(ending))
     if last.kind != "final" or last.cause is None or not report.job.restarts:
         return None
-    return _card("What ended the job", _instance(last, last.cause))
+    return _card("What ended the job", _instance(analysis, last, last.cause))
 
 
-def _top_cause(report: Report) -> Markup:
+def _top_cause(analysis: JobAnalysis) -> Markup:
     """The kind of cause that lost the most time, with its costliest instance."""
+    report = analysis.report
     by_kind: dict[str, list[tuple[Cycle, Cause]]] = defaultdict(list)
     for cycle in report.cycles:
         if cycle.cause:
@@ -135,15 +140,15 @@ def _top_cause(report: Report) -> Markup:
     kind = max(lost, key=lost.__getitem__)
     cycle, cause = max(by_kind[kind], key=lambda found: found[0].lost_s)
     if len(by_kind[kind]) == 1:
-        return _card("Top cause", _instance(cycle, cause))
+        return _card("Top cause", _instance(analysis, cycle, cause))
     lead = f"{kind}: {len(by_kind[kind]):,} times, {duration(lost[kind])} lost"
-    detail = tag("p", "The costliest was ", _link(cycle), f": {cause_in_words(cause)}")
+    detail = tag("p", "The costliest was ", _link(cycle), f": {headline(analysis, cycle)}")
     return _card("Top cause", tag("p", lead, class_="lead"), detail, _message(cause))
 
 
-def _instance(cycle: Cycle, cause: Cause) -> Content:
-    lead = tag("p", sentence(cause_in_words(cause)), class_="lead")
-    lost = None if cycle.total_s is None else f", {duration(cycle.lost_s)} lost"
+def _instance(analysis: JobAnalysis, cycle: Cycle, cause: Cause) -> Content:
+    lead = tag("p", sentence(headline(analysis, cycle)), class_="lead")
+    lost = None if cycle.total_s is None else f", {duration(cycle.lost_s)} lost in all"
     return [lead, tag("p", _link(cycle), lost), _message(cause)]
 
 

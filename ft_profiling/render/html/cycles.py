@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from markupsafe import Markup
 
-from ft_profiling.model.report import Cause, Cycle, Report
+from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.model.report import Cause, Cycle
 from ft_profiling.render.causes import reasons
-from ft_profiling.render.html import resources, shares
+from ft_profiling.render.html import hangs, resources, shares, sums
 from ft_profiling.render.html.labels import cycle_name, sentence
+from ft_profiling.render.html.listings import culprit
 from ft_profiling.render.html.markup import Content, aside, preformatted, section, tag
-from ft_profiling.render.words import cause_in_words, duration, into_the_job, remarks
+from ft_profiling.render.words import duration, into_the_job, remarks
 
 _MOST_PARTS = 10
 _COLUMNS = ("Cycle", "At", "Took", "Lost", "Phases", "Cause")
@@ -18,42 +20,49 @@ _ENDINGS = {
     "failure": "cut short by the next failure",
     "worker_start": "measured up to the worker start, since no step was seen",
 }
+_MEANING = "A cycle is a stretch without training."
+_TOOK_AND_LOST = (
+    " Took runs to the end of its first step. Lost leaves that step out, and adds the steps that "
+    "had to be redone."
+)
 _ORDERS = Markup(
     '<div class="buttons scripted"><button data-order="index" aria-pressed="true">In order</button>'
     '<button data-order="lost" aria-pressed="false">Costliest first</button></div>'
 )
 
 
-def cycle_list(report: Report) -> Markup:
-    meaning = aside("A cycle is a stretch without training. Lost includes the steps that it undid.")
+def cycle_list(analysis: JobAnalysis) -> Markup:
+    report = analysis.report
+    meaning = aside(_MEANING, _TOOK_AND_LOST if report.goodput else None)
     toolbar = tag("div", meaning, _ORDERS if len(report.cycles) > 3 else None, class_="toolbar")
     listing = [
+        tag("p", id="of-one-node", tabindex=-1, hidden=""),
         tag("div", (tag("span", name) for name in _COLUMNS), class_="row heading"),
-        tag("div", (_entry(report, cycle) for cycle in report.cycles), id="cycle-list"),
+        tag("div", (_entry(analysis, cycle) for cycle in report.cycles), id="cycle-list"),
         tag("button", f"Show all {len(report.cycles):,}", id="all-cycles", hidden=""),
     ]
     return section("cycles", "Cycles", toolbar, tag("div", listing, class_="card flush"))
 
 
-def _entry(report: Report, cycle: Cycle) -> Markup:
-    cause = sentence(cause_in_words(cycle.cause)) if cycle.cause else None
+def _entry(analysis: JobAnalysis, cycle: Cycle) -> Markup:
     summary = tag(
         "summary",
         tag("span", cycle_name(cycle), class_="name"),
-        tag("span", into_the_job(cycle.started_at - report.job.started_at)),
+        tag("span", into_the_job(cycle.started_at - analysis.report.job.started_at)),
         tag("span", duration(cycle.total_s), data_label="took"),
         tag("span", _lost(cycle), data_label="lost"),
         tag("span", shares.bar(cycle.phases_s)),
-        tag("span", cause, resources.flags(cycle)),
+        tag("span", sentence(hangs.headline(analysis, cycle)), resources.flags(cycle)),
         class_="row",
     )
     return tag(
         "details",
         summary,
-        tag("div", _story(report, cycle), class_="story"),
+        tag("div", _story(analysis, cycle), class_="story"),
         id=f"cycle-{cycle.index}",
         data_index=cycle.index,
         data_lost=cycle.lost_s,
+        data_node=culprit(cycle),
     )
 
 
@@ -65,12 +74,10 @@ def _lost(cycle: Cycle) -> str | None:
     return "\N{GREATER-THAN OR EQUAL TO} " * (cycle.ended_by is None) + duration(cycle.lost_s)
 
 
-def _story(report: Report, cycle: Cycle) -> Iterator[Content]:
+def _story(analysis: JobAnalysis, cycle: Cycle) -> Iterator[Content]:
     if cycle.cause:
         yield _error(cycle.cause)
-    found = remarks(cycle, report.cycles[cycle.index - 1].world_size if cycle.index else None)
-    found += [_ENDINGS[cycle.ended_by]] if cycle.ended_by in _ENDINGS else []
-    if found:
+    if found := list(filter(None, _remarks(analysis, cycle))):
         yield tag("ul", (tag("li", sentence(remark)) for remark in found))
     rank = "" if cycle.slowest_rank is None else f" of rank {cycle.slowest_rank}"
     tables = [
@@ -81,6 +88,17 @@ def _story(report: Report, cycle: Cycle) -> Iterator[Content]:
     yield tag("div", tables, class_="columns")
     yield resources.outlier_table(cycle)
     yield tag("button", "Show in the timeline", class_="scripted", data_zoom=cycle.index)
+
+
+def _remarks(analysis: JobAnalysis, cycle: Cycle) -> Iterator[str | None]:
+    before = analysis.report.cycles[cycle.index - 1].world_size if cycle.index else None
+    yield from hangs.account(analysis, cycle)
+    yield from remarks(cycle, before)
+    wait, phase = cycle.waited_for, cycle.phases_s["rendezvous"]
+    if wait and phase is not None and wait.seconds >= max(1, phase + 0.01):
+        yield "that wait is longer than the rendezvous phase, since it began in an earlier phase"
+    yield _ENDINGS.get(cycle.ended_by)
+    yield sums.of_a_cycle(analysis, cycle)
 
 
 def _error(cause: Cause) -> Iterator[Markup]:

@@ -8,24 +8,30 @@ from markupsafe import Markup
 from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.model.report import Capture, CapturedRank, Cycle, Node, Report
 from ft_profiling.render.html.answer import cause_kind, saving
-from ft_profiling.render.html.labels import label, sentence
+from ft_profiling.render.html.labels import cycle_name, label, sentence
 from ft_profiling.render.html.markup import Content, aside, prose, section, table, tag
 from ft_profiling.render.losses import slowdown_in_words
-from ft_profiling.render.words import counted, duration
+from ft_profiling.render.words import counted, duration, plain
 
 _MOST_NODES = 10
+_MOST_LINKS = 12
 _MOST_SLOWDOWNS = 20
 _MOST_CAPTURES = 50
 _MOST_RANKS = 16
 _MOST_NOTES = 50
 
 
+def culprit(cycle: Cycle) -> str | None:
+    """The node among whose failures this cycle counts."""
+    cause = cycle.cause
+    return cause.node if cause and cause.is_failure and cause.certain else None
+
+
 def most_failing(report: Report) -> list[tuple[Node, list[Cycle]]]:
     """The nodes that caused failures, the worst first, each with the cycles that followed."""
     caused: dict[str | None, list[Cycle]] = defaultdict(list)
     for cycle in report.cycles:
-        if (cause := cycle.cause) and cause.is_failure and cause.certain:
-            caused[cause.node].append(cycle)
+        caused[culprit(cycle)].append(cycle)
     guilty = [(node, caused[node.id]) for node in report.nodes if node.failures_caused]
     return sorted(guilty, key=lambda entry: (-entry[0].failures_caused, -_lost(entry[1])))
 
@@ -39,16 +45,30 @@ def _kinds(cycles: list[Cycle]) -> str:
     return ", ".join(f"{kind} ({count})" for kind, count in kinds.most_common(3))
 
 
+def _node(node: Node) -> Content:
+    link = tag("a", node.id, href="#node-" + quote(plain(node.id), safe=""))
+    return [link, None if node.host in (None, node.id) else f" on {node.host}"]
+
+
+def _links(cycles: list[Cycle]) -> Content:
+    links = [
+        tag("a", str(cycle.index), href=f"#cycle-{cycle.index}", aria_label=cycle_name(cycle))
+        for cycle in cycles[:_MOST_LINKS]
+    ]
+    others = len(cycles) - _MOST_LINKS
+    return [Markup(", ").join(links), f" and {others:,} more" if others > 0 else None]
+
+
 def failing_nodes(report: Report) -> Markup | None:
     guilty = most_failing(report)
     if not guilty:
         return None
     rows: list[list[Content]] = [
         [
-            node.id if node.host in (None, node.id) else f"{node.id} on {node.host}",
+            _node(node),
             _meter(node.failures_caused, guilty[0][0].failures_caused),
             duration(_lost(cycles)),
-            _kinds(cycles),
+            [_kinds(cycles), aside("in cycle", "s" * (len(cycles) > 1), " ", _links(cycles))],
         ]
         for node, cycles in guilty[:_MOST_NODES]
     ]

@@ -1,5 +1,7 @@
 """The nodes that were short of processor time or memory during a cycle."""
 
+from collections import defaultdict
+
 from ft_profiling.model.report import Cycle, Resources
 from ft_profiling.render.html.markup import Content, aside, table, tag
 from ft_profiling.render.words import counted, duration
@@ -11,13 +13,19 @@ _SHORTEST_THROTTLING_S = 0.1
 
 
 def flags(cycle: Cycle) -> Content:
-    found = {shortage for used in cycle.resources for shortage in _shortages(used, cycle)}
-    return [tag("span", shortage, class_="flag") for shortage in sorted(found)]
+    """Each names its node, since it stands beside a cause that may be another node's."""
+    nodes: dict[str, list[str]] = defaultdict(list)
+    for used in _outliers(cycle):
+        for shortage in _shortages(used, cycle):
+            nodes[shortage].append(used.node)
+    return [
+        [" ", tag("span", f"{shortage} on {_named(*nodes[shortage])}", class_="flag")]
+        for shortage in sorted(nodes)
+    ]
 
 
 def outlier_table(cycle: Cycle) -> Content:
-    found = [used for used in cycle.resources if _shortages(used, cycle)]
-    found.sort(key=_severity, reverse=True)
+    found = _outliers(cycle)
     if not found:
         return None
     others = len(found) - _MOST_NODES
@@ -26,6 +34,15 @@ def outlier_table(cycle: Cycle) -> Content:
         table(("Node", "CPU", "Throttled", "Memory", "OOM kills"), map(_row, found[:_MOST_NODES])),
         aside(f"And {counted(others, 'other node')}, in --format json.") if others > 0 else None,
     ]
+
+
+def _outliers(cycle: Cycle) -> list[Resources]:
+    found = (used for used in cycle.resources if _shortages(used, cycle))
+    return sorted(found, key=_severity, reverse=True)
+
+
+def _named(first: str, *others: str) -> str:
+    return f"{first} and {counted(len(others), 'other node')}" if others else first
 
 
 def _shortages(used: Resources, cycle: Cycle) -> list[str]:

@@ -8,11 +8,13 @@ from markupsafe import Markup
 
 from ft_profiling.model.report import Report
 from ft_profiling.model.vocabulary import PHASES
+from ft_profiling.render.html import sums
 from ft_profiling.render.html.labels import MEANINGS, label
-from ft_profiling.render.html.markup import section, tag
+from ft_profiling.render.html.markup import aside, section, tag
 from ft_profiling.render.words import duration
 
 Shares = Mapping[Any, float | None]  # by phase, by share of goodput, or by a user's name
+_FIRST_STEPS = "A cycle ends with its first step, which counts as training. Figures are rounded."
 
 
 def where_the_time_went(report: Report) -> Markup:
@@ -25,7 +27,8 @@ def where_the_time_went(report: Report) -> Markup:
             {name: phases.get(name) for name in PHASES},
         ),
     ]
-    return section("time", "Where the time went", tag("div", parts, class_="columns"))
+    columns = tag("div", parts, class_="columns")
+    return section("time", "Where the time went", columns, _sums(report))
 
 
 def bar(shares: Shares) -> Markup:
@@ -63,6 +66,12 @@ def figures(shares: Shares, painted: bool = True) -> Markup:
 def key(name: str) -> Markup:
     swatch = tag("span", class_=f"swatch paint {name}")
     return tag("span", swatch, label(name), class_="key", data_paint=name, title=MEANINGS.get(name))
+
+
+def _sums(report: Report) -> Markup | None:
+    found = sums.of_the_job(report)
+    why = aside(_FIRST_STEPS) if report.goodput else None
+    return tag("div", why, map(aside, found), class_="sums") if found else None
 
 
 def _breakdown(title: str, shares: Shares) -> Markup:

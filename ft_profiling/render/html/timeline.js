@@ -5,11 +5,14 @@ const data = JSON.parse(document.getElementById("timeline-data").textContent);
 const chart = document.getElementById("chart");
 const chosen = document.getElementById("chosen");
 const wall = Math.max(data.wall, 0.001);
-const NARROWEST_S = Math.min(wall, 0.01);
 const PHASES_FROM_PX = 28; // a narrower cycle is one block
+const RUNS_FROM_PX = 0.5;
 const TICKS_S = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
   .concat([1, 2, 5, 10, 15, 30].map((minutes) => minutes * 60))
   .concat([1, 2, 3, 6, 12, 24].map((hours) => hours * 3600));
+const PAUSES = ["stalled", "side_work"];
+const paintOf = ([number]) => data.paints[number][0];
+const pauses = data.job.bars.filter((bar) => PAUSES.includes(paintOf(bar)));
 
 let view = { from: 0, to: wall };
 let current = null; // the index of the chosen cycle
@@ -30,6 +33,11 @@ function clock(seconds, decimals = 0) {
   return `${Math.floor(rounded / 3600)}:${minutes}:${rest}`;
 }
 
+// Rounded down, as in the list.
+function intoTheJob(seconds) {
+  return clock(Math.floor(seconds));
+}
+
 function share(moment) {
   return Math.min(1, Math.max(0, (moment - view.from) / (view.to - view.from)));
 }
@@ -44,24 +52,41 @@ function inView(start, end) {
   return end >= view.from && start <= view.to;
 }
 
+function showsAll() {
+  return view.to - view.from >= wall;
+}
+
 function isRun(paint) {
-  return ["training", "running", "stalled", "side_work"].includes(paint);
+  return ["training", "running", ...PAUSES].includes(paint);
 }
 
 function describe(cycle) {
   return `${cycle.name} took ${cycle.took}.` + (cycle.cause ? ` ${cycle.cause}.` : "");
 }
 
+// A node that trains stands still with the job. The data holds each pause only once.
+function withPauses(lane, pixelsPerSecond) {
+  const visible = ([, start, end]) => inView(start, end);
+  const wide = ([, start, end]) => (end - start) * pixelsPerSecond >= RUNS_FROM_PX;
+  const bars = lane.bars.filter(visible);
+  if (lane === data.job) return bars;
+  const runs = bars.filter((bar) => paintOf(bar) === "training");
+  const within = ([number, start, end, index]) =>
+    runs
+      .filter(([, from, to]) => from < end && start < to)
+      .map(([, from, to]) => [number, Math.max(start, from), Math.min(end, to), index]);
+  return bars.concat(pauses.filter(visible).filter(wide).flatMap(within));
+}
+
 // A lane's bars as they are drawn: the phases of a narrow cycle become one block.
 function blocks(lane, pixelsPerSecond) {
   const found = [];
-  for (const [number, start, end, index] of lane.bars) {
-    if (!inView(start, end)) continue;
+  for (const [number, start, end, index] of withPauses(lane, pixelsPerSecond)) {
     const [paint, name] = data.paints[number];
     const cycle = data.cycles[index];
     const last = found[found.length - 1];
     if (isRun(paint)) {
-      if ((end - start) * pixelsPerSecond >= 0.5) found.push({ paint, name, start, end });
+      if ((end - start) * pixelsPerSecond >= RUNS_FROM_PX) found.push({ paint, name, start, end });
     } else if ((cycle.end - cycle.start) * pixelsPerSecond >= PHASES_FROM_PX) {
       found.push({ paint, name, start, end, index });
     } else if (last?.paint === "cycle" && (last.index === index || last.end >= start)) {
@@ -73,9 +98,19 @@ function blocks(lane, pixelsPerSecond) {
   return found;
 }
 
-function drawBlock({ paint, name, start, end, index }, width) {
+// On the job's lane a phase has the figure of the list, even if it came in several pieces.
+function lengthOf({ paint, start, end, index }, lane) {
+  const whole = lane === data.job && data.cycles[index]?.phases[paint];
+  if (!whole) return duration(end - start);
+  const pieces = lane.bars.filter((bar) => bar[3] === index && paintOf(bar) === paint);
+  const piece = duration(end - start);
+  return pieces.length > 1 && piece !== whole ? `${piece} of ${whole}` : whole;
+}
+
+function drawBlock(block, lane, width) {
+  const { paint, name, start, end, index } = block;
   const box = place(element("span", `block paint ${paint}`), start, end);
-  const took = duration(end - start);
+  const took = lengthOf(block, lane);
   box.title = paint === "cycle" ? describe(data.cycles[index]) : `${name} ${took}`;
   if (index !== undefined) box.dataset.zoom = index;
   const room = (share(end) - share(start)) * width;
@@ -85,10 +120,11 @@ function drawBlock({ paint, name, start, end, index }, width) {
   return box;
 }
 
-function drawMarks(lane, width) {
+// A cause is marked on its node's lane or, if that node has none, on the job's.
+function drawMarks(lane, lanes, width) {
   const byPixel = new Map();
   data.cycles.forEach((cycle, index) => {
-    const here = lane === data.job ? !cycle.node : cycle.node === lane.name;
+    const here = lane === (lanes.find(({ name }) => name === cycle.node) ?? data.job);
     if (!cycle.cause || !here || !inView(cycle.start, cycle.start)) return;
     const mark = place(element("span", "mark"), cycle.start);
     mark.title = describe(cycle);
@@ -96,6 +132,12 @@ function drawMarks(lane, width) {
     byPixel.set(Math.round(share(cycle.start) * width), mark);
   });
   return byPixel.values();
+}
+
+function drawName(lane) {
+  if (lane === data.job || failuresOf(lane.name).length === 0) return lane.name;
+  const link = element("a", "", lane.name);
+  return Object.assign(link, { href: `#node-${encodeURIComponent(lane.name)}` });
 }
 
 function drawRow(className, name, why) {
@@ -107,13 +149,16 @@ function drawRow(className, name, why) {
   return row;
 }
 
-function drawLane(lane, why, width) {
+function drawLane(lane, why, lanes, width) {
   const row = drawRow(lane === data.job ? "lane job" : "lane", lane.name, why);
-  const drawn = blocks(lane, width / (view.to - view.from)).map((bar) => drawBlock(bar, width));
-  row.lastChild.append(...drawn, ...drawMarks(lane, width));
+  row.querySelector("b").replaceChildren(drawName(lane));
+  const visible = blocks(lane, width / (view.to - view.from));
+  const drawn = visible.map((block) => drawBlock(block, lane, width));
+  row.lastChild.append(...drawn, ...drawMarks(lane, lanes, width));
   if (inView(lane.stops, lane.stops)) {
     const stop = place(element("span", "stop"), lane.stops);
-    row.lastChild.append(Object.assign(stop, { title: `Records stop at ${clock(lane.stops)}` }));
+    stop.title = `Records stop at ${intoTheJob(lane.stops)}`;
+    row.lastChild.append(stop);
   }
   return row;
 }
@@ -139,8 +184,8 @@ function drawCaption(cycle, laneCount) {
   const some = `${laneCount} of ${data.nodes.toLocaleString("en")} nodes`;
   const selection = laneCount < data.nodes ? ` Showing ${some}, outliers first.` : "";
   if (!cycle) {
-    const whole = view.to - view.from >= wall;
-    const range = whole ? "The whole job" : `From ${clock(view.from)} to ${clock(view.to)}`;
+    const stretch = `From ${intoTheJob(view.from)} to ${intoTheJob(view.to)}`;
+    const range = showsAll() ? "The whole job" : stretch;
     caption.textContent = `${range}, ${duration(view.to - view.from)}.${selection}`;
     return;
   }
@@ -153,12 +198,12 @@ function drawCaption(cycle, laneCount) {
 function focused() {
   if (current !== null) return data.cycles[current];
   const seen = data.cycles.filter((cycle) => inView(cycle.start, cycle.end));
-  return seen.length === 1 && view.to - view.from < wall ? seen[0] : null;
+  return seen.length === 1 && !showsAll() ? seen[0] : null;
 }
 
 function draw() {
   const cycle = focused();
-  const axis = drawRow("lane axis", "", cycle ? `from ${clock(cycle.start)}` : "into the job");
+  const axis = drawRow("lane axis", "", cycle ? `from ${cycle.at}` : "into the job");
   chart.replaceChildren(axis);
   const width = Math.max(axis.lastChild.clientWidth, 100);
   drawTicks(axis.lastChild, width, cycle);
@@ -166,111 +211,11 @@ function draw() {
   const lanes = selective ? cycle.lanes : data.lanes;
   const why = (lane) =>
     cycle ? (cycle.lanes.find((own) => own.name === lane.name)?.why ?? "") : lane.why;
-  chart.append(drawLane(data.job, data.job.why, width));
-  chart.append(...lanes.map((lane) => drawLane(lane, why(lane), width)));
+  chart.append(drawLane(data.job, data.job.why, lanes, width));
+  chart.append(...lanes.map((lane) => drawLane(lane, why(lane), lanes, width)));
   drawCaption(cycle, lanes.length);
   for (const key of document.querySelectorAll(".legend .key")) {
     key.hidden = !chart.querySelector(`.${key.dataset.paint}`);
   }
   chosen.value = cycle ? data.cycles.indexOf(cycle) : "";
 }
-
-function show(from, to, index = null) {
-  const span = Math.min(wall, Math.max(NARROWEST_S, to - from));
-  const start = Math.max(0, Math.min((from + to - span) / 2, wall - span));
-  view = { from: start, to: start + span };
-  current = index;
-  draw();
-}
-
-// The margins stop at the neighbours, whose bars a cycle's own lanes do not hold.
-function showCycle(index) {
-  const { start, end } = data.cycles[index];
-  const margin = (end - start) * 0.04;
-  const from = Math.max(start - margin, data.cycles[index - 1]?.end ?? 0);
-  show(from, Math.min(end + margin, data.cycles[index + 1]?.start ?? wall), index);
-}
-
-function showNeighbour(direction) {
-  const cycle = focused();
-  const upcoming = data.cycles.filter(({ start }) => start < view.from).length;
-  const passed = data.cycles.filter(({ end }) => end <= view.to + 0.001).length - 1;
-  const fromHere = direction > 0 ? upcoming : passed;
-  const index = cycle ? data.cycles.indexOf(cycle) + direction : fromHere;
-  if (data.cycles[index]) showCycle(index);
-}
-
-function scale(factor, shift = 0) {
-  const span = view.to - view.from;
-  const middle = view.from + span * (0.5 + shift);
-  show(middle - (span * factor) / 2, middle + (span * factor) / 2);
-}
-
-const MOVES = {
-  in: () => scale(0.5),
-  out: () => scale(2),
-  left: () => scale(1, -0.2),
-  right: () => scale(1, 0.2),
-  whole: () => show(0, wall),
-  next: () => showNeighbour(1),
-  previous: () => showNeighbour(-1),
-};
-const KEYS = {
-  "+": "in",
-  "=": "in",
-  "-": "out",
-  arrowleft: "left",
-  arrowright: "right",
-  0: "whole",
-  escape: "whole",
-  n: "next",
-  p: "previous",
-};
-
-function dragToZoom(press) {
-  const track = press.target.closest(".track");
-  if (!track || press.button !== 0 || press.pointerType === "touch") return;
-  const edges = track.getBoundingClientRect();
-  const band = chart.appendChild(element("div", "band"));
-  const ends = (event) =>
-    [press.clientX, event.clientX]
-      .map((x) => Math.min(edges.right, Math.max(edges.left, x)))
-      .sort((a, b) => a - b);
-  const follow = (event) => {
-    const [left, right] = ends(event);
-    band.style.left = `${left - chart.getBoundingClientRect().left}px`;
-    band.style.width = `${right - left}px`;
-  };
-  const finish = (event) => {
-    removeEventListener("pointermove", follow);
-    band.remove();
-    const [left, right] = ends(event);
-    const moment = (x) => view.from + ((x - edges.left) / edges.width) * (view.to - view.from);
-    if (right - left > 6) show(moment(left), moment(right));
-  };
-  addEventListener("pointermove", follow);
-  addEventListener("pointerup", finish, { once: true });
-}
-
-document.addEventListener("click", ({ target }) => {
-  const asked = target.closest("[data-move], [data-zoom]");
-  if (!asked) return;
-  if (asked.dataset.move) return MOVES[asked.dataset.move]();
-  const fromTheList = !chart.contains(asked);
-  showCycle(Number(asked.dataset.zoom));
-  if (fromTheList) document.getElementById("timeline").scrollIntoView();
-  chart.focus({ preventScroll: true });
-});
-document.getElementById("timeline").addEventListener("keydown", (event) => {
-  const move = MOVES[KEYS[event.key.toLowerCase()]];
-  if (!move || event.target === chosen || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  move();
-});
-chosen.addEventListener("change", () =>
-  chosen.value ? showCycle(Number(chosen.value)) : MOVES.whole(),
-);
-chart.addEventListener("pointerdown", dragToZoom);
-addEventListener("resize", draw);
-document.body.classList.add("has-script");
-draw();

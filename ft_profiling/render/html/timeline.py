@@ -14,12 +14,13 @@ from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.history import Attempt
 from ft_profiling.model.report import Cycle, Report
 from ft_profiling.model.vocabulary import PHASES
+from ft_profiling.render.html.hangs import headline
 from ft_profiling.render.html.labels import cycle_name, label, sentence
 from ft_profiling.render.html.listings import most_failing
 from ft_profiling.render.html.markup import joined, section, tag
 from ft_profiling.render.html.shares import key
-from ft_profiling.render.lanes import Bar, Lanes
-from ft_profiling.render.words import cause_in_words, counted, duration, plain
+from ft_profiling.render.lanes import Bar, Lanes, with_pauses
+from ft_profiling.render.words import counted, duration, into_the_job, plain
 
 _MOST_LANES = 12
 _PAINTS = ("training", "running", *PHASES, "stalled", "side_work")
@@ -47,6 +48,9 @@ _FRAME = Markup(
     '<div class="legend">{legend}'
     '<span class="key" data-paint="mark"><span class="swatch mark"></span>Cause</span>'
     '<span class="key" data-paint="stop"><span class="swatch stop"></span>Records stop</span></div>'
+    '<p id="own-times" class="aside">The job\'s lane has the phases of the list below. A node\'s '
+    "lane has that node's own times: detection until it noticed, and rendezvous with its wait "
+    "for the others.</p>"
     '<p id="keys" class="aside">Click a cycle or drag across a stretch to zoom in. Keys: N and P '
     "for the next and previous cycle, + and - to zoom, arrows to move, 0 for the whole job.</p>"
     '</div><script type="application/json" id="timeline-data">{data}</script>'
@@ -74,16 +78,15 @@ def _data(analysis: JobAnalysis) -> dict[str, Any]:
     before: Lanes | None = None
     for cycle in report.cycles:
         now = Lanes(analysis, cycle.index)
-        job["bars"] += _bars(
-            [*_filled(now), *now.job_run(), *now.job_pauses()], origin, cycle.index
-        )
+        run = with_pauses(now.job_run(), now.pauses())
+        job["bars"] += _bars([*_filled(now), *run], origin, cycle.index)
         for node, lane in lanes.items():
             lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
         own = []
         for node, why in _notable_nodes(cycle, now).items():
             around = [*(before.run(node) if before else ()), *now.phases(node), *now.run(node)]
             own.append(_lane(node, why, _bars(around, origin, cycle.index)))
-        cycles.append({**_about(cycle, origin), "lanes": own})
+        cycles.append({**_about(analysis, cycle), "lanes": own})
         before = now
     return {
         "wall": report.job.wall_s,
@@ -130,14 +133,17 @@ def _filled(lanes: Lanes) -> Iterable[Bar]:
         yield "other", cursor, lanes.downtime.end
 
 
-def _about(cycle: Cycle, origin: float) -> dict[str, Any]:
-    cause, start = cycle.cause, cycle.started_at - origin
+def _about(analysis: JobAnalysis, cycle: Cycle) -> dict[str, Any]:
+    """Figures that the list shows too are written here, so that both round them alike."""
+    cause, start = cycle.cause, cycle.started_at - analysis.report.job.started_at
     return {
         "name": cycle_name(cycle),
         "start": round(start, 4),
         "end": round(start + cycle.length_s, 4),
+        "at": into_the_job(start),
         "took": duration(cycle.total_s),
-        "cause": cause and sentence(cause_in_words(cause)),
+        "phases": {name: duration(spent) for name, spent in cycle.phases_s.items() if spent},
+        "cause": sentence(headline(analysis, cycle)),
         "node": cause and cause.node and plain(cause.node),
     }
 
@@ -154,7 +160,7 @@ def _lasting_nodes(report: Report) -> dict[str, str]:
         by_waits = sorted(waits, key=lambda node: -waits[node])
         ranked = [*list(failures)[: _MOST_LANES * 2 // 3], *by_waits, *failures, *chosen]
         chosen = list(dict.fromkeys(ranked))[:_MOST_LANES]
-    reasons = {node: f"awaited {duration(spent)}" for node, spent in waits.items()}
+    reasons = {node: f"held up rendezvous {duration(spent)}" for node, spent in waits.items()}
     reasons |= {node: counted(count, "failure") for node, count in failures.items()}
     return {node: reasons.get(node, "") for node in chosen}
 
