@@ -5,7 +5,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 
-ALL = "training_loop calls overhead coverage reading accuracy blame advice exporters captures"
+ALL = "training_loop split_cost calls overhead coverage reading accuracy blame advice exporters captures"
 ALL += " frameworks false_alarms page big_log launching hangs stragglers"
 
 print(f"Python {platform.python_version()}, torch {version('torch')}, {platform.machine()}\n")

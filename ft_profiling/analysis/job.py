@@ -28,6 +28,7 @@ class JobAnalysis:
     all_jobs: list[Report] = field(default_factory=list)  # of a log with several, if one failed
     pauses: dict[Downtime, list[Pause]] = field(default_factory=dict)  # in the run after each
     runs: list[TrainingRun] = field(default_factory=list)
+    first_steps: dict[Downtime, float] = field(default_factory=dict)  # taken off each one's loss
 
 
 def analyse_job(
@@ -54,7 +55,12 @@ def analyse_job(
     advice = advise(JobFacts(report, job, timeline.downtimes, breakdown))
     pauses = {downtime: run.pauses for downtime, run in breakdown.run_after.items()}
     return JobAnalysis(
-        replace(report, advice=advice), job, timeline.downtimes, pauses=pauses, runs=breakdown.runs
+        replace(report, advice=advice),
+        job,
+        timeline.downtimes,
+        pauses=pauses,
+        runs=breakdown.runs,
+        first_steps=breakdown.first_steps,
     )
 
 
