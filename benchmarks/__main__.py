@@ -5,8 +5,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
-ALL = "training_loop split_cost calls overhead coverage reading accuracy blame advice exporters captures"
-ALL += " frameworks false_alarms page big_log launching hangs stragglers"
+ALL = "training_loop split_cost calls overhead coverage reading accuracy blame hangs advice"
+ALL += " exporters captures frameworks false_alarms stragglers page big_log launching"
 
 print(f"Python {platform.python_version()}, torch {version('torch')}, {platform.machine()}\n")
 failed = [

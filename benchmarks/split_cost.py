@@ -15,6 +15,7 @@ from benchmarks.figures import fresh_cluster, row, spread, start, verdict
 from tests.cluster import free_port
 
 BLOCKS, STEPS = 150, 40
+MOST_SPLIT = 1 / 3  # of the steps
 
 
 def added_us(switch):
@@ -79,18 +80,20 @@ def measure(name):
         else:
             agent = start(cluster, [__file__], True, workers=1, **env)
         agent.wait()
-        assert (found := re.search(r"added: (\S+)", agent.output)), agent.output
+        found = re.search(r"added: (\S+)", agent.output)
+        assert found, agent.output
         return float(found[1])
 
 
 def main():
     print("CPU time added to a step of a DDP loop with a DataLoader")
     usual, split = ([measure(name) for _ in range(3)] for name in ("usual", "split"))
-    row("ours, on average", spread(usual, "µs", digits=1))
+    row("ours, on average over these short steps", spread(usual, "µs", digits=1))
     row("ours, in a step that is split", spread(split, "µs", digits=1))
     if os.environ.get("TRACEML_PATH"):
         row("TraceML's trace_step", spread([measure("traceml") for _ in range(3)], "µs", digits=1))
-    verdict("under 50 µs on average", statistics.median(usual) < 50)
+    most = statistics.median(usual) + MOST_SPLIT * statistics.median(split)
+    verdict("under 50 µs on average", most < 50, f"{most:.0f} µs for long steps")
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def train(folder, layers, batch_size, true_step_us):
 
 
 def split_as_often_as_at_full_speed(slowed_by):
-    """The probe splits a step every 0.1 s, and under valgrind each step takes about that long."""
+    """The probe splits a few steps a second, and valgrind makes each step far longer."""
     if splits := sys.modules.get("ft_profiling.worker.splits"):
         splits.FIRST_STEPS = 0
         splits.SHORTEST_INTERVAL_S *= slowed_by

@@ -15,10 +15,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FIRST_STEPS = 200  # all of these are split
-SHORTEST_INTERVAL_S = 0.1  # between two later steps that are split, on average
-# What the marks may cost on average: so much for each step, or such a share of a long one.
-_ALLOWED_S, _ALLOWED_SHARE = 20e-6, 1e-4
+FIRST_STEPS = 100  # all of these are split
+SHORTEST_INTERVAL_S = 0.25  # between two later steps that are split, on average
+_SPLIT_S = 100e-6  # about what splitting a step costs, without its marks
+_ALLOWED_S = 35e-6  # for each step, on average
 _MOST_WAITS = 2000
 _MOST_UNREAD = 8
 _EVERY_STEP = 2.0
@@ -97,8 +97,8 @@ class Splitter:
         step.end, now = timer.mark(), monotonic()
         seconds, step.at = now - step.at, now
         step.collected = progress.cells[slot.COLLECTED_S] - step.collected
-        cost = 2 * timer.MARK_S * (len(step.waits) + 1)
-        allowed = max(_ALLOWED_S, _ALLOWED_SHARE * seconds)
+        cost = _SPLIT_S + 2 * timer.MARK_S * (len(step.waits) + 1)
+        allowed = max(_ALLOWED_S, timer.ALLOWED_SHARE * seconds)
         self._rate = min(1.0, max(1e-3, seconds / SHORTEST_INTERVAL_S), allowed / cost)
         ordinary = step.pauses == progress.pauses and not self._waiting
         self._waiting = False

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class HostTimer:
     on_device = False
     MARK_S = 1e-6  # about what a mark costs, with the wrapper that makes it
+    ALLOWED_SHARE = 0.0  # of a long step, which its marks may cost
     # Not more, since a signal's handler may raise on this thread, for the script to catch.
     ERRORS: tuple[type[Exception], ...] = (AttributeError, TypeError)
 
@@ -38,7 +39,7 @@ class DeviceTimer(HostTimer):
     """
 
     on_device = True
-    MARK_S = 10e-6
+    MARK_S, ALLOWED_SHARE = 10e-6, 1e-4
     ERRORS = (*HostTimer.ERRORS, RuntimeError, ValueError)
 
     def __init__(self, cuda: Any) -> None:

@@ -131,10 +131,11 @@ def _top_cause(analysis: JobAnalysis) -> Markup:
         if cycle.cause:
             by_kind[cause_kind(cycle.cause)].append((cycle, cycle.cause))
     lost = {kind: sum(cycle.lost_s for cycle, _ in found) for kind, found in by_kind.items()}
-    stall = next((it for it in report.slowdowns if it.kind == "stall"), None)
-    if stall and stall.seconds > max(lost.values(), default=0.0):
-        lead_in = tag("p", sentence(slowdown_in_words(stall, report.job)), class_="lead")
-        return _card("Top cause", lead_in, tag("p", f"{duration(stall.seconds)} lost"))
+    slow = next((it for it in report.slowdowns if it.kind not in ("side_work", "pace")), None)
+    if slow and slow.seconds > max(lost.values(), default=0.0):
+        lead_in = tag("p", sentence(slowdown_in_words(slow, report.job)), class_="lead")
+        cost = f"{duration(slow.seconds)} {'lost' if slow.kind == 'stall' else 'in all'}"
+        return _card("Top cause", lead_in, tag("p", cost))
     if not by_kind:
         return _card("Top cause", aside("These records show no failure."))
     kind = max(lost, key=lost.__getitem__)

@@ -107,7 +107,7 @@ def _column(job: Job, moment: float) -> int:
 
 
 def _cell(column: int, width: int, style: str, title: str) -> Markup:
-    place = f"left:{column / _COLUMNS:.2%};width:{width / _COLUMNS:.2%}"
+    place = f"left:{column / _COLUMNS:.3%};width:calc({width / _COLUMNS:.3%} + 0.5px)"
     return tag("span", style=f"{place};{style}", title=title)
 
 
