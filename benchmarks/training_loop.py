@@ -20,6 +20,7 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import fresh_cluster, row, spread, start, verdict
+from ft_profiling.worker import attachment
 
 STEPS, WARM_UP, PAIRS = 400, 40, 3
 MODELS = {"a small": (4, 32), "the smallest": (2, 8)}  # layers, and samples in a batch
@@ -96,7 +97,7 @@ def true_step_us(model):
 
 
 def take_the_probe_out(torch):
-    if attachment := sys.modules.get("ft_profiling.worker.attachment"):
+    if attachment.progress:
         attachment.progress.split.__self__.stop()
     sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks.clear()
     gc.callbacks.clear()
@@ -108,7 +109,13 @@ def take_the_probe_out(torch):
 def instructions(profiled, seed, model):
     with fresh_cluster() as cluster:
         counts = cluster.root / "counts"
-        valgrind = ["--no-python", "valgrind", *CALLGRIND, f"--callgrind-out-file={counts}"]
+        valgrind = [
+            "--max-restarts=0",
+            "--no-python",
+            "valgrind",
+            *CALLGRIND,
+            f"--callgrind-out-file={counts}",
+        ]
         program = [*valgrind, sys.executable, "-m", __spec__.name, cluster.state, *model]
         env = {"PYTHONHASHSEED": seed, "PYTHONPATH": os.getcwd()}
         agent = start(cluster, program, profiled, workers=1, **env)
