@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_PATIENCE = 1000
+_SETTLED_STEPS = 10
 
 
 def _no_optimizer() -> None:
@@ -30,6 +31,8 @@ def _no_optimizer() -> None:
 
 paused = 0  # while torch steps an optimizer only to create its state
 _counted: Callable[[], object] = _no_optimizer
+_plain = _counted  # the same, once it is known that each of its steps is one
+_had_rivals = False
 _parameter = 0  # the id of its first
 _may_nest = True  # whether a step of the counted optimizer can call another step of its own
 _number = 0.0
@@ -41,12 +44,17 @@ def count_steps(torch: Any) -> None:
     is_compiling = dynamo.is_compiling = torch.compiler.is_dynamo_compiling
 
     def after_step(optimizer: Any, args: object, kwargs: object) -> None:
-        global _number
+        global _number, _plain
         if is_compiling():
             return
         progress = attachment.progress or attachment.attach()
         if progress is None or paused or progress.source == BY_SCRIPT:
             return
+        if _plain() is optimizer:
+            _number += 1.0
+            progress.step(_number)
+            return
+        _plain = _no_optimizer
         try:
             parameter = id(optimizer.param_groups[0]["params"][0])
         except (LookupError, AttributeError, TypeError):
@@ -56,7 +64,9 @@ def count_steps(torch: Any) -> None:
         elif not (_may_nest and _is_nested(sys._getframe(1))):
             if _rivals:
                 _learn_patience()
-            _number += 1
+            elif not _may_nest and not _had_rivals and _number > _SETTLED_STEPS:
+                _plain = _counted
+            _number += 1.0
             progress.step(_number)
 
     optimizers = sys.modules["torch.optim.optimizer"]
@@ -77,7 +87,8 @@ def _is_nested(step: FrameType) -> bool:
 
 def _learn_patience() -> None:
     """A critic may step five times for each of the generator's steps."""
-    global _patience
+    global _patience, _had_rivals
+    _had_rivals = True
     _patience = min(_MOST_PATIENCE, max(_patience, 3 * max(map(len, _rivals.values()))))
     _rivals.clear()
 

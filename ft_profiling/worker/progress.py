@@ -8,7 +8,7 @@ from _thread import RLock, get_ident
 from time import monotonic
 
 from ft_profiling.worker import slot
-from ft_profiling.worker.slot import LOT, STEP_CAPACITY, STEP_RING, STEPS
+from ft_profiling.worker.slot import STEP_CAPACITY, STEP_RING, STEPS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ Message = dict[str, "Any"]
 
 # Up to so many steps may be a throw-away optimizer's, with initialization still to come.
 TRIAL_STEPS = 5
+NEVER = 2**62
+_LAST_ENTRY = STEP_RING + 2 * (STEP_CAPACITY - 1)
 _ENDED_BY_EXEC = (
     *(slot.EXEC_AT, slot.LEAVING_AT, slot.LISTENER),
     *(slot.PHASE_LENGTH, slot.PHASE_SINCE, slot.SAVING_SINCE, slot.EVALUATING_SINCE),
@@ -43,11 +45,12 @@ class Progress:
             cells[cell] = 0
         cells[slot.ATTACHED_AT] = monotonic()
         self.source, self.count = cells[slot.SOURCE], int(cells[STEPS])
+        self._entry = STEP_RING + 2 * (self.count % STEP_CAPACITY)  # of the next step
         self.training_thread = self.main_thread = get_ident()
         self.before_step: Callable[[], None] | None = None  # set only during an evaluation
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
-        self.split: Callable[[float], None] | None = None  # called after the steps that are drawn
-        self.split_below = 0.0
+        self.split: Callable[[float], None] = lambda number: None
+        self.split_at = NEVER  # the count of steps at which it is called next
         self.pauses = 0  # saves and side work so far
         self._events = RLock()  # a signal handler may save a checkpoint
 
@@ -64,12 +67,12 @@ class Progress:
     def step(self, number: float, at: float = 0.0) -> None:
         if self.before_step is not None:
             self.before_step()
-        cells, count = self.cells, self.count
-        entry = STEP_RING + 2 * (count % STEP_CAPACITY)
+        cells, entry = self.cells, self._entry
         cells[entry] = at or monotonic()
         cells[entry + 1] = number
-        cells[STEPS] = self.count = count + 1
-        if number * LOT % 1.0 < self.split_below and self.split is not None:
+        self._entry = entry + 2 if entry < _LAST_ENTRY else STEP_RING
+        cells[STEPS] = self.count = count = self.count + 1
+        if count >= self.split_at:
             self.split(number)
         if self.between_steps is not None:
             self.between_steps()

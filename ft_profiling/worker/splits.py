@@ -7,7 +7,7 @@ from time import monotonic
 
 from ft_profiling.worker import slot
 from ft_profiling.worker.dynamo import keep_eager
-from ft_profiling.worker.progress import Progress, complain
+from ft_profiling.worker.progress import NEVER, Progress, complain
 from ft_profiling.worker.timers import DeviceTimer, HostTimer, timer_for_this_process
 from ft_profiling.worker.waits import DATA, PEERS, WaitingCalls
 
@@ -21,7 +21,6 @@ _SPLIT_S = 100e-6  # about what splitting a step costs, without its marks
 _ALLOWED_S = 35e-6  # for each step, on average
 _MOST_WAITS = 2000
 _MOST_UNREAD = 8
-_EVERY_STEP = 2.0
 
 
 class MarkedStep:
@@ -63,8 +62,8 @@ class Splitter:
                 self._step = MarkedStep(self._progress, number, timer.mark())
             else:
                 self._calls.unwrap()
-            busy = self._step or self._unread
-            self._progress.split_below = _EVERY_STEP if busy else self._rate
+            ahead = 1 if self._step or self._unread else _steps_to_the_next(number, self._rate)
+            self._progress.split_at = self._progress.count + ahead
         except self._errors as error:
             self._give_up(error)
 
@@ -119,13 +118,23 @@ class Splitter:
         complain("this worker's steps are no longer split, so no straggler is found", error)
 
     def stop(self) -> None:
-        self._progress.split, self._step = None, None
+        self._progress.split_at, self._step = NEVER, None
         self._calls.unwrap()
+
+
+def _steps_to_the_next(number: float, rate: float) -> int:
+    """With the golden ratio, the next lot below a bound is a Fibonacci number of steps away."""
+    bound, gap, following = max(rate, number * slot.LOT % 1.0), 1, 2
+    while (number + gap) * slot.LOT % 1.0 > bound and gap < 1 / rate:
+        gap, following = following, gap + following
+    return gap
 
 
 def split_steps(progress: Progress) -> None:
     splitter = Splitter(progress)
     kinds = (Splitter, HostTimer, DeviceTimer)
-    keep_eager(*(it for kind in kinds for it in vars(kind).values() if callable(it)))
-    progress.split, progress.split_below = splitter.after_step, _EVERY_STEP
+    keep_eager(
+        _steps_to_the_next, *(it for kind in kinds for it in vars(kind).values() if callable(it))
+    )
+    progress.split, progress.split_at = splitter.after_step, 0
     os.register_at_fork(after_in_child=splitter.stop)
