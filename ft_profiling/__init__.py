@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         log_profiling_summary,
         record_profiling_event,
     )
+    from ft_profiling.sources.fleet.loading import load_all
     from ft_profiling.sources.loading import load
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "instrument",
     "is_enabled",
     "load",
+    "load_all",
     "log_profiling_summary",
     "phase",
     "record_profiling_event",
@@ -44,6 +46,7 @@ _HOMES = {
     "install": "launchers.torchelastic.install",
     "instrument": "launchers.torchelastic.install",
     "load": "sources.loading",
+    "load_all": "sources.fleet.loading",
 }
 
 if not TYPE_CHECKING:

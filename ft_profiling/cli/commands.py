@@ -16,6 +16,7 @@ _COMMANDS = {
     "demo": "run a small job that fails twice, and show its summary",
     "report": "say what each failure cost and who caused it",
     "status": "show a live job at a glance",
+    "jobs": "list many jobs: the unhealthy ones, what failures cost, and suspect hosts",
     "export": "send a finished job to a telemetry back end",
     "capture": "take stacks or a trace from a live job",
     "captures": "list captures, or show one",

@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    destination.check(arguments.output, [*arguments.paths, *_logs_in_folders(arguments.paths)])
+    destination.check(arguments.output, chain(arguments.paths, _logs_in_folders(arguments.paths)))
     chosen = FORMATS[arguments.format] if arguments.format else format_of(arguments.output)
     # A large job is millions of objects that all live to the end. Looking through them for
     # garbage, on the way and once more at exit, only costs time.

@@ -18,6 +18,7 @@ from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
 
 LINE_LIMIT = 4 << 20
+DAMAGED_LINES = "cut or damaged line(s)"
 _BLOCK = 1 << 15  # its records stay in the processor's cache until they are used
 _FORMAT_NAME = json.dumps(FORMAT).encode()
 # Also in mid-line, since the journal before it may be cut. Inside a text, its quotes are escaped.
@@ -41,7 +42,7 @@ def read_journal(path: Path) -> list[NodeHistory]:
 def read_stream(file: BufferedIOBase, name: str, pulse: Pulse | None = None) -> list[NodeHistory]:
     """Journals that were joined end to end are read as the separate journals that they are."""
     builders = [HistoryBuilder(read_header(_first_line(file), name))]
-    for block in _whole_lines(file, name):
+    for block in whole_lines(file, name, _BLOCK):
         lines, *headed = _HEADER.split(block) if _FORMAT_NAME in block else [block]
         builders[-1].add(decode_lines(lines))
         for header, lines in zip(headed[::2], headed[1::2], strict=True):
@@ -52,7 +53,7 @@ def read_stream(file: BufferedIOBase, name: str, pulse: Pulse | None = None) -> 
 
 def _finish(builder: HistoryBuilder, name: str, pulse: Pulse | None) -> list[NodeHistory]:
     if builder.unreadable:
-        builder.primary.warn(f"{builder.unreadable} cut or damaged line(s) in {name} were skipped.")
+        builder.primary.warn(f"{builder.unreadable} {DAMAGED_LINES} in {name} were skipped.")
     if pulse and builder.primary.ended_at is None:
         pulse.add_to(builder)
     nodes = builder.histories()
@@ -87,8 +88,8 @@ def read_header(line: bytes, name: str) -> Header:
         raise InputError(f"{name}: the journal's first line is damaged") from None
 
 
-def _whole_lines(file: BufferedIOBase, name: str) -> Iterator[bytes]:
-    while block := file.read(_BLOCK):
+def whole_lines(file: BufferedIOBase, name: str, size: int) -> Iterator[bytes]:
+    while block := file.read(size):
         if not block.endswith(b"\n"):
             rest = file.readline(LINE_LIMIT)
             if len(rest) == LINE_LIMIT:

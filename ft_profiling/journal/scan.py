@@ -1,11 +1,12 @@
 """Finds the journals in a profile folder."""
 
+import errno
+import os
 from pathlib import Path
 
 from ft_profiling.journal import SUFFIX
 
-_AS_WRITTEN = (f"*{SUFFIX}",)
-_COPIED = (f"*{SUFFIX}.gz", f"*/*{SUFFIX}", f"*/*{SUFFIX}.gz")
+COPY_SUFFIXES = (SUFFIX, f"{SUFFIX}.gz")
 
 
 def find_journals(folder: Path, copies: bool = False) -> list[Path]:
@@ -13,12 +14,36 @@ def find_journals(folder: Path, copies: bool = False) -> list[Path]:
 
     `copies` adds those that no agent writes to: gzipped ones, and those one folder down.
     """
-    patterns = _AS_WRITTEN + _COPIED if copies else _AS_WRITTEN
-    return sorted(path for pattern in patterns for path in folder.glob(pattern) if _is_file(path))
+    return [Path(entry) for entry in journal_entries(folder, copies)]
 
 
-def _is_file(path: Path) -> bool:
+def journal_entries(
+    folder: str | os.PathLike[str], copies: bool, depth: int = 1
+) -> list[os.DirEntry[str]]:
+    """As `find_journals`, without the cost of a Path for each of many thousands."""
     try:
-        return path.is_file()  # opening a pipe would block
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
     except OSError:
-        return True  # whoever opens it learns what is wrong
+        return []
+    found = []
+    for entry in entries:
+        if entry.name.endswith(COPY_SUFFIXES if copies else SUFFIX) and _is_file(entry):
+            found.append(entry)
+        elif copies and depth and _is_folder(entry):
+            found += journal_entries(entry, copies, depth - 1)
+    return found
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_file()  # opening a pipe would block
+    except OSError as error:
+        return error.errno != errno.ELOOP  # whoever opens it learns what is wrong
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False

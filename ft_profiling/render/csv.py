@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Cycle
@@ -17,11 +17,15 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 def stream(analysis: JobAnalysis) -> Iterator[str]:
     rows = [_row(analysis.report.job.id, cycle) for cycle in analysis.report.cycles]
+    yield as_csv(rows[0], (row.values() for row in rows))
+
+
+def as_csv(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows(map(_cell, row.values()) for row in rows)
-    yield table.getvalue().removesuffix("\n")
+    writer.writerow(headings)
+    writer.writerows(map(_cell, row) for row in rows)
+    return table.getvalue().removesuffix("\n")
 
 
 def _row(job_id: str, cycle: Cycle) -> dict[str, object]:

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ft_profiling.journal import PULSE_SUFFIX, SUFFIX
@@ -17,7 +17,7 @@ _STDIN, _STDOUT = 0, 1
 _READ_IN_FOLDERS = (SUFFIX, f"{SUFFIX}.gz", PULSE_SUFFIX)
 
 
-def check(output: str, inputs: Sequence[str]) -> None:
+def check(output: str, inputs: Iterable[str]) -> None:
     """Refuse a bad output now, before the inputs are read, which can take a minute."""
     if output == STANDARD_STREAM:
         return

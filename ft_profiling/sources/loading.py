@@ -9,6 +9,7 @@ from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.capture.listing import captures_of
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.report import Report
+from ft_profiling.sources.fleet.selection import journals_of
 from ft_profiling.sources.registry import read_paths
 from ft_profiling.sources.sacct import ask_sacct
 
@@ -34,7 +35,7 @@ def load_analysis(
     """Analyse the job. `progress` shows a bar if stderr is a terminal and there are many files."""
     if not paths:
         raise InputError("name at least one profile folder, journal or log")
-    collected = read_paths(paths, progress)
+    collected = read_paths(_narrowed(paths, job_id), progress)
     if sacct:
         ask_sacct(collected)
     jobs, warnings = group_jobs(collected.nodes), collected.warnings
@@ -43,6 +44,13 @@ def load_analysis(
     job = _latest(jobs, warnings) if job_id is None else _named(jobs, job_id)
     captures = [] if job.unobserved else captures_of(job, collected.profile_folders)
     return analyse_job(job, warnings, captures)
+
+
+def _narrowed(
+    paths: Sequence[str | os.PathLike[str]], job_id: str | None
+) -> Sequence[str | os.PathLike[str]]:
+    alone = job_id is not None and len(paths) == 1 and paths[0] != "-"
+    return (journals_of(job_id or "", os.fspath(paths[0])) if alone else None) or paths
 
 
 def _of_several_in_logs(jobs: list[JobHistory], warnings: list[str]) -> JobAnalysis:

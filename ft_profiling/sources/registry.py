@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ft_profiling.journal import SUFFIX
 from ft_profiling.journal.reader import is_journal
@@ -33,6 +33,8 @@ READERS: tuple[Callable[[], Reader], ...] = (
 
 _MANY_FILES = 32
 
+Item = TypeVar("Item")
+
 
 class _Entry(NamedTuple):
     path: Path | None  # None is standard input
@@ -40,12 +42,15 @@ class _Entry(NamedTuple):
     as_a_journal: bool = False
 
 
-def read_paths(paths: Sequence[str | os.PathLike[str]], progress: bool) -> Collected:
-    readers, collected = [make() for make in READERS], Collected()
+def read_paths(
+    paths: Sequence[str | os.PathLike[str]], progress: bool, collected: Collected | None = None
+) -> Collected:
+    """Read the files, and add them to what was `collected` before."""
+    readers, collected = [make() for make in READERS], collected or Collected()
     try:
         entries = [entry for path in dict.fromkeys(paths) for entry in _entries_at(path)]
         alone = len(entries) == 1
-        with _progress_bar(entries, progress) as counted:
+        with progress_bar(entries, "files", progress) as counted:
             fruitful = {
                 entry.folder for entry in counted if _read(entry, readers, collected, alone)
             }
@@ -107,11 +112,18 @@ def _has_a_whole_header(beginning: bytes) -> bool:
     return is_journal(beginning) and (b"\n" in beginning or beginning.endswith(b"}"))
 
 
-def _progress_bar(
-    entries: list[_Entry], wanted: bool
-) -> contextlib.AbstractContextManager[Iterable[_Entry]]:
+def is_evidence(path: Path) -> bool:
+    """Say whether a file adds to jobs, as sacct's output does, and holds none of its own."""
+    with open_input(path, lambda warning: None) as file:
+        readers = [make() for make in READERS if make not in (JournalReader, LogReader)]
+        return any(reader.recognises(file.beginning) for reader in readers)
+
+
+def progress_bar(
+    entries: list[Item], unit: str, wanted: bool
+) -> contextlib.AbstractContextManager[Iterable[Item]]:
     if wanted and len(entries) >= _MANY_FILES and sys.stderr and sys.stderr.isatty():
         from tqdm import tqdm
 
-        return tqdm(entries, desc="Reading", unit=" files", leave=False)
+        return tqdm(entries, desc="Reading", unit=f" {unit}", leave=False)
     return contextlib.nullcontext(entries)

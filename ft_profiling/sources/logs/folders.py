@@ -23,11 +23,15 @@ def find_logs(folder: Path, depth: int = _DEEPEST) -> list[Path]:
         for entry in sorted(entries, key=lambda entry: entry.name):
             if entry.name.startswith("."):
                 continue
-            if entry.is_file() and _NAME.search(entry.name):
+            if entry.is_file() and is_named_like_a_log(entry.name):
                 found.append(Path(entry))
             elif depth and entry.is_dir(follow_symlinks=False) and os.access(entry, os.R_OK):
                 found += find_logs(Path(entry), depth - 1)
     return found
+
+
+def is_named_like_a_log(name: str) -> bool:
+    return _NAME.search(name) is not None
 
 
 def read_path(path: Path, runs: list[Run]) -> None:

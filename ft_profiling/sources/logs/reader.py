@@ -23,6 +23,10 @@ _PROGRESS = re.compile(
 )
 
 
+class NotALog(InputError):
+    """Nothing in the files is of a job."""
+
+
 class LogReader(Reader):
     def __init__(self) -> None:
         self._calendar, self._budget = Calendar(), MemoryBudget()
@@ -55,7 +59,7 @@ class LogReader(Reader):
 
     def finish(self, collected: Collected) -> None:
         if not self._files and self._useless:
-            raise InputError(self._useless[0])
+            raise NotALog(self._useless[0])
         if self._files:
             self._add_histories(collected)
         # A healthy node's log can be without a launcher's line.

@@ -1,0 +1,163 @@
+"""One job's analysis, cut down to what a list of jobs needs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from ft_profiling.analysis.health import LOOP_FAILURES, failures_in_a_row, health_of, missing_nodes
+from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.analysis.signatures import STALE_KEYS
+from ft_profiling.analysis.time.cycles import Downtime
+from ft_profiling.analysis.timeline.intervals import Interval, seconds, union
+from ft_profiling.analysis.timeline.transitions import world_size
+from ft_profiling.model.fleet import Cost, Health, Incident, JobDigest, Stay
+from ft_profiling.model.report import Cause
+
+_MOST_NODES_NAMED = 3
+_LOOPBACK = ("localhost", "localhost.localdomain", "127.0.0.1", "::1")
+
+
+def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
+    report, health = analysis.report, health_of(analysis)
+    incidents = [*_failures(analysis), *_stragglers(analysis)]
+    return JobDigest(
+        job=report.job,
+        path=path,
+        source=analysis.job.nodes[0].source_kind,
+        health=health,
+        problem=problem_of(analysis, health),
+        goodput=report.goodput.ratio if report.goodput else None,
+        costs=_costs(analysis),
+        stays=_stays(analysis),
+        incidents=[it for it in incidents if it.host not in _LOOPBACK],
+    )
+
+
+def problem_of(analysis: JobAnalysis, health: Health) -> str | None:
+    """Say what is wrong with a job that should be running."""
+    if analysis.report.job.outcome != "running":
+        return "all its agents fell silent, with no end record" if health == "lost" else None
+    if health == "lost":
+        names = sorted(node.id for node in missing_nodes(analysis))
+        more = len(names) - _MOST_NODES_NAMED
+        named = ", ".join(names[:_MOST_NODES_NAMED]) + f" and {more:,} more" * (more > 0)
+        return f"{named} fell silent"
+    cause = analysis.downtimes[-1].cause
+    if health == "stalled":
+        return _stall(analysis, cause if cause and cause.type == "hang" else None)
+    if (count := failures_in_a_row(analysis)) >= LOOP_FAILURES:
+        latest = f"; the latest: {kind_of(cause).replace('_', ' ')}" if cause else ""
+        return f"restarts in a loop: {count} failures in a row, and no progress{latest}"
+    return None
+
+
+def _stall(analysis: JobAnalysis, hang: Cause | None) -> str:
+    job, last = analysis.report.job, analysis.downtimes[-1]
+    if hang is None or last.transition.restarted:
+        return "its steps have stopped"
+    idle_s = job.started_at + job.wall_s - last.start
+    idle = f"no step for {f'{idle_s:.0f} s' if idle_s < 600 else f'{idle_s / 60:,.0f} min'}"
+    if hang.rank is None:
+        return idle
+    where = f" on {hang.node}" if hang.node else ""
+    return f"{idle}; the suspect is rank {hang.rank}{where}" + " (not certain)" * (not hang.certain)
+
+
+def kind_of(cause: Cause) -> str:
+    if cause.type in ("hang", "node_lost"):
+        return cause.type
+    return cause.category or cause.reason or cause.type
+
+
+def _costs(analysis: JobAnalysis) -> list[Cost]:
+    """Divide the job's lost time among its causes, with nothing left over."""
+    report, job = analysis.report, analysis.report.job
+    times: dict[str, int] = defaultdict(int)
+    lost: dict[str, float] = defaultdict(float)
+    device_s: dict[str, float] = defaultdict(float)
+    for cycle, downtime in zip(report.cycles, analysis.downtimes, strict=True):
+        # A startup is lost only through the failure that cut it short.
+        cause = cycle.cause or (downtime.following.cause if downtime.following else None)
+        if cycle.cause or cycle.lost_s:
+            kind = kind_of(cause) if cause else "unknown"
+            size = world_size(downtime.transition.ended) or job.world_size or 0
+            times[kind] += cycle.cause is not None
+            lost[kind] += cycle.lost_s
+            device_s[kind] += (cycle.lost_s - downtime.time_in("rescheduling")) * size
+    if report.goodput and (stalled := report.goodput.seconds["stalled"]):
+        device_s["stall"] = 3600 * (job.device_hours_lost or 0.0) - sum(device_s.values())
+        lost["stall"] = stalled
+        times["stall"] = sum(it.count for it in report.slowdowns if it.kind == "stall")
+    known = job.device_hours_lost is not None
+    return [
+        Cost(kind, times[kind], seconds(spent), seconds(device_s[kind] / 3600) if known else None)
+        for kind, spent in lost.items()
+    ]
+
+
+def _stays(analysis: JobAnalysis) -> list[Stay]:
+    held: dict[str, list[Interval]] = defaultdict(list)
+    for node in analysis.job.nodes:
+        if node.host and node.host not in _LOOPBACK:
+            held[node.host].append((float(node.started_at), float(node.until)))
+    return [
+        Stay(host, *stretch) for host, stretches in held.items() for stretch in union(stretches)
+    ]
+
+
+def _failures(analysis: JobAnalysis) -> Iterator[Incident]:
+    seen: set[object] = set()
+    for downtime in analysis.downtimes:
+        cause = downtime.cause
+        if not (cause and cause.is_failure and cause.certain) or _may_yet_pass(analysis, downtime):
+            continue
+        fault = _machines_fault(cause)
+        # What comes again at the same step, or hangs again at the same line, follows the code.
+        place = cause.where if cause.type == "hang" else _step_of(downtime)
+        if fault == "possibly" and place is not None:
+            fault = "no" if (kind_of(cause), place) in seen else fault
+            seen.add((kind_of(cause), place))
+        if host := _host_of(cause, downtime, analysis):
+            yield Incident(host, float(downtime.start), kind_of(cause), fault)
+
+
+def _step_of(downtime: Downtime) -> int | None:
+    return downtime.diagnosis.step if downtime.diagnosis else None
+
+
+def _may_yet_pass(analysis: JobAnalysis, downtime: Downtime) -> bool:
+    hangs = downtime.cause is not None and downtime.cause.type == "hang"
+    live = analysis.report.job.outcome == "running"
+    return hangs and live and not any(attempt.stops for attempt in downtime.transition.ended)
+
+
+def _machines_fault(cause: Cause) -> Literal["no", "possibly", "yes"]:
+    if cause.category == "hardware" or cause.reason == "node_failure":
+        return "yes"
+    if cause.reason or any(fragment in (cause.message or "") for fragment in STALE_KEYS):
+        return "no"
+    if cause.category in ("network", "crash"):
+        return "possibly"
+    wordless = cause.type in ("signal", "hang", "node_lost")
+    return "possibly" if wordless and cause.category in (None, "collective_timeout") else "no"
+
+
+def _host_of(cause: Cause, downtime: Downtime, analysis: JobAnalysis) -> str | None:
+    """A node's id may be on another host in the next launch, so ask the attempt that failed."""
+    hosts = (it.node.host for it in downtime.transition.ended if it.node.id == cause.node)
+    return next(hosts, None) or _only_host(cause.node, analysis)
+
+
+def _only_host(node_id: str | None, analysis: JobAnalysis) -> str | None:
+    hosts = {node.host for node in analysis.job.nodes if node.id == node_id}
+    return hosts.pop() if len(hosts) == 1 else None
+
+
+def _stragglers(analysis: JobAnalysis) -> Iterator[Incident]:
+    """Yield one for each host, however long it straggled: one job is one piece of evidence."""
+    named = {
+        it.node for it in analysis.report.slowdowns if str(it.kind) == "straggler" and it.certain
+    }
+    for host in sorted(filter(None, {_only_host(node_id, analysis) for node_id in named})):
+        at = max(node.until for node in analysis.job.nodes if node.host == host)
+        yield Incident(host, float(at), "straggler", "possibly")

@@ -1,0 +1,88 @@
+"""Divides the files below some paths into those that must be read together."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ft_profiling.journal import PULSE_SUFFIX
+from ft_profiling.journal.scan import COPY_SUFFIXES
+from ft_profiling.model.errors import InputError
+from ft_profiling.sources.fleet.cache import ResultCache
+from ft_profiling.sources.fleet.ties import Ties, families, ties_of
+from ft_profiling.sources.fleet.walk import Found
+from ft_profiling.sources.registry import is_evidence
+
+_AS_AN_AGENT_NAMES_IT = re.compile(r"-[0-9a-f]{12}\.jsonl(\.gz)?$")
+_OF_SLURM = re.compile(r"slurm-(\d{1,12}(?:_\d{1,12})?)\.")
+# Where torchrun's --log-dir, or a launch script, puts the output of one part of a job.
+_PART_OF_A_JOB = re.compile(
+    r"(?i)(?:(?:^|/)[^/]+/attempt_\d+/\d+|(?:^|/)(?:node|rank|host|worker)[._-]?\d+)+$"
+)
+
+
+class Family(NamedTuple):
+    journals: list[str]
+    logs: list[str]
+
+
+def divide(
+    found: Found, cache: ResultCache[Ties], warn: Callable[[str], None]
+) -> tuple[list[Family], list[str]]:
+    """Return the families, and the files that the user named as evidence for all of them."""
+    ties, logs, evidence, named = dict[str, Ties](), [], [], set(found.named)
+    for path, stamp in found.files.items():
+        try:
+            if path.endswith(PULSE_SUFFIX):
+                continue
+            suffixed = path.endswith(COPY_SUFFIXES)
+            if (suffixed or path in named) and (own := ties_of(path, stamp, cache)).anywhere:
+                ties[path] = own
+            elif path in named and is_evidence(Path(path)):
+                evidence.append(path)
+            elif path in named or not suffixed:
+                logs.append(path)
+            elif _AS_AN_AGENT_NAMES_IT.search(path):
+                warn(f"Skipped {path}: not a journal, or cut within its first line.")
+        except InputError as error:
+            warn(f"Skipped {error}.")
+        except OSError as error:
+            warn(f"Skipped {path}: {error.strerror}.")
+    of_journals = [Family(it, []) for it in families(ties, lambda it: _profile_folder(it, ties))]
+    by_id = {name: it for it in of_journals for path in it.journals for name in ties[path].anywhere}
+    alone = _without_journals(logs, by_id)
+    of_logs = [*_together(alone), *([stream] for stream in found.streams)]
+    return [*of_journals, *(Family([], it) for it in of_logs)], evidence
+
+
+def _profile_folder(path: str, ties: Mapping[str, Ties]) -> str:
+    folder = os.path.dirname(path)
+    return os.path.dirname(folder) if ties[path].in_a_nodes_folder else folder
+
+
+def _slurm_job(path: str) -> str | None:
+    named = _OF_SLURM.match(os.path.basename(path))
+    return named[1] if named else None
+
+
+def _without_journals(logs: Iterable[str], by_id: Mapping[str, Family]) -> list[str]:
+    """Put each Slurm job's log with its journals, and return the other logs."""
+    others: list[str] = []
+    for path in logs:
+        family = by_id.get(_slurm_job(path) or "")
+        (family.logs if family else others).append(path)
+    return others
+
+
+def _together(logs: Iterable[str]) -> Iterable[list[str]]:
+    """Return the logs by folder, and by job where all of a folder's are named after theirs."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for path in logs:
+        folders[_PART_OF_A_JOB.sub("", os.path.dirname(path))].append(path)
+    for paths in folders.values():
+        jobs: dict[str | None, list[str]] = defaultdict(list)
+        for path in paths:
+            jobs[_slurm_job(path)].append(path)
+        yield from [paths] if None in jobs else jobs.values()

@@ -1,0 +1,76 @@
+"""From a family of files to its jobs. What cannot be read costs a warning, and no other job."""
+
+import os
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import NamedTuple
+
+from ft_profiling.analysis.job import JobAnalysis, analyse_job
+from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
+from ft_profiling.journal.reader import DAMAGED_LINES
+from ft_profiling.model.errors import InputError
+from ft_profiling.sources.fleet.families import Family
+from ft_profiling.sources.logs.reader import NotALog
+from ft_profiling.sources.reader import Collected
+from ft_profiling.sources.registry import read_paths
+from ft_profiling.system.notices import describe_error
+
+Warn = Callable[[str], None]
+
+
+class Reading(NamedTuple):
+    paths: Sequence[str]
+    collected: Collected
+
+
+def read_family(family: Family, named: Container[str], warn: Warn) -> list[Reading]:
+    """If its files cannot be read together, the journals and each log are tried by themselves."""
+    paths = [*family.journals, *family.logs]
+    if len(paths) > 1:
+        try:
+            return [Reading(paths, read_paths(paths, False))]
+        except Exception:  # it comes again below, with the name of the file
+            pass
+    readings = [it for path in paths if (it := _read([path], named, warn))]
+    journals = [it.paths[0] for it in readings if it.paths[0] in family.journals]
+    logs = [it for it in readings if it.paths[0] not in journals]
+    if len(journals) < 2:
+        return readings
+    return [*filter(None, [_read(journals, named, warn)]), *logs]
+
+
+def _read(paths: list[str], named: Container[str], warn: Warn) -> Reading | None:
+    try:
+        return Reading(paths, read_paths(paths, False))
+    except InputError as error:
+        if paths[0] in named or not isinstance(error, NotALog):
+            warn(f"Skipped {error}.")
+    except Exception as error:
+        warn(f"Skipped {paths[0]}: {describe_error(error)}.")
+    return None
+
+
+def jobs_in(reading: Reading, warn: Warn) -> Iterator[tuple[JobAnalysis, str]]:
+    """Yield each job with the path that `ft-profile report` takes for it."""
+    journalled = any(not node.unobserved for node in reading.collected.nodes)
+    for text in dict.fromkeys(it for node in reading.collected.nodes for it in node.warnings):
+        if DAMAGED_LINES in text:
+            warn(text)
+    try:
+        for job in group_jobs(reading.collected.nodes):
+            kind = job.nodes[0].source_kind
+            # A log that came along for its Slurm job's sake tells of the same job.
+            if kind == "journal" or (kind == "log" and not journalled):
+                yield analyse_job(job, reading.collected.warnings), _path_of(job, reading)
+    except Exception as error:
+        warn(f"Skipped the jobs of {reading.paths[0]}: {describe_error(error)}.")
+
+
+def _path_of(job: JobHistory, reading: Reading) -> str:
+    if job.unobserved and len(reading.paths) == 1:
+        return reading.paths[0]
+    given = {os.path.abspath(it): it for it in set(map(os.path.dirname, reading.paths))}
+    folders = {node.folder for node in job.nodes if node.folder} or set(given)
+    common = os.path.commonpath(list(folders))
+    if common in given:
+        return given[common] or "."
+    return common if os.path.isabs(reading.paths[0]) else os.path.relpath(common)
