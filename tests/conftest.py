@@ -12,7 +12,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _settings_of_our_own(monkeypatch):
+def _settings_of_our_own(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in set(os.environ) - set(environment()):
         monkeypatch.delenv(name)
 

@@ -22,7 +22,7 @@ def health_of(analysis: JobAnalysis) -> Health:
     states = {node.state for node in report.nodes}
     if "stalled" in states:
         return "stalled"
-    if last.ended_by is None and not _only_hangs(last):
+    if last.ended_by is None and not only_hangs(last):
         return "starting" if last.kind == "startup" else "restarting"
     return "running"
 
@@ -49,7 +49,7 @@ def failures_in_a_row(analysis: JobAnalysis) -> int:
     job = analysis.report.job
     count, furthest, longest = 0, None, 0.0
     for downtime in analysis.downtimes:
-        if downtime.cause and downtime.cause.is_failure and not _only_hangs(downtime):
+        if downtime.cause and downtime.cause.is_failure and not only_hangs(downtime):
             count += 1
         following = downtime.following
         ran_s = (following.start if following else job.started_at + job.wall_s) - downtime.end
@@ -62,7 +62,7 @@ def failures_in_a_row(analysis: JobAnalysis) -> int:
     return count
 
 
-def _only_hangs(downtime: Downtime) -> bool:
+def only_hangs(downtime: Downtime) -> bool:
     """Say whether it is a pause to which no launcher has reacted, and which may yet pass."""
     unnoticed = downtime.diagnosis is not None and downtime.diagnosis.unnoticed
     return unnoticed and not downtime.transition.restarted

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ft_profiling.analysis.node_view import NodeCycle
@@ -32,6 +32,8 @@ class Totals(NamedTuple):
     final: bool = False
     lost_s: float | None = None
     seconds: Mapping[Share, float] | None = None  # the shares of the wall time
+    failures_in_a_row: int | None = None
+    stall_s: float | None = None  # for how long the job has been stalled; 0 while it is not
 
     @classmethod
     def of(cls, report: Report | None, restarts: int, at: float, final: bool) -> "Totals":
@@ -47,6 +49,7 @@ class Batch:
     node_id: str | None
     cycles: Sequence[JournalCycle]
     totals: Totals | None
+    failures: Mapping[str, int] = field(default_factory=dict)  # this sender's so far, by category
 
 
 class SpanError(NamedTuple):

@@ -28,7 +28,8 @@ def job_batch(analysis: JobAnalysis) -> Batch:
         for exported in _cycles(analysis, over)
     ]
     totals = Totals.of(analysis.report, job.restarts, job.started_at + job.wall_s, final=True)
-    return Batch(job.id, f"export-{analysis.job.launches[0].id}", None, cycles, totals)
+    sender = f"export-{analysis.job.launches[0].id}"
+    return Batch(job.id, sender, None, cycles, totals, job.failures_by_category)
 
 
 def _cycles(analysis: JobAnalysis, over: bool) -> Iterator[JournalCycle]:

@@ -49,21 +49,26 @@ class ExportFeed:
         ]
         self._led: Counter[str] = Counter()  # cycles, by their kind
         self._unranked: list[Cycle] = []  # they count once this node is elected
+        self._failures: Counter[str] = Counter()  # by category
+        self._stall_s = 0.0
+        self._sends_totals = self._stall_sent = False
         self._sent_at: float | None = None
         self._awaits_predecessors = False
         self._continuation: Continuation | None = None
         self._held: list[NodeCycle] = []  # until it is known whose job this is
 
-    def update(self, nodes: Sequence[NodeHistory], ended: list[NodeCycle]) -> None:
-        """`ended` are the cycles that are new since the last call."""
+    def update(self, nodes: Sequence[NodeHistory], ended: list[NodeCycle], stall_s: float) -> None:
+        """`ended` are the cycles that are new since the last call. `stall_s` is 0 if none."""
         node = nodes[0]
+        self._stall_s = stall_s
+        self._failures.update(filter(None, (_own_failure(view, node) for view in ended)))
         self._count(ended, node)
         just_elected = self._count_unranked()
         if node.attempts and node.attempts[-1].start_completed is not None:
             # Imports take a core's time, and now the agent has nothing to do but wait.
             for queue in self._listening() if has_room_for_sidecar() else ():
                 queue.open()
-        if ended or self._held or just_elected or self._refresh_is_due():
+        if ended or self._held or just_elected or self._refresh_is_due(node):
             self._post(nodes, ended)
         if losses := self.losses():
             node.warnings[:] = [*(w for w in node.warnings if not w.endswith(_DROPPED)), *losses]
@@ -77,7 +82,7 @@ class ExportFeed:
 
     def finish(self, nodes: Sequence[NodeHistory], deadline: float) -> None:
         try:
-            if self._count_unranked() or self._led or self._held:
+            if self._count_unranked() or self._leads(nodes[0]) or self._held:
                 self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
         except Exception as error:  # the summary has yet to be written out
             self._warn(f"The job's totals were not sent: {describe_error(error)}")
@@ -89,6 +94,11 @@ class ExportFeed:
 
     def _listening(self) -> list[ExportQueue]:
         return [queue for queue in self._queues if queue.listening]
+
+    def _leads(self, node: NodeHistory) -> bool:
+        """A job may stall in its startup, before any cycle has been counted."""
+        self._sends_totals |= bool(self._led) or (bool(self._stall_s) and group_rank(node) == 0)
+        return self._sends_totals
 
     def _count(self, ended: list[NodeCycle], node: NodeHistory) -> None:
         """A restart is counted by whoever is group rank 0 after it."""
@@ -109,8 +119,10 @@ class ExportFeed:
         self._led.update(c.kind for c in cycles if c.started_at + c.length_s >= after)
         return True
 
-    def _refresh_is_due(self) -> bool:
-        if self._sent_at is None or not self._led:
+    def _refresh_is_due(self, node: NodeHistory) -> bool:
+        if self._leads(node) and bool(self._stall_s) != self._stall_sent:
+            return True
+        if self._sent_at is None or not self._leads(node):
             return False
         now_known = self._awaits_predecessors and not self._so_far.awaits_predecessors
         return now_known or time.monotonic() - self._sent_at >= REFRESH_S
@@ -126,13 +138,13 @@ class ExportFeed:
         self._continuation = self._continuation or self._so_far.continuation(node, last_by)
         if (known := self._continuation) is None:
             return
-        self._sent_at = time.monotonic()
+        self._sent_at, self._stall_sent = time.monotonic(), bool(self._stall_s)
         late = _joined_a_running_launch(node) or node.started_at > known.known_at
         views = [known.applied_to(_as_seen_here(view), late) for view in self._held]
         self._held.clear()
         cycles = [JournalCycle(self._journal, view) for view in views]
-        totals = self._totals(nodes, last_by) if self._led else None
-        batch = Batch(known.job_id, self._journal, node.id, cycles, totals)
+        totals = self._totals(nodes, last_by) if self._leads(node) else None
+        batch = Batch(known.job_id, self._journal, node.id, cycles, totals, dict(self._failures))
         for queue in queues:
             queue.post(batch)
 
@@ -143,7 +155,23 @@ class ExportFeed:
         # What was a startup for this agent may have been a restart for the job.
         came_later = self._so_far.has_predecessors or _joined_a_running_launch(nodes[0])
         restarts = self._led["restart"] + (bool(self._led["startup"]) and came_later)
-        return Totals.of(report, restarts, nodes[0].until, final)
+        in_a_row = self._so_far.failures_in_a_row if report else None
+        totals = Totals.of(report, restarts, nodes[0].until, final)
+        return totals._replace(failures_in_a_row=in_a_row, stall_s=self._stall_s)
+
+
+def _own_failure(view: NodeCycle, node: NodeHistory) -> str | None:
+    """Return the category of a failure that this node counts, so that not all nodes count it."""
+    cause = view.cycle.cause
+    if cause is None or not cause.is_failure:
+        return None
+    if node.attempts and node.attempts[-1].node_count == 1:
+        counts = True
+    elif cause.type == "hang":
+        counts = view.group_rank == 0
+    else:
+        counts = cause.certain and cause.category not in ("peer_lost", "collective_timeout")
+    return (cause.category or "unknown") if counts else None
 
 
 def _joined_a_running_launch(node: NodeHistory) -> bool:

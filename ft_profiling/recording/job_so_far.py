@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
+from ft_profiling.analysis.health import failures_in_a_row
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
 from ft_profiling.analysis.time.cycles import build_timeline
 from ft_profiling.analysis.timeline.jobs import JobHistory, Launch, loaded_at_first
@@ -51,6 +52,7 @@ class JobSoFar:
         self._read_with: tuple[str, ...] = ()  # the keys of the checkpoint that was loaded
         self._deadline = self._rested_at = 0.0
         self._report: Report | None = None
+        self.failures_in_a_row: int | None = None  # as of the latest report
         self._note: Future[Continuation | None] | None = None
         self._note_by = math.inf
 
@@ -101,7 +103,8 @@ class JobSoFar:
             return None
         if fresh or time.monotonic() >= self._rested_at:
             began = time.thread_time()
-            self._report = self._whole(self._analysis(node.last_seen))
+            whole = self._whole(self._analysis(node.last_seen))
+            self._report, self.failures_in_a_row = whole.report, failures_in_a_row(whole)
             cost = time.thread_time() - began
             self._rested_at = time.monotonic() + _REST * max(0.0, cost - _FREE_S)
         return self._report
@@ -121,13 +124,13 @@ class JobSoFar:
                 _read_past, *known, self._directory, self._deadline
             )
 
-    def _whole(self, own: JobAnalysis) -> Report:
+    def _whole(self, own: JobAnalysis) -> JobAnalysis:
         """The job so far, from this node and those that led before it."""
         past = result_of(self._reading)
         if past is None or not self.has_predecessors:
-            return own.report
+            return own
         present = Launch([*past.elders, *own.job.nodes])
-        return analyse_job(JobHistory(own.job.id, [*past.launches, present])).report
+        return analyse_job(JobHistory(own.job.id, [*past.launches, present]))
 
 
 def _read_past(

@@ -234,7 +234,12 @@ class Recording:
                 ended += node_cycles(node, told)[: known - told]
         for view in ended:
             self.say(text.cycle_line(view.cycle, view.node_id))
-        self._feed.update(nodes, ended)
+        self._feed.update(nodes, ended, self._stalled_for())
+
+    def _stalled_for(self) -> float:
+        stall = self.in_pulse.get("stall")
+        lasts = stall is not None and stall.reported and self.node.ended_at is None
+        return self.clock.now() - stall.since if stall and lasts else 0.0
 
     def _start_is_awaited(self) -> bool:
         """Under `exec`, the start of the workers may be recorded only after their first step."""

@@ -10,6 +10,7 @@ from ft_profiling.capture.listing import captures_of
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.report import Report
 from ft_profiling.sources.fleet.selection import journals_of
+from ft_profiling.sources.reader import Collected
 from ft_profiling.sources.registry import read_paths
 from ft_profiling.sources.sacct import ask_sacct
 
@@ -38,7 +39,12 @@ def load_analysis(
     collected = read_paths(_narrowed(paths, job_id), progress)
     if sacct:
         ask_sacct(collected)
-    jobs, warnings = group_jobs(collected.nodes), collected.warnings
+    return analyse_chosen(group_jobs(collected.nodes), collected, job_id)
+
+
+def analyse_chosen(jobs: list[JobHistory], collected: Collected, job_id: str | None) -> JobAnalysis:
+    """Analyse the job with this id, or else the latest."""
+    warnings = collected.warnings
     if job_id is None and len(jobs) > 1 and all(job.unobserved for job in jobs):
         return _of_several_in_logs(jobs, warnings)
     job = _latest(jobs, warnings) if job_id is None else _named(jobs, job_id)

@@ -12,10 +12,10 @@ import yaml
 
 from tests.cluster import wait_until
 from tests.exporters.jobs import crash_once
+from tests.exporters.prometheus import RULES, series_in
 from tests.launchers.command.jobs import WITH_OUR_COMMANDS
 
 RECIPES = Path(__file__).parents[2] / "integrations"
-RULES = str(RECIPES / "prometheus-rules.yaml")
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
 
 
@@ -122,24 +122,6 @@ def test_the_alerts_fire_for_a_sick_job_only(tmp_path):
     promtool(tmp_path, series, alert_rule_test=checks)
 
 
-def as_prometheus_has_them(sink):
-    series = {}
-    for name, suffix, field in [
-        ("ft.restarts", "_total", "as_int"),
-        ("ft.goodput", "", "as_double"),
-        *(
-            (histogram, f"_seconds_{field}", field)
-            for histogram in ("ft.cycle.duration", "ft.phase.duration")
-            for field in ("sum", "count")
-        ),
-    ]:
-        for point in sink.points(name):
-            labels = ",".join(f'{k}="{v}"' for k, v in {**point.resource, **point.labels}.items())
-            key = f"{name}{suffix}{{{labels}}}".replace(".", "_")
-            series[key] = f"0 {getattr(point.data, field)}x5"
-    return series
-
-
 @needs_promtool
 def test_every_panel_shows_a_jobs_true_figure(tmp_path, otlp):
     crash_once(tmp_path)
@@ -154,4 +136,5 @@ def test_every_panel_shows_a_jobs_true_figure(tmp_path, otlp):
         {"expr": f"sum({query})", "eval_time": "5m", "exp_samples": [{"value": value}]}
         for query, value in zip(queries, expected, strict=True)
     ]
-    promtool(tmp_path, as_prometheus_has_them(otlp), promql_expr_test=checks)
+    series = {name: f"0 {value}x5" for name, value in series_in(otlp).items()}
+    promtool(tmp_path, series, promql_expr_test=checks)

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 from ft_profiling.exporters.backend import ExportError
 from ft_profiling.exporters.otlp.routes import Route
 from ft_profiling.exporters.quiet import quieted
-from ft_profiling.exporters.telemetry import Batch, Span, cycle_span, observed
+from ft_profiling.exporters.telemetry import Batch, Span, Totals, cycle_span, observed
 from ft_profiling.version import __version__
 
 _LIBRARIES = ("opentelemetry", "grpc", "urllib3", "requests")
@@ -91,7 +92,10 @@ class _Meters:
         self._goodput = meter.create_gauge("ft.goodput", "", "Productive share of the wall time")
         self._lost = meter.create_gauge("ft.lost", "s", "Time that failures and stalls have cost")
         self._shares = meter.create_gauge("ft.time", "s", "The job's wall time, by its share")
-        self._counted = 0
+        self._failures = meter.create_counter("ft.failures", "{failure}", "Failures, by category")
+        self._in_a_row = meter.create_gauge("ft.failures.in_a_row", "", "With no progress between")
+        self._stall = meter.create_gauge("ft.stall", "s", "The length of a stall that goes on")
+        self._counted, self._failures_counted = 0, Counter[str]()
 
     def measure(self, batch: Batch) -> MetricsData | None:
         for _, view in batch.cycles:
@@ -100,17 +104,27 @@ class _Meters:
             for phase, seconds in view.cycle.phases_s.items():
                 if seconds is not None:
                     self._phases.record(seconds, {**kind, "ft.phase": phase})
-        if totals := batch.totals:
-            self._restarts.add(totals.restarts - self._counted)
-            self._counted = totals.restarts
-            if totals.goodput is not None:
-                self._goodput.set(totals.goodput)
-            if totals.lost_s is not None:
-                self._lost.set(float(totals.lost_s))
-            for share, spent in (totals.seconds or {}).items():
-                self._shares.set(float(spent), {"ft.share": share})
+        for category, count in batch.failures.items():
+            self._failures.add(count - self._failures_counted[category], {"ft.category": category})
+            self._failures_counted[category] = count
+        if batch.totals:
+            self._measure_totals(batch.totals)
         data: MetricsData | None = self._reader.get_metrics_data()
         return data
+
+    def _measure_totals(self, totals: Totals) -> None:
+        self._restarts.add(totals.restarts - self._counted)
+        self._counted = totals.restarts
+        for gauge, value in (
+            (self._goodput, totals.goodput),
+            (self._lost, totals.lost_s),
+            (self._in_a_row, totals.failures_in_a_row),
+            (self._stall, totals.stall_s),
+        ):
+            if value is not None:
+                gauge.set(float(value))
+        for share, spent in (totals.seconds or {}).items():
+            self._shares.set(float(spent), {"ft.share": share})
 
 
 def _exporter_class(signal: str, route: Route) -> Any:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ft_profiling.model.fleet import CauseTotal, Fleet, FleetTotals, HostRecord, JobDigest
 from ft_profiling.model.report import Job
 from ft_profiling.render.losses import LEAST_SHOWN_S
-from ft_profiling.render.words import counted, duration
+from ft_profiling.render.words import counted, duration, plain
 
+_MOST_OTHERS = 10
 _CAUSES = {
     "exception": "other exception",
     "signal": "killed by a signal",
@@ -58,6 +59,17 @@ def report_command(digest: JobDigest) -> str:
     path = f"./{path}" if path.startswith("-") and path != "-" else path
     flag = "--job=" if job_id.startswith("-") else "--job "
     return f"ft-profile report {shlex.quote(path)} {flag}{shlex.quote(job_id)}"
+
+
+def other_live_jobs(digests: Sequence[JobDigest]) -> list[str]:
+    if not digests:
+        return []
+    lines = [
+        f"  {job_name(it.job)} [{it.health}]{f': {it.problem}' if it.problem else ''}."
+        for it in digests[:_MOST_OTHERS]
+    ]
+    more = [f"  ... and {len(digests) - _MOST_OTHERS:,} more."] * (len(digests) > _MOST_OTHERS)
+    return ["Other live jobs here (`ft-profile jobs` lists all):", *map(plain, lines), *more]
 
 
 def exclusion(suspects: Sequence[HostRecord]) -> str:

@@ -16,7 +16,11 @@ from ft_profiling.sources.fleet.walk import Found
 from ft_profiling.sources.registry import is_evidence
 
 _AS_AN_AGENT_NAMES_IT = re.compile(r"-[0-9a-f]{12}\.jsonl(\.gz)?$")
-_OF_SLURM = re.compile(r"slurm-(\d{1,12}(?:_\d{1,12})?)\.")
+# As Slurm's slurm-%j.out, %x-%j.out and %A_%a.err. Nodes and ranks have numbers too.
+_OF_SLURM = re.compile(
+    r"(?:^slurm-|(?:^|(?<!node|rank|host)[._-])(?=[1-9]\d{2}))(\d{1,12}(?:_\d{1,6})?)"
+    r"\.(?:out|err)(?:\.gz)?$"
+)
 # Where torchrun's --log-dir, or a launch script, puts the output of one part of a job.
 _PART_OF_A_JOB = re.compile(
     r"(?i)(?:(?:^|/)[^/]+/attempt_\d+/\d+|(?:^|/)(?:node|rank|host|worker)[._-]?\d+)+$"
@@ -63,7 +67,7 @@ def _profile_folder(path: str, ties: Mapping[str, Ties]) -> str:
 
 
 def _slurm_job(path: str) -> str | None:
-    named = _OF_SLURM.match(os.path.basename(path))
+    named = _OF_SLURM.search(os.path.basename(path))
     return named[1] if named else None
 
 
@@ -77,7 +81,7 @@ def _without_journals(logs: Iterable[str], by_id: Mapping[str, Family]) -> list[
 
 
 def _together(logs: Iterable[str]) -> Iterable[list[str]]:
-    """Return the logs by folder, and by job where all of a folder's are named after theirs."""
+    """Return the logs by folder, and by job where they are named after several."""
     folders: dict[str, list[str]] = defaultdict(list)
     for path in logs:
         folders[_PART_OF_A_JOB.sub("", os.path.dirname(path))].append(path)
@@ -85,4 +89,12 @@ def _together(logs: Iterable[str]) -> Iterable[list[str]]:
         jobs: dict[str | None, list[str]] = defaultdict(list)
         for path in paths:
             jobs[_slurm_job(path)].append(path)
-        yield from [paths] if None in jobs else jobs.values()
+        several = len(jobs.keys() - {None}) > 1 and not any(map(_adds_to_all, jobs.get(None, ())))
+        yield from jobs.values() if several else [paths]
+
+
+def _adds_to_all(path: str) -> bool:
+    try:
+        return is_evidence(Path(path))
+    except (InputError, OSError):
+        return False  # reading it will say what is wrong
