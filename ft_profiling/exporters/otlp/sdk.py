@@ -92,6 +92,9 @@ class _Meters:
         self._goodput = meter.create_gauge("ft.goodput", "", "Productive share of the wall time")
         self._lost = meter.create_gauge("ft.lost", "s", "Time that failures and stalls have cost")
         self._shares = meter.create_gauge("ft.time", "s", "The job's wall time, by its share")
+        self._slowdowns = meter.create_gauge(
+            "ft.slowdown", "s", "What slowdowns have cost, by kind"
+        )
         self._failures = meter.create_counter("ft.failures", "{failure}", "Failures, by category")
         self._in_a_row = meter.create_gauge("ft.failures.in_a_row", "", "With no progress between")
         self._stall = meter.create_gauge("ft.stall", "s", "The length of a stall that goes on")
@@ -125,6 +128,8 @@ class _Meters:
                 gauge.set(float(value))
         for share, spent in (totals.seconds or {}).items():
             self._shares.set(float(spent), {"ft.share": share})
+        for slowdown, spent in (totals.slowdowns or {}).items():
+            self._slowdowns.set(spent, {"ft.slowdown.kind": slowdown})
 
 
 def _exporter_class(signal: str, route: Route) -> Any:
