@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 ALL = "training_loop calls overhead coverage reading accuracy blame advice exporters captures"
 ALL += " frameworks false_alarms page big_log launching hangs stragglers"
+ALL += " following many_jobs suspect_hosts"
 
 print(f"Python {platform.python_version()}, torch {version('torch')}, {platform.machine()}\n")
 failed = [

@@ -70,9 +70,9 @@ def main(argv=()):
     for name, costs in zip(names, zip(*runs, strict=True), strict=True):
         print(f"  {name:<22}{with_spread([cost.cpu_s for cost in costs], 's of CPU')}")
     for name, values, unit, most in (
-        ("against json.loads", [ours.cpu_s / bare.cpu_s for bare, ours, _ in runs], "times", 2),
+        ("against json.loads", [ours.cpu_s / bare.cpu_s for bare, ours, _ in runs], "times", 0.7),
         ("against a tenth", [ours.cpu_s / small.cpu_s for _, ours, small in runs], "times", 12),
-        ("peak memory", [ours.peak_mb / 1000 for _, ours, _ in runs], "GB", 1),
+        ("peak memory", [ours.peak_mb / 1000 for _, ours, _ in runs], "GB", 0.7),
     ):
         holds = statistics.median(values) <= most
         print(f"  {name:<22}{with_spread(values, unit)}; at most {most}: {verdict(holds)}")

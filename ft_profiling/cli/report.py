@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -11,6 +10,7 @@ from ft_profiling.render import destination
 from ft_profiling.render.formats import FORMATS, USUAL_EXTENSIONS, format_of
 from ft_profiling.sources.loading import load_analysis
 from ft_profiling.sources.registry import inputs_in
+from ft_profiling.system.garbage import long_lived
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,15 +42,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     destination.check(arguments.output, chain(arguments.paths, _logs_in_folders(arguments.paths)))
     chosen = FORMATS[arguments.format] if arguments.format else format_of(arguments.output)
-    # A large job is millions of objects that all live to the end. Looking through them for
-    # garbage, on the way and once more at exit, only costs time.
-    gc.disable()
-    try:
+    with long_lived():
         analysis = load_analysis(arguments.paths, arguments.job, sacct=arguments.sacct)
         destination.write(arguments.output, chain(chosen.stream(analysis), ["\n"]))
-    finally:
-        gc.freeze()
-        gc.enable()
     return 0
 
 

@@ -49,6 +49,6 @@ def _as_json(found: FolderStatus, indent: int | None) -> str:
 def _as_text(found: FolderStatus) -> str:
     parts = [status.render(found.analysis, time.time()), "\n".join(other_live_jobs(found.others))]
     if found.totals_age_s is not None:
-        what = "Restarts, losses and other jobs" if found.others else "Restarts and losses"
-        parts.append(f"{what} are as of {duration(found.totals_age_s)} ago; the rest is of now.")
+        age = duration(found.totals_age_s)
+        parts.append(f"The nodes, a stall and the latest cause are of now; the rest is {age} old.")
     return "\n\n".join(filter(None, parts))

@@ -64,19 +64,20 @@ def _finished(node: NodeHistory, record: records.FinishedRecord) -> None:
 
 
 def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
-    numbers, times = array("q", record.numbers), array("d", record.times)
+    numbers, times = record.numbers, record.times
     if not numbers or len(numbers) != len(times):
         raise ValueError(record)
     attempt = stepping_attempt(node)
     steps = attempt.steps
     if steps is None or steps.rank != record.rank or steps.source != record.source:
-        source = intern(record.source)
-        attempt.steps = history.Steps(record.rank, source, record.numbered, numbers, times)
+        source, packed = intern(record.source), (array("q", numbers), array("d", times))
+        attempt.steps = history.Steps(record.rank, source, record.numbered, *packed)
         return
-    new = bisect_right(numbers, steps.numbers[-1])
+    if new := bisect_right(numbers, steps.numbers[-1]):
+        numbers, times = numbers[new:], times[new:]
+    steps.numbers.fromlist(numbers)
+    steps.times.fromlist(times)
     steps.numbered = record.numbered
-    steps.numbers += numbers[new:]
-    steps.times += times[new:]
 
 
 def _save(node: NodeHistory, record: records.SaveRecord) -> None:

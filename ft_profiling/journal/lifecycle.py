@@ -22,6 +22,8 @@ def running_attempt(node: NodeHistory) -> Attempt:
 
 def stepping_attempt(node: NodeHistory) -> Attempt:
     """The attempt that a step belongs to. A step after the workers ended proves a restart."""
+    if node.attempts and (last := node.attempts[-1]).steps is not None and not last.stops:
+        return last
     attempt = running_attempt(node)
     if attempt.stops and attempt.stops[-1].terminated is not None:
         return attempt.following or node.begin_attempt()

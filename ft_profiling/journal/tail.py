@@ -9,14 +9,17 @@ from pathlib import Path
 from ft_profiling.journal.outline import lines_with
 from ft_profiling.journal.pulse import read_pulse
 from ft_profiling.journal.reader import read_stream
+from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
 
-_ATTEMPTS = 3  # the latest may be only a rendezvous, and a restart is judged by the one before
 _RENDEZVOUS = b"rendezvous_started"
+_STARTED = b'"worker_start_completed"'
+_THINNED_EVERY_BYTES = 512
 _LASTING = (b'"launch"', b'"settings"')
 _MOST_IN_AN_ATTEMPT = {
     **dict.fromkeys((b"steps", b"save", b"side_work", b"collection", b"stall"), 3),
-    **dict.fromkeys((b"alive", b"resources"), 1),
+    **dict.fromkeys((b"resources", b"splits"), 0),
+    b"alive": 1,
 }
 _KIND = re.compile(rb'"k":\s*"(\w+)"')
 
@@ -25,7 +28,8 @@ class JournalTail:
     """Each call reads only the bytes that are new, and costs the same however long the job."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
+        self._path = path
+        self._offset = self._thinned_at = 0
         self._identity = self._recent = b""
 
     def histories(self) -> list[NodeHistory]:
@@ -33,13 +37,15 @@ class JournalTail:
         pulse = read_pulse(self._path)  # first, so that the journal is at least as new
         if new := self._read_on():
             self._identity += b"".join(lines_with(_LASTING, new))
-            self._recent = _thinned(_last_attempts(self._recent + new))
+            self._recent += new
+        if self._offset - self._thinned_at > _THINNED_EVERY_BYTES or not self._thinned_at:
+            self._recent, self._thinned_at = _thinned(_last_attempts(self._recent)), self._offset
         return read_stream(io.BytesIO(self._identity + self._recent), str(self._path), pulse)
 
     def _read_on(self) -> bytes:
         with open(self._path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size < self._offset:  # it was deleted, and begun anew
-                self._offset, self._identity, self._recent = 0, b"", b""
+            if os.fstat(file.fileno()).st_size < self._offset:
+                raise InputError(f"{self._path}: it has become shorter")
             file.seek(self._offset)
             new = file.readall()
         whole = new[: new.rfind(b"\n") + 1]
@@ -48,9 +54,10 @@ class JournalTail:
 
 
 def _last_attempts(lines: bytes) -> bytes:
+    """Return the last two that started workers, since a restart is judged by the one before."""
     at = len(lines)
-    for _ in range(_ATTEMPTS):
-        if (at := lines.rfind(b'"%b"' % _RENDEZVOUS, 0, at)) < 0:
+    for word in (_STARTED, _STARTED, b'"%b"' % _RENDEZVOUS):
+        if (at := lines.rfind(word, 0, at)) < 0:
             return lines
     return lines[lines.rfind(b"\n", 0, at) + 1 :]
 

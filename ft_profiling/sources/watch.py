@@ -20,6 +20,7 @@ from ft_profiling.model.fleet import JobDigest
 from ft_profiling.model.report import Cause
 from ft_profiling.sources.loading import analyse_chosen
 from ft_profiling.sources.registry import read_paths
+from ft_profiling.system.garbage import collect_long_lived, long_lived
 
 _CHEAP_S = 0.5  # a folder that takes less CPU is read whole every time
 _REST = 30  # times as long as the last whole reading took
@@ -58,9 +59,12 @@ class FolderWatch:
             return self._whole._replace(
                 analysis=brought_up, totals_age_s=time.monotonic() - self._read_at
             )
-        self._whole = None  # or two of a large job would be in memory at once
+        if self._whole:
+            self._whole = None  # or two of a large job would be in memory at once
+            collect_long_lived()
         self._journals, self._read_at, began = journals, time.monotonic(), time.process_time()
-        self._whole = load_status(self._directory)
+        with long_lived():
+            self._whole = load_status(self._directory)
         cost_s = time.process_time() - began
         self._due_at = time.monotonic() + _REST * cost_s * (cost_s > _CHEAP_S)
         self._tails = _tails_of(self._whole.analysis, journals)
@@ -105,7 +109,7 @@ def _brought_up(whole: JobAnalysis, recent: JobHistory) -> JobAnalysis | None:
         nodes=list(nodes.values()),
         cycles=[*report.cycles[:-1], replace(report.cycles[-1], cause=cause)],
     )
-    return JobAnalysis(report, recent, downtimes)
+    return replace(whole, report=report, job=recent, downtimes=downtimes)
 
 
 def _cause_of_the_last_restart(whole: JobAnalysis) -> Cause | None:

@@ -82,13 +82,17 @@ def test_old_failures_are_forgiven(tmp_path, listing):
     assert (suspects(listed), listed["hosts"][0]["failures_caused"]) == ([], 5)
 
 
-@pytest.mark.parametrize(("jobs", "certain", "named"), [(3, True, 1), (3, False, 0), (1, True, 0)])
-def test_a_straggler_in_job_after_job_is_named(tmp_path, jobs, certain, named):
+@pytest.mark.parametrize(
+    ("jobs", "fields", "named"),
+    [(3, {}, 1), (1, {}, 0), (3, {"certain": False}, 0), (3, {"origin": "stage"}, 0)],
+)
+def test_a_straggler_in_job_after_job_is_named(tmp_path, jobs, fields, named):
     digests = []
     for index in range(jobs):
         write_job(tmp_path, f"job-{index}", HOSTS, 1000 * index, node="pod-{}".format)
         analysis = load_analysis([tmp_path])
-        slow = Slowdown(kind="straggler", ranks=[3], node="pod-3", certain=certain, seconds=30)
+        slow = Slowdown(kind="straggler", ranks=[3], node="pod-3", certain=True, seconds=30)
+        slow = replace(slow, **fields)
         analysis.report = replace(analysis.report, slowdowns=[slow, replace(slow, reason="data")])
         digests.append(digest_of(analysis, ""))
 

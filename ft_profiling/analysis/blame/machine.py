@@ -21,7 +21,8 @@ _Found = tuple[MachineEvent, Attempt]
 def with_machine_evidence(
     cause: Cause, failure: Failure | None, transition: Transition, began: float
 ) -> Cause:
-    found = [it for attempt in transition.ended for it in _events_of(attempt, began)]
+    troubled = (attempt for attempt in transition.ended if attempt.node.machine_events)
+    found = [it for attempt in troubled for it in _events_of(attempt, began)]
     if not found or not cause.is_failure:
         return cause
     found.sort(key=lambda it: (it[0].category is None, it[1].node.name != cause.node))

@@ -154,10 +154,9 @@ def _only_host(node_id: str | None, analysis: JobAnalysis) -> str | None:
 
 
 def _stragglers(analysis: JobAnalysis) -> Iterator[Incident]:
-    """Yield one for each host, however long it straggled: one job is one piece of evidence."""
-    named = {
-        it.node for it in analysis.report.slowdowns if str(it.kind) == "straggler" and it.certain
-    }
+    """Yield one for each host that straggled, unless the program's layout or garbage was why."""
+    certain = (it for it in analysis.report.slowdowns if it.kind == "straggler" and it.certain)
+    named = {it.node for it in certain if it.origin != "stage" and it.reason != "gc"}
     for host in sorted(filter(None, {_only_host(node_id, analysis) for node_id in named})):
         at = max(node.until for node in analysis.job.nodes if node.host == host)
         yield Incident(host, float(at), "straggler", "possibly")

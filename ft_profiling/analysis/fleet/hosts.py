@@ -1,8 +1,9 @@
 """Which hosts have had more trouble of late than chance explains. docs/jobs.md has the method."""
 
+import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ def judge_hosts(digests: Sequence[JobDigest]) -> list[HostRecord]:
     since = max((digest.until for digest in digests), default=0.0) - RECENT_DAYS * 86_400
     hours = _node_hours(digests, float("-inf"))
     caused = Counter(it.host for d in digests for it in d.incidents if it.kind != "straggler")
-    why = dict(_suspects([digest for digest in digests if digest.until >= since], since))
+    why = _suspects([digest for digest in digests if digest.until >= since], since)
     order = {host: place for place, host in enumerate(why)}
     return [
         HostRecord(
@@ -65,24 +66,28 @@ def _node_hours(digests: Iterable[JobDigest], since: float) -> dict[str, float]:
     return {host: sum(b - a for a, b in union(own)) / 3600 for host, own in held.items()}
 
 
-def _suspects(digests: Sequence[JobDigest], since: float) -> Iterator[tuple[str, str]]:
-    """Yield each suspect with its reason, the least likely by chance first."""
+def _suspects(digests: Sequence[JobDigest], since: float) -> dict[str, str]:
+    """Return each suspect with its reason, the one furthest beyond chance first."""
     hours = _node_hours(digests, since)
-    draws = _draws(digests, since, hours)
     struck: dict[str, list[Incident]] = defaultdict(list)
     for incident in (it for digest in digests for it in _telling(digest, since)):
         struck[incident.host].append(incident)
+    odds = {
+        host: Counter[float]()  # how many tries it had at each probability
+        for host, incidents in struck.items()
+        if len(incidents) >= _LEAST_INCIDENTS and host in hours
+    }
+    for times, shares in _draws(digests, since, hours):
+        for host in odds.keys() & shares.keys():
+            odds[host][shares[host]] += times
     found = []
-    for host, incidents in struck.items():
-        if len(incidents) >= _LEAST_INCIDENTS:
-            odds = [(times, shares[host]) for times, shares in draws if host in shares]
-            expected = sum(times * share for times, share in odds)
-            if len(incidents) > expected:
-                found.append((chance_of_at_least(len(incidents), odds), host, expected))
-    for chance, host, expected in sorted(found):
+    for host, tries in odds.items():
+        hits, expected = len(struck[host]), sum(share * times for share, times in tries.items())
+        own = [(times, share) for share, times in tries.items()]
         # Every host has had its chance to look bad.
-        if host in hours and chance * len(hours) < FALSE_ALARMS:
-            yield host, _reason(struck[host], hours[host], expected)
+        if hits > expected and chance_of_at_least(hits, own) * len(hours) < FALSE_ALARMS:
+            found.append((expected - hits, host, _reason(struck[host], hours[host], expected)))
+    return {host: why for _, host, why in sorted(found)}
 
 
 def _telling(digest: JobDigest, since: float) -> list[Incident]:
@@ -128,13 +133,22 @@ def _among_those_present(digest: JobDigest, incident: Incident) -> dict[str, flo
 
 def chance_of_at_least(hits: int, odds: Iterable[tuple[int, float]]) -> float:
     """Return the chance of so many hits or more, in so many tries at each probability."""
-    exactly, at_least = [1.0] + [0.0] * (hits - 1), 0.0
+    exactly = [1.0]  # the chance of each count below `hits`
     for tries, chance in odds:
-        for _ in range(tries):
-            at_least += exactly[-1] * chance
-            shifted = zip(exactly, [0.0, *exactly], strict=False)
-            exactly = [same * (1 - chance) + fewer * chance for same, fewer in shifted]
-    return at_least
+        own = [_binomial(count, tries, chance) for count in range(min(hits, tries + 1))]
+        joint = [0.0] * min(hits, len(exactly) + len(own) - 1)
+        for before, one in enumerate(exactly):
+            for count, other in enumerate(own[: hits - before], before):
+                joint[count] += one * other
+        exactly = joint
+    return max(0.0, 1 - math.fsum(exactly))
+
+
+def _binomial(hits: int, tries: int, chance: float) -> float:
+    if not 0 < chance < 1:
+        return float(hits == tries * (chance > 0))
+    ways = math.lgamma(tries + 1) - math.lgamma(hits + 1) - math.lgamma(tries - hits + 1)
+    return math.exp(ways + hits * math.log(chance) + (tries - hits) * math.log1p(-chance))
 
 
 def _reason(incidents: Sequence[Incident], hours: float, expected: float) -> str:

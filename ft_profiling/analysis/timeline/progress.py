@@ -1,7 +1,7 @@
 """The job's steps in one attempt, as a function of time."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -100,16 +100,27 @@ class StepProgress:
         pairs = pairwise(zip(self._numbers, self._times, strict=True))
         return [Stride(since, until, b - a) for (a, since), (b, until) in pairs]
 
-    def saves(self) -> Iterator[tuple[int, Save]]:
+    def saves(self) -> list[tuple[int, Save]]:
         """Each save with the step that it holds. One made before any has the number before."""
-        for attempt in self.attempts:
+        return self._distinct_saves
+
+    @cached_property
+    def _distinct_saves(self) -> list[tuple[int, Save]]:
+        """Thousands of ranks save at once. Of saves that differ only in time, the last is kept."""
+        found: dict[tuple[object, ...], tuple[int, Save]] = {}
+        for attempt in reversed(self.attempts):
             counts_alike = attempt.steps is not None and attempt.steps.source == self._source
-            for save in attempt.saves:
-                if save.step is not None and counts_alike:
-                    yield min(save.step, self.last), save
+            for it in reversed(attempt.saves):
+                if it.step is not None and counts_alike:
+                    step = min(it.step, self.last)
+                elif it.end > self.first_at:
+                    step = self._numbers[bisect_right(self._times, it.end) - 1]
                 else:
-                    after_a_step = save.end > self.first_at
-                    yield self.number_at(save.end) if after_a_step else self.first - 1, save
+                    step = self.first - 1
+                key = step, it.step, it.completed, it.keys, it.size, it.for_torch, not it.since
+                if key not in found:
+                    found[key] = step, it
+        return list(reversed(found.values()))
 
     @cached_property
     def checkpoints(self) -> dict[int, int]:
@@ -137,10 +148,6 @@ class StepProgress:
         before, after = self._numbers[index - 1 : index + 1]
         since, until = self._times[index - 1 : index + 1]
         return until - (after - number) / (after - before) * (until - since)
-
-    def number_at(self, moment: float) -> int:
-        """The last step known to have completed by then."""
-        return self._numbers[max(0, bisect_right(self._times, moment) - 1)]
 
     def working(self, start: float, end: float) -> float:
         return max(0.0, end - start - self.saving.within(start, end))

@@ -51,8 +51,9 @@ def _suspects(fleet: Fleet) -> Iterator[str]:
         yield words.no_suspect(fleet)
         return
     yield f"Suspect hosts: {plain(words.exclusion(fleet.suspects))}"
-    for host in fleet.suspects:
+    for host in fleet.suspects[:_MOST_HOSTS]:
         yield from _wrapped(f"{host.host}: {host.why}")
+    yield from _more(len(fleet.suspects) - _MOST_HOSTS)
 
 
 def _titled(title: str, table: words.Table, most: int, total: int = 0) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from ft_profiling.journal import SUFFIX
 from ft_profiling.model.errors import InputError
 from ft_profiling.sources.dumps.schema import Dump, as_dump
 from ft_profiling.sources.files import InputFile, open_input
@@ -44,9 +45,9 @@ def find_dumps(folder: Path, depth: int = _DEEPEST) -> list[Path]:
     found = []
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
+            if entry.name.startswith(".") or entry.name.endswith(SUFFIX):
+                continue
             with contextlib.suppress(OSError, InputError):
-                if entry.name.startswith("."):
-                    continue
                 if depth and entry.is_dir(follow_symlinks=False):
                     found += find_dumps(Path(entry), depth - 1)
                 elif (
