@@ -1,6 +1,6 @@
 """Many jobs side by side, as types. docs/jobs.md defines each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -51,6 +51,7 @@ class JobDigest:
     costs: list[Cost]
     stays: list[Stay]
     incidents: list[Incident]
+    node_ids: list[str] = field(default_factory=list)  # those that are not their hosts' names
 
     @property
     def until(self) -> float:

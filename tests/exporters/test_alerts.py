@@ -27,12 +27,13 @@ def test_a_real_job_that_loops_and_then_hangs_fires_the_alerts(cluster, sink):
     faults = [f"--fault=0:3:raise:{ECC}"] * 3
     trainer = cluster.trainer("--annotate", "--until=stop", *faults, "--gate=4")
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url, "FT_PROFILING_HANG_S": 2}
+    env |= {"FT_PROFILING_JOB_ID": "llama", "FT_PROFILING_NODE_ID": "A"}
 
     with real_prometheus(sink, cluster.root) as firing:
-        agent = cluster.start(*trainer, workers=1, FT_PROFILING_JOB_ID="llama", **env)
+        agent = cluster.start(*trainer, workers=1, **env)
         names = {"TrainingStalled", "TrainingRestartLoop", "TrainingHardwareFailure"}
         alerts = wait_until(lambda: names <= set(now := firing() or ()) and now, "the alerts")
-        checked = ft_profile("jobs", cluster.profile, "--check")
+        checked = ft_profile("jobs", cluster.root, "--check")  # with the agent's log
         cluster.release("gate-4")
         wait_until(lambda: "TrainingStalled" not in (firing() or names), "the stall's end")
         cluster.release()
@@ -41,9 +42,9 @@ def test_a_real_job_that_loops_and_then_hangs_fires_the_alerts(cluster, sink):
 
     assert alerts["TrainingStalled"]["summary"].startswith("Job llama has made no step for ")
     assert alerts["TrainingRestartLoop"]["summary"].startswith("Job llama failed 3 times in a row")
-    node = cluster.report().nodes[0].id
-    assert failures(sink) == {(node, "hardware"): 3}
-    assert (checked.returncode, "llama [stalled]" in checked.stdout) == (1, True)
+    assert failures(sink) == {("A", "hardware"): 3}
+    assert checked.returncode == 1
+    assert checked.stdout.startswith("1 job: 1 live, 1 unhealthy\n  llama [stalled]: no step for ")
     assert ft_profile("jobs", cluster.profile, "--check").returncode == 0
 
 

@@ -17,7 +17,7 @@ CRASHES = [("n1", "bug")] * 3
     ("job", "health", "problem"),
     [
         (LIVE, "running", None),
-        ({**LIVE, "stall": True}, "stalled", "no step for 90 s; the suspect is rank 1 on n2"),
+        ({**LIVE, "stall": True}, "stalled", "no step for 90 s; suspect: rank 1 on n2"),
         ({**LIVE, "live": ("n1",)}, "lost", "n2 fell silent"),
         ({"outcome": None}, "lost", "all its agents fell silent"),
         ({**LIVE, "faults": CRASHES, "redo": True}, "running", "restarts in a loop: 3 failures"),

@@ -35,7 +35,7 @@ def test_a_host_is_named_whatever_its_node_ids(tmp_path, listing, run, error):
     first, second, *_ = listing(tmp_path)["hosts"]
 
     assert (first["host"], first["failures_caused"], first["suspect"]) == ("n7", 5, True)
-    assert first["why"].startswith("5 failures (5 ")
+    assert first["why"].startswith("5 failures that a machine can cause (5 ")
     assert "in its last 0.40 node-hours, where chance would give 0.75" in first["why"]
     assert (second["host"], second["suspect"], second["why"]) == ("n1", False, None)
     assert "Suspect hosts: --exclude=n7\n" in run("jobs", tmp_path)[1]

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
+from ft_profiling.analysis.blame.hangs import open_stalls
+from ft_profiling.analysis.blame.suspects import suspects_of
 from ft_profiling.analysis.health import LOOP_FAILURES, failures_in_a_row, health_of, missing_nodes
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.signatures import STALE_KEYS
@@ -11,6 +13,7 @@ from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.timeline.intervals import Interval, seconds, union
 from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.fleet import Cost, Health, Incident, JobDigest, Stay
+from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Cause
 
 _MOST_NODES_NAMED = 3
@@ -25,15 +28,16 @@ def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
         path=path,
         source=analysis.job.nodes[0].source_kind,
         health=health,
-        problem=problem_of(analysis, health),
+        problem=_problem(analysis, health),
         goodput=report.goodput.ratio if report.goodput else None,
         costs=_costs(analysis),
         stays=_stays(analysis),
         incidents=[it for it in incidents if it.host not in _LOOPBACK],
+        node_ids=[node.id for node in report.nodes if node.id != node.host],
     )
 
 
-def problem_of(analysis: JobAnalysis, health: Health) -> str | None:
+def _problem(analysis: JobAnalysis, health: Health) -> str | None:
     """Say what is wrong with a job that should be running."""
     if analysis.report.job.outcome != "running":
         return "all its agents fell silent, with no end record" if health == "lost" else None
@@ -44,26 +48,29 @@ def problem_of(analysis: JobAnalysis, health: Health) -> str | None:
         return f"{named} fell silent"
     cause = analysis.downtimes[-1].cause
     if health == "stalled":
-        return _stall(analysis, cause if cause and cause.type == "hang" else None)
+        return _stall(analysis)
     if (count := failures_in_a_row(analysis)) >= LOOP_FAILURES:
-        latest = f"; the latest: {kind_of(cause).replace('_', ' ')}" if cause else ""
+        latest = f"; the latest: {_kind_of(cause).replace('_', ' ')}" if cause else ""
         return f"restarts in a loop: {count} failures in a row, and no progress{latest}"
     return None
 
 
-def _stall(analysis: JobAnalysis, hang: Cause | None) -> str:
-    job, last = analysis.report.job, analysis.downtimes[-1]
-    if hang is None or last.transition.restarted:
+def _stall(analysis: JobAnalysis) -> str:
+    job, transition = analysis.report.job, analysis.downtimes[-1].transition
+    stalls = open_stalls(transition.running if transition.restarted else transition.ended)
+    if not stalls:
         return "its steps have stopped"
-    idle_s = job.started_at + job.wall_s - last.start
+    idle_s = job.started_at + job.wall_s - min(stall.since for _, stall in stalls)
     idle = f"no step for {f'{idle_s:.0f} s' if idle_s < 600 else f'{idle_s / 60:,.0f} min'}"
-    if hang.rank is None:
+    suspects = suspects_of(stalls)
+    if not suspects.ranks:
         return idle
-    where = f" on {hang.node}" if hang.node else ""
-    return f"{idle}; the suspect is rank {hang.rank}{where}" + " (not certain)" * (not hang.certain)
+    where = f" on {suspects.node}" if suspects.node else ""
+    doubt = "" if suspects.certain else " (not certain)"
+    return f"{idle}; suspect: {ranks_in_words(suspects.ranks)}{where}{doubt}"
 
 
-def kind_of(cause: Cause) -> str:
+def _kind_of(cause: Cause) -> str:
     if cause.type in ("hang", "node_lost"):
         return cause.type
     return cause.category or cause.reason or cause.type
@@ -79,7 +86,7 @@ def _costs(analysis: JobAnalysis) -> list[Cost]:
         # A startup is lost only through the failure that cut it short.
         cause = cycle.cause or (downtime.following.cause if downtime.following else None)
         if cycle.cause or cycle.lost_s:
-            kind = kind_of(cause) if cause else "unknown"
+            kind = _kind_of(cause) if cause else "unknown"
             size = world_size(downtime.transition.ended) or job.world_size or 0
             times[kind] += cycle.cause is not None
             lost[kind] += cycle.lost_s
@@ -115,10 +122,10 @@ def _failures(analysis: JobAnalysis) -> Iterator[Incident]:
         # What comes again at the same step, or hangs again at the same line, follows the code.
         place = cause.where if cause.type == "hang" else _step_of(downtime)
         if fault == "possibly" and place is not None:
-            fault = "no" if (kind_of(cause), place) in seen else fault
-            seen.add((kind_of(cause), place))
+            fault = "no" if (_kind_of(cause), place) in seen else fault
+            seen.add((_kind_of(cause), place))
         if host := _host_of(cause, downtime, analysis):
-            yield Incident(host, float(downtime.start), kind_of(cause), fault)
+            yield Incident(host, float(downtime.start), _kind_of(cause), fault)
 
 
 def _step_of(downtime: Downtime) -> int | None:

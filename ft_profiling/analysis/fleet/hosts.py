@@ -157,7 +157,7 @@ def _reason(incidents: Sequence[Incident], hours: float, expected: float) -> str
     straggled = kinds.pop("straggler", 0)
     if count := kinds.total():
         named = ", ".join(f"{n} {kind.replace('_', ' ')}" for kind, n in kinds.most_common())
-        facts.append(f"{count} failure{'s' * (count > 1)} ({named})")
+        facts.append(f"{count} failure{'s' * (count > 1)} that a machine can cause ({named})")
     if straggled:
         facts.append(f"a straggler in {straggled} job{'s' * (straggled > 1)}")
     latest = time.strftime("%Y-%m-%d", time.gmtime(max(incident.at for incident in incidents)))

@@ -8,13 +8,13 @@ from dataclasses import replace
 from itertools import chain
 
 from ft_profiling.analysis.fleet.digest import digest_of
-from ft_profiling.analysis.fleet.duplicates import without_duplicates
 from ft_profiling.capture.listing import captures_of
 from ft_profiling.journal import PULSE_SUFFIX, SUFFIX
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.fleet import JobDigest
 from ft_profiling.model.report import Report
 from ft_profiling.sources.fleet.cache import ResultCache, has_settled, key_of
+from ft_profiling.sources.fleet.duplicates import without_duplicates
 from ft_profiling.sources.fleet.families import Family, divide
 from ft_profiling.sources.fleet.reading import Reading, jobs_in, read_family
 from ft_profiling.sources.fleet.ties import Ties

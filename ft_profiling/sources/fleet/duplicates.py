@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from ft_profiling.model.fleet import JobDigest
 
@@ -47,11 +48,13 @@ def _tells_of(log: JobDigest, job: JobDigest) -> bool:
         return False
     if log.job.scheduler_ids and job.job.scheduler_ids:
         return False
-    if log.stays:
-        return _hosts(log) <= _hosts(job)
-    folder = os.path.normpath(os.path.dirname(log.path)) + os.sep
-    return folder == f".{os.sep}" or (os.path.normpath(job.path) + os.sep).startswith(folder)
+    if log.stays:  # our own lines in a log name nodes by their ids
+        return _short(it.host for it in log.stays) <= _short(
+            [*(it.host for it in job.stays), *job.node_ids]
+        )
+    folder = Path(log.path) if os.path.isdir(log.path) else Path(log.path).parent
+    return Path(job.path).absolute().is_relative_to(folder.absolute())
 
 
-def _hosts(digest: JobDigest) -> set[str]:
-    return {stay.host.partition(".")[0] for stay in digest.stays}
+def _short(hosts: Iterable[str]) -> set[str]:
+    return {host.partition(".")[0] for host in hosts}
