@@ -51,6 +51,15 @@ def test_a_job_that_fell_silent_days_ago_is_no_alarm_any_more(tmp_path, run):
     assert (code, json.loads(output)["jobs"][0]["health"]) == (0, "lost")
 
 
+def test_a_silent_job_that_slurm_has_ended_is_no_alarm(tmp_path, listing):
+    write_job(tmp_path / "runs", "it", start=time.time() - EPOCH - 600, outcome=None, slurm_job="7")
+    (tmp_path / "sacct.txt").write_text("JobID|State|ExitCode\n7|CANCELLED by 0|0:0\n")
+
+    [job] = listing(tmp_path / "runs", tmp_path / "sacct.txt", "--check")["jobs"]
+
+    assert job["health"] == "ended"
+
+
 @pytest.mark.parametrize(("lines", "health"), [(4, "starting"), (13, "restarting")])
 def test_a_job_between_steps_is_healthy(tmp_path, listing, lines, health):
     [journal] = write_job(tmp_path, "it", ("n1",), faults=CRASHES[:1], outcome=None, live=("n1",))

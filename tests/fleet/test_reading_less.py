@@ -88,14 +88,15 @@ def test_the_cache_is_never_stale(root, listing, cache, change):
     assert before != after == listing(root)
 
 
-def test_a_silent_job_that_is_heard_of_again_is_live(root, listing):
+@pytest.mark.parametrize("named", [False, True])
+def test_a_silent_job_that_is_heard_of_again_is_live(root, listing, named):
     [journal] = write_job(root, "silent", ("n1",), 5000, outcome=None)
     settle(root)
-    assert listing(root)["jobs"][0]["health"] == "lost"
+    assert listing(journal if named else root)["jobs"][0]["health"] == "lost"
 
     beat(journal, EPOCH + 5120)
 
-    assert listing(root)["jobs"][0]["health"] == "running"
+    assert listing(journal if named else root)["jobs"][0]["health"] == "running"
 
 
 def test_a_cache_that_is_damaged_or_cannot_be_written_changes_nothing(root, listing, cache):

@@ -104,13 +104,14 @@ def _seal(body: bytes | memoryview) -> bytes:
 def _code_identity() -> bytes:
     """The version is not enough for an install from a clone. Logs are dated in the local zone."""
     package = Path(__file__).parents[2]
+    zone = ascii((os.environ.get("TZ"), time.tzname, time.timezone))
     sources = sorted(
         os.path.join(folder, name)
         for folder, _, names in os.walk(package)
         for name in names
         if name.endswith(".py")
     )
-    return key_of(((it, Stamp.of(os.stat(it))) for it in sources), __version__, *time.tzname)
+    return key_of(((it, Stamp.of(os.stat(it))) for it in sources), __version__, zone)
 
 
 def _remove_old(folder: Path) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from ft_profiling.analysis.fleet.digest import digest_of
 from ft_profiling.capture.listing import captures_of
 from ft_profiling.journal import PULSE_SUFFIX, SUFFIX
 from ft_profiling.model.errors import InputError
@@ -18,7 +17,7 @@ from ft_profiling.sources.fleet.duplicates import without_duplicates
 from ft_profiling.sources.fleet.families import Family, divide
 from ft_profiling.sources.fleet.reading import Reading, jobs_in, read_family
 from ft_profiling.sources.fleet.ties import Ties
-from ft_profiling.sources.fleet.walk import Stamp, walk
+from ft_profiling.sources.fleet.walk import Stamp, pulse_beside, walk
 from ft_profiling.sources.reader import Collected
 from ft_profiling.sources.registry import progress_bar, read_paths
 from ft_profiling.system import notices
@@ -46,6 +45,7 @@ class JobSearch:
         self.warnings: list[str] = []
         self._warn, self._paths = self.warnings.append, paths
         self._found = walk(paths, self._warn)
+        self._named = {*self._found.named, *self._found.streams}
         ties = ResultCache("ties", Ties, paths if cached else ())
         self._families, self._evidence = divide(self._found, ties, self._warn)
         ties.save()
@@ -58,10 +58,10 @@ class JobSearch:
     def reports(self) -> list[Report]:
         digests, reports = [], {}
         for reading in chain.from_iterable(self._read(self._families)):
-            for analysis, path in jobs_in(reading, self._warn):
+            for digest, analysis in jobs_in(reading, self._warn):
                 captures = captures_of(analysis.job, reading.collected.profile_folders)
-                digests.append(digest_of(analysis, path))
-                reports[id(digests[-1])] = replace(analysis.report, captures=captures)
+                digests.append(digest)
+                reports[id(digest)] = replace(analysis.report, captures=captures)
         return [reports[id(digest)] for digest in self._listed(digests)]
 
     def digests(self, progress: bool) -> list[JobDigest]:
@@ -84,13 +84,13 @@ class JobSearch:
         warned, readings = len(self.warnings), next(upcoming)
         # Before the analysis, which may decide that a node that was heard of lately is gone.
         live = any(node.alive for reading in readings for node in reading.collected.nodes)
-        digests = [digest_of(*job) for reading in readings for job in jobs_in(reading, self._warn)]
+        digests = [it for reading in readings for it, _ in jobs_in(reading, self._warn)]
         if settled and not live and len(self.warnings) == warned:
             cache.put(self._key(family), digests)
         return digests
 
     def _stamps(self, family: Family) -> list[tuple[str, Stamp | None]]:
-        pulses = (path.removesuffix(SUFFIX) + PULSE_SUFFIX for path in family.journals)
+        pulses = map(pulse_beside, family.journals)
         files = self._found.files
         return [(path, files.get(path)) for path in (*family.journals, *family.logs, *pulses)]
 
@@ -98,12 +98,12 @@ class JobSearch:
         """An agent that is stopped seems alive on its own host, and lost on any other."""
         stamps = self._stamps(family)
         has_pulse = any(stamp and path.endswith(PULSE_SUFFIX) for path, stamp in stamps)
-        return key_of(stamps, ascii(socket.gethostname()) if has_pulse else "")
+        named = [path for path in family.logs if path in self._named]  # they get more warnings
+        return key_of(stamps, ascii((has_pulse and socket.gethostname(), named)))
 
     def _read(self, families: Sequence[Family]) -> Iterator[list[Reading]]:
         """One family at a time, to spare memory, unless there is evidence to share out."""
-        named = set(self._found.named + self._found.streams)
-        readings = (read_family(family, named, self._warn) for family in families)
+        readings = (read_family(family, self._named, self._warn) for family in families)
         if not self._evidence:
             return readings
         whole = list(readings)

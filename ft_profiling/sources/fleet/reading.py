@@ -1,13 +1,16 @@
 """From a family of files to its jobs. What cannot be read costs a warning, and no other job."""
 
+import contextlib
 import os
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
+from ft_profiling.analysis.fleet.digest import digest_of
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
 from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.journal.reader import DAMAGED_LINES
 from ft_profiling.model.errors import InputError
+from ft_profiling.model.fleet import JobDigest
 from ft_profiling.sources.fleet.families import Family
 from ft_profiling.sources.logs.reader import NotALog
 from ft_profiling.sources.reader import Collected
@@ -49,23 +52,33 @@ def _read(paths: list[str], named: Container[str], warn: Warn) -> Reading | None
     return None
 
 
-def jobs_in(reading: Reading, warn: Warn) -> Iterator[tuple[JobAnalysis, str]]:
-    """Yield each job with the path that `ft-profile report` takes for it."""
-    journalled = any(not node.unobserved for node in reading.collected.nodes)
-    for text in dict.fromkeys(it for node in reading.collected.nodes for it in node.warnings):
+def jobs_in(reading: Reading, warn: Warn) -> list[tuple[JobDigest, JobAnalysis]]:
+    nodes, warnings, found = reading.collected.nodes, reading.collected.warnings, []
+    for text in dict.fromkeys(text for node in nodes for text in node.warnings):
         if DAMAGED_LINES in text:
             warn(text)
+    # A log that came along for its Slurm job's sake tells of the same job as the journals.
+    wanted = "journal" if any(node.source_kind == "journal" for node in nodes) else "log"
+    jobs: list[JobHistory] = []
+    with _or_a_warning(f"the jobs of {reading.paths[0]}", warn):
+        jobs = group_jobs(nodes)
+    for job in (job for job in jobs if job.nodes[0].source_kind == wanted):
+        with _or_a_warning(f"job {job.id} of {reading.paths[0]}", warn):
+            analysis = analyse_job(job, warnings)
+            found.append((digest_of(analysis, _path_of(job, reading)), analysis))
+    return found
+
+
+@contextlib.contextmanager
+def _or_a_warning(what: str, warn: Warn) -> Iterator[None]:
     try:
-        for job in group_jobs(reading.collected.nodes):
-            kind = job.nodes[0].source_kind
-            # A log that came along for its Slurm job's sake tells of the same job.
-            if kind == "journal" or (kind == "log" and not journalled):
-                yield analyse_job(job, reading.collected.warnings), _path_of(job, reading)
+        yield
     except Exception as error:
-        warn(f"Skipped the jobs of {reading.paths[0]}: {describe_error(error)}.")
+        warn(f"Skipped {what}: {describe_error(error)}.")
 
 
 def _path_of(job: JobHistory, reading: Reading) -> str:
+    """Return what `ft-profile report` takes for this job."""
     if job.unobserved and len(reading.paths) == 1:
         return reading.paths[0]
     given = {os.path.abspath(it): it for it in set(map(os.path.dirname, reading.paths))}

@@ -45,11 +45,23 @@ def walk(paths: Iterable[str], warn: Callable[[str], None]) -> Found:
                 if _is_new(status, seen):
                     found.files[path] = Stamp.of(status)
                     found.named.append(path)
+                    found.files.update(_pulse_of(path))
             else:
                 found.streams.append(path)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
     return found
+
+
+def pulse_beside(journal: str) -> str:
+    return os.path.splitext(journal)[0] + PULSE_SUFFIX
+
+
+def _pulse_of(journal: str) -> dict[str, Stamp]:
+    try:
+        return {pulse_beside(journal): Stamp.of(os.stat(pulse_beside(journal)))}
+    except OSError:
+        return {}
 
 
 def _below(
