@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple, get_args
 
 from ft_profiling.analysis.node_view import NodeCycle
@@ -145,7 +145,7 @@ def _shared_attributes(view: NodeCycle) -> Attributes:
 def _cycle_attributes(view: NodeCycle) -> Attributes:
     attributes = observed({"ft.cycle.round": view.cycle.round})
     for reading in view.cycle.resources:
-        attributes |= observed({**vars(reading), "node": None}, "ft.resources.")
+        attributes |= observed({**asdict(reading), "node": None}, "ft.resources.")
     return attributes
 
 

@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import fields
+from functools import lru_cache
 from sys import intern
 from typing import Any, cast
 
@@ -87,6 +88,8 @@ def _save(node: NodeHistory, record: records.SaveRecord) -> None:
         save.size, save.for_torch, save.since = record.size, record.for_torch, record.since
     attempt = running_attempt(node)
     if isinstance(attempt.saves, list):
+        if save.start == (before := attempt.saves[-1].end):
+            save.start = before  # a node's ranks save one after another, so one float does for both
         attempt.saves.append(save)
     else:
         attempt.saves = [save]
@@ -128,13 +131,18 @@ def _splits(node: NodeHistory, record: records.SplitsRecord) -> None:
         attempt.splits = [window]
 
 
+@lru_cache(maxsize=256)
+def _shared_names(*names: str) -> tuple[str, ...]:
+    return names
+
+
 def _initialization(node: NodeHistory, record: records.InitializationRecord) -> None:
     if len(record.times) != 2 * len(record.names):
         raise ValueError(record)
     initialization = history.Initialization(
         rank=record.rank,
         first_step=record.first_step,
-        names=tuple(map(intern, record.names)),
+        names=_shared_names(*record.names),
         times=array("d", record.times),
         expected_to_step=record.expected_to_step,
         settled=not record.awaits_others,

@@ -1,7 +1,8 @@
 """What each node lived through: the facts that readers produce and the analysis consumes.
 
 Times are Unix seconds on the node's own clock. None means not observed. A large job has
-hundreds of thousands of attempts, so what is usually empty is a shared empty tuple.
+hundreds of thousands of attempts, so what is usually empty is a shared empty tuple, and what
+every attempt has is a Struct, which is smaller than a dataclass and quicker to make.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ from array import array
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from ft_profiling.model.collectives import CommState
 from ft_profiling.model.machine import MachineEvent, MemoryUse, SchedulerVerdict
@@ -26,8 +29,7 @@ from ft_profiling.model.vocabulary import (
 )
 
 
-@dataclass(slots=True)
-class Stop:
+class Stop(Struct, gc=False):
     """An agent's stopping of its workers, from FAILURE_DETECTED to WORKER_TERMINATED."""
 
     detected: float | None
@@ -77,8 +79,7 @@ class Failure:
         return next((seen.category for seen in self.observations if seen.category), None)
 
 
-@dataclass(slots=True)
-class Steps:
+class Steps(Struct, gc=False):
     """When the node's lowest rank that reports steps completed them. Not every step is listed."""
 
     rank: int | None
@@ -88,8 +89,7 @@ class Steps:
     times: array[float]
 
 
-@dataclass(slots=True)
-class Save:
+class Save(Struct, gc=False):
     """The time for which a save held up a node's ranks, and the checkpoint that it made."""
 
     start: float
@@ -122,8 +122,7 @@ class RankActivity:
     since: float | None = None  # as in a Save
 
 
-@dataclass(slots=True)
-class Initialization:
+class Initialization(Struct, gc=False):
     """One rank's way to its first step. `times` holds a start and an end for each name."""
 
     rank: int | None

@@ -76,7 +76,7 @@ class WaitedFor:
     seconds: float
 
 
-@dataclass
+@dataclass(slots=True)
 class Resources:
     """What a node's cgroup used during a cycle. A limit is None where there is none."""
 
