@@ -1,5 +1,6 @@
 """Jobs whose ranks spend their steps as they are told, summed up by the agent's own code."""
 
+import tempfile
 from typing import NamedTuple
 
 import msgspec
@@ -7,7 +8,8 @@ import msgspec
 from ft_profiling.monitor.probed_process import StepSplit
 from ft_profiling.monitor.split_log import SplitLog
 from ft_profiling.recording.step_log import StepLog
-from tests.replay import play
+from ft_profiling.sources.loading import load_analysis
+from tests.replay import write_journals
 
 FIRST_STEP_AT = 10.0
 
@@ -51,7 +53,11 @@ def records_of(steps, lengths, workers):
     return written, at
 
 
-def report_on(steps, per_node=None, lengths=None, stages=None, skew=0.0, on_device=False):
+def report_on(steps, *layout, **options):
+    return analysis_of(steps, *layout, **options).report
+
+
+def analysis_of(steps, per_node=None, lengths=None, stages=None, skew=0.0, on_device=False):
     """Each step maps ranks to a Spent. A step lasts as long as its last rank needs."""
     names, size = list(steps[0]), len(steps[0])
     per_node, stage_of = per_node or size, dict(zip(names, stages or [None] * size, strict=True))
@@ -74,4 +80,6 @@ def report_on(steps, per_node=None, lengths=None, stages=None, skew=0.0, on_devi
                 (end, "end", {"outcome": "succeeded"}),
             ]
         )
-    return play(*journals, settings={"backend": "c10d", "endpoint": "n0", "run_id": "run"})
+    with tempfile.TemporaryDirectory() as folder:
+        write_journals(folder, journals, {"backend": "c10d", "endpoint": "n0", "run_id": "run"})
+        return load_analysis([folder], progress=False)
