@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple, get_args
 
 from ft_profiling.analysis.node_view import NodeCycle
@@ -33,6 +33,8 @@ class Totals(NamedTuple):
     lost_s: float | None = None
     seconds: Mapping[Share, float] | None = None  # the shares of the wall time
     slowdowns: Mapping[SlowdownKind, float] | None = None
+    failures_in_a_row: int | None = None
+    stall_s: float | None = None  # for how long the job has been stalled; 0 while it is not
 
     @classmethod
     def of(cls, report: Report | None, restarts: int, at: float, final: bool) -> "Totals":
@@ -59,6 +61,7 @@ class Batch:
     node_id: str | None
     cycles: Sequence[JournalCycle]
     totals: Totals | None
+    failures: Mapping[str, int] = field(default_factory=dict)  # this sender's so far, by category
 
 
 class SpanError(NamedTuple):
@@ -142,7 +145,7 @@ def _shared_attributes(view: NodeCycle) -> Attributes:
 def _cycle_attributes(view: NodeCycle) -> Attributes:
     attributes = observed({"ft.cycle.round": view.cycle.round})
     for reading in view.cycle.resources:
-        attributes |= observed({**vars(reading), "node": None}, "ft.resources.")
+        attributes |= observed({**asdict(reading), "node": None}, "ft.resources.")
     return attributes
 
 

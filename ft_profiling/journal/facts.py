@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import fields
+from functools import lru_cache
 from sys import intern
 from typing import Any, cast
 
@@ -64,19 +65,20 @@ def _finished(node: NodeHistory, record: records.FinishedRecord) -> None:
 
 
 def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
-    numbers, times = array("q", record.numbers), array("d", record.times)
+    numbers, times = record.numbers, record.times
     if not numbers or len(numbers) != len(times):
         raise ValueError(record)
     attempt = stepping_attempt(node)
     steps = attempt.steps
     if steps is None or steps.rank != record.rank or steps.source != record.source:
-        source = intern(record.source)
-        attempt.steps = history.Steps(record.rank, source, record.numbered, numbers, times)
+        source, packed = intern(record.source), (array("q", numbers), array("d", times))
+        attempt.steps = history.Steps(record.rank, source, record.numbered, *packed)
         return
-    new = bisect_right(numbers, steps.numbers[-1])
+    if new := bisect_right(numbers, steps.numbers[-1]):
+        numbers, times = numbers[new:], times[new:]
+    steps.numbers.fromlist(numbers)
+    steps.times.fromlist(times)
     steps.numbered = record.numbered
-    steps.numbers += numbers[new:]
-    steps.times += times[new:]
 
 
 def _save(node: NodeHistory, record: records.SaveRecord) -> None:
@@ -86,6 +88,8 @@ def _save(node: NodeHistory, record: records.SaveRecord) -> None:
         save.size, save.for_torch, save.since = record.size, record.for_torch, record.since
     attempt = running_attempt(node)
     if isinstance(attempt.saves, list):
+        if save.start == (before := attempt.saves[-1].end):
+            save.start = before  # a node's ranks save one after another, so one float does for both
         attempt.saves.append(save)
     else:
         attempt.saves = [save]
@@ -127,13 +131,18 @@ def _splits(node: NodeHistory, record: records.SplitsRecord) -> None:
         attempt.splits = [window]
 
 
+@lru_cache(maxsize=256)
+def _shared_names(*names: str) -> tuple[str, ...]:
+    return names
+
+
 def _initialization(node: NodeHistory, record: records.InitializationRecord) -> None:
     if len(record.times) != 2 * len(record.names):
         raise ValueError(record)
     initialization = history.Initialization(
         rank=record.rank,
         first_step=record.first_step,
-        names=tuple(map(intern, record.names)),
+        names=_shared_names(*record.names),
         times=array("d", record.times),
         expected_to_step=record.expected_to_step,
         settled=not record.awaits_others,
