@@ -8,7 +8,7 @@ every attempt has is a Struct, which is smaller than a dataclass and quicker to 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -327,37 +327,3 @@ class NodeHistory:
     def warn(self, text: str) -> None:
         if text not in self.warnings and len(self.warnings) < 100:
             self.warnings.append(text)
-
-    def convert_times(self, convert: Callable[[float], float]) -> None:
-        """Put every time in this history on another clock."""
-
-        def move(fact: object, *names: str) -> None:
-            for name in names:
-                if (moment := getattr(fact, name)) is not None:
-                    setattr(fact, name, convert(moment))
-
-        move(self, "started_at", "last_seen", "ended_at")
-        for event in self.machine_events:
-            move(event, "at")
-        for span in self.spans:
-            move(span, "start", "end")
-        for attempt in self.attempts:
-            move(attempt, "rendezvous_started", "rendezvous_completed")
-            move(attempt, "start_started", "start_completed", "finished_at")
-            for stop in attempt.stops:
-                move(stop, "detected", "terminated")
-            for failure in attempt.failures:
-                move(failure, "at", "died_at")
-            for stretch in (*attempt.saves, *attempt.side_work, *attempt.collections):
-                move(stretch, "start", "end", "since")
-            for window in attempt.splits:
-                move(window, "start", "end")
-            for stall in attempt.stalls:
-                move(stall, "since", "seen_at")
-                for state in stall.ranks:
-                    move(state, "last_step_at", "since")
-            for init in filter(None, (attempt.slowest, *attempt.unfinished)):
-                move(init, "first_step")
-                init.times = array("d", map(convert, init.times))
-            if attempt.steps:
-                attempt.steps.times = array("d", map(convert, attempt.steps.times))

@@ -36,7 +36,7 @@ _MOST_PHASES = 100
 _NO_PYTHON = "  (its Python has not started, or runs without the probe)"
 
 
-class Pause:
+class OpenPause:
     def __init__(self, since: float, noticed_at: float, stepped: bool) -> None:
         self.since, self.noticed_at, self.stepped = since, noticed_at, stepped
         self.looked_at = float("-inf")
@@ -96,7 +96,7 @@ class StallDetector:
 
     def begin_attempt(self, now: float) -> None:
         self._began_at = now
-        self._pause: Pause | None = None
+        self._pause: OpenPause | None = None
         self._looks: list[_Look] = []
         self._overdue: list[StackQuestion] = []
         self._recording.in_pulse.pop("stall", None)
@@ -116,7 +116,7 @@ class StallDetector:
         long_after = self._recording.steps.long_after if steps else None
         if now - since < min(self._hang_s(), long_after or _PAUSE_S):
             return
-        pause = self._pause = self._pause or Pause(since, now, stepped=bool(steps))
+        pause = self._pause = self._pause or OpenPause(since, now, stepped=bool(steps))
         pause.phases.update(python.phase for python in pythons if python.phase)
         if self._looks:
             return
@@ -138,7 +138,7 @@ class StallDetector:
         step = self._recording.steps.median_step or 0.0
         return self._recording.settings.hang_s or max(_LEAST_HANG_S, 10 * step)
 
-    def _is_a_stall(self, pause: Pause, now: float) -> bool:
+    def _is_a_stall(self, pause: OpenPause, now: float) -> bool:
         if not pause.stepped:
             usual_start = now - pause.since < 2 * (self._initialization_s or 0) + self._hang_s()
             return not usual_start and pause.idle_s(now) >= max(self._hang_s(), SHORTEST_HANG_S)
@@ -146,7 +146,7 @@ class StallDetector:
         return pause.idle_s(now) >= max(self._hang_s(), LONGER * usual)
 
     def _look(
-        self, pause: Pause, workers: Iterable[WorkerProcess], now: float, insist: bool
+        self, pause: OpenPause, workers: Iterable[WorkerProcess], now: float, insist: bool
     ) -> None:
         for worker in workers:
             if python := worker.python:
@@ -155,7 +155,7 @@ class StallDetector:
             elif not pause.stepped and worker.died_at is None:
                 pause.see(RankState(worker.rank, stack=_NO_PYTHON, absence="silent"))
 
-    def _resume(self, pause: Pause, at: float) -> None:
+    def _resume(self, pause: OpenPause, at: float) -> None:
         if pause.reported_at is not None:
             self._recording.say(f"Steps resumed after {at - pause.since:.0f} s.")
         elif pause.stepped and pause.steady and not any(map(is_save_or_evaluation, pause.phases)):
@@ -192,7 +192,7 @@ class StallDetector:
             if stall.reported or now - pause.since >= _PAUSE_S:
                 self._recording.in_pulse["stall"] = record_of(stall)
 
-    def _report(self, pause: Pause, now: float) -> None:
+    def _report(self, pause: OpenPause, now: float) -> None:
         if pause.reported_at is None:
             pause.reported_at = now
             self._recording.in_pulse["stall"] = record = record_of(pause.stall(now))
@@ -231,7 +231,7 @@ class StallDetector:
         self._recording.say(stall_text(states, idle_s, size), logging.WARNING)
 
 
-def _take(pause: Pause, asked: StackQuestion, answer: Message) -> None:
+def _take(pause: OpenPause, asked: StackQuestion, answer: Message) -> None:
     """What a rank does as it dies or gives up says less than where it stood until then."""
     python, known = asked.python, pause.states.get(asked.python.rank)
     absence = answer.get("absence")

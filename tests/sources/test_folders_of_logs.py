@@ -19,6 +19,7 @@ from tests.sources.samples import (
     started,
     table,
     timed_out,
+    traceback,
     uncaught,
     warns,
 )
@@ -132,3 +133,14 @@ def test_a_report_never_replaces_a_log_of_the_folder(tmp_path, capsys):
     folder_of(tmp_path, {"job.txt": uncaught("KeyError: 1")})
     assert main(["report", str(tmp_path), "-o", str(tmp_path / "job.txt")]) == 2
     assert "will not overwrite" in capsys.readouterr().err
+
+
+def test_a_file_without_times_does_not_stretch_its_job_to_the_date_of_the_copy(tmp_path):
+    hung_up = (
+        "torch.distributed.elastic.multiprocessing.api.SignalException: Process 7 got signal: 1"
+    )
+    for ending in (traceback(hung_up), "srun: error: n1: task 0: Exited with exit code 1\n"):
+        folder_of(tmp_path, {"job.log": ending, "rank1.log": timed_out(1)})
+        dated = ft_profiling.load(tmp_path / "rank1.log").job
+
+        assert ft_profiling.load(tmp_path).job.wall_s <= dated.wall_s + 1

@@ -20,7 +20,7 @@ _ROOTED = ("broadcast", "reduce", "gather", "scatter", "coalesced")
 _FEW = 2
 
 
-class Finding(NamedTuple):
+class Implication(NamedTuple):
     ranks: Iterable[int]
     sure: bool
     text: str
@@ -28,7 +28,7 @@ class Finding(NamedTuple):
     disagreement: bool = False  # the program asked its ranks for different things
 
 
-def find_culprits(graph: WaitGraph) -> list[Finding]:
+def find_culprits(graph: WaitGraph) -> list[Implication]:
     """Return the findings, the most telling first. One without ranks says why there are none."""
     if found := list(_mismatches(graph)):
         return found
@@ -37,7 +37,7 @@ def find_culprits(graph: WaitGraph) -> list[Finding]:
     named = {rank for finding in found for rank in finding.ranks}
     found += _last_to_finish(graph, named)
     found += _host_behind(graph, {rank for finding in found for rank in finding.ranks})
-    fallbacks: tuple[Callable[[WaitGraph], Iterable[Finding]], ...] = (
+    fallbacks: tuple[Callable[[WaitGraph], Iterable[Implication]], ...] = (
         _without_records,
         _all_inside,
         _deadlock,
@@ -48,7 +48,7 @@ def find_culprits(graph: WaitGraph) -> list[Finding]:
     return found
 
 
-def _mismatches(graph: WaitGraph) -> Iterator[Finding]:
+def _mismatches(graph: WaitGraph) -> Iterator[Implication]:
     for wait in graph.waits:
         sides: dict[tuple[str, str | None], list[int]] = defaultdict(list)
         for rank, operation in wait.waiting.items():
@@ -64,7 +64,7 @@ def _mismatches(graph: WaitGraph) -> Iterator[Finding]:
         )
         text = f"ranks disagree about {graph.describe(wait.operation._replace(kind=None))}: {calls}"
         sure = len(most) > len(odd) + len(wait.absent) + len(wait.unseen)
-        yield Finding(odd, sure, text, disagreement=True)
+        yield Implication(odd, sure, text, disagreement=True)
         return
 
 
@@ -74,7 +74,7 @@ def _is_idle(graph: WaitGraph, state: RankState) -> bool:
     return bool(state.comms or state.stack or state.phase or state.absence)
 
 
-def _idle(graph: WaitGraph) -> Iterator[Finding]:
+def _idle(graph: WaitGraph) -> Iterator[Implication]:
     idle = {rank for rank, state in graph.states.items() if _is_idle(graph, state)}
     # Without Flight Recorder, a rank that stands where a waiting one does is waiting too.
     for group in group_by_likeness(it for it in graph.states.values() if it.stack and not it.comms):
@@ -89,15 +89,15 @@ def _idle(graph: WaitGraph) -> Iterator[Finding]:
     needed: set[int] = set()
     for wait, ranks in _waits_for(graph, idle):
         needed.update(ranks)
-        yield Finding(ranks, outnumbered, _waited(graph, wait, ranks))
+        yield Implication(ranks, outnumbered, _waited(graph, wait, ranks))
     for peer, waiters in _by_stacks_peer(graph, idle).items():
         needed.add(peer)
-        yield Finding([peer], outnumbered, _waited_blindly(graph, waiters, [peer]), "stacks")
+        yield Implication([peer], outnumbered, _waited_blindly(graph, waiters, [peer]), "stacks")
     if (blind := _blind_waiters(graph)) and (rest := idle - needed):
-        yield Finding(rest, len(idle) == 1, _waited_blindly(graph, blind, rest), "stacks")
+        yield Implication(rest, len(idle) == 1, _waited_blindly(graph, blind, rest), "stacks")
 
 
-def _lone_caller(graph: WaitGraph, idle: set[int]) -> Finding | None:
+def _lone_caller(graph: WaitGraph, idle: set[int]) -> Implication | None:
     """One rank is in a collective, and nothing shows the many others to be stuck."""
     if len(graph.waiting) != 1 or len(idle) < 2:
         return None
@@ -109,7 +109,7 @@ def _lone_caller(graph: WaitGraph, idle: set[int]) -> Finding | None:
     if rank not in graph.pending:
         return None
     text = f"rank {rank} alone called {graph.describe(graph.pending[rank][0])}"
-    return Finding([rank], False, text, disagreement=True)
+    return Implication([rank], False, text, disagreement=True)
 
 
 def _waits_for(graph: WaitGraph, ranks: set[int]) -> Iterator[tuple[Wait, list[int]]]:
@@ -158,7 +158,7 @@ def _waited_blindly(graph: WaitGraph, waiters: Iterable[int], ranks: Iterable[in
     return f"{ranks_in_words(waiters)} waited{what} for {ranks_in_words(ranks)}"
 
 
-def _unresponsive(graph: WaitGraph, alone: bool) -> Iterator[Finding]:
+def _unresponsive(graph: WaitGraph, alone: bool) -> Iterator[Implication]:
     states = [it for it in graph.states.values() if it.rank not in graph.waiting]
     stopped = {state.rank for state in states if state.absence == "stopped"}
     silent = {state.rank for state in states if state.absence == "silent" and graph.waiting}
@@ -167,13 +167,13 @@ def _unresponsive(graph: WaitGraph, alone: bool) -> Iterator[Finding]:
         told: set[int] = set()
         for wait, missed in _waits_for(graph, ranks):
             told.update(missed)
-            yield Finding(missed, sure, f"{_waited(graph, wait, missed)} ({why})")
+            yield Implication(missed, sure, f"{_waited(graph, wait, missed)} ({why})")
         if (rest := ranks - told) and graph.waiting:
-            yield Finding(
+            yield Implication(
                 rest, sure, f"{_waited_blindly(graph, graph.waiting, rest)} ({why})", "stacks"
             )
         elif rest and len(rest) < len(graph.states):
-            yield Finding(rest, sure, f"{ranks_in_words(rest)}: {why}", "stacks")
+            yield Implication(rest, sure, f"{ranks_in_words(rest)}: {why}", "stacks")
 
 
 def _passed_by_peers(graph: WaitGraph) -> dict[int, list[Operation]]:
@@ -195,7 +195,7 @@ def _passed_by_peers(graph: WaitGraph) -> dict[int, list[Operation]]:
     return {rank: operations for rank, operations in passed.items() if operations}
 
 
-def _overtaken(graph: WaitGraph) -> Iterator[Finding]:
+def _overtaken(graph: WaitGraph) -> Iterator[Implication]:
     """After a device's error its rank's record stands still, while the others' go on for a bit."""
     for rank, passed in sorted(_passed_by_peers(graph).items()):
         known = passed[0].kind is not None
@@ -205,10 +205,10 @@ def _overtaken(graph: WaitGraph) -> Iterator[Finding]:
                 f"rank {rank} never finished {graph.describe(passed[0])}, nor {count} later "
                 "one(s), though its peers did: its device failed, and the others waited for it"
             )
-            yield Finding([rank], known, text)
+            yield Implication([rank], known, text)
 
 
-def _last_to_finish(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
+def _last_to_finish(graph: WaitGraph, named: set[int]) -> Iterator[Implication]:
     for rank, (operation, *_) in sorted(_passed_by_peers(graph).items()):
         peers = [it for it in graph.members(operation.group) or () if it != rank]
         if rank in named or operation.kind is None or not named.isdisjoint(peers):
@@ -216,20 +216,20 @@ def _last_to_finish(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
         seen = (peer for peer in peers if peer in graph.comms)
         if all(graph.last_finished(peer, operation.group) >= operation.sequence for peer in seen):
             text = f"rank {rank} alone did not finish {graph.describe(operation)}"
-            yield Finding([rank], False, text)
+            yield Implication([rank], False, text)
 
 
-def _not_started(graph: WaitGraph) -> Iterator[Finding]:
+def _not_started(graph: WaitGraph) -> Iterator[Implication]:
     """A device that has finished all earlier operations and begun no other is stuck in a kernel."""
     busy = {rank for rank, ops in graph.pending.items() if any(it.started for it in ops)}
     stuck = graph.pending.keys() - busy - _passed_by_peers(graph).keys()
     # If most show no start, only some groups are timed.
     for rank in sorted(stuck) if busy and len(stuck) <= len(busy) else ():
         what = graph.describe(graph.pending[rank][0])
-        yield Finding([rank], True, f"rank {rank} queued {what}, but its device never began it")
+        yield Implication([rank], True, f"rank {rank} queued {what}, but its device never began it")
 
 
-def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
+def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Implication]:
     """A host that stopped asking, where another ran on whose device had got no further.
 
     The first and the last rank also stop to log a loss, which follows a collective.
@@ -252,7 +252,7 @@ def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
     ]
     for rank, twins in behind if len(behind) <= _FEW else ():
         text = f"rank {rank} stopped queuing operations earlier than {ranks_in_words(twins)}"
-        yield Finding([rank], False, text)
+        yield Implication([rank], False, text)
 
 
 def _ran_further(
@@ -267,7 +267,7 @@ def _ran_further(
     ]
 
 
-def _without_records(graph: WaitGraph) -> Iterator[Finding]:
+def _without_records(graph: WaitGraph) -> Iterator[Implication]:
     """A rank that died, or whose host is stuck for good, leaves no dump."""
     clear = [wait for wait in graph.waits if wait.is_clear and wait.unseen]
     clear = [wait for wait in clear if not wait.operation.p2p] or clear
@@ -276,18 +276,18 @@ def _without_records(graph: WaitGraph) -> Iterator[Finding]:
     if unseen:
         wait = max(clear, key=lambda wait: len(wait.waiting))
         text = f"{_waited(graph, wait, wait.unseen)}, of which there is no record"
-        yield Finding(unseen if len(unseen) <= few else [], False, text)
+        yield Implication(unseen if len(unseen) <= few else [], False, text)
     elif graph.unheard and graph.waiting and not graph.pending:
         waited = _waited_blindly(graph, graph.waiting, graph.unheard)
         named = graph.unheard if len(graph.unheard) <= few and graph.states else set()
-        yield Finding(named, False, f"{waited}, of which there is no record", "stacks")
+        yield Implication(named, False, f"{waited}, of which there is no record", "stacks")
 
 
-def _all_inside(graph: WaitGraph) -> Iterator[Finding]:
+def _all_inside(graph: WaitGraph) -> Iterator[Implication]:
     if clear := [wait for wait in graph.waits if wait.is_clear and not wait.unseen]:
         wait = min(clear, key=lambda wait: (wait.operation.p2p, len(wait.waiting)))
         ranks = {*wait.waiting, *([] if wait.operation.peer is None else [wait.operation.peer])}
-        yield Finding(
+        yield Implication(
             [],
             False,
             f"{ranks_in_words(ranks)} all entered {graph.describe(wait.operation)} and none "
@@ -295,7 +295,7 @@ def _all_inside(graph: WaitGraph) -> Iterator[Finding]:
         )
 
 
-def _deadlock(graph: WaitGraph) -> Iterator[Finding]:
+def _deadlock(graph: WaitGraph) -> Iterator[Implication]:
     """Every rank waits for another. The one that the fewest agree with is likeliest at fault."""
     firsts = [
         wait
@@ -309,7 +309,7 @@ def _deadlock(graph: WaitGraph) -> Iterator[Finding]:
     sends_only = {rank for rank, ops in graph.pending.items() if all(it.p2p for it in ops)}
     if 0 < len(late := sends_only & {r for wait in collectives for r in wait.absent}) <= _FEW:
         for wait, ranks in _waits_for(graph, late):
-            yield Finding(ranks, False, _waited(graph, wait, ranks))
+            yield Implication(ranks, False, _waited(graph, wait, ranks))
         return
     waits = collectives or firsts
     first, *others = waits
@@ -318,19 +318,19 @@ def _deadlock(graph: WaitGraph) -> Iterator[Finding]:
     alone = in_groups and _agreement(first) < _agreement(others[0])
     told = "; ".join(_waited(graph, wait, wait.absent) for wait in waits[:2])
     text = ("ranks disagree about the group: " if in_groups else "all ranks waited: ") + told
-    yield Finding(first.waiting if alone else [], False, text, disagreement=in_groups)
+    yield Implication(first.waiting if alone else [], False, text, disagreement=in_groups)
 
 
 def _agreement(wait: Wait) -> float:
     return len(wait.waiting) / (len(wait.waiting) + len(wait.absent))
 
 
-def _odd_stack(graph: WaitGraph) -> Iterator[Finding]:
+def _odd_stack(graph: WaitGraph) -> Iterator[Implication]:
     groups = group_by_likeness(state for state in graph.states.values() if state.stack)
     if len(groups) == 2 and len(groups[0]) == 1 < len(groups[1]):
         [odd], others = groups
         if odd.rank not in graph.waiting:
             alike = ranks_in_words(state.rank for state in others)
-            yield Finding(
+            yield Implication(
                 [odd.rank], False, f"rank {odd.rank} alone differs from {alike}", "stacks"
             )

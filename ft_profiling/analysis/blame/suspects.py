@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ft_profiling.analysis.blame.culprits import Finding, find_culprits
+from ft_profiling.analysis.blame.culprits import Implication, find_culprits
 from ft_profiling.analysis.blame.stacks import is_waiting, place_of
 from ft_profiling.analysis.blame.waits import WaitGraph
 from ft_profiling.model.history import Attempt, RankState, Stall
@@ -84,7 +84,7 @@ def _shared_phase(states: Sequence[RankState]) -> str | None:
     return phases.pop() if len(phases) == 1 else None
 
 
-def _by_old_counts(graph: WaitGraph) -> list[Finding]:
+def _by_old_counts(graph: WaitGraph) -> list[Implication]:
     """The first release's journals hold only how many collectives the default group had."""
     counts = {it.rank: it.collectives for it in graph.states.values() if it.collectives is not None}
     if graph.comms or len(set(counts.values())) < 2:
@@ -94,10 +94,10 @@ def _by_old_counts(graph: WaitGraph) -> list[Finding]:
     behind = [state.rank for state in last if not state.waiting and state.rank not in graph.waiting]
     ahead = ranks_in_words(rank for rank, count in counts.items() if count > fewest)
     text = f"{ahead} waited in the default group for {ranks_in_words(behind)}"
-    return [Finding(behind, True, text)] if behind else []
+    return [Implication(behind, True, text)] if behind else []
 
 
-def _not_stepping(graph: WaitGraph) -> list[Finding]:
+def _not_stepping(graph: WaitGraph) -> list[Implication]:
     """Where ranks do not need one another, the others step on."""
     steps = {it.rank: it.last_step_at for it in graph.states.values() if it.last_step_at}
     latest = max(steps.values(), default=0.0)
@@ -109,4 +109,4 @@ def _not_stepping(graph: WaitGraph) -> list[Finding]:
         and state.absence != "left"
     ]
     text = f"{ranks_in_words(late)} stopped stepping before the others did"
-    return [Finding(late, False, text, "stacks")] if late else []
+    return [Implication(late, False, text, "stacks")] if late else []

@@ -14,7 +14,7 @@ from ft_profiling.analysis.timeline.intervals import Interval, seconds, union
 from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.fleet import Cost, Health, Incident, JobDigest, Stay
 from ft_profiling.model.ranks import ranks_in_words
-from ft_profiling.model.report import Cause
+from ft_profiling.model.report import Cause, Slowdown
 
 _MOST_NODES_NAMED = 3
 _LOOPBACK = ("localhost", "localhost.localdomain", "127.0.0.1", "::1")
@@ -161,9 +161,15 @@ def _only_host(node_id: str | None, analysis: JobAnalysis) -> str | None:
 
 
 def _stragglers(analysis: JobAnalysis) -> Iterator[Incident]:
-    """Yield one for each host that straggled, unless the program's layout or garbage was why."""
+    """Yield one for each host that straggled."""
     certain = (it for it in analysis.report.slowdowns if it.kind == "straggler" and it.certain)
-    named = {it.node for it in certain if it.origin != "stage" and it.reason != "gc"}
+    named = {it.node for it in certain if not _is_the_programs(it)}
     for host in sorted(filter(None, {_only_host(node_id, analysis) for node_id in named})):
         at = max(node.until for node in analysis.job.nodes if node.host == host)
         yield Incident(host, float(at), "straggler", "possibly")
+
+
+def _is_the_programs(straggler: Slowdown) -> bool:
+    """Rank 0 has chores of its own, and a scheduler tends to put it on the same few hosts."""
+    has_chores = straggler.ranks == [0] and straggler.started_at is None
+    return has_chores or straggler.origin == "stage" or straggler.reason == "gc"

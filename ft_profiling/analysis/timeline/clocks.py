@@ -8,6 +8,7 @@ from statistics import median
 
 from ft_profiling.analysis.timeline.transitions import counted_rounds
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.retiming import convert_times
 
 TRUSTED_WITHIN_S = 2.0
 
@@ -31,7 +32,7 @@ def align_clocks(nodes: Sequence[NodeHistory]) -> None:
     if max(offsets.values()) - min(offsets.values()) <= TRUSTED_WITHIN_S:
         return
     for node in nodes:
-        node.convert_times(partial(add, -offsets.get(node.source, 0.0)))
+        convert_times(node, partial(add, -offsets.get(node.source, 0.0)))
         node.clock_error = max(node.clock_error, TRUSTED_WITHIN_S)
     spread = max(offsets.values()) - min(offsets.values())
     nodes[0].warn(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.run import Run
+from ft_profiling.sources.logs.untimed import time_by_its_other_files
 
 _STARTS_APART_S = 60.0
 _COLLECTIVE_TIMEOUT_S = 1800.0
@@ -47,6 +48,8 @@ def group(agents: Sequence[LoggedAgent], runs: Sequence[Run]) -> list[LoggedLaun
     launches += [LoggedLaunch(runs=[run]) for run in runs if not run.is_a_workers]
     launches.sort(key=lambda launch: launch.started_at)
     _add_workers_files(launches, [run for run in runs if run.is_a_workers])
+    for launch in launches:
+        time_by_its_other_files(launch.runs, launch.agents)
     launches = [it for it in _join_attempts(launches) if it.agents or _has_a_story(it)]
     launches.sort(key=_order)
     _link(launches)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 from ft_profiling.model.errors import InputError
+from ft_profiling.model.retiming import convert_times
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.logs import caveats, histories, launches, untimed
 from ft_profiling.sources.logs.agent import LoggedAgent, join_restarts
@@ -80,7 +81,7 @@ class LogReader(Reader):
             agents = {agent.node: agent for agent in launch.agents}
             for node in [*agents, *others]:
                 node.unobserved = caveats.blind_spots(launch, agents.get(node), assumed)
-                node.convert_times(self._calendar.unix)
+                convert_times(node, self._calendar.unix)
                 node.host = in_full.get(node.host or "", node.host)
                 node.warnings, node.slurm_job = [*warnings], run.slurm.job
                 collected.nodes.append(node)

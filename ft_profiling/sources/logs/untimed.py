@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from ft_profiling.model.retiming import convert_times
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.run import UNTIMED, Run
 
@@ -24,10 +25,13 @@ def time_runs(runs: Sequence[Run], written: float) -> None:
         if goes_on and not run.end_seen and not run.has_agents and following.first is not None:
             run.saw(following.first)
     for run in runs:
-        end = run.last or 0.0
-        run.noticed_at = run.noticed_at and min(run.noticed_at, end)
-        if run.cancel:
-            run.cancel.at = min(run.cancel.at, end)
+        _end_by(run, run.last or 0.0)
+
+
+def _end_by(run: Run, end: float) -> None:
+    run.noticed_at = run.noticed_at and min(run.noticed_at, end)
+    if run.cancel:
+        run.cancel.at = min(run.cancel.at, end)
 
 
 def time_agent(agent: LoggedAgent) -> None:
@@ -35,6 +39,20 @@ def time_agent(agent: LoggedAgent) -> None:
     end = run.last or 0.0
     if node.started_at == UNTIMED:
         node.started_at = (run.first or 0.0) if agent.openings else end
-    node.convert_times(lambda at: end if at == UNTIMED else at)
+    convert_times(node, lambda at: end if at == UNTIMED else at)
     if agent.teardown and agent.teardown.at == UNTIMED:
         agent.teardown.at = end
+
+
+def time_by_its_other_files(runs: Sequence[Run], agents: Sequence[LoggedAgent]) -> None:
+    """A file with no time in it was given its date, which may be that of a much later copy."""
+    end = max((run.last or 0.0 for run in runs if run.dated), default=None)
+    if end is None:
+        return
+    for run in (it for it in runs if not it.dated):
+        run.first = run.last = min(run.last or end, end)
+        _end_by(run, end)
+    for agent in (it for it in agents if not it.run.dated):
+        convert_times(agent.node, lambda at: min(at, end))
+        if agent.teardown:
+            agent.teardown.at = min(agent.teardown.at, end)
