@@ -1,8 +1,14 @@
 import os
+import signal
 
 import pytest
 
 from tests.cluster import Cluster, environment
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would every process that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

@@ -127,8 +127,15 @@ class StallDetector:
             pause.looked_at, pause.reporting = now, pause.reporting or stalled
             self._look(pause, workers, now, insist=stalled)
 
-    def end_attempt(self, now: float) -> None:
+    def catch_up(self, workers: Sequence[WorkerProcess]) -> None:
+        """A pause may have passed since the last tick, just before the workers ended."""
+        steps = [at for it in workers if it.python and (at := it.python.last_step_at)]
+        if self._pause and steps and min(steps) > self._pause.noticed_at:
+            self._resume(self._pause, min(steps))
+
+    def end_attempt(self, workers: Sequence[WorkerProcess], now: float) -> None:
         self._collect(now)
+        self.catch_up(workers)
         self._recording.in_pulse.pop("stall", None)
         if self._pause and self._pause.states:
             self._recording.write(record_of(self._pause.stall(now)))

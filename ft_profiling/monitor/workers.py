@@ -61,7 +61,7 @@ class WorkerMonitor(Observer):
         self._survivors = [worker for worker in self.workers if exit_codes.get(worker.rank) is None]
         self._recording.guarded(self._sample, at)
         self._recording.steps.flush()
-        self._recording.guarded(self._stalls.end_attempt, at)
+        self._recording.guarded(self._stalls.end_attempt, self.workers, at)
         for worker in self.workers:
             exit_code = exit_codes.get(worker.rank)
             failure = failure_of(worker, exit_code, at, self._resources)
@@ -110,6 +110,7 @@ class WorkerMonitor(Observer):
     def finish(self, at: float) -> None:
         if self.workers:
             self._recording.guarded(self._end_sampling, self.stopping_at or at)
+            self._recording.guarded(self._stalls.catch_up, self.workers)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         self.workers, self._folder = [], None

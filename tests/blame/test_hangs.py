@@ -125,6 +125,20 @@ def test_a_mistake_in_the_timeout_argument_is_no_timeout():
     assert (cause.type, cause.category, cause.certain) == ("exception", "user_code", True)
 
 
+def test_an_address_that_refuses_a_restart_is_no_hang_of_the_rank_that_came_later():
+    joining = IN_ALL_REDUCE.replace("all_reduce", "init_process_group")
+    message = (
+        "RuntimeError: Gloo connectFullMesh failed with timed out connecting: Connection refused"
+    )
+    first = TRAINING + failure(6, "exit", rank=1, exit_code=1) + stopped(6)
+    late = stall(11, 8, {0: {"stack": joining, "waiting": True}, 1: STUCK}, stepped=False)
+    refused = failure(12, "exception", rank=0, message=message, traceback=joining)
+
+    report = play(first + started(at=7, round=1) + late + refused + ended(13))
+    assert (report.cycles[-1].cause.type, report.cycles[-1].cause.rank) == ("exception", 0)
+    assert "stale_store_keys" in [advice.id for advice in report.advice]
+
+
 def test_a_first_save_may_or_may_not_hang():
     cause = last_cause(
         hanging(32, {0: STUCK | {"phase": "checkpoint_save"}, 1: WAITING}) + cancelled(32)

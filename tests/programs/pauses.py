@@ -98,7 +98,7 @@ def every_kind():
         (0, 40): ("sampling", in_a_phase),
         (1, 50): ("gc", collect_garbage),
         (1, 60): ("stopped", be_stopped),
-        (0, 70): ("compile", compile_slowly),
+        (0, 77): ("compile", compile_slowly),  # the job ends before the agent looks again
     }
     with phase("training"):
         for index, batch in enumerate(torch.utils.data.DataLoader(Shards())):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.blame import stacks
-from ft_profiling.analysis.signatures import blames_a_peer, category_of, gist, recognise
+from ft_profiling.analysis.signatures import STALE_KEYS, blames_a_peer, category_of, gist, recognise
 from ft_profiling.analysis.timeline.transitions import Transition, node_count, world_size
 from ft_profiling.model.history import Attempt, Failure, NodeHistory, Observation
 from ft_profiling.model.vocabulary import WORKER_FAILURES
@@ -57,7 +57,9 @@ def timed_out(failure: Failure) -> bool:
     if (category := category_of(failure)) in ("collective_timeout", "user_code"):
         return category == "collective_timeout"
     joining = failure.traceback and stacks.torch_call(failure.traceback) in _JOINING
-    return bool(joining and _TIMEOUT.search(failure.message or ""))
+    # gloo says "timed out connecting" of an address that refused it at once.
+    refused = any(fragment in (failure.message or "") for fragment in STALE_KEYS)
+    return bool(joining and not refused and _TIMEOUT.search(failure.message or ""))
 
 
 def echoes_a_signal(failure: Failure) -> bool:
