@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -165,6 +166,15 @@ class ProbedProcess:
     @property
     def on_device(self) -> bool:
         return bool(self.cells[slot.ON_DEVICE])
+
+    @property
+    def waited_for_cpu(self) -> tuple[float, float] | None:
+        """The present moment, and how long its main thread has been ready to run without a CPU."""
+        try:
+            with open(f"/proc/{self.pid}/schedstat", "rb", buffering=0) as file:
+                return time.monotonic(), int(file.read().split()[1]) / 1e9
+        except (OSError, IndexError, ValueError):
+            return None
 
     def events_cut_short(self, at: float) -> list[Event]:
         """What it has begun since its last step, and not finished."""

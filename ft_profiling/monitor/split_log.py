@@ -9,7 +9,6 @@ from ft_profiling.journal.records import SplitsRecord
 from ft_profiling.model.splits import UNITS_IN_A_STEP
 from ft_profiling.monitor.probed_process import ProbedProcess, StepSplit
 from ft_profiling.recording.step_log import TokenBucket
-from ft_profiling.system import processes
 from ft_profiling.worker.slot import LOT
 
 _WARM_UP_STEPS = 2
@@ -54,7 +53,7 @@ class SplitLog:
     def flush(self) -> None:
         window = self._window
         if window and window.steps:
-            waited = [processes.waited_for_cpu_s(python.pid) for python in self._pythons]
+            waited = [python.waited_for_cpu for python in self._pythons]
             self._bucket.spend(window.end)
             self._write(window.record(self._pythons, waited))
             self._window = WindowSums(window.end, waited)
@@ -71,7 +70,7 @@ class SplitLog:
             grown = self._boundary * _GROWTH
             self._boundary += min(_LONGEST_WINDOW_S, max(_SHORTEST_WINDOW_S, grown))
         if self._window is None:
-            waited = [processes.waited_for_cpu_s(python.pid) for python in self._pythons]
+            waited = [python.waited_for_cpu for python in self._pythons]
             self._window = WindowSums(lead.at - lead.seconds, waited)
         self._window.add(splits)
 

@@ -84,12 +84,3 @@ def exit_status(pid: int) -> int | None:
     stat = _stat(pid)
     exiting = stat is not None and len(stat) > _EXIT_STATUS and int(stat[_FLAGS]) & _EXITING
     return int(stat[_EXIT_STATUS]) if stat and exiting else None
-
-
-def waited_for_cpu_s(pid: int) -> tuple[float, float] | None:
-    """The present moment, and how long the main thread has been ready to run without a CPU."""
-    try:
-        with open(f"/proc/{pid}/schedstat", "rb", buffering=0) as file:
-            return time.monotonic(), int(file.read().split()[1]) / 1e9
-    except (OSError, IndexError, ValueError):
-        return None

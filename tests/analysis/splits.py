@@ -18,15 +18,15 @@ class Spent(NamedTuple):
     work: float
     data: float = 0.0
     gc: float = 0.0
+    starved: float = 0.0
 
 
 class Worker:
     """What the agent reads from a probed process."""
 
-    pid = 0
-
     def __init__(self, rank, first_step_at, stage=None, on_device=False):
         self.rank, self.first_step_at = rank, first_step_at
+        self.waited_for_cpu = first_step_at, 0.0
         self.stage, self.on_device, self.splits = stage, on_device, []
 
     def new_splits(self):
@@ -45,6 +45,7 @@ def records_of(steps, lengths, workers):
         log.add(number + 1, at)
         for worker in workers:
             spent = ranks[worker.rank]
+            worker.waited_for_cpu = at, worker.waited_for_cpu[1] + spent.starved
             waited = length - sum(spent)
             worker.splits.append(StepSplit(number, at, length, spent.data, spent.gc, waited))
         splits.sample(workers, log.long_after)

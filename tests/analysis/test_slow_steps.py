@@ -125,6 +125,15 @@ def test_two_ranks_that_are_late_together_cost_what_the_later_does():
     assert report.goodput.seconds["slow"] == approx(80, abs=0.1)
 
 
+def test_a_node_that_waits_for_its_cpus_needs_more_and_is_not_left_out():
+    one = report_on(job(lambda step, rank: Spent(1, starved=0.3 * (rank >= 2))), per_node=2)
+    all_alike = report_on(job(lambda step, rank: Spent(1, starved=0.3)), per_node=2)
+
+    assert found(one) == [("straggler", "compute", [2, 3], "cpu")]
+    assert advice(one) == {"cpu_starvation": approx(60, abs=0.1)}
+    assert (found(all_alike), advice(all_alike)) == ([], {"cpu_starvation": None})
+
+
 def test_nothing_timed_on_a_device_is_certain():
     report = report_on(job(lambda step, rank: Spent(1.3 if rank else 1), 2), on_device=True)
 

@@ -32,8 +32,9 @@ def uneven_work(facts: JobFacts) -> Suggestion:
     """Spread evenly, the last rank's extra work still takes its part of the time."""
     return _saving(
         _computing(facts, "imbalance", None),
-        "In each step a different rank has the most to do, so no machine is at fault. If "
-        "sequences differ in length, pack them or give each rank the same number of tokens.",
+        "In each step a different rank is the last, so no one machine is at fault. If sequences "
+        "differ in length, give each rank the same number of tokens. If the work is equal, the "
+        "processors' speed varies, as that of shared virtual ones does.",
         1 - 1 / (facts.report.job.world_size or 2),
     )
 

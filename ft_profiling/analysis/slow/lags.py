@@ -14,7 +14,7 @@ from ft_profiling.model.splits import Lag, Toll
 from ft_profiling.model.vocabulary import SlowdownOrigin
 
 # Shares of a step. Some lateness is in the nature of computing, but none in that of garbage.
-_LEAST_IMBALANCE = {"compute": 0.08, "data": 0.05, "gc": 0.03}
+_LEAST_IMBALANCE = {"compute": 0.1, "data": 0.05, "gc": 0.03}
 _LEAST_INPUT = 0.1
 _LEAST_A_STEP_S = 0.002
 _LEAST_STRAGGLING_S, _LEAST_OTHERWISE_S = 0.25, 0.5

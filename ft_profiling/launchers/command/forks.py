@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
+import gc
 import os
 import signal
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -79,6 +80,7 @@ def let_go_of(descriptors: Collection[int]) -> None:
 
 def fork_helper(title: Sequence[str], keeps: Collection[int], work: Callable[[], object]) -> int:
     """A process that holds no file but `keeps`, and shows in `ps` as `title`. Returns its pid."""
+    gc.freeze()  # or a collection writes to every page that the two could have shared
     if pid := os.fork():
         return pid
     try:
