@@ -5,6 +5,7 @@ import time
 from concurrent.futures import Future
 
 from ft_profiling.model.history import Attempt
+from ft_profiling.model.report import Slowdown
 from ft_profiling.model.splits import Lag
 from ft_profiling.recording.peers import group_rank, identity_of, read_lags
 from ft_profiling.recording.recording import Observer, Recording
@@ -16,6 +17,7 @@ _READ_WITHIN_S = 10.0
 _REST = 1000  # times as long as a look took: a thousandth of a core
 _LOOK_EVERY_S = 60.0  # where no steps are split
 _ESTABLISHED_S = 1.0
+_PATIENCE_S, _PATIENCE_STEPS = 1200.0, 40
 _MOST_LINES = 20
 
 
@@ -60,12 +62,24 @@ class SlowStepWatch(Observer):
         began = time.thread_time()
         report = self._recording.analysis(now).report
         self._rested_at = time.monotonic() + _REST * (cost + time.thread_time() - began)
+        attempt = self._recording.node.attempts[-1]
         kinds = ("straggler",) if group_rank(self._recording.node) else ("straggler", "pace")
         for it in report.slowdowns:
             key = it.kind, it.reason, tuple(it.ranks)
             is_new = key not in self._said and len(self._said) < _MOST_LINES
-            if is_new and it.kind in kinds and it.seconds >= _ESTABLISHED_S:
+            if is_new and it.kind in kinds and _is_established(it, attempt, now):
                 self._said.add(key)
                 self._recording.say(
                     f"Slow steps, {slowdown_in_words(it, report.job)}.", logging.WARNING
                 )
+
+
+def _is_established(slowdown: Slowdown, attempt: Attempt, now: float) -> bool:
+    """A drop in pace shows sooner than the straggler behind it, which is given time to."""
+    since = slowdown.started_at or now
+    if slowdown.kind == "pace" and attempt.splits:
+        steps = sum(window.steps for window in attempt.splits if window.start >= since)
+        patience = min(_PATIENCE_S, (now - attempt.splits[0].start) / 3)
+        if steps < _PATIENCE_STEPS or now - since < patience:
+            return False
+    return slowdown.seconds >= _ESTABLISHED_S
