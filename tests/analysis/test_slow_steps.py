@@ -170,6 +170,12 @@ def test_a_lasting_drop_in_pace_has_its_start_and_no_share(factor, reported):
         assert drop.seconds == approx(270 * (factor - 1), rel=0.1)
 
 
+def test_a_drop_that_eases_but_does_not_end_is_still_a_drop():
+    steps = job(lambda step, rank: Spent((1, 1.16, 1.16, 1.09)[step // 100]), 1, 400)
+
+    assert [it.started_at for it in report_on(steps).slowdowns] == [FIRST_STEP_AT + 100]
+
+
 def test_a_day_of_splits_of_8_ranks_stays_within_its_part_of_2_mb():
     chance = random.Random(0)
     steps = job(lambda step, rank: Spent(*(chance.uniform(1, 2) for _ in range(3))), 8, 14_400)

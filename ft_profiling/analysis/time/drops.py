@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
-from statistics import fmean, pvariance
+from statistics import fmean, median, pvariance
 from typing import NamedTuple
 
 from ft_profiling.analysis.time.runs import TrainingRun
@@ -57,6 +57,9 @@ def _drop_in(laps: Sequence[Lap]) -> Slowdown | None:
         return None
     levels = [math.log(_median(block)) for block in blocks]
     first, last = _highest_stretch(levels)
+    middle = (fmean(levels[:first]) + fmean(levels[first:last])) / 2
+    if levels[last:] and median(levels[last:]) > middle:
+        last = len(levels)  # the pace has not recovered; the best contrast only left some out
     if not _stands_out(levels[:first], levels[first:last]):
         return None
     earlier, later = (
