@@ -16,7 +16,6 @@ import statistics
 import subprocess
 import sys
 import time
-import types
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.figures import fresh_cluster, row, spread, start, verdict
@@ -35,7 +34,7 @@ CALLGRIND = [
 
 
 def train(folder, true_step_us, splitting):
-    """A small model, a DataLoader, logging, a copy of the weights at each step, and checkpoints.
+    """A small model, a DataLoader, logging, and a copy of the weights at each step.
 
     Without `true_step_us` it is not under valgrind, and prints that figure.
     """
@@ -57,17 +56,15 @@ def train(folder, true_step_us, splitting):
             subprocess.run(["callgrind_control", "--instr=on", str(os.getpid())], check=True)
         if index == WARM_UP + STEPS:
             os.getsid(0)
-            take_the_probe_out(torch)
+            take_the_probe_out()
         if step == 2 - WARM_UP:
             gc.collect()  # or a full collection falls inside the count by chance
         if step == -20:
-            began = time.monotonic(), time.thread_time()
-        if index == WARM_UP - 5 and true_step_us:
-            split_as_often_as_at_full_speed((time.monotonic() - began[0]) / 15 / true_step_us * 1e6)
-        if index == WARM_UP - 5 and attachment.progress and not splitting:
-            attachment.progress.split.__self__.stop()
+            began = time.thread_time()
+        if index == 2 and attachment.progress:
+            split_as_at_full_speed(true_step_us / 1e6, splitting)
         if step == STEPS - 1 and not true_step_us:
-            print(f"step: {1e6 * (time.thread_time() - began[1]) / (STEPS + 19):.0f}", flush=True)
+            print(f"step: {1e6 * (time.thread_time() - began) / (STEPS + 19):.0f}", flush=True)
             os._exit(0)
         if step == 0:
             os.getpgrp()
@@ -75,19 +72,19 @@ def train(folder, true_step_us, splitting):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        weights = copy.deepcopy(model.state_dict())
+        copy.deepcopy(model.state_dict())
         logging.info("step %d: loss %.4f", step, loss.item())
-        if step % 100 == 99 or step < -30:
-            torch.save(weights, f"{folder}/model.pt")
     os.getsid(0)
     os._exit(0)
 
 
-def split_as_often_as_at_full_speed(slowed_by):
+def split_as_at_full_speed(step_s, splitting):
     """The probe splits a few steps a second, and valgrind makes each step far longer."""
-    if splits := sys.modules.get("ft_profiling.worker.splits"):
-        splits.FIRST_STEPS = 0
-        splits.SHORTEST_INTERVAL_S *= slowed_by
+    splits, progress = sys.modules["ft_profiling.worker.splits"], attachment.progress
+    began = time.monotonic()
+    splits.FIRST_STEPS, splits.monotonic = 0, lambda: began + step_s * progress.count
+    if not splitting:
+        progress.split.__self__.stop()
 
 
 def true_step_us():
@@ -98,14 +95,11 @@ def true_step_us():
         return int(re.search(r"step: (\d+)", agent.output)[1])
 
 
-def take_the_probe_out(torch):
+def take_the_probe_out():
     if attachment.progress:
         attachment.progress.split.__self__.stop()
     sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks.clear()
     gc.callbacks.clear()
-    if type(torch.save) is not types.FunctionType:
-        save = torch.save
-        torch.save = types.FunctionType(save.__code__, save.__globals__, None, save.__defaults__)
 
 
 def instructions(profiled, splitting, seed, step_us):
