@@ -23,6 +23,9 @@ test-quick: .venv/.development
 
 test-heavy: .venv/.development
 	$(BIN)/pip install -q lightning transformers accelerate deepspeed
+	# DeepSpeed compiles this at its first start, for longer than a test waits.
+	PATH=$(abspath $(BIN)):$$PATH DS_ACCELERATOR=cpu $(BIN)/python -c \
+		'from deepspeed.ops.op_builder.cpu import ShareMemCommBuilder as B; B().load()'
 	$(BIN)/pytest -m heavy
 
 lint: .venv/.development

@@ -27,7 +27,8 @@ WORKER_FAULTS = {
     "sys_exit:4": "exit",
 }
 ENDLESS = ("--until=stop", "--annotate")
-QUICK = "last_call_timeout=3,keep_alive_interval=1,keep_alive_max_attempt=5"
+# Any quicker, and on a busy machine torch leaves a living node out of a round.
+QUICK = "last_call_timeout=8,keep_alive_interval=1,keep_alive_max_attempt=10"
 
 
 @dataclass
