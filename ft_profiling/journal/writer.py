@@ -66,6 +66,13 @@ def store_when_possible(path: Path, journal: bytes, patience_s: float) -> None:
         time.sleep(_RETRY_S)
 
 
+def remove(path: Path) -> None:
+    if writer := _writers.pop(path, None):
+        writer.close_pulse()
+    path.unlink(missing_ok=True)
+    path.with_suffix(PULSE_SUFFIX).unlink(missing_ok=True)
+
+
 class JournalWriter:
     def __init__(self, path: Path) -> None:
         self.lock = threading.Lock()
@@ -78,17 +85,17 @@ class JournalWriter:
     def store(self, offset: int, lines: bytes, pulse: PulseRecord | None) -> bool:
         try:
             if pulse is None or time.monotonic() - self._pulse_opened > _PULSE_REOPEN_S:
-                self._close_pulse()
+                self.close_pulse()
             # With no new lines, this only notices a journal that was deleted.
             if (lines or self._pulse is None) and not self._write(offset, lines):
-                self._close_pulse()
+                self.close_pulse()
                 return False
             if pulse is None:
                 self._path.with_suffix(PULSE_SUFFIX).unlink(missing_ok=True)
             else:
                 self._write_pulse(pulse)
         except OSError:
-            self._close_pulse()
+            self.close_pulse()
             raise
         return True
 
@@ -126,7 +133,7 @@ class JournalWriter:
         if opening:
             self._file_clock_ahead = os.fstat(self._pulse).st_mtime - time.monotonic()
 
-    def _close_pulse(self) -> None:
+    def close_pulse(self) -> None:
         descriptor, self._pulse = self._pulse, None
         if descriptor is not None:
             with contextlib.suppress(OSError):

@@ -86,6 +86,9 @@ class ExportFeed:
                 self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
         except Exception as error:  # the summary has yet to be written out
             self._warn(f"The job's totals were not sent: {describe_error(error)}")
+        self.close(deadline)
+
+    def close(self, deadline: float) -> None:
         for queue in self._queues:
             queue.begin_closing()
         for queue in self._queues:

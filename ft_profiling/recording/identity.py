@@ -22,12 +22,13 @@ _MOST_AGENTS_ON_A_HOST = 1024
 class NodeName:
     """The host's name, with a number if a live agent of the same folder has taken it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, among: str = "agents") -> None:
         self._held: tuple[object, Path] | None = None
-        self.value = settings.node_id or self._claim(socket.gethostname(), str(settings.directory))
+        neighbours = f"{among}:{settings.directory}"
+        self.value = settings.node_id or self._claim(socket.gethostname(), neighbours)
 
-    def _claim(self, host: str, folder: str) -> str:
-        scope = hashlib.sha256(os.fsencode(f"{os.getuid()}:{host}:{folder}")).hexdigest()[:16]
+    def _claim(self, host: str, neighbours: str) -> str:
+        scope = hashlib.sha256(os.fsencode(f"{os.getuid()}:{host}:{neighbours}")).hexdigest()[:16]
         for number in range(1, _MOST_AGENTS_ON_A_HOST):
             try:
                 path = Path(tempfile.gettempdir(), f"ft-profiling-{scope}-{number}")

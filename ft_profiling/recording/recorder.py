@@ -80,9 +80,16 @@ class Recorder:
         self._ask(self._recording.log_summary, EXIT_S)
 
     def close(self, outcome: object, summary: bool = True) -> None:
+        self._end(lambda at, deadline: self._recording.finish(at, outcome, summary, deadline))
+
+    def withdraw(self) -> None:
+        """Close, and take the journal back."""
+        self._end(lambda at, deadline: self._recording.withdraw(deadline))
+
+    def _end(self, last_work: Callable[[float, float], None]) -> None:
         def finish(at: float) -> None:
             try:
-                self._recording.finish(at, outcome, summary, deadline)
+                last_work(at, deadline)
             finally:
                 state.recorders.discard(self)
                 self._running = False

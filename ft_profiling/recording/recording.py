@@ -210,6 +210,13 @@ class Recording:
             self._log.finish(deadline)
             self.name.release()
 
+    def withdraw(self, deadline: float) -> None:
+        """End, and leave no journal: what was recorded has turned out to be no job."""
+        self._sink.withdraw(deadline)
+        self._feed.close(deadline)
+        self._log.finish(deadline)
+        self.name.release()
+
     def _leads(self, deadline: float) -> bool:
         """Whether this node speaks for the whole job as it ends."""
         ranks = {group_rank(node) for node in self._builder.histories()}

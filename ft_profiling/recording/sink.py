@@ -81,6 +81,10 @@ class JournalSink:
             self._executor.submit(writer.store_when_possible, self.path, self._whole(), LINGER_S)
         self._thread.finish(time.monotonic())
 
+    def withdraw(self, deadline: float) -> None:
+        self._thread.post(lambda: self._executor.call(writer.remove, self.path))
+        self._thread.finish(deadline)
+
     def _hung_at(self) -> float:
         since = self._writing_since
         return float("inf") if since is None or self._header.replay else since + _HUNG_AFTER_S

@@ -1,5 +1,6 @@
 """Divides what a command's Pythons do into programs, each with a journal, and their attempts."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ft_profiling.launchers.command.descendants import (
@@ -10,11 +11,12 @@ from ft_profiling.launchers.command.descendants import (
     successors,
 )
 from ft_profiling.launchers.command.profile import CommandProfile
+from ft_profiling.recording.identity import NodeName
 from ft_profiling.recording.recorder import Recorder
 from ft_profiling.settings import read_settings
 from ft_profiling.worker import slot
 
-# An agent shows itself as soon as it has imported torch. Until then a journal would be premature.
+# Most agents show themselves soon after importing torch. A journal opened before one is withdrawn.
 _NO_AGENT_AFTER_S = 5.0
 _NOTHING_SEEN = (
     "No Python of this command was seen. One that runs on another host or in a container, under "
@@ -28,6 +30,7 @@ class Programs:
     def __init__(self, descendants: Descendants, scratch: Path) -> None:
         self._descendants, self._scratch = descendants, scratch
         self._profile: CommandProfile | None = None
+        self._name: NodeName | None = None
         self._count = 0
         self._taken_over = False
 
@@ -35,7 +38,7 @@ class Programs:
         """An agent has come. Workers that train beside or after it still get a journal."""
         self._taken_over = True
         if self._profile and not any(it.trains for it in self._descendants.pool):
-            self._profile.recorder.close("succeeded", summary=False)
+            self._profile.recorder.withdraw()
             self._profile = None
 
     def update(self, now: float) -> None:
@@ -66,9 +69,13 @@ class Programs:
 
     def close(self) -> None:
         """All tasks have ended."""
+        if self._profile or not self._taken_over:
+            self._close_last()
+        if self._name:
+            self._name.release()
+
+    def _close_last(self) -> None:
         ranks = self._ranks()[0] or self._last_python()
-        if self._profile is None and self._taken_over:
-            return
         profile = self._profile = self._profile or self._open(ranks)
         profile.follow(ranks)
         if not self._descendants.pool and profile.recorder.settings.probe:
@@ -100,7 +107,10 @@ class Programs:
         if ranks and (self._count or self._taken_over):
             since = min(it.started_at for it in ranks.values())
         self._count += 1
-        recorder = Recorder(read_settings())
+        settings = read_settings()
+        # Not among the agents, so that one which takes over still gets the host's own name.
+        self._name = self._name or NodeName(settings, among="commands")
+        recorder = Recorder(replace(settings, node_id=self._name.value))
         return CommandProfile(recorder, self._descendants, self._scratch, self._count, since)
 
     def _move_on(self, profile: CommandProfile, ranks: dict[int, Descendant], at: float) -> None:

@@ -3,6 +3,7 @@
 import json
 import shlex
 import signal
+import socket
 import sys
 
 import pytest
@@ -10,6 +11,12 @@ import pytest
 import ft_profiling
 from tests.cluster import OLD_TORCH, SLACK_S, TORCHRUN, ft_profile, wait_until
 from tests.launchers.command.jobs import SUMMARY, launched, run, start, tasks, trainer
+
+AWAITS_A_JOURNAL = """
+import glob, sys, time, torch
+while not glob.glob(sys.argv[1] + "/*.jsonl"):
+    time.sleep(0.05)
+"""
 
 
 def shell(*command):
@@ -160,6 +167,18 @@ def test_around_torchrun_each_event_is_recorded_once(cluster):
     assert (len(journals(cluster)), job.output.count(SUMMARY), report.warnings) == (1, 1, [])
     assert (report.job.restarts, report.cycles[1].cause.rank) == (1, 1)
     assert report.cycles[1].phases_s["rendezvous"] > 0
+
+
+@pytest.mark.skipif(OLD_TORCH, reason="this torchrun loads no plug-in")
+def test_long_preparations_before_torchrun_are_no_job_of_their_own(cluster):
+    prepare = shell(sys.executable, "-c", AWAITS_A_JOURNAL, cluster.profile)
+    launch = shell(*TORCHRUN, *cluster.alone(), *cluster.trainer("--annotate"))
+    job = run(cluster, "sh", "-c", f"{prepare} && {launch}")
+
+    assert job.wait() == 0
+    assert [path.suffix for path in cluster.profile.glob("*-*.*")] == [".jsonl"]
+    assert [node.id for node in cluster.report().nodes] == [socket.gethostname()]
+    assert job.output.count("Startup on") == 1
 
 
 def test_a_worker_that_cannot_be_seen_is_said_to_be_so(cluster):
