@@ -11,9 +11,8 @@ from ft_profiling.system.sidecar import Executor
 
 BackendKey = tuple[str, Path, str]  # the back end's name, its folder and its owner
 
-_opened: dict[
-    BackendKey, tuple[Backend, list[str]]
-] = {}  # each with the warnings that it has given
+# Each back end, with the warnings that it has given.
+_opened: dict[BackendKey, tuple[Backend, list[str]]] = {}
 
 
 class RemoteBackend:

@@ -15,8 +15,8 @@ def rank_table(analysis: JobAnalysis) -> Iterator[str]:
     periods = analysis.runs[-1].periods[-_RECENT_PERIODS:] if analysis.runs else []
     if not periods:
         return
-    ranks, nodes = periods[0].ranks, nodes_of_ranks(analysis)
-    busy, data, gc, peers = (mean_by_rank(periods, it) for it in ("busy", "data", "gc", "peers"))
+    ranks, nodes = periods[0].ranks, _nodes_of_ranks(analysis)
+    busy, data, gc, peers = (_mean_by_rank(periods, it) for it in ("busy", "data", "gc", "peers"))
     shown = sorted(sorted(range(len(ranks)), key=peers.__getitem__)[:_MOST_RANKS])
     names = {index: plain(nodes.get(ranks[index], "-")) for index in shown}
     width = max(4, *map(len, names.values()))
@@ -36,13 +36,13 @@ def rank_table(analysis: JobAnalysis) -> Iterator[str]:
         yield f"... and {len(ranks) - len(shown):,} more, which wait longer for their peers"
 
 
-def mean_by_rank(periods: Sequence[Period], part: str) -> list[float]:
+def _mean_by_rank(periods: Sequence[Period], part: str) -> list[float]:
     steps = sum(period.steps for period in periods)
     weighted = ([period.steps * it for it in period.column(part)] for period in periods)
     return [sum(of_a_rank) / steps for of_a_rank in zip(*weighted, strict=True)]
 
 
-def nodes_of_ranks(analysis: JobAnalysis) -> dict[int, str]:
+def _nodes_of_ranks(analysis: JobAnalysis) -> dict[int, str]:
     """In the last run."""
     attempts = (it for it in analysis.runs[-1].progress.attempts if it.splits)
     return {rank: it.node.id for it in attempts for rank in it.splits[-1].ranks}

@@ -20,9 +20,8 @@ def launches_by_job(nodes: Iterable[NodeHistory]) -> dict[str, list[Nodes]]:
     runs: dict[str, dict[object, Nodes]] = defaultdict(lambda: defaultdict(list))
     for node in sorted(nodes, key=lambda node: (node.slurm_restarts, node.started_at)):
         if node.slurm_job:
-            runs[node.slurm_job][node.launch if node.unobserved else node.slurm_restarts].append(
-                node
-            )
+            run = node.launch if node.unobserved else node.slurm_restarts
+            runs[node.slurm_job][run].append(node)
     return {job: list(own.values()) for job, own in runs.items()}
 
 

@@ -172,7 +172,10 @@ def _settle(future: "Future[Any]", answer: bytearray) -> None:
         result, raised = pickle.loads(answer)
     except Exception as error:
         result, raised = None, error
-    future.set_exception(raised) if raised else future.set_result(result)
+    if raised:
+        future.set_exception(raised)
+    else:
+        future.set_result(result)
 
 
 def _fail(awaited: "dict[int, Future[Any]]", numbers: list[int]) -> None:

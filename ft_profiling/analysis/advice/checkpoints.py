@@ -101,7 +101,7 @@ def _count(facts: JobFacts) -> int:
 def _cadence(facts: JobFacts) -> int | None:
     """The usual number of steps between checkpoints. Records that join several do not show it."""
     runs = [run.progress for run in facts.breakdown.runs]
-    if any(save.since for run in runs for _, save in run.saves()):
+    if any(save.since for run in runs for _, save in run.saves):
         return None
     saved = [sorted(run.checkpoints) for run in runs]
     gaps = [later - step for steps in saved for step, later in pairwise(steps)]

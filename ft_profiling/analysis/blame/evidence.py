@@ -280,3 +280,7 @@ def _admission(transition: Transition) -> list[Evidence]:
     failure = Failure("membership_change", at, message=f"{who} joined{size}.")
     came_later = asked_at is not None and asked_at > at + decider.node.clock_error
     return [Evidence(failure, newcomers[0] if newcomers else decider, came_later)]
+
+
+def ranks_that_gave_up(evidence: list[Evidence]) -> set[int]:
+    return {it.failure.rank for it in evidence if it.secondary and it.failure.rank is not None}

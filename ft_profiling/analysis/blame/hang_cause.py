@@ -7,6 +7,7 @@ from ft_profiling.analysis.blame import hangs, stacks
 from ft_profiling.analysis.blame.evidence import (
     Evidence,
     echoes_a_signal,
+    ranks_that_gave_up,
     silent_attempts,
     timed_out,
 )
@@ -70,10 +71,6 @@ def aborted_without_words(failure: Failure) -> bool:
     return aborted and not recognise(failure.message, failure.traceback)
 
 
-def _gave_up(evidence: list[Evidence]) -> set[int]:
-    return {it.failure.rank for it in evidence if it.secondary and it.failure.rank is not None}
-
-
 def _timed_out(
     transition: Transition,
     evidence: list[Evidence],
@@ -81,7 +78,7 @@ def _timed_out(
     ending: Failure,
     states: dict[int, RankState],
 ) -> Hang | None:
-    attempts, gave_up = transition.ended, _gave_up(evidence)
+    attempts, gave_up = transition.ended, ranks_that_gave_up(evidence)
     state = states.get(-1 if ending.rank is None else ending.rank)
     # torch also aborts a rank whose own watchdog is stuck.
     if ending.rank is not None and not (state and (state.comms or state.absence)):
@@ -113,7 +110,7 @@ def _cut_short(
     states: dict[int, RankState],
 ) -> Hang | None:
     attempts = transition.ended
-    suspects = suspects_of(stalls, _gave_up(evidence))
+    suspects = suspects_of(stalls, ranks_that_gave_up(evidence))
     reported = any(stall.reported for _, stall in stalls)
     stepped = any(attempt.steps for attempt in attempts)
     began = hangs.began_at(attempts, stalls, suspects)

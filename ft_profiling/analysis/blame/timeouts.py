@@ -1,7 +1,7 @@
 """A hang that is known only from the ranks that timed out. They are its victims."""
 
 from ft_profiling.analysis.blame import hangs
-from ft_profiling.analysis.blame.evidence import Evidence
+from ft_profiling.analysis.blame.evidence import Evidence, ranks_that_gave_up
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Failure
 from ft_profiling.model.ranks import ranks_in_words
@@ -12,7 +12,7 @@ def hang_behind(
     timeout: Failure, transition: Transition, evidence: list[Evidence]
 ) -> tuple[Cause, float] | None:
     """Return the cause and when it began, or None if a rank's own error explains the wait."""
-    gave_up = {it.failure.rank for it in evidence if it.secondary and it.failure.rank is not None}
+    gave_up = ranks_that_gave_up(evidence)
     # An error has no time of its own, so one on a rank that did not wait may have come first.
     if any(_raised_by_itself(it) and it.failure.rank not in {*gave_up, None} for it in evidence):
         return None

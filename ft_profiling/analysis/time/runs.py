@@ -108,7 +108,7 @@ class _Lineage:
             run.resumed_from = self._origin(run, self._runs[-1])
         self._runs.append(run)
         self._begun_with[frozenset(run.loaded)] = run
-        for step, save in run.progress.saves():
+        for step, save in run.progress.saves:
             self._saved.update(dict.fromkeys(save.keys, Position(run, step)))
             self._loads_are_seen |= save.for_torch
 

@@ -100,13 +100,12 @@ class StepProgress:
         pairs = pairwise(zip(self._numbers, self._times, strict=True))
         return [Stride(since, until, b - a) for (a, since), (b, until) in pairs]
 
-    def saves(self) -> list[tuple[int, Save]]:
-        """Each save with the step that it holds. One made before any has the number before."""
-        return self._distinct_saves
-
     @cached_property
-    def _distinct_saves(self) -> list[tuple[int, Save]]:
-        """Thousands of ranks save at once. Of saves that differ only in time, the last is kept."""
+    def saves(self) -> list[tuple[int, Save]]:
+        """Each save with the step that it holds. One made before any has the number before.
+
+        Thousands of ranks save at once. Of saves that differ only in time, the last is kept.
+        """
         found: dict[tuple[object, ...], tuple[int, Save]] = {}
         for attempt in reversed(self.attempts):
             counts_alike = attempt.steps is not None and attempt.steps.source == self._source
@@ -127,7 +126,7 @@ class StepProgress:
         """The steps whose save all ranks finished, with the size of the largest file, or 0."""
         whole: dict[int, int] = {}
         cut = set()
-        for step, save in self.saves():
+        for step, save in self.saves:
             if save.completed:
                 whole[step] = max(save.size, whole.get(step, 0))
             elif save.step is not None and not save.keys:
