@@ -11,7 +11,7 @@ from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import Attempt, Failure, NodeHistory, RankState, Stall
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.sources.dumps.files import is_dump, rank_in, read_dump
-from ft_profiling.sources.dumps.schema import comm_state, stack_of, unfinished
+from ft_profiling.sources.dumps.schema import comm_state, stack_of
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.reader import Collected, Reader
 
@@ -48,7 +48,7 @@ class DumpReader(Reader):
         rank = rank_in(file.path.name) if file.path else None
         if file.path is None or rank is None:
             raise InputError(f"{file.name}: a dump's name must end in its rank, as torch names it")
-        pending, last = unfinished(dump), dump.entries[-1] if dump.entries else None
+        pending, last = dump.unfinished, dump.entries[-1] if dump.entries else None
         state = RankState(rank, comms=comm_state([dump], from_file=True), placed=False)
         state.stack = stack_of(pending[0]) if pending else None
         latest = last.time_created_ns / 1e9 if last and 0 < last.time_created_ns < 1e20 else None

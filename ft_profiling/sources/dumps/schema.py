@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from sys import intern
 
 import msgspec
@@ -41,17 +41,16 @@ class Entry(Struct, gc=False):
     input_sizes: list[list[int]] = field(default_factory=list)
     input_dtypes: list[str] = field(default_factory=list)
     frames: object = None  # checked only where they are used, since they are most of a dump
+    name: str = ""  # of its group; this and the next are derived from the fields above
+    sequence: int = 0
 
-    @property
-    def name(self) -> str:
-        group = self.process_group
-        return group if isinstance(group, str) else "".join(group[:1])
-
-    @property
-    def sequence(self) -> int:
+    def __post_init__(self) -> None:
+        group, collective = self.process_group, self.collective_seq_id
+        self.name = group if isinstance(group, str) else group[0] if group else ""
         if self.is_p2p:
-            return self.p2p_seq_id
-        return self.seq_id if self.collective_seq_id is None else self.collective_seq_id
+            self.sequence = self.p2p_seq_id
+        else:
+            self.sequence = self.seq_id if collective is None else collective
 
 
 class Counters(Struct, gc=False):
@@ -66,13 +65,22 @@ class GroupConfig(Struct, gc=False):
     ranks: str | list[int] = ""
 
 
-class Dump(Struct):
+class Dump(Struct, dict=True):
     entries: list[Entry] = field(default_factory=list)
     pg_config: dict[str, GroupConfig] = field(default_factory=dict)
     pg_status: dict[str, Counters] = field(default_factory=dict)  # by an index local to the rank
     # From a running worker, which reads no entries: each index's name, and its collectives so far.
     nccl_groups: dict[str, tuple[str, int]] = field(default_factory=dict)
     lists_entries: bool = False  # so that having none means that none is unfinished
+
+    @cached_property
+    def unfinished(self) -> list[Entry]:
+        """gloo's entries never change their state, and NCCL retires one that has failed, too."""
+        if _backend(self) == "gloo":
+            return [entry for entry in self.entries if not entry.retired]
+        found = [entry for entry in self.entries if entry.state != "completed"]
+        found = [entry for entry in found if not entry.retired or _is_overdue(entry, self)]
+        return _unbatched(found, self) if any(entry.is_p2p for entry in found) else found
 
 
 def as_dump(fields: object) -> Dump:
@@ -91,7 +99,7 @@ def comm_state(dumps: Sequence[Dump], from_file: bool = False) -> CommState:
         backend = _backend(dump)
         own = {intern(f"{backend}:{name}"): _group(it) for name, it in dump.pg_config.items()}
         entered.update((intern(f"{backend}:{name}"), n) for name, n in _entered(dump).items())
-        for entry in unfinished(dump):
+        for entry in dump.unfinished:
             operation = _operation(entry, backend, own)
             pending.append((entry.time_created_ns if len(dumps) > 1 else 0, operation))
             if operation.group not in own and not isinstance(entry.process_group, str):
@@ -146,15 +154,6 @@ def _is_number(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
 
 
-def unfinished(dump: Dump) -> list[Entry]:
-    """gloo's entries never change their state, and NCCL retires one that has failed, too."""
-    if _backend(dump) == "gloo":
-        return [entry for entry in dump.entries if not entry.retired]
-    found = [entry for entry in dump.entries if entry.state != "completed"]
-    found = [entry for entry in found if not entry.retired or _is_overdue(entry, dump)]
-    return _unbatched(found, dump) if any(entry.is_p2p for entry in found) else found
-
-
 def _is_overdue(entry: Entry, dump: Dump) -> bool:
     counters = dump.pg_status.get(str(entry.pg_id))
     if counters is None or entry.is_p2p:
@@ -197,12 +196,18 @@ def _seem_to_batch(entries: Iterable[Entry], dump: Dump) -> set[str]:
 
 def _operation(entry: Entry, backend: str, groups: dict[str, ProcessGroup]) -> Operation:
     group = intern(f"{backend}:{entry.name}")
-    kind, peer = intern(entry.profiling_name.partition(":")[2].lstrip("_")[:60]), None
-    if found := _P2P.match(kind):
-        kind, peer = intern(found[1]), _global_rank(int(found[3]), group, groups)
+    kind, index = _kind_and_peer(entry.profiling_name)
+    peer = None if index is None else _global_rank(index, group, groups)
     size = _size(entry) if kind in _SAME_SIZE else None
-    p2p, started = entry.is_p2p or bool(found), entry.state == "started"
+    p2p, started = entry.is_p2p or index is not None, entry.state == "started"
     return Operation(group, entry.sequence, kind, p2p, peer, size, started)
+
+
+@lru_cache(maxsize=256)
+def _kind_and_peer(profiling_name: str) -> tuple[str, int | None]:
+    kind = profiling_name.partition(":")[2].lstrip("_")[:60]
+    found = _P2P.match(kind)
+    return (intern(found[1]), int(found[3])) if found else (intern(kind), None)
 
 
 def _global_rank(index: int, group: str, groups: dict[str, ProcessGroup]) -> int | None:
