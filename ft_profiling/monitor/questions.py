@@ -15,7 +15,7 @@ from ft_profiling.worker.progress import Message
 from ft_profiling.worker.wrapping import is_ours
 
 _GIL_HELD_AFTER_S = 1.0
-_DUMP_TAKES_S = 1.0
+_DUMP_TAKES_S = 3.0
 _ids = itertools.count()
 
 
@@ -81,7 +81,7 @@ class StackQuestion:
             }
         if self._signalled is None and self._insist and self._signal(now):
             return None
-        if self._signalled and (threads := self._read_dump()):
+        if self._signalled and not self._is_dumping() and (threads := self._read_dump()):
             return {"threads": threads, "absence": "silent"}
         if self._signalled and now - self._signalled < _DUMP_TAKES_S:
             return None
@@ -96,25 +96,28 @@ class StackQuestion:
         ours = os.path.exists(f"/proc/{self.python.pid}/task/{listener}")
         if ours and self.python.cells[slot.DUMPS_ON_SIGNAL]:
             with contextlib.suppress(OSError):
-                os.truncate(self.python.stem + slot.DUMP, 0)
-                os.kill(listener, DUMP_SIGNAL)
+                # A second signal would go to one of the script's threads, and garble the dump.
+                if not self._is_dumping():
+                    os.truncate(self.python.stem + slot.DUMP, 0)
+                    os.kill(listener, DUMP_SIGNAL)
                 self._signalled = now
         return self._signalled is not None
+
+    def _is_dumping(self) -> bool:
+        listener = int(self.python.cells[slot.LISTENER])
+        return processes.has_signal_under_way(self.python.pid, listener, DUMP_SIGNAL)
 
     def _read_dump(self) -> list[Message]:
         try:
             with open(self.python.stem + slot.DUMP, errors="replace") as dump:
-                # A stall and a capture may both have sent the signal; the last dump counts.
                 blocks = re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", dump.read())
         except OSError:
             return []
-        threads: dict[str, Message] = {}
+        threads = []
         for block in reversed(blocks):  # the main thread is dumped last
             title, *frames = block.strip("\n").split("\n")
             frames = [it for it in frames if not any(map(is_ours, it.split('"')))]
             if found := re.match(r"Thread (0x[0-9a-f]+)", title):
                 stack = re.sub(r"(line \d+) in ", r"\1, in ", "\n".join(reversed(frames)))
-                threads.setdefault(
-                    found[1], {"id": int(found[1], 16), "name": None, "stack": stack}
-                )
-        return list(threads.values())
+                threads.append({"id": int(found[1], 16), "name": None, "stack": stack})
+        return threads

@@ -55,6 +55,22 @@ def step_until_traced():
     step()
 
 
+def wait_deep_down(depth, there):
+    if depth:
+        return wait_deep_down(depth - 1, there)
+    there.set()
+    return threading.Event().wait()
+
+
+def crowd():
+    """Threads whose stacks take a while to dump."""
+    for _ in range(20):
+        there = threading.Event()
+        threading.Thread(target=wait_deep_down, args=(60, there), daemon=True).start()
+        there.wait()
+    tell("crowded")
+
+
 def hold_the_gil():
     """Until the test writes to the pipe. A signal would end the read with -1."""
     os.mkfifo(given.state / "gil")

@@ -37,12 +37,16 @@ def test_stacks_of_a_held_gil_bad_requests_and_dead_workers(cluster):
     agent = cluster.start(SUBJECT, cluster.state, "none", restarts=0)
     pids = {fact["rank"]: fact["pid"] for fact in cluster.wait_for("training", count=2)}
 
+    order(cluster, "crowd", rank=1)
+    cluster.wait_for("crowded")
     order(cluster, "hold_the_gil", rank=1)
     cluster.wait_for("holding")
     filed = [capture(cluster, "stacks", "--no-wait") for _ in range(4)]
     for stacks in (ended(cluster, one) for one in filed):
         assert stacks["status"] == "succeeded"
-        _, training, bystander = Path(stacks["ranks"][1]["path"]).read_text().split("\n\n")
+        text = Path(stacks["ranks"][1]["path"]).read_text()
+        _, training, bystander, *crowd = text.split("\n\n")
+        assert [stack.count("in wait_deep_down") for stack in crowd] == [61] * 20
         assert training.endswith("in hold_the_gil")
         assert "in wait" in bystander
     assert not cluster.truth("let go")
