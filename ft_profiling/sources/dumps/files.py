@@ -21,9 +21,12 @@ _DEEPEST = 2
 _RANK_IN_NAME = re.compile(r"(?<!\d)(\d{1,6})(?:\.(?:json|pkl|pickle|dump|bin))?(?:\.gz)?$")
 _KEYS = re.compile(rb"pg_config|pg_status|profiling_name")
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
-# The opcodes of plain data that have a fixed length. A memo's index sizes a table, so it is small.
+_SHORT_TEXT = b"|".join(rb"\x%02x\x00\x00\x00.{%d}" % (length, length) for length in range(48))
+# The opcodes of plain data whose length is fixed, or that are too common to be skipped one by one.
+# A memo's index sizes a table, so it is small.
 _PLAIN = re.compile(
-    rb"(?:[(}\])Naestu\x85-\x89\x94]|[qhK\x80].|M..|[rj]...\x00|J....|[G\x95].{8}){0,4096}",
+    rb"(?:[qhK\x80].|[(}\])Naestu\x85-\x89\x94]|M..|[rj]...\x00|J....|[G\x95].{8}|\x8a\x08.{8}"
+    rb"|X(?:%b)){0,4096}" % _SHORT_TEXT,
     re.DOTALL,
 )
 _LENGTH_BYTES = {b"X": 4, b"\x8c": 1, b"\x8a": 1}  # of texts and of large integers
