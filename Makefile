@@ -38,7 +38,7 @@ bench: .venv/.development .venv/nvrx
 	$(BIN)/python -m benchmarks
 
 chaos: .venv/.development
-	$(BIN)/python -m benchmarks.chaos --faults $(FAULTS) --seed $(SEED)
+	$(BIN)/python -m benchmarks.chaos --faults $(FAULTS) --seed $(SEED) $(addprefix --scene ,$(SCENES))
 
 compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
 	failed=0; for home in .venv $(addprefix .venv/compat/,$(COMPAT)); do \
