@@ -99,4 +99,5 @@ def _unpickle(content: bytes, name: str) -> object:
             raise InputError(f"{name}: the pickle names code to run, which a dump never does")
         else:
             raise pickle.UnpicklingError(opcode)
-    return _DataUnpickler(io.BytesIO(content)).load()
+    # Without a buffer to peek into, the unpickler calls read() for every opcode.
+    return _DataUnpickler(io.BufferedReader(io.BytesIO(content))).load()
