@@ -31,15 +31,20 @@ def score(faults, cases, seed, name=named_in):
     return total
 
 
+def timed(work, *arguments):
+    began = time.process_time()
+    return work(*arguments), time.process_time() - began
+
+
 def largest(seed, fault):
-    """Time the whole report, from the files."""
+    """Time the verdict on dumps that are in memory, and the whole report from their files."""
     hang = simulate(seed, LARGEST, fault, culprits=2)
+    _, judging_s = timed(named_in, hang)
     with tempfile.TemporaryDirectory() as folder:
         for rank, dump in hang.dumps.items():
             Path(folder, f"trace_{rank}").write_bytes(pickle.dumps(dump, 2))
-        began = time.process_time()
-        cause = load(folder).cycles[-1].cause
-        return judge(hang, cause), time.process_time() - began
+        report, reporting_s = timed(load, folder)
+    return judge(hang, report.cycles[-1].cause), judging_s, reporting_s
 
 
 def main(cases=200, seed=0):
@@ -50,15 +55,18 @@ def main(cases=200, seed=0):
     print("By the counters alone, as while the job runs")
     others += score((*DECIDABLE, "device_hang"), cases // 2, seed, named_live)
     print(f"{LARGEST:,} ranks, with two faults")
-    results, seconds = zip(*(largest(seed + n, it) for n, it in enumerate(DECIDABLE)), strict=True)
+    runs = [largest(seed + n, it) for n, it in enumerate(DECIDABLE)]
+    results, judging_s, reporting_s = zip(*runs, strict=True)
     row("named", ", ".join(f"{count} {how}" for how, count in Counter(results).items()))
-    row("processor time to read the dumps and report", spread(seconds, "s"))
+    row("processor time to judge the dumps", spread(judging_s, "s"))
+    row("processor time to read their files and report", spread(reporting_s, "s"))
     decidable.update(results)
     share = decidable["right"] / decidable.total()
     misled = (decidable + others)["certain and wrong"]
     verdict("99% right", share >= 0.99, f"{share:.1%}")
     verdict("never certain and wrong", not misled, f"{misled} of {(decidable + others).total()}")
-    verdict("under 5 s at the largest size", max(seconds) < 5)
+    verdict("judged in under 5 s at the largest size", max(judging_s) < 5)
+    verdict("also from the files", max(reporting_s) < 5)
 
 
 if __name__ == "__main__":
