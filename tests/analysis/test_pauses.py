@@ -148,6 +148,27 @@ def test_a_long_collection_explains_a_stall():
     assert (found(report), report.slowdowns[0].node) == ([("stall", "gc", [1], 1, 5)], "n0")
 
 
+@pytest.mark.parametrize(
+    ("times", "noted_at", "seconds", "slowdowns"),
+    [
+        ((8.1, 8.2, 12.3), 8.3, 4.9, [("stall", "gc", [1], 1, 5), ("stall", None, [], 1, 4)]),
+        ((4.1, 4.2, 5), 5.05, 0.7, [("stall", None, [], 1, 1), ("stall", "gc", [1], 1, 0.7)]),
+        ((3.8, 3.9, 5), 4.7, 0.7, [("stall", None, [], 1, 1), ("stall", "gc", [1], 1, 0.7)]),
+        ((3.2, 3.3, 8.4), 3.4, 4.9, [("stall", None, [], 1, 5)]),
+    ],
+    ids=["the next is as long", "one just before", "the next is short too", "it was in none"],
+)
+def test_a_collection_that_is_noted_late_explains_no_other_stall(
+    times, noted_at, seconds, slowdowns
+):
+    joined = (0, "rendezvous_completed", {"world_size": 2})
+    collected = (noted_at, "collection", {"seconds": seconds, "ranks": [1]})
+    before, after = ([start + index / 10 for index in range(1, 31)] for start in (0, times[-1]))
+
+    report = play([joined, STARTED, collected, timed(*before, *times, *after), end(after[-1])])
+    assert found(report) == slowdowns
+
+
 def test_time_in_the_queue_costs_no_devices_and_is_no_time_between_failures(tmp_path):
     two_days = 172_800
     first = Node(tmp_path).start(0, 0, 0, world_size=1000).steps(range(1, 101), 1, 1)

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from ft_profiling.analysis.blame.suspects import suspects_of
 from ft_profiling.analysis.time.drops import find_drops
+from ft_profiling.analysis.time.garbage import Collected, collected_in
 from ft_profiling.analysis.time.pauses import Pause
 from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.transitions import world_size
-from ft_profiling.model.history import Attempt, RankActivity, RankState, Stall
+from ft_profiling.model.history import Attempt, RankState, Stall
 from ft_profiling.model.report import Slowdown
 
-_SAMPLED_WITHIN_S = 1.0
 _LEAST_LISTED_S = 0.005
 _MOST_LISTED = 100
 _REASONS_BY_FRAME = {
@@ -53,29 +53,21 @@ def _explained(run: TrainingRun) -> Iterator[Slowdown]:
         return
     size = world_size(list(attempts))
     stalls = sorted(((a, stall) for a in attempts for stall in a.stalls), key=_looked_at)
-    collections = sorted(((a, it) for a in attempts for it in a.collections), key=_noted_at)
+    collected = collected_in((it.stride for it in pauses), attempts)
     for pause in pauses:
         if pause.kind == "side_work":
             yield _known(pause, pause.name, pause.ranks, pause.nodes, size)
             continue
         start, end, _ = pause.stride
-        first = bisect_right(collections, start, key=_noted_at)
-        collected = collections[
-            first : bisect_left(collections, end + _SAMPLED_WITHIN_S, key=_noted_at)
-        ]
         looks = stalls[
             bisect_right(stalls, start, key=_looked_at) : bisect_left(stalls, end, key=_looked_at)
         ]
-        yield _collecting(pause, collected, size) or _as_seen(pause, looks)
+        yield _collecting(pause, collected.get(pause.stride, {}), size) or _as_seen(pause, looks)
 
 
 def _looked_at(entry: tuple[Attempt, Stall]) -> float:
     """A moment well inside the pause, since each node's steps end a little apart."""
     return (entry[1].since + entry[1].seen_at) / 2
-
-
-def _noted_at(entry: tuple[Attempt, RankActivity]) -> float:
-    return entry[1].end
 
 
 def _known(
@@ -92,14 +84,8 @@ def _known(
     )
 
 
-def _collecting(
-    pause: Pause, collected: Sequence[tuple[Attempt, RankActivity]], size: int | None
-) -> Slowdown | None:
+def _collecting(pause: Pause, spent: Collected, size: int | None) -> Slowdown | None:
     """Garbage collection is the reason where it took most of the pause."""
-    spent: dict[tuple[int, str], float] = {}
-    for attempt, collection in collected:
-        for key in ((rank, attempt.node.id) for rank in collection.ranks):
-            spent[key] = spent.get(key, 0.0) + collection.end - collection.start
     slow = [key for key, total in spent.items() if total > pause.seconds / 2]
     ranks, nodes = {rank for rank, _ in slow}, {node for _, node in slow}
     return _known(pause, "gc", ranks, nodes, size) if slow else None
