@@ -3,8 +3,15 @@
 import contextlib
 import statistics
 import tempfile
+import time
 
 from tests.cluster import TORCHRUN, Cluster
+
+
+def timed(work, *arguments):
+    """What the work returns, and the processor time that it took."""
+    began = time.process_time()
+    return work(*arguments), time.process_time() - began
 
 
 def spread(values, unit, scale=1.0, digits=2):

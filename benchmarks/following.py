@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.figures import timed
 from benchmarks.large_job import kept_large_job
 from benchmarks.reading import job_size, verdict, with_spread
 from ft_profiling.journal.reader import read_journal
@@ -22,12 +23,6 @@ from ft_profiling.system.sidecar import Executor
 
 _REFRESHES = 9
 _SUMMARY_S = 2.0
-
-
-def cpu_s(work):
-    began = time.process_time()
-    work()
-    return time.process_time() - began
 
 
 def bring_to_life(finished, folder):
@@ -60,14 +55,14 @@ def watch_costs(finished):
         live, watch, costs = bring_to_life(finished, Path(folder)), FolderWatch(folder), []
         for step in range(1, _REFRESHES + 3):
             step_on(live, step)
-            costs.append(cpu_s(lambda: status.render(watch.status().analysis, 0.0)))
+            costs.append(timed(lambda: status.render(watch.status().analysis, 0.0))[1])
     return costs
 
 
 def summary_cost(finished):
     [leader] = read_journal(max(finished.glob("gpu-0000-*")))
     deadline = time.monotonic() + 3600
-    return cpu_s(lambda: job_summary(leader, finished, Executor(), deadline))
+    return timed(job_summary, leader, finished, Executor(), deadline)[1]
 
 
 def main(argv=()):

@@ -3,11 +3,10 @@
 import pickle
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.figures import row, spread, verdict
+from benchmarks.figures import row, spread, timed, verdict
 from ft_profiling import load
 from tests.blame.judging import judge, named_in, named_live
 from tests.blame.simulator import DECIDABLE, UNDECIDABLE, simulate
@@ -29,11 +28,6 @@ def score(faults, cases, seed, name=named_in):
         row(fault, told + f"; in {hidden} a second fault hid behind the first" * bool(hidden))
         total += counts
     return total
-
-
-def timed(work, *arguments):
-    began = time.process_time()
-    return work(*arguments), time.process_time() - began
 
 
 def largest(seed, fault):

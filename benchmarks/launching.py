@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 import ft_profiling
-from benchmarks.figures import fresh_cluster, row, spread, verdict
+from benchmarks.figures import fresh_cluster, row, spread, timed, verdict
 from benchmarks.overhead import cpu_seconds
 from tests.analysis.launches import write_chain
 from tests.cluster import environment
@@ -80,9 +80,8 @@ def chains():
     for length in (2, 1000, 4000):
         with tempfile.TemporaryDirectory() as folder:
             write_chain(Path(folder), length)
-            began = time.process_time()
-            assert ft_profiling.load(folder).job.restarts == length - 1
-            took[length] = time.process_time() - began
+            report, took[length] = timed(ft_profiling.load, folder)
+            assert report.job.restarts == length - 1
     for length in (1000, 4000):
         row(f"{length:,} launches", f"{took[length]:.2f} s")
     verdict("four times as many take under six times as long", took[4000] < 6 * took[1000])

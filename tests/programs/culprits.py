@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import trainer
 
 STATE, RANK = Path(sys.argv[1]), int(os.environ["RANK"])
 WORLD = int(os.environ["WORLD_SIZE"])
@@ -30,10 +31,10 @@ def go_wrong():
     (STATE / f"fault-{RANK}").write_text(f"{time.time()} {os.getpid()}")
 
 
-def meet(place="pid"):
+def meet():
     """On a busy machine the ranks' imports lie further apart than a short timeout allows."""
-    (STATE / f"{place}-{RANK}").write_text(str(os.getpid()))
-    while len(list(STATE.glob(f"{place}-*"))) < WORLD:
+    (STATE / f"pid-{RANK}").write_text(str(os.getpid()))
+    while len(list(STATE.glob("pid-*"))) < WORLD:
         time.sleep(0.01)
 
 
@@ -172,7 +173,7 @@ def caught(tell, leave, culprit):
 def carries_on(culprit):
     """Every rank prints an error, leaves its group, joins again and trains. Then one exits."""
     join()
-    meet("joined")  # a rank that left sooner would break a peer that is still connecting
+    trainer.meet(STATE, "joined")  # leaving sooner would break a peer that is still connecting
     try:
         raise torch.OutOfMemoryError(OUT_OF_MEMORY)
     except RuntimeError:
