@@ -58,9 +58,20 @@ class FaultToleranceProfiler:
         A FAILURE_DETECTED without details means that this node only learned of a failure elsewhere.
         """
         if self._recorder.enabled and not self._recorder.hooked:
-            about = node_id, group_rank, round, world_size
-            failure = failed_rank, failed_at, exit_code, signal, message, traceback
-            self._recorder.submit(calls.event, event, about, failure)
+            self._recorder.submit(
+                calls.event,
+                event,
+                node_id,
+                group_rank,
+                round,
+                world_size,
+                failed_rank,
+                failed_at,
+                exit_code,
+                signal,
+                message,
+                traceback,
+            )
 
     def record_step(self, step: int) -> None:
         """Record that `step` has completed, on all this node's ranks."""

@@ -15,9 +15,9 @@ _OF_THE_FAILURE = ("failed_rank", "failed_at", "exit_code", "signal", "message",
 _FIELDS = {"node_id": "node", "failed_rank": "rank", "failed_at": "at"}  # where named otherwise
 
 
-def event(
-    recording: Recording, at: float, which: Any, about: tuple[Any, ...], failure: tuple[Any, ...]
-) -> None:
+def event(recording: Recording, at: float, which: Any, *values: Any) -> None:
+    """The values are those of the event, and then those of the failure."""
+    about, failure = values[: len(_OF_THE_EVENT)], values[len(_OF_THE_EVENT) :]
     name = getattr(which, "_value_", which)  # NVRx's own enumeration has the same values
     if not isinstance(name, str) or name not in _EVENTS:
         recording.warn(f"{shorten(repr(which), NAME_LIMIT)} is not a ProfilingEvent; ignored.")

@@ -7,11 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ft_profiling.journal.records import Record
 from ft_profiling.model.report import Report
 from ft_profiling.recording.recording import EXIT_S, Clock, Recording
+from ft_profiling.recording.work_queue import WorkQueue
 from ft_profiling.settings import Settings
 from ft_profiling.system import descriptors
 from ft_profiling.system.sidecar import disconnect_all
@@ -33,9 +34,12 @@ class Recorder:
         self.enabled, self.closed = True, False
         self.hooked = False  # an agent's hooks record the events, so the launcher's own are ignored
         # A replay runs as fast as it can and harms no job, so it loses nothing.
-        self._limit = sys.maxsize if clock else QUEUE_LIMIT
-        self._inbox: SimpleQueue[tuple[Callable[..., None], float, tuple[Any, ...]]] = SimpleQueue()
-        self._recording = Recording(settings, self._clock, lambda: self.hooked and not self.enabled)
+        self._queue = queue = WorkQueue(self._clock.read, sys.maxsize if clock else QUEUE_LIMIT)
+        # `submit(work, *arguments)` has `work(recording, now, *arguments)` called on our thread.
+        self.submit = queue.put
+        self._recording = Recording(
+            settings, self._clock, lambda: self.hooked and not self.enabled, lambda: queue.dropped
+        )
         self._running = True
         self._paused_until: SimpleQueue[None] | None = None
         threading.Thread(target=self._run, name="ft_profiling", daemon=True).start()
@@ -43,13 +47,6 @@ class Recorder:
 
     def now(self) -> float:
         return self._clock.now()
-
-    def submit(self, work: Callable[..., None], *arguments: Any) -> None:
-        """Have `work(recording, now, *arguments)` called on the recorder's thread."""
-        if self._inbox.qsize() < self._limit:
-            self._inbox.put((work, self._clock.read(), arguments))
-        else:
-            self._recording.dropped += 1
 
     def record(self, record: Record) -> None:
         if self.enabled:
@@ -116,7 +113,7 @@ class Recorder:
             resumed.put(None)
 
     def disown(self) -> None:
-        self.closed, self._running, self._limit = True, False, 0
+        self.closed, self._running, self._queue.limit = True, False, 0
 
     def _ask(self, question: Callable[[float], Answer], wait_s: float) -> Answer | None:
         """None if the question failed, took too long, or came after the end."""
@@ -130,7 +127,7 @@ class Recorder:
                 answers.put(found)
 
         if self._running:
-            self._inbox.put((answer, self._clock.read(), ()))
+            self._queue.put_despite_the_limit(answer)
         deadline = time.monotonic() + wait_s
         while self._running and time.monotonic() < deadline:
             found = wait_for(answers, min(deadline, time.monotonic() + 0.1))
@@ -149,12 +146,12 @@ class Recorder:
                     disconnect_all()
             if self._running:
                 self._recording.guarded(self._recording.pass_on, due)
-        self._limit = 0
+        self._queue.limit = 0
 
     def _work_off(self, wait_s: float) -> None:
         """Up to a batch of work; raises Empty if it runs out."""
         for taken in range(_BATCH):
-            work, reading, arguments = self._inbox.get(not taken, wait_s)
+            work, reading, arguments = self._queue.take(0.0 if taken else wait_s)
             self._recording.guarded(work, self._recording, self._clock.place(reading), *arguments)
             if resumed := self._paused_until:
                 self._paused_until = resumed.get()

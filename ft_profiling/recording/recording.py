@@ -68,7 +68,13 @@ class Observer:
 class Recording:
     """Used on the recorder's thread only; `say` may be called from any."""
 
-    def __init__(self, settings: Settings, clock: Clock, muted: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        muted: Callable[[], bool],
+        dropped: Callable[[], int],
+    ) -> None:
         self.settings, self.clock, self._muted = settings, clock, muted
         self.name = NodeName(settings)
         header = new_header(settings, self.name.value, clock.now(), clock.replayed)
@@ -77,7 +83,7 @@ class Recording:
         self.steps = StepLog(self.write)
         self.executor = Executor() if clock.replayed else _folder_sidecar()
         self.job = JobSoFar(settings.directory, self.executor, self.analysis, clock.replayed)
-        self.dropped = self._dropped_said = 0
+        self._dropped, self._dropped_said = dropped, 0
         self.summarised = False
         self.verdict: str | None = None
         self.in_pulse: dict[str, Any] = {}  # the pulse's fields that monitors keep up to date
@@ -265,7 +271,7 @@ class Recording:
         self._sink.store(unstored, pulse if running else None)
 
     def _write_dropped(self) -> None:
-        dropped = self.dropped + self._sink.dropped
+        dropped = self._dropped() + self._sink.dropped
         if dropped > self._dropped_said:
             if not self._dropped_said:
                 self.say(

@@ -1,7 +1,10 @@
 """The profiler as a launcher uses it."""
 
+import contextlib
 import enum
+import gc
 import logging
+import pathlib
 import re
 import signal
 import subprocess
@@ -140,8 +143,8 @@ profiler.close("succeeded")
     assert 0 < report_of(tmp_path).job.restarts < 20
 
 
-def test_what_a_full_queue_drops_is_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "QUEUE_LIMIT", 1000)
+@contextlib.contextmanager
+def held_up(profiler):
     entered, released = threading.Event(), threading.Event()
 
     class SlowName:
@@ -150,12 +153,31 @@ def test_what_a_full_queue_drops_is_counted(tmp_path, monkeypatch):
             released.wait()
             return "n"
 
-    profiler = FaultToleranceProfiler(tmp_path, node_id="n")
     profiler.record_event(Event.WORKER_START_COMPLETED, SlowName())
     entered.wait()
-    for step in range(1234):
-        profiler.record_step(step)
-    released.set()
+    try:
+        yield
+    finally:
+        released.set()
+
+
+def test_waiting_events_give_the_garbage_collector_no_work(tmp_path):
+    profiler, name = FaultToleranceProfiler(tmp_path, node_id="n"), pathlib.PurePath("n")
+    with held_up(profiler):
+        for _ in range(1000):
+            profiler.record_event(Event.FAILURE_DETECTED, name)
+        holders = len(gc.get_referrers(name))
+    profiler.close("succeeded")
+
+    assert holders < 10
+
+
+def test_what_a_full_queue_drops_is_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "QUEUE_LIMIT", 1000)
+    profiler = FaultToleranceProfiler(tmp_path, node_id="n")
+    with held_up(profiler):
+        for step in range(1234):
+            profiler.record_step(step)
     assert profiler.report().nodes[0].step == 999
     profiler.close("succeeded")
 
