@@ -1,9 +1,11 @@
+import gc
 import os
 import signal
 
 import pytest
 
 from tests.cluster import Cluster, environment
+from tests.render.browser import NO_CHROMIUM, chromium, find_chromium
 
 
 def pytest_configure():
@@ -15,6 +17,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "cluster" in item.fixturenames:
             item.add_marker(pytest.mark.agents)
+    # These mostly wait for dead collectors, which at the end would leave the cores idle.
+    items.sort(key=lambda item: item.path.name != "test_trouble.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would scan all that the tests import
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +30,15 @@ def _settings_of_our_own(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in set(os.environ) - set(environment()):
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not find_chromium():
+        pytest.skip(NO_CHROMIUM)
+    pytest.importorskip("playwright")
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

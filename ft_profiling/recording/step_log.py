@@ -75,7 +75,7 @@ class StepLog:
         if given == self._last_given:
             return
         latest, number = self._latest, given
-        if not self._bucket.has_room(at) and self.is_long(at) and self._pauses.has_room(at):
+        if not self._bucket.has_room(at) and self._pauses.has_room(at) and self.is_long(at):
             self._pauses.spend(at)
             both_ends = True
         if latest and self._last_given is not None:

@@ -3,7 +3,8 @@
 import contextlib
 import shutil
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome")
+# The shell takes a fraction of the CPU, since it draws no window around each page.
+_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 _OFFLINE = [
     "--disable-gpu",
     "--disable-quic",

@@ -6,21 +6,11 @@ from benchmarks.large_job import write_large_job
 from ft_profiling.render.html import stream
 from ft_profiling.sources.loading import load_analysis
 from tests.cluster import PATIENCE_S
-from tests.render.browser import NO_CHROMIUM, chromium, find_chromium
 
 
 @pytest.fixture(scope="session")
 def large_job(tmp_path_factory):
     return load_analysis([write_large_job(tmp_path_factory.mktemp("job"), nodes=40, restarts=30)])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_chromium():
-        pytest.skip(NO_CHROMIUM)
-    pytest.importorskip("playwright")
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture

@@ -12,8 +12,10 @@ def test_a_straggler_shows_in_the_steps_and_in_its_own_row(visit):
     steps = [{rank: spent(step, rank) for rank in range(24)} for step in range(400)]
     page = visit(analysis_of(steps, per_node=8), width=360)
 
-    heights = [bar.bounding_box()["height"] for bar in page.locator(".step-times > span").all()]
-    assert heights[-1] / heights[0] == approx(1.5, abs=0.05)
+    bars = page.locator(".step-times > span")
+    assert bars.last.bounding_box()["height"] / bars.first.bounding_box()["height"] == approx(
+        1.5, abs=0.05
+    )
     rows = {
         row.locator("> span").inner_text(): row.locator(".lateness > span").last.get_attribute(
             "title"
