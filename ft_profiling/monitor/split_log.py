@@ -2,9 +2,11 @@
 
 import heapq
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from statistics import median_low
 
+from ft_profiling.analysis.timeline import pace
 from ft_profiling.journal.records import SplitsRecord
 from ft_profiling.model.splits import UNITS_IN_A_STEP
 from ft_profiling.monitor.probed_process import ProbedProcess, StepSplit
@@ -16,6 +18,7 @@ _SHORTEST_WINDOW_S, _LONGEST_WINDOW_S = 1.0, 360.0
 _GROWTH = 1 / 6
 _MOST_SAMPLES = 24
 _MOST_INCOMPLETE = 256
+_RECENT_STEPS = 15
 
 CpuWait = tuple[float, float] | None  # when it was read, and the seconds until then
 
@@ -34,6 +37,7 @@ class SplitLog:
         self._window: WindowSums | None = None
         self._boundary = 0.0
         self._steps = 0
+        self._on_the_device: deque[float] = deque(maxlen=_RECENT_STEPS)
 
     def sample(self, stepping: Sequence[ProbedProcess], long_after: float | None) -> None:
         """A step of `long_after` seconds holds a pause, which is accounted for elsewhere."""
@@ -61,6 +65,9 @@ class SplitLog:
     def _add(self, splits: list[StepSplit], long_after: float) -> None:
         lead = splits[0]
         self._steps += 1
+        if self._pythons[0].on_device:  # the host may run ahead, so that its steps seem short
+            self._on_the_device.append(lead.seconds)
+            long_after = max(long_after, pace.long_after(median_low(self._on_the_device), 0.0))
         if self._steps <= _WARM_UP_STEPS or max(it.seconds for it in splits) >= long_after:
             return
         age = lead.at - (self._pythons[0].first_step_at or lead.at)

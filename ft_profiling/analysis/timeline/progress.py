@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ft_profiling.analysis.timeline import pace
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, first_part
+from ft_profiling.analysis.timeline.run_ahead import Step, without_run_ahead
 from ft_profiling.model.history import Attempt, Save, Steps
 
 # Joined records are costly to place, and the nodes of a job have much the same ones.
@@ -28,14 +29,19 @@ def lead_attempt(attempts: Iterable[Attempt]) -> Attempt | None:
     return min(stepping, key=stepping.__getitem__, default=None)
 
 
+def _in_order(steps: Steps) -> list[Step]:
+    found = [(steps.numbers[0], steps.times[0])]
+    for number, moment in zip(steps.numbers, steps.times, strict=True):
+        if number > found[-1][0]:
+            found.append((number, max(moment, found[-1][1])))
+    return found
+
+
 class StepProgress:
     def __init__(self, lead: Attempt, steps: Steps, attempts: Sequence[Attempt]) -> None:
         self.numbered = steps.numbered
-        self._numbers, self._times = [steps.numbers[0]], [steps.times[0]]
-        for number, moment in zip(steps.numbers, steps.times, strict=True):
-            if number > self._numbers[-1]:
-                self._numbers.append(number)
-                self._times.append(max(moment, self._times[-1]))
+        kept = without_run_ahead(_in_order(steps), lead.splits)
+        self._numbers, self._times = [number for number, _ in kept], [at for _, at in kept]
         self.first, self.last = self._numbers[0], self._numbers[-1]
         self.first_at, self.last_at = self._times[0], self._times[-1]
         self.attempts, self._source = attempts, steps.source

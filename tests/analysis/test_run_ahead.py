@@ -1,0 +1,68 @@
+"""A host that runs ahead of its device, and waits for it only now and then."""
+
+import msgspec
+import pytest
+from pytest import approx
+
+from ft_profiling.monitor.probed_process import StepSplit
+from ft_profiling.monitor.split_log import SplitLog
+from ft_profiling.recording.step_log import StepLog
+from tests.analysis.splits import FIRST_STEP_AT, Worker
+from tests.replay import play
+
+
+def report_on(count, host_s, device_s, waits_every, stalls=None, on_device=True):
+    """`stalls` has the seconds for which the host stands still before some steps."""
+    written, worker = [], Worker(0, FIRST_STEP_AT, on_device=on_device)
+    log, splits = StepLog(written.append), SplitLog(written.append)
+    log.restart(0, "script", leads=True)
+    log.add(0, host := FIRST_STEP_AT)
+    device = host
+    for number in range(1, count + 1):
+        host += (stalls or {}).get(number, 0)
+        before, device = device, max(device, host) + device_s
+        log.add(number, host := host + host_s)
+        worker.splits.append(StepSplit(number - 1, host, device - before, 0, 0, 0))
+        splits.sample([worker], log.long_after)
+        log.flush(everything=False)
+        host = max(host, device) if number % waits_every == 0 else host
+    log.flush(), splits.flush()
+    lines = [(it.pop("t"), it.pop("k"), it) for it in msgspec.to_builtins(written)]
+    started = [(1, "worker_start_started", {}), (1, "worker_start_completed", {})]
+    return play([*started, *lines, (device, "end", {"outcome": "succeeded"})])
+
+
+@pytest.mark.parametrize(
+    ("count", "host_s", "device_s", "waits_every"),
+    [
+        (301, 0.005, 0.1, 10),
+        (301, 0.07, 0.1, 50),
+        (301, 0.005, 2.0, 10),
+        (5_001, 0.005, 0.1, 10),  # of so many steps the journal keeps only some
+    ],
+)
+def test_a_device_that_is_busy_throughout_has_no_stall(count, host_s, device_s, waits_every):
+    report = report_on(count, host_s, device_s, waits_every)
+
+    assert report.slowdowns == []
+    assert report.job.step_s == approx(device_s, rel=0.02)
+    assert report.goodput.seconds["productive"] == approx(count * device_s, abs=device_s)
+
+
+def test_a_stall_costs_as_long_as_the_device_was_idle():
+    # The host is five steps ahead as it stops, so the device has work for 0.475 s more.
+    report = report_on(301, 0.005, 0.1, waits_every=10, stalls={156: 20})
+
+    assert report.goodput.seconds["stalled"] == approx(20 - 0.475, abs=0.01)
+
+
+def test_a_stall_of_a_host_that_waits_in_every_step_is_whole():
+    report = report_on(301, 0.005, 0.1, waits_every=1, stalls={156: 0.6})
+
+    assert report.goodput.seconds["stalled"] == approx(0.6, abs=1e-4)
+
+
+def test_the_same_steps_without_a_device_hold_stalls():
+    report = report_on(301, 0.005, 0.1, waits_every=10, on_device=False)
+
+    assert [(it.kind, it.count) for it in report.slowdowns] == [("stall", 30)]
