@@ -220,6 +220,19 @@ def test_pauses_are_not_painted_as_training_and_bounds_are_marked(visit, tmp_pat
     assert f"{jobs.MARKUP}, once" in page.inner_text("#slowdowns")
 
 
+@pytest.mark.parametrize("returns", [False, True])
+def test_the_records_of_a_lost_node_stop_unless_it_returns(visit, tmp_path, returns):
+    a, b = (Node(tmp_path, name).start(1, 3, 4, round=0).steps([1, 2], 10, 10) for name in "ab")
+    b.close(20)
+    [journal] = tmp_path.glob("b-*.jsonl")
+    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:-1]))
+    for node in [a.fail(25, 26), *(Node(tmp_path, "b", start=27) for _ in range(returns))]:
+        node.start(28, 30, 31, round=1).steps([3, 4], 40, 10).close(50)
+    page = visit(load_analysis([tmp_path]))
+
+    assert page.locator(".lane .stop").count() == (0 if returns else 1)
+
+
 def test_a_job_that_failed_says_first_what_ended_it(visit, tmp_path):
     failed = Node(tmp_path).start(1, 3, 4).fail(20, 29, failed_rank=0, signal="SIGSEGV")
     failed.start(29, 30, 31).fail(40, 41, failed_rank=1, exit_code=7).close(42, "failed")

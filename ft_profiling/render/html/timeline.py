@@ -104,7 +104,9 @@ def _mark_where_records_stop(
     totals = analysis.report.job
     if totals.outcome == "unknown":
         job["stops"] = totals.wall_s
-    for node in analysis.job.launches[-1].nodes:
+    # A node that came back has a second journal, and only that one can have stopped for good.
+    in_order = sorted(analysis.job.launches[-1].nodes, key=lambda node: node.started_at)
+    for node in {node.id: node for node in in_order}.values():
         silent = node.ended_at is None and not node.alive and "liveness" not in node.unobserved
         if silent and node.id in lanes:
             lanes[node.id]["stops"] = round(node.last_seen - totals.started_at, 4)
