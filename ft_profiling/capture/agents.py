@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
-from ft_profiling.capture.request import MOST_RANKS, Request
+from ft_profiling.capture.request import Request
 from ft_profiling.journal.reader import read_journal
 from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.ranks import MOST_RANKS
 
 _TAKEN_WITHIN_S = 3.5
 

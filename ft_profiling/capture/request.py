@@ -8,12 +8,12 @@ from msgspec import Meta, Struct
 
 from ft_profiling.analysis.timeline.jobs import meeting_place
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.ranks import MOST_RANKS
 from ft_profiling.model.vocabulary import CaptureKind
 
 ID = re.compile(r"c-[0-9a-f]{8}")
 LONGEST_DURATION_S = 600.0  # a trace grows in the worker's memory
 LONGEST_TIMEOUT_S = 86_400.0
-MOST_RANKS = 1 << 20
 
 
 class Request(Struct, kw_only=True):

@@ -11,9 +11,9 @@ from tqdm import tqdm
 from ft_profiling.capture.agents import jobs_in
 from ft_profiling.capture.client import CaptureClient, choose_job, request_for
 from ft_profiling.capture.folder import profile_folder
-from ft_profiling.capture.request import MOST_RANKS
 from ft_profiling.capture.routing import analyze
 from ft_profiling.model.errors import InputError
+from ft_profiling.model.ranks import MOST_RANKS
 from ft_profiling.model.report import Capture
 from ft_profiling.model.vocabulary import CaptureKind
 from ft_profiling.render.capture import as_json, as_text

@@ -29,12 +29,10 @@ class TaskThread:
     def idle(self) -> bool:
         return self._tasks.empty()
 
-    def post(self, task: Callable[[], Any]) -> bool:
-        """False if the queue is full; the caller counts what it drops."""
-        if self._tasks.qsize() >= self._limit:
-            return False
-        self._tasks.put(task)
-        return True
+    def post(self, task: Callable[[], Any]) -> None:
+        """It is dropped if the queue is full."""
+        if self._tasks.qsize() < self._limit:
+            self._tasks.put(task)
 
     def ask(self, task: Callable[[], Answer], deadline: float) -> Answer | None:
         """None if the task fails, or it and those before it are not done by the deadline."""
@@ -46,10 +44,9 @@ class TaskThread:
     def drain(self, deadline: float) -> bool:
         return bool(self.ask(lambda: True, deadline))
 
-    def finish(self, deadline: float) -> bool:
-        drained = self.drain(deadline)
+    def finish(self, deadline: float) -> None:
+        self.drain(deadline)
         self._tasks.put(None)
-        return drained
 
     def _run(self) -> None:
         while task := self._tasks.get():

@@ -1,1 +1,1 @@
-"""Finds the failure that the others followed from."""
+"""Says who caused each cycle: from errors, hangs, the machine and the scheduler."""
