@@ -57,21 +57,13 @@ class FaultToleranceProfiler:
 
         A FAILURE_DETECTED without details means that this node only learned of a failure elsewhere.
         """
-        if self._recorder.enabled and not self._recorder.hooked:
-            self._recorder.submit(
-                calls.event,
-                event,
-                node_id,
-                group_rank,
-                round,
-                world_size,
-                failed_rank,
-                failed_at,
-                exit_code,
-                signal,
-                message,
-                traceback,
+        recorder = self._recorder
+        if recorder.enabled and not recorder.hooked:
+            bare = failed_rank is failed_at is exit_code is signal is message is traceback is None
+            failure = (
+                () if bare else (failed_rank, failed_at, exit_code, signal, message, traceback)
             )
+            recorder.submit(calls.event, event, failure, node_id, group_rank, round, world_size)
 
     def record_step(self, step: int) -> None:
         """Record that `step` has completed, on all this node's ranks."""

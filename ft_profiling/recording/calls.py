@@ -15,16 +15,17 @@ _OF_THE_FAILURE = ("failed_rank", "failed_at", "exit_code", "signal", "message",
 _FIELDS = {"node_id": "node", "failed_rank": "rank", "failed_at": "at"}  # where named otherwise
 
 
-def event(recording: Recording, at: float, which: Any, *values: Any) -> None:
-    """The values are those of the event, and then those of the failure."""
-    about, failure = values[: len(_OF_THE_EVENT)], values[len(_OF_THE_EVENT) :]
+def event(
+    recording: Recording, at: float, which: Any, failure: tuple[Any, ...], *about: Any
+) -> None:
+    """`failure` is empty if the call gave no details of one."""
     name = getattr(which, "_value_", which)  # NVRx's own enumeration has the same values
     if not isinstance(name, str) or name not in _EVENTS:
         recording.warn(f"{shorten(repr(which), NAME_LIMIT)} is not a ProfilingEvent; ignored.")
         return
     kind, fields = _EVENTS[name], _usable(recording, _OF_THE_EVENT, about)
     recording.steps.flush()
-    if kind is records.FailureDetected and any(value is not None for value in failure):
+    if kind is records.FailureDetected and failure:
         facts = _usable(recording, _OF_THE_FAILURE, failure)
         recording.write(records.FailureRecord(at, type="unknown", node=fields.get("node"), **facts))
     recording.write(kind(at, **fields))
