@@ -139,7 +139,7 @@ class Recorder:
         next_tick = time.monotonic() + TICK_S
         while self._running:
             with contextlib.suppress(Empty):
-                self._work_off(max(0.0, next_tick - time.monotonic()))
+                self._work_off(next_tick)
             if due := time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + TICK_S
                 if not descriptors.are_free():
@@ -148,10 +148,10 @@ class Recorder:
                 self._recording.guarded(self._recording.pass_on, due)
         self._queue.limit = 0
 
-    def _work_off(self, wait_s: float) -> None:
+    def _work_off(self, deadline: float) -> None:
         """Up to a batch of work; raises Empty if it runs out."""
         for taken in range(_BATCH):
-            work, reading, arguments = self._queue.take(0.0 if taken else wait_s)
+            work, reading, arguments = self._queue.take(0.0 if taken else deadline)
             self._recording.guarded(work, self._recording, self._clock.place(reading), *arguments)
             if resumed := self._paused_until:
                 self._paused_until = resumed.get()

@@ -1,10 +1,11 @@
 """The work that waits for the recorder's thread."""
 
-import contextlib
 from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
+
+from ft_profiling.system.threads import wait_for
 
 Work = Callable[..., None]
 
@@ -33,11 +34,10 @@ class WorkQueue:
         self._values.extend([work, self._read_clock(), 0])
         self._tickets.put(None)
 
-    def take(self, wait_s: float) -> tuple[Work, float, list[Any]]:
+    def take(self, deadline: float) -> tuple[Work, float, list[Any]]:
         """The oldest work, the clock's reading as it was put, and its arguments. Raises Empty."""
         # A signal's handler may have raised between a call and its ticket.
-        with contextlib.suppress(Empty):
-            self._tickets.get(not self._values, wait_s)
+        wait_for(self._tickets, 0.0 if self._values else deadline)
         if not self._values:
             raise Empty
         pop = self._values.popleft

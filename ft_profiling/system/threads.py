@@ -12,6 +12,9 @@ Answer = TypeVar("Answer")
 
 def wait_for(answers: "SimpleQueue[Answer]", deadline: float) -> Answer | None:
     """Unlike Event.wait, this leaves no lock held when a signal handler raises in it."""
+    # Before Python 3.13, a timed get can block for good unless it follows one that found nothing.
+    with contextlib.suppress(Empty):
+        return answers.get_nowait()
     with contextlib.suppress(Empty):
         return answers.get(timeout=max(0.0, deadline - time.monotonic()))
     return None
