@@ -127,7 +127,8 @@ class Cluster:
 
     def spawn(self, *command, **env):
         if OLD_TORCH and "FT_PROFILING_DIR" in env and TORCHRUN[-1] in command:
-            env["PET_LOGS_SPECS"] = "ft_profiling"  # or this torchrun loads no plug-in
+            at = command.index(TORCHRUN[-1]) + 1  # without the flag it loads no plug-in
+            command = (*command[:at], "--logs-specs=ft_profiling", *command[at:])
         log = self.root / f"agent-{len(self.agents)}.log"
         self.agents.append(Agent(command, log, environment(**env)))
         return self.agents[-1]

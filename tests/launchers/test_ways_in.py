@@ -6,7 +6,7 @@ import sys
 import pytest
 from pytest import approx
 
-from tests.cluster import FT_PROFILE, OLD_TORCH, PROGRAMS, SLACK_S, TORCHRUN, wait_until
+from tests.cluster import FT_PROFILE, PROGRAMS, SLACK_S, TORCHRUN, wait_until
 
 SUMMARY = "Fault tolerance summary"
 LAUNCHER = PROGRAMS / "launcher.py"
@@ -38,8 +38,7 @@ def launcher(cluster, *how, **env):
 
 
 def test_stock_torchrun_with_only_the_folder_set(cluster):
-    plug_in = ["--logs-specs=ft_profiling"] if OLD_TORCH else []
-    command = [*TORCHRUN, *plug_in, *cluster.alone(), *cluster.trainer(*FAULT)]
+    command = [*TORCHRUN, *cluster.alone(), *cluster.trainer(*FAULT)]
     check_one_restart(cluster, cluster.spawn(*command, FT_PROFILING_DIR=cluster.profile))
 
 
