@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ft_profiling.worker import dynamo
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -57,6 +59,9 @@ def disguise(
         def __get__(self, instance: object, owner: type | None = None) -> Any:
             if native_owner and instance is not None and type(instance) is not native_owner:
                 return original.__get__(instance)
+            if traceable and not native_owner and instance is not None and dynamo.is_compiling():
+                # torch 2.8 traces this method, and cannot trace a function's own `__get__`.
+                return lambda *args, **kwargs: original(instance, *args, **kwargs)
             binds = instance is not None and hasattr(original, "__get__")
             return type(original.__get__(instance))(self, instance) if binds else self
 
