@@ -73,7 +73,7 @@ def test_a_failed_job_has_torchruns_exit_code_and_output(cluster):
 )
 def test_a_signal_to_the_agent_blames_no_rank_and_leaves_no_process(cluster, number, hint):
     agent = cluster.start(*cluster.trainer("--until=stop", "--annotate"))
-    cluster.wait_for("step", count=2, step=2)
+    cluster.wait_for_training(2)
     agent.process.send_signal(number)
 
     assert agent.wait() == 1

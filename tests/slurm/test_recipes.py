@@ -93,7 +93,7 @@ def test_tasks_are_requeued_with_a_node_for_each_host_and_a_summary_for_each_lau
 @pytest.mark.parametrize("recipe", [TORCHRUN, TASKS])
 def test_a_cancel_is_no_restart(cluster, slurm, recipe):
     job = slurm.submit(recipe, "--until=stop")
-    cluster.wait_for("step", 2, step=3)
+    cluster.wait_for_training(2)
 
     slurm.run("scancel", job)
     slurm.wait_until_idle()

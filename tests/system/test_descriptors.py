@@ -24,13 +24,13 @@ def held_by(agent):
 def test_an_agent_of_eight_ranks_holds_one_more_than_without_us(cluster):
     held = []
     for count, env in enumerate(({}, {"FT_PROFILING_DIR": cluster.profile}), 1):
-        agent = start(cluster, *cluster.trainer("--until=stop", "--annotate"), workers=8, **env)
+        program = cluster.trainer("--until=stop", "--annotate", "--save-every=1000000")
+        agent = start(cluster, *program, workers=8, **env)
         cluster.wait_for("step", 8 * count, step=2)
         if env:
             cluster.wait_for_report(lambda report: report.nodes[0].step)
         held.append(held_by(agent))
         agent.kill_with_workers()
-        (cluster.state / "checkpoint").unlink(missing_ok=True)
 
     assert held[1] == held[0] + 1
 
