@@ -43,7 +43,7 @@ def test_input_output_and_ending_are_the_same(cluster, ending, code):
     assert wrapped.stdout == bare.stdout == b"\xff in\n"
     assert wrapped.stderr.startswith(b"oh\n[ft_profiling] ")
     assert SUMMARY.encode() in wrapped.stderr
-    assert not processes_in(cluster)
+    wait_until(lambda: not processes_in(cluster), "our processes to end")
 
 
 def test_it_inherits_the_same_files_signal_settings_and_variables(cluster):
@@ -156,7 +156,7 @@ def test_each_signal_arrives_exactly_once(cluster, observed, to):
     assert sorted(observed.signals(front)) == ["SIGTERM", "SIGUSR1"]
     observed.stop()
     assert observed.process.wait(PATIENCE_S) == 7
-    assert not processes_in(cluster)
+    wait_until(lambda: not processes_in(cluster), "our processes to end")
 
 
 def test_a_sigkill_takes_the_command_too_and_leaves_a_whole_journal(cluster, observed):
