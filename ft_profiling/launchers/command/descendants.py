@@ -8,6 +8,7 @@ from pathlib import Path
 from ft_profiling.launchers.command import messages
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.worker_process import WorkerProcess
+from ft_profiling.system.processes import is_running
 from ft_profiling.worker import slot
 
 _MOST_DEAD_HELPERS = 64
@@ -63,6 +64,13 @@ class Descendant:
         """It died without passing Python's exit, and only its parent saw its exit code."""
         unexplained = self.died_at is not None and self.exit_code is None and not self.failed
         return unexplained and self.python.leaving_at is None
+
+    @property
+    def last_seen_at(self) -> float:
+        python = self.python
+        python.read_notes()
+        signs = python.last_step_at, python.leaving_at, python.raised and python.raised.at
+        return max(filter(None, signs), default=self.started_at)
 
     def ancestors(self) -> Iterator["Descendant"]:
         parent = self.parent
@@ -130,10 +138,18 @@ class Descendants:
             entrypoint=said.entrypoint or (parent.entrypoint if parent else None),
             numbered=numbered,
         )
+        self._end_predecessors(found)
         self.pool.append(found)
         if found.task and found.task.command == said.pid and found.task.ended_at:
             self._ended(found, found.task.ended_at, found.task.exit_code)
         return found
+
+    def _end_predecessors(self, new: Descendant) -> None:
+        """On a busy host a death may be noticed only after the rank's next process has begun."""
+        for old in self.pool:
+            may_precede = old.trains and new.rank in (None, old.rank) and old not in new.ancestors()
+            if may_precede and old.last_seen_at < new.started_at and not is_running(old.python.pid):
+                old.died_at = min(new.started_at, old.died_at or new.started_at)
 
     def _ended(self, process: Descendant | None, at: float, exit_code: int | None) -> None:
         if process is None:
@@ -170,7 +186,7 @@ def successors(pool: list[Descendant]) -> list[Descendant]:
     return [
         it
         for it in pool
-        if it.trains and any(rank == (it.rank or 0) and at < it.started_at for rank, at in deaths)
+        if it.trains and any(rank == (it.rank or 0) and at <= it.started_at for rank, at in deaths)
     ]
 
 

@@ -1,7 +1,9 @@
 """Jobs under `ft-profile exec`."""
 
+import contextlib
 import os
 import sys
+from pathlib import Path
 
 from tests.cluster import FT_PROFILE, PROGRAMS
 
@@ -12,6 +14,19 @@ SUMMARY = "Fault tolerance summary"
 
 def exec_words(cluster):
     return [*FT_PROFILE, "exec", "--profile-dir", cluster.profile, "--"]
+
+
+def processes_in(cluster):
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink() == cluster.root.resolve():
+                found[int(process.name)] = (process / "comm").read_text().strip()
+    return found
+
+
+def monitors(cluster):
+    return [pid for pid, name in processes_in(cluster).items() if name == "ft-monitor"]
 
 
 def usual_settings(cluster):

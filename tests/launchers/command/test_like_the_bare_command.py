@@ -1,18 +1,16 @@
 """Neither the command nor whoever started it can tell that `exec` stands between them."""
 
-import contextlib
 import os
 import pty
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from ft_profiling.system.processes import is_running, is_stopped
 from tests.cluster import PATIENCE_S, PROGRAMS, environment, ft_profile, wait_until
-from tests.launchers.command.jobs import SUMMARY, exec_words, trainer
+from tests.launchers.command.jobs import SUMMARY, exec_words, monitors, processes_in, trainer
 
 
 def both(cluster, *command, **options):
@@ -21,15 +19,6 @@ def both(cluster, *command, **options):
         subprocess.run([*prefix, *command], capture_output=True, **options)
         for prefix in ([], exec_words(cluster))
     ]
-
-
-def processes_in(cluster):
-    found = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if (process / "cwd").readlink() == cluster.root.resolve():
-                found[int(process.name)] = (process / "comm").read_text().strip()
-    return found
 
 
 @pytest.mark.parametrize(
@@ -120,7 +109,7 @@ class Observed:
     def start(self, cluster):
         options = {"start_new_session": True, "cwd": cluster.root, "env": environment()}
         self.process = subprocess.Popen(self.command, **options)
-        wait_until(lambda: "ft-monitor" in processes_in(cluster).values())
+        wait_until(lambda: monitors(cluster))
         return self.wait_until_ready()
 
     def wait_until_ready(self):
@@ -172,7 +161,7 @@ def test_a_sigkill_takes_the_command_too_and_leaves_a_whole_journal(cluster, obs
 
 def test_the_command_outlives_the_monitor(cluster, observed):
     observed.start(cluster)
-    (monitor,) = (pid for pid, name in processes_in(cluster).items() if name == "ft-monitor")
+    (monitor,) = monitors(cluster)
 
     os.kill(monitor, signal.SIGKILL)
     os.kill(observed.process.pid, signal.SIGUSR1)

@@ -1,6 +1,7 @@
 """Which descendants are ranks, and what their lives are taken for."""
 
 import json
+import os
 import shlex
 import signal
 import socket
@@ -9,8 +10,9 @@ import sys
 import pytest
 
 import ft_profiling
+from ft_profiling.system.processes import is_running
 from tests.cluster import OLD_TORCH, SLACK_S, TORCHRUN, ft_profile, wait_until
-from tests.launchers.command.jobs import SUMMARY, launched, run, start, tasks, trainer
+from tests.launchers.command.jobs import SUMMARY, launched, monitors, run, start, tasks, trainer
 
 AWAITS_A_JOURNAL = """
 import glob, sys, time, torch
@@ -253,3 +255,51 @@ def test_training_code_gets_the_jobs_totals(cluster):
     )
 
     assert run(cluster, sys.executable, "-c", program).process.returncode == 0
+
+
+def run_unwatched(cluster, script):
+    """The monitor stands still until the script is done, as on a host that starves it."""
+    go, done = cluster.root / "go", cluster.root / "done"
+    job = start(cluster, "sh", "-c", f"until [ -e go ]; do sleep 0.05; done; {script}; touch done")
+    (monitor,) = wait_until(lambda: monitors(cluster))
+    os.kill(monitor, signal.SIGSTOP)
+    go.touch()
+    try:
+        wait_until(done.exists)
+    finally:
+        os.kill(monitor, signal.SIGCONT)
+    job.wait()
+    wait_until(lambda: not is_running(monitor))
+
+
+def test_a_monitor_that_comes_late_tells_programs_apart(cluster):
+    first, second = (shell(*trainer(cluster, f"--steps={steps}")) for steps in (5, 8))
+
+    run_unwatched(cluster, f"RANK=0 {first} && RANK=0 {second}")
+
+    reports = [ft_profiling.load(journal) for journal in journals(cluster)]
+    found = sorted((it.nodes[0].step, it.job.outcome, it.job.restarts) for it in reports)
+    assert found == [(5, "succeeded", 0), (8, "succeeded", 0)]
+
+
+@pytest.mark.parametrize("fault", ["SIGKILL", "raise:boom", "exit:3"])
+def test_a_monitor_that_comes_late_misses_no_restart(cluster, fault):
+    train = shell(*trainer(cluster, f"--fault=0:8:{fault}", "--steps=40"))
+
+    run_unwatched(cluster, f"until RANK=0 {train}; do :; done")
+
+    report = cluster.report()
+    _, restart = report.cycles
+    assert (report.job.outcome, restart.cause.rank) == ("succeeded", 0)
+    assert restart.started_at == pytest.approx(cluster.truth("fault")[0]["t"], abs=SLACK_S)
+
+
+def test_a_monitor_that_comes_late_takes_no_twin_for_a_successor(cluster):
+    first = shell(*trainer(cluster, "--until=stop", "--gate=3"))
+    second = shell(*trainer(cluster))
+    stepped = "until grep -qs step state/truth; do sleep 0.05; done"
+    release = "touch state/gate-3 state/stop"
+
+    run_unwatched(cluster, f"export RANK=0; {first} & {stepped}; {second}; {release}; wait")
+
+    assert (len(journals(cluster)), cluster.report().job.restarts) == (1, 0)
