@@ -13,12 +13,13 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "cluster" in item.fixturenames:
             item.add_marker(pytest.mark.agents)
-    # These mostly wait for dead collectors, which at the end would leave the cores idle.
-    items.sort(key=lambda item: item.path.name != "test_trouble.py")
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("browser"))  # so that only one is started
 
 
 def pytest_collection_finish():

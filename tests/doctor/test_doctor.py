@@ -81,6 +81,7 @@ def test_whether_flight_recorder_is_on(environ, torch, level):
     assert levels(check_flight_recorder(environ, torch)) == [level]
 
 
+@pytest.mark.xdist_group("imports_torch")
 def test_a_torch_that_our_hooks_do_not_fit(monkeypatch):
     from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
 

@@ -5,6 +5,8 @@ import pytest
 from tests.exporters.jobs import crash_once, warnings_in
 from tests.replay import report_of
 
+pytestmark = pytest.mark.xdist_group("imports_torch")
+
 
 class Handler:
     def __init__(self):

@@ -49,6 +49,7 @@ def test_a_real_workers_metrics_are_the_jobs_and_never_touch_the_profile_folder(
     assert not any(str(cluster.profile) in path for path in after["touched"])
 
 
+@pytest.mark.xdist_group("imports_torch")
 def test_outside_a_job_everything_is_nan_and_no_collective_runs(monkeypatch):
     import torch
     from torchmetrics import MetricCollection

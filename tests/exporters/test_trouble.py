@@ -18,6 +18,9 @@ from tests.replay import Node
 LAUNCHER = Path(__file__).with_name("launcher.py")
 TOKEN = "s3cr3t-t0ken"
 
+# A group starts first. These mostly wait, which at the end would leave the cores idle.
+pytestmark = pytest.mark.xdist_group("dead_collectors")
+
 
 def launch(folder, **env):
     """Returns its warnings, after checking that the job itself was not held up."""
