@@ -19,7 +19,7 @@ test: .venv/.development
 	$(BIN)/pytest -n 3 --dist worksteal
 
 test-quick: .venv/.development
-	$(BIN)/pytest -n 4 --dist loadgroup -m 'not agents and not heavy and not gpu'
+	RANDOM_JOBS=50 $(BIN)/pytest -n 3 --dist loadgroup -m 'not agents and not heavy and not gpu'
 
 test-heavy: .venv/.development
 	$(BIN)/pip install -q lightning transformers accelerate deepspeed

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -40,7 +41,7 @@ def durations(report):
 
 @settings(
     derandomize=True,
-    max_examples=300,
+    max_examples=int(os.environ.get("RANDOM_JOBS", 300)),
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

@@ -18,13 +18,15 @@ def test_a_day_with_saves_and_side_work_in_each_step_stays_within_its_part_of_2_
     at, number = 1_800_000_000.123456, 10**8
     while at < 1_800_086_400:
         at, number = at + step_s * (1 if number % 9 else 3) + 1e-6, number + 1
+        evaluation = Event(at, at - 0.1, slot.SIDE_WORK, text="evaluation")
         for rank in range(8):
-            side.add(Event(at, at - 0.1, slot.SIDE_WORK, text="evaluation"), rank)
+            side.add(evaluation, rank)
         side.end_step(long=False)
         taken = list(side.take(at, everything=False))
         steps.add(number, at, both_ends=bool(taken))
+        saved = Event(at + 0.1, at, slot.SAVED_FOR_TORCH, number, 10**11, KEYS)
         for log in saves:
-            log.add(Event(at + 0.1, at, slot.SAVED_FOR_TORCH, number, 10**11, KEYS), number)
+            log.add(saved, number)
             if save := log.take(everything=False):
                 steps.keep_latest()
                 taken.append(save)
