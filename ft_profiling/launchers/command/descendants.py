@@ -69,7 +69,8 @@ class Descendant:
     def last_seen_at(self) -> float:
         python = self.python
         python.read_notes()
-        signs = python.last_step_at, python.leaving_at, python.raised and python.raised.at
+        raised_at = python.raised.at if python.raised else None
+        signs = python.last_step_at, python.leaving_at, raised_at
         return max(filter(None, signs), default=self.started_at)
 
     def ancestors(self) -> Iterator["Descendant"]:
