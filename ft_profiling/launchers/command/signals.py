@@ -60,7 +60,7 @@ def _answer(asker: socket.socket) -> None:
 
 
 class Command:
-    """From its start on, this process takes signals only in `wait`."""
+    """Raises only if it has not started. From then on, we take signals only in `wait`."""
 
     def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL)
@@ -84,7 +84,7 @@ class Command:
             finally:
                 restore()
                 forks.become(words, environment)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):  # a caller that saw one would run the command again
             self._witness = Witness(words)
 
     def wait(self, on_signal: Callable[[int], None]) -> int:

@@ -72,29 +72,35 @@ def test_a_command_that_cannot_be_run_exits_as_in_a_shell(cluster):
     assert ft_profile(*words).returncode == 2
 
 
-@pytest.mark.parametrize(
-    "broken",
-    [
-        "task.join_host",
-        "task.Command",
-        "signals.Witness",
-        "task._start_monitor",
-        "programs.Recorder",
-    ],
-)
-def test_the_command_runs_though_a_part_of_exec_fails(cluster, broken):
+def run_with_broken(cluster, part):
     program = (
-        f"import sys; from ft_profiling.launchers.command import {broken.partition('.')[0]}\n"
-        f"{broken} = lambda *arguments: 1 / 0\n"
-        "from ft_profiling.cli import main; main(['exec', '--', *sys.argv[1:]])"
+        f"import sys; from ft_profiling.launchers.command import {part.partition('.')[0]}\n"
+        f"{part} = lambda *arguments: 1 / 0\n"
+        "from ft_profiling.cli import main; main(sys.argv[1:])"
     )
-    job = cluster.spawn(
-        sys.executable, "-c", program, *trainer(cluster, "--fault=0:3:exit:9"), RANK=0
-    )
+    words = ["exec", "--profile-dir", cluster.profile, "--"]
+    command = trainer(cluster, "--fault=0:3:exit:9")
+    job = cluster.spawn(sys.executable, "-c", program, *words, *command, RANK=0)
+    job.wait()
+    return job
 
-    assert job.wait() == 9
+
+@pytest.mark.parametrize(
+    "part", ["task.join_host", "task.Command", "task._start_monitor", "programs.Recorder"]
+)
+def test_the_command_runs_once_though_a_part_of_exec_fails(cluster, part):
+    job = run_with_broken(cluster, part)
+
+    assert (job.wait(), len(cluster.truth("started"))) == (9, 1)
     assert "Traceback" not in job.output
-    assert broken == "signals.Witness" or "ZeroDivisionError" in job.warnings[0]
+    assert "ZeroDivisionError" in job.warnings[0]
+
+
+def test_the_command_runs_once_and_is_profiled_though_the_witness_fails(cluster):
+    job = run_with_broken(cluster, "signals.Witness")
+
+    assert (job.wait(), len(cluster.truth("started")), job.warnings) == (9, 1, [])
+    assert cluster.report().cycles[-1].cause.exit_code == 9
 
 
 class Observed:
