@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.figures import fresh_cluster, row, spread
 from tests.cluster import ft_profile, wait_until
 
-_AROUND_S = 5
+_AROUND_S, _TRACE_S = 5, 2
 
 
 def train(state):
@@ -52,7 +52,9 @@ def main():
         )
         wait_until((cluster.state / "training").exists)
         time.sleep(_AROUND_S)
-        ft_profile("capture", cluster.profile, "--kind=torch").check_returncode()
+        taken = ft_profile("capture", cluster.profile, "--kind=torch", f"--duration={_TRACE_S}")
+        if taken.returncode or "warning" in taken.stdout:
+            sys.exit(taken.stdout + taken.stderr)
         time.sleep(_AROUND_S)
         cluster.release()
         agent.wait()
@@ -67,7 +69,7 @@ def main():
     }
     for name, stretch in stretches.items():
         row(
-            f"a step {name} a trace of 5 s",
+            f"a step {name} a trace of {_TRACE_S} s",
             f"{statistics.median(stretch):.2f} ms (n={len(stretch)})",
         )
     row("the step that starts the trace", f"{times[start]:.0f} ms")

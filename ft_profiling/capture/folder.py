@@ -36,6 +36,7 @@ class Status(msgspec.Struct, frozen=True):
     error: str | None = None
     agent: str | None = None  # the id of its journal
     size: int | None = None  # of the output
+    warning: str | None = None
 
 
 class CaptureFolder:

@@ -109,6 +109,8 @@ def _describe_rank(rank: int, status: Status, output: Path) -> CapturedRank:
         return CapturedRank(rank=rank, status=status.status, path=None, error=status.error)
     with contextlib.suppress(OSError):
         if output.stat().st_size == status.size:
-            return CapturedRank(rank=rank, status="succeeded", path=str(output), error=None)
+            return CapturedRank(
+                rank=rank, status="succeeded", path=str(output), error=None, warning=status.warning
+            )
     error = f"{output.name} was written, but has since been removed or changed"
     return CapturedRank(rank=rank, status="failed", path=None, error=error)

@@ -151,6 +151,7 @@ class CapturedRank:
     status: vocabulary.CaptureState
     path: str | None
     error: str | None
+    warning: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

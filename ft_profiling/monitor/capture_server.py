@@ -65,6 +65,9 @@ class CaptureServer(Observer):
         if self._look_is_due():
             self._look()
         self._hand_out()
+        traces = self._traces()
+        for trace in traces:
+            trace.traced_workers = len(traces)
         for capture in list(self._captures):
             if outcome := capture.outcome():
                 self._captures.remove(capture)
@@ -116,14 +119,16 @@ class CaptureServer(Observer):
             return
         kind = StackCapture if request.kind == "stacks" else TraceCapture
         capture = kind(queued, worker, self._executor)
-        traces = (other for other in self._captures if isinstance(other, TraceCapture))
-        first = next((other for other in traces if other.worker is worker), None)
+        first = next((other for other in self._traces() if other.worker is worker), None)
         if first and kind is TraceCapture:
             reason = f"the trace {first.folder.id} is under way in this worker"
             self._store(capture, Status("failed", reason))
         else:
             self._store(capture, Status("in_progress", agent=self._recording.node.source))
             self._captures.append(capture)
+
+    def _traces(self) -> list[TraceCapture]:
+        return [capture for capture in self._captures if isinstance(capture, TraceCapture)]
 
     def _store(self, capture: RankCapture, status: Status) -> None:
         self._executor.call(capture.folder.set_status, capture.worker.rank, status)

@@ -15,7 +15,7 @@ from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.system import processes
 from ft_profiling.system.sidecar import Executor
 from ft_profiling.worker.progress import Message
-from ft_profiling.worker.tracing import OUTPUT
+from ft_profiling.worker.tracing import OUTPUT, WARNING
 
 _NOT_PROBED = (
     "the worker's Python has not started, or has no probe (FT_PROFILING_PROBE=0, python -I or -S) "
@@ -74,9 +74,9 @@ class RankCapture:
         # A shell script may run other Pythons before the one that trains.
         return bool(self._python or python.source or python.raised)
 
-    def _store(self, output: bytes | Path) -> Status:
+    def _store(self, output: bytes | Path, warning: str | None = None) -> Status:
         what = self.folder, self._request.kind, self.worker.rank, output
-        return Status("succeeded", size=self._executor.call(store_output, *what))
+        return Status("succeeded", size=self._executor.call(store_output, *what), warning=warning)
 
     def _ask(self, python: ProbedProcess) -> Question:
         raise NotImplementedError
@@ -105,6 +105,7 @@ class StackCapture(RankCapture):
 
 class TraceCapture(RankCapture):
     _local: Path | None = None
+    traced_workers = 1  # of this node, which share its memory
 
     def _ask(self, python: ProbedProcess) -> Question:
         # Not in the workers' scratch folder: filling /dev/shm would kill a data loader.
@@ -122,6 +123,7 @@ class TraceCapture(RankCapture):
             folder=str(self._local),
             duration_s=self._request.duration_s,
             deadline=self._deadline,
+            traced_workers=self.traced_workers,
         )
         return self._question
 
@@ -130,7 +132,8 @@ class TraceCapture(RankCapture):
             return Status("timed_out" if answer.get("late") else "failed", answer["error"])
         if self._local is None or not (trace := self._local / OUTPUT).exists():
             return None
-        return self._store(trace)
+        warning = self._local / WARNING
+        return self._store(trace, warning.read_text() if warning.exists() else None)
 
     def _tidy(self) -> None:
         if self._local:

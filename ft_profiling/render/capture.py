@@ -32,6 +32,8 @@ def as_text(capture: Capture, analyses: Mapping[int, TraceAnalysis]) -> str:
     for rank in capture.ranks:
         if not rank.path:
             others[rank.status + (f": {rank.error}" if rank.error else "")].append(rank.rank)
+        elif rank.warning:
+            others[f"warning: {rank.warning}"].append(rank.rank)
     lines += [f"  {ranks_in_words(ranks)}: {what}" for what, ranks in others.items()]
     if capture.kind == "stacks":
         lines += _where_ranks_are(done)

@@ -1,6 +1,7 @@
 """This process's control group, under cgroup v2 or v1."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ class CgroupReading(NamedTuple):
 class Cgroup:
     def __init__(self, root: Path = Path("/")) -> None:
         """`root` stands in for the file system's root, for recorded files."""
+        self._root = root
         self._folders: dict[str, Path] = {}
         self._tops: dict[str, Path] = {}
         self._find_folders(root)
@@ -87,19 +89,28 @@ class Cgroup:
         return CgroupReading(
             _scaled(_number(self._accounting, "cpuacct.usage"), 1e-9) if used is None else used,
             _scaled(cpu.get("throttled_time"), 1e-9) if throttled is None else throttled,
-            self._working_set(),
+            self._used_without("inactive_file"),  # which the kernel would give up first
             self._oom_kills(),
         )
 
-    def _working_set(self) -> int | None:
-        """Page cache fills any limit, so what the kernel would give up first is left out."""
+    def spare_bytes(self) -> int | None:
+        """How much more memory can be had before the group's limit or the host's is reached."""
+        host = _words(self._root, "proc/meminfo")
+        spare = [int(kib) * 1024 for name, kib in pairwise(host) if name == "MemAvailable:"]
+        used = self._used_without("inactive_file", "active_file")
+        if self.memory_limit_bytes and used is not None:
+            spare.append(max(0, self.memory_limit_bytes - used))
+        return min(spare, default=None)
+
+    def _used_without(self, *caches: str) -> int | None:
+        """Page cache fills any limit, so it must be left out."""
         used = _number(self._memory, "memory.current") or _number(
             self._memory, "memory.usage_in_bytes"
         )
         if used is None:
             return None
         stat = _counters(self._memory, "memory.stat")
-        return max(0, used - stat.get("total_inactive_file", stat.get("inactive_file", 0)))
+        return max(0, used - sum(stat.get(f"total_{name}", stat.get(name, 0)) for name in caches))
 
     def _oom_kills(self) -> int | None:
         for folder in self._memory_lineage:

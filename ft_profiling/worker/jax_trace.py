@@ -16,7 +16,9 @@ class JaxTrace(Trace):
     def run(self) -> None:
         self.wait_for("jax", _has_devices)
         self._start(sys.modules["jax._src.profiler"])
-        self.ended.wait(self.duration_s)
+        self.mark_start()
+        while not (self.ended.wait(tracing.POLL_S) or self.is_due()):
+            pass
         with self.lock:
             session, self._session = self._session, None
             if session is None:

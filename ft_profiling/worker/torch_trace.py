@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ft_profiling.worker import tracing
+from ft_profiling.worker.trace_memory import release_free_memory
 from ft_profiling.worker.tracing import Trace, TraceRefused, TraceTooLate, is_imported
 
 
@@ -26,7 +27,6 @@ class _ThreadWitness:
 class TorchTrace(Trace):
     _profiler: Any = None
     _thread: int | None = None
-    _stop_at = 0.0
     _displaced = False  # by a profiler on another thread, from which ours cannot be stopped
 
     def run(self) -> None:
@@ -61,7 +61,7 @@ class TorchTrace(Trace):
         self._local = threading.local()
         self._local.witness = _ThreadWitness(self._thread_ended)
         self._profiler.start()
-        self._stop_at = time.monotonic() + self.duration_s
+        self.mark_start()
         self.before(torch.autograd.profiler, "_prepare_profiler", self._give_way)
         self.before(torch.autograd.profiler, "_enable_profiler", self._give_way_to_emitter)
         if legacy := sys.modules.get("torch.autograd.profiler_legacy"):
@@ -73,12 +73,13 @@ class TorchTrace(Trace):
                 raise TraceRefused(tracing.THEIRS_STARTED)
         elif time.monotonic() > self.deadline:
             raise TraceTooLate("the step that was being traced did not end in time")
-        elif time.monotonic() >= self._stop_at:
+        elif self.is_due():
             profiler, self._profiler = self._profiler, None
             _stop(torch, profiler)
             draft = os.path.join(self.folder, "draft.json")
             profiler.export_chrome_trace(draft)
             profiler.profiler = None  # or its events would stay until a full garbage collection
+            release_free_memory()
             if not os.path.exists(draft):
                 raise TraceRefused(
                     f"torch.profiler could not write to {os.path.dirname(self.folder)}"

@@ -18,9 +18,10 @@ from typing import Any, ClassVar
 
 from ft_profiling.worker import slot
 from ft_profiling.worker.progress import Message, Progress
+from ft_profiling.worker.trace_memory import TraceMemory
 from ft_profiling.worker.wrapping import disguise
 
-OUTPUT = "trace"
+OUTPUT, WARNING = "trace", "warning"
 THEIRS_RUNS = "the script's own profiler is running"
 THEIRS_STARTED = "the script's own profiler started, and ours gave way"
 EXITED = "the worker exited during the trace"
@@ -85,6 +86,22 @@ class Trace:
             self.end(f"{type(error).__name__}: {error}")
             if _came_from_a_signal_handler(error):
                 raise
+
+    def mark_start(self) -> None:
+        self._memory = TraceMemory(self._request["traced_workers"])
+        self._started_at = time.monotonic()
+
+    def is_due(self) -> bool:
+        """Whether it is time to stop what began at `mark_start`. Leaves word if that is early."""
+        lasted_s = time.monotonic() - self._started_at
+        if lasted_s >= self.duration_s:
+            return True
+        if not (danger := self._memory.danger()):
+            return False
+        with open(os.path.join(self.folder, WARNING), "w") as file:
+            share = f"{lasted_s:.1f} s of {self.duration_s:g} s"
+            file.write(f"the trace was ended after {share}, before {danger}")
+        return True
 
     def end(self, error: str | None = None, late: bool = False) -> None:
         with self.lock:

@@ -191,6 +191,17 @@ def look_for_leftovers():
     tell("leftovers", found=[patched, hooked, torch.autograd._profiler_enabled()])
 
 
+def hurry():
+    """Steps without a pause, so that a trace grows quickly."""
+    until_released("hurrying", train_torch)
+
+
+def run_out_of_memory():
+    from ft_profiling.system.cgroup import Cgroup
+
+    Cgroup.spare_bytes = lambda cgroup: 0
+
+
 def pause():
     until_released("paused")
 

@@ -30,6 +30,16 @@ def names_by_xprof(path):
     return {event.get("name") for event in json.loads(output)["traceEvents"]}
 
 
+def test_a_trace_ends_early_when_memory_is_short(cluster):
+    cluster.start(SUBJECT, cluster.state, "jax", workers=1, restarts=0)
+    order(cluster, "run_out_of_memory")
+
+    result = capture(cluster, "jax", "--duration=100")
+
+    assert result["status"] == "succeeded"
+    assert "of 100 s, before memory could run out" in result["ranks"][0]["warning"]
+
+
 def test_xprof_reads_the_trace_and_the_scripts_own_is_left_whole(cluster):
     agent = cluster.start(SUBJECT, cluster.state, "jax", workers=1, restarts=0)
     cluster.wait_for("training")

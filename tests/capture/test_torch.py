@@ -15,6 +15,7 @@ from tests.capture.harness import (
     verdict,
     wait_until_taken,
 )
+from tests.cgroups import confinement
 from tests.cluster import ft_profile
 
 GAVE_WAY = "failed: the script's own profiler started, and ours gave way"
@@ -31,6 +32,7 @@ def test_a_ddp_job_gives_stacks_and_traces_and_goes_on_through_a_restart(cluster
     assert early["status"] == "succeeded"
     for rank in early["ranks"]:
         assert {"aten::addmm", "c10d::allreduce_"} <= set(event_names(rank["path"]))
+        assert rank["warning"] is None
         assert rank["analysis"]["command"] == f"vizviewer {rank['path']}"
 
     stacks = ft_profile("capture", "profile", "--kind=stacks", "--timeout=150", cwd=cluster.root)
@@ -60,6 +62,26 @@ def test_a_ddp_job_gives_stacks_and_traces_and_goes_on_through_a_restart(cluster
     assert '"bystander"' in text
     assert cluster.report().to_dict()["captures"] == listed
     assert captures_of(JobHistory("other", []), [cluster.profile]) == []
+
+
+def test_a_long_trace_ends_before_the_jobs_memory_limit_is_reached(cluster):
+    with confinement(cluster) as start:
+        limit = {"memory.limit_in_bytes": 2 << 30}
+        agent = start(limit, SUBJECT, cluster.state, "torch", workers=2)
+        for rank in (0, 1):
+            order(cluster, "hurry", rank)
+
+        result = capture(cluster, "torch", "--ranks=0,1", "--duration=100")
+        cluster.release("hurrying")
+        for rank in (0, 1):
+            order(cluster, "leave", rank)
+        assert agent.wait() == 0
+
+    assert (result["status"], cluster.report().job.restarts) == ("succeeded", 0)
+    for rank in result["ranks"]:
+        assert "aten::addmm" in event_names(rank["path"])
+        assert "of 100 s, before memory could run out" in rank["warning"]
+        assert rank["warning"] in command("captures", cluster.profile, result["id"])[1]
 
 
 def test_the_script_always_wins_and_a_trace_never_harms_it(cluster):

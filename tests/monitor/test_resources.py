@@ -1,13 +1,10 @@
 """Control groups: files as the kernel lays them out, and real ones where we may make them."""
 
-import contextlib
-import os
-from pathlib import Path
-
 import pytest
 
 from ft_profiling.system.cgroup import Cgroup, CgroupReading
-from tests.cluster import FT_PROFILE, PROGRAMS
+from tests.cgroups import confinement
+from tests.cluster import PROGRAMS
 from tests.replay import play
 
 
@@ -63,8 +60,30 @@ def test_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
     assert not cgroup.is_killed_whole
 
 
+@pytest.mark.parametrize(
+    ("limit", "host_kib", "spare"), [(8000, 9, 5100), (8000, 2, 2048), ("max", 9, 9216)]
+)
+def test_spare_memory_is_the_least_that_the_limit_and_the_host_leave(
+    tmp_path, limit, host_kib, spare
+):
+    cgroup = lay_out(
+        tmp_path,
+        {
+            "proc/meminfo": f"MemFree: 1 kB\nHugePages_Total: 0\nMemAvailable:  {host_kib} kB\n",
+            "proc/self/cgroup": "0::/\n",
+            "proc/self/mountinfo": "30 25 0:26 / /cg rw shared:4 - cgroup2 cgroup2 rw\n",
+            "cg/memory.max": f"{limit}\n",
+            "cg/memory.current": "7900\n",
+            "cg/memory.stat": "anon 10\ninactive_file 4000\nactive_file 1000\n",
+        },
+    )
+
+    assert cgroup.spare_bytes() == spare
+
+
 def test_without_a_cgroup_all_is_unknown(tmp_path):
     assert Cgroup(tmp_path).read() == CgroupReading(None, None, None, None)
+    assert Cgroup(tmp_path).spare_bytes() is None
 
 
 @pytest.mark.parametrize(("counted", "category"), [(True, "out_of_memory"), (False, None)])
@@ -83,32 +102,12 @@ def test_only_the_count_proves_the_oom_killer(counted, category):
 
 @pytest.fixture
 def confined(cluster):
-    """Runs a job in new v1 groups beneath our own."""
-    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    made = []
-
     def run(limits, *program):
-        try:
-            for controller in ("cpu", "cpuacct", "memory"):
-                group = Path(
-                    f"/sys/fs/cgroup/{controller}{own[controller]}", f"ft-test-{os.getpid()}"
-                )
-                group.mkdir()
-                made.append(group)
-                for name, value in limits.items():
-                    if name.partition(".")[0] == controller:
-                        (group / name).write_text(str(value))
-        except (KeyError, OSError):
-            pytest.skip("needs the right to make cgroup v1 groups")
-        enter = "".join(f"echo $$ > {group}/cgroup.procs; " for group in made) + 'exec "$@"'
-        run = [*FT_PROFILE, "run", "--profile-dir", cluster.profile, *cluster.alone(1, 1)]
-        cluster.spawn("sh", "-c", enter, "sh", *run, PROGRAMS / "oddities.py", *program).wait()
+        start(limits, PROGRAMS / "oddities.py", *program).wait()
         return cluster.report()
 
-    yield run
-    for group in made:
-        with contextlib.suppress(OSError):
-            group.rmdir()
+    with confinement(cluster) as start:
+        yield run
 
 
 def test_a_real_oom_kill(confined):

@@ -101,7 +101,8 @@ def test_the_keyboard_does_the_same(visit, tmp_path):
 def test_users_text_stays_text(visit, tmp_path):
     text = jobs.MARKUP
     ranks = [CapturedRank(rank=0, status="failed", path=None, error=text)]
-    ranks.append(CapturedRank(rank=1, status="succeeded", path=f"javascript:{text}", error=None))
+    path = f"javascript:{text}"
+    ranks.append(CapturedRank(rank=1, status="succeeded", path=path, error=None, warning=text))
     analysis = changed(
         jobs.with_text(tmp_path, text),
         {
@@ -122,6 +123,7 @@ def test_users_text_stays_text(visit, tmp_path):
     for place in ("h1", ".findings", "#caption", "#chart", "#nodes", "#advice", "#notes"):
         assert text in page.text_content(place), place
     assert page.text_content("#cycle-1 .story").count(text) == 6
+    assert page.text_content("#captures li:has(a)").endswith(f", {text}")
     assert page.get_attribute("#captures a", "href").startswith("file:///javascript%3A")
     for link in ("#chart a", "#nodes td > a"):
         page.click(link)

@@ -139,7 +139,8 @@ def _file(rank: CapturedRank) -> Content:
         reason = f", {shorten(rank.error, 400)}" if rank.error else ""
         return rank.status.replace("_", " ") + reason
     address = "file:///" + quote(rank.path.lstrip("/"), errors="replace")
-    return tag("a", rank.path.rpartition("/")[2], href=address, title=rank.path)
+    link = tag("a", rank.path.rpartition("/")[2], href=address, title=rank.path)
+    return [link, f", {shorten(rank.warning, 400)}"] if rank.warning else link
 
 
 def notes(report: Report) -> Markup | None:
