@@ -165,11 +165,15 @@ class Cluster:
         return agent
 
     def node(self, name, *program, nnodes="2", workers=1, restarts=3, conf="", flags=(), **env):
-        """One node of a c10d job. The node named A hosts the store."""
+        """One node of a c10d job. The node named A hosts the store.
+
+        torch ranks nodes by address and then by pid. Pids wrap around, so each node gets an
+        address, which ranks them in the order of their starts.
+        """
         return self._profiled(
             "--rdzv-backend=c10d",
             f"--rdzv-endpoint=127.0.0.1:{self.port}",
-            "--local-addr=127.0.0.1",
+            f"--local-addr=127.0.0.{100 + len(self.agents)}",
             f"--rdzv-conf=is_host={int(name == 'A')}" + (f",{conf}" if conf else ""),
             f"--nnodes={nnodes}",
             f"--nproc-per-node={workers}",
