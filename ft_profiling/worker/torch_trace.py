@@ -27,6 +27,7 @@ class _ThreadWitness:
 class TorchTrace(Trace):
     _profiler: Any = None
     _thread: int | None = None
+    _started = False
     _displaced = False  # by a profiler on another thread, from which ours cannot be stopped
 
     def run(self) -> None:
@@ -50,6 +51,7 @@ class TorchTrace(Trace):
     def _start(self, torch: Any) -> None:
         if not self.can_finish:
             raise self.too_late("no step was completed")
+        self._watch_for_other_profilers(torch)
         if is_profiling(torch):
             raise TraceRefused(tracing.THEIRS_RUNS)
         _end_open_ranges(torch)
@@ -61,7 +63,11 @@ class TorchTrace(Trace):
         self._local = threading.local()
         self._local.witness = _ThreadWitness(self._thread_ended)
         self._profiler.start()
+        self._started = True
         self.mark_start()
+
+    def _watch_for_other_profilers(self, torch: Any) -> None:
+        """From here on, one that starts on another thread waits for our lock."""
         self.before(torch.autograd.profiler, "_prepare_profiler", self._give_way)
         self.before(torch.autograd.profiler, "_enable_profiler", self._give_way_to_emitter)
         if legacy := sys.modules.get("torch.autograd.profiler_legacy"):
@@ -88,6 +94,8 @@ class TorchTrace(Trace):
 
     def _give_way(self) -> None:
         with self.lock:
+            if not self._started:
+                return  # it is ours that starts, or ours was refused
             if self._thread == threading.get_ident():
                 raise TraceRefused(tracing.THEIRS_STARTED)
             if self._profiler is not None and not self._displaced:

@@ -113,16 +113,36 @@ def profile_meanwhile():
     profile(three_steps)
 
 
-def profile_on_another_thread():
-    def products(theirs):
-        for _ in range(3):
-            torch.nn.functional.linear(torch.ones(2, 8), torch.ones(8, 8), torch.ones(8))
-            time.sleep(0.3)
+def three_products(theirs):
+    for _ in range(3):
+        torch.nn.functional.linear(torch.ones(2, 8), torch.ones(8, 8), torch.ones(8))
+        time.sleep(0.3)
 
+
+def profile_on_another_thread():
     step_until_traced()
-    other = threading.Thread(target=profile, args=(products,))
+    other = threading.Thread(target=profile, args=(three_products,))
     other.start()
     while other.is_alive():
+        idle_step()
+
+
+def profile_while_ours_starts():
+    other = threading.Thread(target=profile, args=(three_products,))
+    start = torch.profiler.profile.start
+
+    def start_and_let_the_other_in(ours):
+        torch.profiler.profile.start = start
+        start(ours)
+        other.start()
+        while frame := sys._current_frames().get(other.ident):
+            if frame.f_code.co_name in ("_give_way", "three_products"):
+                return
+            time.sleep(0.01)
+
+    torch.profiler.profile.start = start_and_let_the_other_in
+    tell("awaiting a trace")
+    while other.ident is None or other.is_alive():
         idle_step()
 
 

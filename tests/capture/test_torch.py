@@ -84,6 +84,17 @@ def test_a_long_trace_ends_before_the_jobs_memory_limit_is_reached(cluster):
         assert rank["warning"] in command("captures", cluster.profile, result["id"])[1]
 
 
+def test_ours_gives_way_to_a_profiler_that_starts_at_the_same_moment(cluster):
+    agent = cluster.start(SUBJECT, cluster.state, "torch", workers=1, restarts=0)
+    order(cluster, "profile_while_ours_starts")
+    cluster.wait_for("awaiting a trace")
+
+    assert verdict(capture(cluster, "torch", "--duration=10")) == GAVE_WAY
+    assert cluster.wait_for("profiled")[0]["products"] == 3
+    order(cluster, "leave")
+    assert agent.wait() == 0
+
+
 def test_the_script_always_wins_and_a_trace_never_harms_it(cluster):
     agent = cluster.start(SUBJECT, cluster.state, "torch", workers=1, restarts=0)
     cluster.wait_for("training")
