@@ -67,6 +67,6 @@ compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
 .venv/compat/%: | .venv/.product
 	micromamba create -q -y -p $(abspath $@) -c conda-forge pip numpy \
 		'python=$(word 2,$(subst -, ,$*))' 'pytorch=$(word 1,$(subst -, ,$*)).*=cpu*'
-	$@/bin/pip install -q pytest pytest-timeout pytest-xdist tqdm msgspec coverage fusepy \
+	$@/bin/pip install -q pytest pytest-timeout pytest-xdist tqdm msgspec py-spy coverage fusepy \
 		nv-one-logger-core pyyaml
 	$@/bin/pip install -q --no-deps -e .

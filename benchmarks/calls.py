@@ -61,9 +61,9 @@ def torch_event():
 
 def as_a_worker():
     os.environ.update(FT_PROFILING_WORKER_FOLDER=os.getcwd(), RANK="0")
-    from ft_profiling.worker.attachment import attach
+    from ft_profiling.worker.attachment import enlist
 
-    assert attach()
+    assert enlist()
 
 
 def step():

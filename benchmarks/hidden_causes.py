@@ -31,7 +31,10 @@ def ends_by_itself(scene, kind, cluster, chance):
 def caught(cluster, chance):
     tell = chance.choice(["print", "log", "traceback"])
     leave = chance.choice(["sys.exit", "os._exit", "raise", "destroy"])
-    return ends_by_itself(f"caught {tell} {leave}", "exception", cluster, chance)
+    seen = tell != "print" or leave.endswith("exit")
+    return ends_by_itself(
+        f"caught {tell} {leave}", "exception" if seen else "exit", cluster, chance
+    )
 
 
 def is_ended(scene, ranks, count, cluster, chance):

@@ -48,7 +48,7 @@ def ours(every_step):
     hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
     installed = dict(hooks)
     splits.FIRST_STEPS = 10**9 if every_step else 0
-    splitter = sys.modules["ft_profiling.worker.attachment"].progress.split.__self__
+    splitter = sys.modules["ft_profiling.worker.attachment"].enlist().split.__self__
 
     def switch(on, model):
         hooks.clear()

@@ -11,6 +11,7 @@ from ft_profiling.model.events import NAME_LIMIT, shorten
 
 DIRECTORY = "FT_PROFILING_DIR"
 DEFAULT_DIRECTORY = "ft-profile"
+_SWITCHES = ("FT_PROFILING_PROBE", "FT_PROFILING_DEVICE_TIMING", "FT_PROFILING_DEBUG")
 _USER = ("SLURM_JOB_USER", "LOGNAME", "USER")  # not the user database, which may be remote
 _OTLP_ENDPOINTS = tuple(
     f"OTEL_EXPORTER_OTLP_{part}ENDPOINT" for part in ("", "TRACES_", "METRICS_")
@@ -42,7 +43,7 @@ def read_settings(environ: Mapping[str, str] = os.environ) -> Settings:
         job_id=identifier(environ.get("FT_PROFILING_JOB_ID")),
         node_id=identifier(environ.get("FT_PROFILING_NODE_ID")),
         export=_export(environ, complaints),
-        probe=_probe(environ, complaints),
+        probe=_switches(environ, complaints)["FT_PROFILING_PROBE"] != "0",
         hang_s=_hang_s(environ, complaints),
         slurm_job=identifier(environ.get("SLURM_JOB_ID")),
         slurm_restarts=int(restarts) if restarts.isdecimal() and len(restarts) < 10 else 0,
@@ -79,11 +80,12 @@ def _export(environ: Mapping[str, str], complaints: list[str]) -> tuple[str, ...
     return ("elastic", "otlp") if any(map(environ.get, _OTLP_ENDPOINTS)) else ("elastic",)
 
 
-def _probe(environ: Mapping[str, str], complaints: list[str]) -> bool:
-    value = environ.get("FT_PROFILING_PROBE", "").strip()
-    if value not in ("", "0", "1"):
-        complaints.append(_complaint("FT_PROFILING_PROBE", value, "0 or 1"))
-    return value != "0"
+def _switches(environ: Mapping[str, str], complaints: list[str]) -> dict[str, str]:
+    """Workers read these by themselves, since they import next to nothing."""
+    values = {name: environ.get(name, "").strip() for name in _SWITCHES}
+    bad = {name: value for name, value in values.items() if value not in ("", "0", "1")}
+    complaints += (_complaint(name, value, "0 or 1") for name, value in bad.items())
+    return values
 
 
 def _hang_s(environ: Mapping[str, str], complaints: list[str]) -> float | None:

@@ -47,7 +47,7 @@ FLAGS = {
     "export": "--job --to",
     "capture": "--job --kind --ranks --duration --timeout --no-wait --via --analyze --format",
     "captures": "--format",
-    "doctor": "",
+    "doctor": "--device",
 }
 
 

@@ -29,6 +29,7 @@ def caveats(job: JobHistory, timeline: JobTimeline, breakdown: TimeBreakdown) ->
         *(() if "liveness" in unobserved else _slow_nodes(timeline)),
         *_stalls(timeline),
         *_about_steps(timeline, breakdown, observable="steps" not in unobserved),
+        _untimed_accelerator(breakdown),
         unobserved.get("date"),
     ]
     return list(filter(None, found))
@@ -152,6 +153,17 @@ def _stall_text(stalls: list[Stall], timeline: JobTimeline) -> str:
         + (f", in {phase}" if phase else "")
         + (f"; behind: rank {_some_of([state.rank for state in behind])}." if behind else ".")
     )
+
+
+def _untimed_accelerator(breakdown: TimeBreakdown) -> str | None:
+    for run in breakdown.runs:
+        unsplit = run.progress.on_accelerator and not run.periods
+        if unsplit or any(period.peers_unseen for period in run.periods):
+            return (
+                "Stragglers, and pauses that are short or recur, were not looked for: steps ran "
+                "on an accelerator, untimed. On CUDA, `ft-profile doctor --device` has the way."
+            )
+    return None
 
 
 def _about_steps(

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from ft_profiling.capture.routing import TRACELENS
 from ft_profiling.doctor import Finding, note, ok, problem
 from ft_profiling.launchers.torchelastic.compatibility import Compatibility, examine
+from ft_profiling.system.notices import debug
 
 _OLDEST, _NEWEST_TRIED = (2, 4), (2, 14)
 _INSTALL = "pip install 'torch>=2.4'"
@@ -38,6 +39,7 @@ def check_torch() -> Iterator[Finding]:
     try:
         found = examine()
     except Exception as error:
+        debug(error)
         yield problem(
             f"torch cannot be imported ({type(error).__name__}: {str(error)[:200]}). "
             "Reports work without it.",
@@ -83,7 +85,7 @@ def _check_stock_torchrun(found: Compatibility) -> Finding:
 
 def check_capture_tools(environ: Mapping[str, str]) -> Iterator[Finding]:
     """Look for the tools without running any."""
-    yield ok("Stacks and torch traces need no other tool.")
+    yield ok("torch traces need no other tool.")
     path = environ.get("PATH", "")
     for name, purpose, remedy in (
         ("dynolog", "--via dynolog", "Install and start it: github.com/facebookincubator/dynolog"),

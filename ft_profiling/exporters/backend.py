@@ -51,4 +51,4 @@ def explained(name: str) -> Iterator[None]:
         reason = error.strerror if isinstance(error, OSError) else None
         raise ExportError(
             f"The {name} back end failed: {reason or type(error).__name__}."
-        ) from None
+        ) from error

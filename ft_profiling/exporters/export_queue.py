@@ -12,6 +12,7 @@ from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
 from ft_profiling.exporters.elastic import configured_stream
 from ft_profiling.exporters.remote import BackendKey, RemoteBackend
 from ft_profiling.exporters.telemetry import Batch, JournalCycle
+from ft_profiling.system.notices import debug
 from ft_profiling.system.sidecar import Executor, has_room_for_sidecar
 from ft_profiling.system.threads import TaskThread
 
@@ -89,6 +90,7 @@ class ExportQueue:
         try:
             self._backend = RemoteBackend(self._key, self._executor, self._warn_once)
         except Exception as error:
+            debug(error)
             self._unusable = True
             if not isinstance(error, SwitchedOff):
                 self._warn_once(str(error))
@@ -119,6 +121,7 @@ class ExportQueue:
             self._failed(error)
 
     def _failed(self, error: Exception) -> None:
+        debug(error)
         if not isinstance(error, SwitchedOff):
             self._failing = True
             self._warn_once(str(error), "The job goes on.", self._advice)

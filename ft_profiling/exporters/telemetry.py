@@ -42,7 +42,7 @@ class Totals(NamedTuple):
         ratio, shares = (goodput.ratio, goodput.seconds) if goodput else (None, None)
         kinds = dict.fromkeys(get_args(SlowdownKind), 0.0)
         for slowdown in report.slowdowns if report else ():
-            kinds[slowdown.kind] += slowdown.seconds
+            kinds[slowdown.kind] += 0.0 if slowdown.at_most else slowdown.seconds
         return cls(
             restarts,
             ratio,

@@ -73,12 +73,13 @@ def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
     if steps is None or steps.rank != record.rank or steps.source != record.source:
         source, packed = intern(record.source), (array("q", numbers), array("d", times))
         attempt.steps = history.Steps(record.rank, source, record.numbered, *packed)
+        attempt.steps.on_accelerator = record.on_accelerator
         return
     if new := bisect_right(numbers, steps.numbers[-1]):
         numbers, times = numbers[new:], times[new:]
     steps.numbers.fromlist(numbers)
     steps.times.fromlist(times)
-    steps.numbered = record.numbered
+    steps.numbered, steps.on_accelerator = record.numbered, record.on_accelerator
 
 
 def _save(node: NodeHistory, record: records.SaveRecord) -> None:

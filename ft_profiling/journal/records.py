@@ -111,6 +111,7 @@ class StepsRecord(NodeRecord, tag="steps", kw_only=True):
     numbered: bool
     numbers: list[int]
     times: list[Number]
+    on_accelerator: bool = False
 
 
 class SaveRecord(NodeRecord, tag="save"):
@@ -157,6 +158,7 @@ class SplitsRecord(NodeRecord, tag="splits", kw_only=True):
     samples: list[tuple[Whole, ...]]
     stages: list[Whole | None] = []
     on_device: bool = False
+    on_accelerator: bool = False
 
 
 class InitializationRecord(NodeRecord, tag="initialization"):

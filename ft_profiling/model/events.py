@@ -3,6 +3,8 @@
 import enum
 import signal
 
+from ft_profiling.model.redaction import redact
+
 MESSAGE_LIMIT = 2_000
 TRACEBACK_LIMIT = 16_000
 NAME_LIMIT = 200
@@ -27,7 +29,16 @@ def signal_name(number: int) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Cut from the middle: an error says most at its beginning and its end."""
+    """Cut from the middle: an error says most at its beginning and its end.
+
+    Secrets are taken out first, since the part of one that a cut leaves cannot be recognised.
+    """
+    if len(text) <= limit:
+        return text
+    return _cut(redact(_cut(text, max(4 * limit, TRACEBACK_LIMIT))), limit)
+
+
+def _cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     gap = " [... cut ...] "

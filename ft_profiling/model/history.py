@@ -87,6 +87,7 @@ class Steps(Struct, gc=False):
     numbered: bool
     numbers: array[int]
     times: array[float]
+    on_accelerator: bool = False  # the times are the host's, which may run ahead of it
 
 
 class Save(Struct, gc=False):

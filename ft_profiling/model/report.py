@@ -136,6 +136,7 @@ class Slowdown:
     origin: vocabulary.SlowdownOrigin | None = None
     step_share: float | None = None
     started_at: float | None = None
+    at_most: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

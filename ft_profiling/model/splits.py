@@ -32,6 +32,7 @@ class SplitWindow:
     samples: Sequence[tuple[int, ...]]
     stages: Sequence[int | None]
     on_device: bool
+    on_accelerator: bool
 
 
 class Toll(NamedTuple):

@@ -1,11 +1,9 @@
 """Which workers failed by themselves, and their last words. Those that were stopped did not."""
 
-import ast
 import json
 import os
 import re
 import signal
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,12 +14,13 @@ from ft_profiling.monitor.probed_process import ProbedProcess, RaisedError
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Recording
-from ft_profiling.worker import handled, slot
+from ft_profiling.worker import slot
 
 _ERROR_FILE_RECENT_S = 30.0
 _TRACEBACK_RECENT_S = 5.0
 _FILE_TIME_LAGS_S = 0.01
 _EXIT_FOLLOWS_S = 2.0
+_TEARDOWN_TAKES_S = 10.0
 _CONFIRMED_WITHIN_S = 15.0  # each look at a pause confirms an error that is still in flight
 _CHILD_KILLED = re.compile(r"is killed by signal: Killed|\) exited unexpectedly")
 _ERROR_FILE_LIMIT = 64 << 20
@@ -47,6 +46,9 @@ def failure_of(
         return failure
     # sys.exit() raises nothing that we see, and the interpreter can take long to leave.
     leaving = python.leaving_at if python and python.pid == worker.pid else None
+    # Its peers notice as soon as it leaves their group, and may then be gone before it is.
+    if python and (left := python.left_group_at) and (died_at or now) - left < _TEARDOWN_TAKES_S:
+        leaving = min(left, leaving or left)
     if not exit_code or died_at is None:
         left = leaving or died_at
         if left is None or left > now:
@@ -66,29 +68,11 @@ def last_step(python: ProbedProcess | None) -> int | None:
     return steps[-1][0] if steps else None
 
 
-class HandledError(NamedTuple):
-    error: RaisedError
-    seen_at: float
-    leaving: bool
-
-
-def _handled(python: ProbedProcess) -> HandledError | None:
-    """Return the last error that the script was seen to handle, unless it has stepped since."""
-    try:
-        with open(python.stem + handled.SUFFIX) as file:
-            seen_at = os.fstat(file.fileno()).st_mtime
-            age, steps, leaving, message, traceback = ast.literal_eval(file.read())
-    except (OSError, ValueError, SyntaxError):
-        return None
-    error = RaisedError(round(seen_at - age, 6), message, traceback)
-    return HandledError(error, seen_at, leaving) if steps == python.cells[slot.STEPS] else None
-
-
 def _unsurfaced(
     python: ProbedProcess | None, raised: RaisedError | None, exit_code: int | None, until: float
 ) -> RaisedError | None:
     """Return an error that the script handled, if it then left or tried to."""
-    if python is None or (known := _handled(python)) is None or known.error.at > until:
+    if python is None or (known := python.handled_error()) is None or known.error.at > until:
         return None
     if raised:
         # Its peers may have given up while it was cleaning up.

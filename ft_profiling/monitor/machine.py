@@ -2,13 +2,15 @@
 
 import time
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, TypeVar
 
 from ft_profiling.journal.records import MachineRecord
 from ft_profiling.model.machine import MachineEvent
 from ft_profiling.recording.recording import Observer, Recording
 from ft_profiling.system import kernel_log, nvml
-from ft_profiling.system.sidecar import result_of
+from ft_profiling.system.notices import describe_error
+
+Answer = TypeVar("Answer")
 
 _NVML_ANSWERS_S = 10.0
 _EXIT_WAITS_S = 0.8
@@ -36,19 +38,27 @@ class MachineMonitor(Observer):
 
     def tick(self, now: float) -> None:
         if self._kernel and self._kernel.done():
-            events, self._kernel = result_of(self._kernel) or [], None
+            events, self._kernel = self._answer(self._kernel, "The kernel log"), None
             for event in _most_telling(events):
                 at = min(self._recording.clock.place(event.at or 0.0), self._asked_at)
                 record = MachineRecord(now, at, event.source, event.text, event.category, event.pid)
                 self._recording.write(record)
         if self._nvml and self._nvml.done():
-            troubles, self._nvml = result_of(self._nvml), None
+            troubles, self._nvml = self._answer(self._nvml, "NVML"), None
             self._has_nvml = troubles is not None
             for text, proof in sorted(troubles or (), key=lambda it: not it[1])[:_MOST_EVENTS]:
                 category = "hardware" if proof else None
                 self._recording.write(
                     MachineRecord(now, self._nvml_asked_at, "nvml", text, category)
                 )
+
+    def _answer(self, asked: Future[Answer], source: str) -> Answer | list[Any]:
+        """A source that failed is asked again after the next failure."""
+        if error := asked.exception():
+            said = f"{source} could not be asked about a failure: {describe_error(error)}"
+            self._recording.warn(said, kind=source)
+            return []
+        return asked.result()
 
     def finish(self, at: float) -> None:
         asked: list[Future[Any]] = [it for it in (self._kernel, self._nvml) if it]

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ft_profiling.system.descriptors import map_file
+from ft_profiling.system.mapping import map_file
 from ft_profiling.worker import slot
 
 _SOURCES = {slot.BY_SCRIPT: "script", slot.BY_NEXT_OPTIMIZER: "next_optimizer"}
+_NO_SLOT = memoryview(bytes(slot.SIZE))
 
 
 class Event(NamedTuple):
@@ -47,21 +48,62 @@ class RaisedError:
     traceback: str | None
 
 
+class HandledError(NamedTuple):
+    error: RaisedError
+    seen_at: float
+    leaving: bool
+
+
 class ProbedProcess:
-    def __init__(self, path: Path, epoch: float, spawned_at: float) -> None:
-        """Raises OSError or ValueError for a file that is not a slot of our layout."""
-        self.stem = str(path.with_suffix(""))
-        self.rank, self.pid = map(int, path.stem.split("-"))
-        self._bytes = map_file(path, slot.SIZE)
-        self.cells = self._bytes.cast("d")
-        if self.cells[slot.LAYOUT] != slot.LAYOUT_ID:
-            raise ValueError(path)
+    """It is as of the last `refresh`, but for what is in its slot, once it has one."""
+
+    def __init__(self, stem: Path, epoch: float, spawned_at: float) -> None:
+        """`stem` is the path of its files, without their suffixes."""
+        self.stem = str(stem)
+        self.rank, self.pid = map(int, stem.name.split("-"))
+        self._bytes, self.cells = _NO_SLOT, _NO_SLOT.cast("d")
         self._epoch, self._spawned_at = epoch, spawned_at
         self.raised: RaisedError | None = None
+        self.unseen: str | None = None  # why it has no slot, though it should
+        self._moments: dict[str, float | None] = {}
         self._parts: dict[int, list[Any]] = {}
         self._notes_read, self._notes_offset = 0.0, 0
         self._events_read, self._collected_s = 0, float("inf")
         self._splits_read = 0
+        self.refresh()
+
+    def refresh(self) -> None:
+        if not self.has_slot:
+            with contextlib.suppress(OSError, ValueError):
+                self._map_slot()
+        count = self.cells[slot.NOTE_COUNT]
+        if count != self._notes_read or not self.has_slot:
+            with contextlib.suppress(OSError):
+                self._read_notes()
+                self._notes_read = count
+
+    def _map_slot(self) -> None:
+        memory = map_file(self.stem + slot.SLOT, slot.SIZE)
+        if memory.cast("d")[slot.LAYOUT] == slot.LAYOUT_ID:
+            self._bytes, self.cells = memory, memory.cast("d")
+        else:
+            self.unseen = "it has another release of ft_profiling than its agent"
+
+    @property
+    def has_slot(self) -> bool:
+        return self._bytes is not _NO_SLOT
+
+    @property
+    def listens(self) -> bool:
+        return bool(self.cells[slot.LISTENS])
+
+    @property
+    def training_thread(self) -> int:
+        return int(self.cells[slot.TRAINING_THREAD])
+
+    @property
+    def attached_at(self) -> float:
+        return self._moments.get("attached") or 0.0
 
     def _time(self, cell: int) -> float | None:
         return round(self.cells[cell] + self._epoch, 6) if self.cells[cell] else None
@@ -86,13 +128,21 @@ class ProbedProcess:
     @property
     def leaving_at(self) -> float | None:
         """None also if only its main thread is done, and another trains on."""
-        at = self._time(slot.LEAVING_AT)
+        return self._since_the_last_step("leaving")
+
+    @property
+    def left_group_at(self) -> float | None:
+        """When it began to destroy its process group, unless it has joined another or trains on."""
+        return self._since_the_last_step("left_group")
+
+    def _since_the_last_step(self, moment: str) -> float | None:
+        at = self._moments.get(moment)
         return at if at and at >= (self.last_step_at or at) else None
 
     @property
     def exec_at(self) -> float | None:
         """When it replaced itself with a program in which the probe has not started."""
-        return self._time(slot.EXEC_AT)
+        return self._moments.get("exec")
 
     @property
     def recounted_after(self) -> int:
@@ -109,6 +159,8 @@ class ProbedProcess:
 
     @property
     def _named_phase(self) -> str:
+        if not self.has_slot:
+            return next((name for name, _, end in reversed(self._parts.values()) if not end), "")
         return self._text(slot.PHASE_OFFSET, self.cells[slot.PHASE_LENGTH])
 
     def _text(self, offset: int, length: float) -> str:
@@ -164,6 +216,10 @@ class ProbedProcess:
         return stage - 1 if stage > 0 else stage or None
 
     @property
+    def on_accelerator(self) -> bool:
+        return bool(self.cells[slot.ON_ACCELERATOR])
+
+    @property
     def on_device(self) -> bool:
         return bool(self.cells[slot.ON_DEVICE])
 
@@ -203,18 +259,26 @@ class ProbedProcess:
         times = [round(moment or until, 6) for _, start, end in parts for moment in (start, end)]
         return [name for name, _, _ in parts], times
 
-    def read_notes(self) -> None:
-        count = self.cells[slot.NOTE_COUNT]
-        if count == self._notes_read:
-            return
-        with contextlib.suppress(OSError), open(self.stem + slot.NOTES, "rb") as notes:
+    def handled_error(self) -> HandledError | None:
+        """Return the last error that the script was seen to handle, unless it has stepped since."""
+        try:
+            with open(self.stem + slot.HANDLED) as file:
+                at, seen, steps, leaving, message, traceback = ast.literal_eval(file.read())
+        except (OSError, ValueError, SyntaxError):
+            return None
+        if steps != self.cells[slot.STEPS]:
+            return None
+        error = RaisedError(round(at + self._epoch, 6), message, traceback)
+        return HandledError(error, seen + self._epoch, leaving)
+
+    def _read_notes(self) -> None:
+        with open(self.stem + slot.NOTES, "rb") as notes:
             notes.seek(self._notes_offset)
             for line in notes:
                 if line.endswith(b"\n"):
                     self._notes_offset += len(line)
                     with contextlib.suppress(SyntaxError, ValueError, KeyError):
                         self._take_note(ast.literal_eval(line.decode()))
-            self._notes_read = count
 
     def _take_note(self, note: dict[str, Any]) -> None:
         if "raised" in note:
@@ -224,5 +288,11 @@ class ProbedProcess:
             self._parts[0] = ["interpreter", self._spawned_at, note["interpreter"] + self._epoch]
         elif "start" in note:
             self._parts[note["part"]] = [note["name"], note["start"] + self._epoch, None]
-        else:
+        elif "end" in note:
             self._parts[note["part"]][2] = note["end"] + self._epoch
+        elif "unseen" in note:
+            self.unseen = note["unseen"]
+        else:
+            if "attached" in note:  # perhaps again, after an exec
+                self._moments.clear()
+            self._moments |= {name: at and round(at + self._epoch, 6) for name, at in note.items()}

@@ -72,7 +72,7 @@ class ProgressSampler:
         state = (first_step, awaited and now - first_step < _AWAIT_RANKS_S)
         if state != self._slowest:
             self._slowest = state
-            slowest.read_notes()
+            slowest.refresh()
             record = InitializationRecord(first_step, slowest.rank, *slowest.parts(first_step))
             record.first_step, record.awaits_others = state
             self._recording.write(record)
@@ -84,6 +84,7 @@ class ProgressSampler:
         if self._lead != (lead, source):
             self._lead, self._next_step = (lead, source), 0
             log.restart(lead.rank, source, leads=lead.rank == 0)
+        log.on_accelerator |= any(python.on_accelerator for python in pythons)
         steps, self._next_step = lead.steps_from(self._next_step)
         events = deque(self._new_events(pythons, max(now, steps[-1][1]) if steps else now))
         for number, at in steps:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ft_profiling.capture.folder import CaptureFolder, Status
 from ft_profiling.capture.request import Request
 from ft_profiling.capture.traces import store_output
+from ft_profiling.model.redaction import redact
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.questions import Question, StackQuestion
 from ft_profiling.monitor.worker_process import WorkerProcess
@@ -61,9 +62,7 @@ class RankCapture:
             stopped = processes.is_stopped(python.pid if python else self.worker.pid)
             return Status("timed_out", "the process is stopped" if stopped else self._delay)
         if python and self._python is None:
-            self._python = python
-            if not self._ask(python).delivered:
-                self._python = None  # its listener is a moment behind its slot
+            self._python = python if self._ask(python) else None
         return None
 
     def _is_dead(self, python: ProbedProcess | None) -> bool:
@@ -78,7 +77,8 @@ class RankCapture:
         what = self.folder, self._request.kind, self.worker.rank, output
         return Status("succeeded", size=self._executor.call(store_output, *what), warning=warning)
 
-    def _ask(self, python: ProbedProcess) -> Question:
+    def _ask(self, python: ProbedProcess) -> bool:
+        """False if it cannot be asked yet."""
         raise NotImplementedError
 
     def _collect(self) -> Status | None:
@@ -89,17 +89,19 @@ class RankCapture:
 
 
 class StackCapture(RankCapture):
-    def _ask(self, python: ProbedProcess) -> Question:
-        self._asked = StackQuestion(python, time.monotonic(), insist=True)
-        return self._asked.question
+    def _ask(self, python: ProbedProcess) -> bool:
+        self._asked = StackQuestion(python, time.monotonic(), self._executor)
+        self._delay = "the process does not answer"
+        return True
 
     def _collect(self) -> Status | None:
-        answer = self._asked.answer(time.monotonic()) or {}
+        answer, python = self._asked.answer(time.monotonic()) or {}, self._asked.python
         if not answer.get("threads"):
-            self._delay = answer.get("error", "the process does not answer")
-            stopped = answer and processes.is_stopped(self._asked.python.pid)
-            return Status("failed", self._delay) if stopped else None
-        text = _stacks_text(self._asked.python, answer)
+            if answer and not self._asked.question.delivered and python.listens:
+                self._ask(python)
+            self._delay = answer.get("error", self._delay)
+            return Status("failed", self._delay) if answer.get("absence") == "stopped" else None
+        text = redact(_stacks_text(python, answer))
         return self._store(text.encode(errors="backslashreplace"))
 
 
@@ -107,7 +109,10 @@ class TraceCapture(RankCapture):
     _local: Path | None = None
     traced_workers = 1  # of this node, which share its memory
 
-    def _ask(self, python: ProbedProcess) -> Question:
+    def _ask(self, python: ProbedProcess) -> bool:
+        if not python.listens:
+            self._delay = "the worker did not begin to train in time"
+            return False
         # Not in the workers' scratch folder: filling /dev/shm would kill a data loader.
         self._local = self._local or Path(tempfile.mkdtemp(prefix="ft-profiling-trace-"))
         self._delay = (
@@ -125,11 +130,11 @@ class TraceCapture(RankCapture):
             deadline=self._deadline,
             traced_workers=self.traced_workers,
         )
-        return self._question
+        return self._question.delivered
 
     def _collect(self) -> Status | None:
         if answer := self._question.answer():
-            return Status("timed_out" if answer.get("late") else "failed", answer["error"])
+            return Status("timed_out" if answer.get("late") else "failed", redact(answer["error"]))
         if self._local is None or not (trace := self._local / OUTPUT).exists():
             return None
         warning = self._local / WARNING

@@ -65,9 +65,12 @@ class SplitLog:
     def _add(self, splits: list[StepSplit], long_after: float) -> None:
         lead = splits[0]
         self._steps += 1
-        if self._pythons[0].on_device:  # the host may run ahead, so that its steps seem short
+        # The host may run ahead, so that most steps seem short and some long.
+        if all(python.on_device for python in self._pythons):
             self._on_the_device.append(lead.seconds)
             long_after = max(long_after, pace.long_after(median_low(self._on_the_device), 0.0))
+        elif any(python.on_accelerator for python in self._pythons):
+            long_after = math.inf
         if self._steps <= _WARM_UP_STEPS or max(it.seconds for it in splits) >= long_after:
             return
         age = lead.at - (self._pythons[0].first_step_at or lead.at)
@@ -132,7 +135,8 @@ class WindowSums:
             first=first,
             samples=[(int(number) - first, *units(*rest)) for number, *rest in samples],
             stages=stages if any(stage is not None for stage in stages) else [],
-            on_device=any(python.on_device for python in pythons),
+            on_device=all(python.on_device for python in pythons),
+            on_accelerator=any(python.on_accelerator for python in pythons),
         )
 
 

@@ -22,7 +22,7 @@ from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.peers import group_rank, identity_of, read_stalled_ranks
 from ft_profiling.recording.recording import Recording
 from ft_profiling.render.stalls import stall_text, stall_text_of_a_node
-from ft_profiling.system.sidecar import result_of
+from ft_profiling.system.sidecar import NoResult, result_of
 from ft_profiling.worker import slot
 from ft_profiling.worker.progress import Message
 
@@ -91,6 +91,7 @@ class StallDetector:
         self._spent_until = float("-inf")  # the journal's allowance for stalls
         self._initialization_s: float | None = None
         self._longest: dict[str, float] = {}  # of the pauses that held each phase, and passed
+        self._catching_up = [0.0, 0.0]  # the two longest others, where the host may run ahead
         self._gathering: _Gathering | None = None
         self.begin_attempt(0.0)
 
@@ -125,7 +126,7 @@ class StallDetector:
         stalled = not pause.reporting and self._is_a_stall(pause, now)
         if stalled or now - pause.looked_at >= (_PAUSE_S if now - since < _LEAST_HANG_S else 10.0):
             pause.looked_at, pause.reporting = now, pause.reporting or stalled
-            self._look(pause, workers, now, insist=stalled)
+            self._look(pause, workers, now)
 
     def catch_up(self, workers: Sequence[WorkerProcess]) -> None:
         """A pause may have passed since the last tick, just before the workers ended."""
@@ -150,14 +151,13 @@ class StallDetector:
             usual_start = now - pause.since < 2 * (self._initialization_s or 0) + self._hang_s()
             return not usual_start and pause.idle_s(now) >= max(self._hang_s(), SHORTEST_HANG_S)
         usual = max((self._longest.get(phase, 0.0) for phase in pause.phases), default=0.0)
+        usual = max(usual, min(self._catching_up))
         return pause.idle_s(now) >= max(self._hang_s(), LONGER * usual)
 
-    def _look(
-        self, pause: OpenPause, workers: Iterable[WorkerProcess], now: float, insist: bool
-    ) -> None:
+    def _look(self, pause: OpenPause, workers: Iterable[WorkerProcess], now: float) -> None:
         for worker in workers:
             if python := worker.python:
-                question = StackQuestion(python, now, insist and worker.at_work, "standing")
+                question = StackQuestion(python, now, self._recording.executor, "standing")
                 self._looks.append(_Look(question, python.cells[slot.STEPS]))
             elif not pause.stepped and worker.died_at is None:
                 pause.see(RankState(worker.rank, stack=_NO_PYTHON, absence="silent"))
@@ -169,6 +169,8 @@ class StallDetector:
             self._write(record_of(pause.steady))
         for phase in pause.phases if pause.stepped and len(self._longest) < _MOST_PHASES else ():
             self._longest[phase] = max(at - pause.since, self._longest.get(phase, 0.0))
+        if pause.stepped and not pause.phases and self._recording.steps.on_accelerator:
+            self._catching_up = sorted([*self._catching_up, at - pause.since])[-2:]
         self._overdue += (look.question for look in self._looks)
         self._pause, self._looks = None, []
         self._recording.in_pulse.pop("stall", None)
@@ -231,7 +233,12 @@ class StallDetector:
         reading, deadline, states, idle_s = self._gathering
         if reading.done() or time.monotonic() > deadline:
             self._gathering = None
-            self._log(states + (result_of(reading) or []), idle_s)
+            others = result_of(reading)
+            self._log(states + (others or []), idle_s)
+            if isinstance(others, NoResult):
+                why = "failed" if others is NoResult.FAILED else "took too long"
+                said = f"That is by this node's ranks alone: reading the other nodes' {why}."
+                self._recording.say(said, logging.WARNING)
 
     def _log(self, states: list[RankState], idle_s: float) -> None:
         size = self._recording.node.attempts[-1].world_size
@@ -244,7 +251,9 @@ def _take(pause: OpenPause, asked: StackQuestion, answer: Message) -> None:
     absence = answer.get("absence")
     if known and (absence == "left" or python.raised or (absence == "stopped" and known.waiting)):
         return
-    if known and absence == "silent" == known.absence and "threads" not in answer:
+    if answer.get("unknown"):
+        pause.states.pop(python.rank, None)  # for all that we know, it is not standing still
+    elif known and absence == "silent" == known.absence and "threads" not in answer:
         return
     state = standing.state_of(python, answer)
     if not (known and known.waiting and state.waiting and state.error):

@@ -9,6 +9,7 @@ from ft_profiling.analysis.signatures import recognise
 from ft_profiling.model.collectives import CommState
 from ft_profiling.model.events import shorten
 from ft_profiling.model.history import RankState
+from ft_profiling.model.redaction import redact
 from ft_profiling.monitor.deaths import last_step
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.sources.dumps.schema import as_dump, comm_state
@@ -23,10 +24,11 @@ def state_of(python: ProbedProcess, answer: Message) -> RankState:
     stack = _training_stack(threads) if threads else f"  ({answer.get('error', 'no Python frame')})"
     raised = python.raised.message if python.raised else None
     error, call = raised or answer.get("handling"), stacks.torch_call(stack)
-    state = RankState(python.rank, python.last_step_at, python.phase, stack=stack, comms=comms)
+    stack, phase = redact(stack), python.phase and redact(python.phase)
+    state = RankState(python.rank, python.last_step_at, phase, stack=stack, comms=comms)
     state.where, state.call, state.step = stacks.where(stack), call, last_step(python)
     state.absence, state.waits_for = answer.get("absence"), answer.get("peer")
-    state.error = error and shorten(error, _ERROR_LIMIT)
+    state.error = error and shorten(redact(error), _ERROR_LIMIT)
     missed_a_peer = bool(error and (signature := recognise(error)) and signature.victim)
     cleaning_up = call == "destroy_process_group" or (error and call == "barrier")
     if not missed_a_peer and (cleaning_up or python.leaving_at or raised):
@@ -41,9 +43,10 @@ def state_of(python: ProbedProcess, answer: Message) -> RankState:
 
 
 def operations_in(answer: Message) -> int:
-    """Return a count that rises with every operation that the rank enters."""
+    """Return a count that rises with every operation that the rank enters or finishes."""
     groups = (group for it in answer.get("recorders", ()) for group in it["pg_status"].values())
-    return sum(max(0, int(group["last_enqueued_collective"])) for group in groups)
+    counters = "last_enqueued_collective", "last_completed_collective"
+    return sum(max(0, int(group[counter])) for group in groups for counter in counters)
 
 
 def _comms(answer: Message) -> CommState | None:
@@ -61,7 +64,7 @@ def _training_stack(threads: list[Message]) -> str:
         return stack
     for thread in threads[1:]:
         outermost = thread["stack"].partition("\n")[0]
-        if "File" in outermost and not outermost.endswith(("in _bootstrap", "in _listen")):
+        if "File" in outermost and not outermost.endswith("in _bootstrap"):
             return f"{stack}\n{thread['stack']}"
     return stack
 

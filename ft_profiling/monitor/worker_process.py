@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.system import processes
-from ft_profiling.worker import slot
 
 
 @dataclass(eq=False)
@@ -24,8 +23,9 @@ class WorkerProcess:
     @property
     def python(self) -> ProbedProcess | None:
         """A shell script may start several. The one that trains counts, or else the latest."""
-        training = [python for python in self.pythons if python.source and not python.exec_at]
-        return max(training or self.pythons, key=lambda p: p.cells[slot.ATTACHED_AT], default=None)
+        seen = [python for python in self.pythons if not python.unseen]
+        training = [python for python in seen if python.source and not python.exec_at]
+        return max(training or seen, key=lambda python: python.attached_at, default=None)
 
     @property
     def at_work(self) -> bool:

@@ -78,6 +78,7 @@ class WorkerMonitor(Observer):
     def also_failed(self, at: float, worker: WorkerProcess, exit_code: int | None) -> None:
         if worker.rank not in self._failed:
             self._failed.add(worker.rank)
+            self._recording.guarded(self._refresh)
             if failure := failure_of(worker, exit_code, at, self._resources):
                 self._recording.write(failure)
 
@@ -137,24 +138,24 @@ class WorkerMonitor(Observer):
             )
 
     def _refresh(self) -> list[ProbedProcess]:
-        """Each rank's Python, with its notes read."""
+        """Each rank's Python, brought up to date."""
         if self._folder:
             with contextlib.suppress(OSError):
                 for name in set(os.listdir(self._folder)) - self._seen:
-                    if name.endswith(slot.SLOT):
+                    if name.endswith(slot.NOTES):
                         self._meet(self._folder / name)
-        pythons = [python for worker in self.workers if (python := worker.python)]
-        for python in pythons:
-            python.read_notes()
-        return pythons
+        for python in (python for worker in self.workers for python in worker.pythons):
+            python.refresh()
+            if python.unseen:
+                self._recording.warn(
+                    f"The steps and errors of a worker were not seen, because it could not share "
+                    f"its memory with its agent: {python.unseen}."
+                )
+        return list(filter(None, (worker.python for worker in self.workers)))
 
-    def _meet(self, path: Path) -> None:
-        """A slot that cannot be read yet is tried again."""
-        try:
-            python = ProbedProcess(path, self._recording.clock.epoch, self._started_at)
-        except (OSError, ValueError):
-            return
-        self._seen.add(path.name)
+    def _meet(self, notes: Path) -> None:
+        self._seen.add(notes.name)
+        python = ProbedProcess(notes.with_suffix(""), self._recording.clock.epoch, self._started_at)
         for worker in self.workers:
             if worker.rank == python.rank:
                 training = [other for other in worker.pythons if other.source]

@@ -18,7 +18,7 @@ from ft_profiling.recording.election import Election
 from ft_profiling.recording.job_so_far import JobSoFar, first_round
 from ft_profiling.recording.peers import group_rank
 from ft_profiling.settings import Settings
-from ft_profiling.system.notices import describe_error
+from ft_profiling.system.notices import debug, describe_error
 from ft_profiling.system.sidecar import Executor, has_room_for_sidecar, start_sidecar
 
 REFRESH_S = 60.0  # Prometheus forgets a series after five minutes
@@ -85,6 +85,7 @@ class ExportFeed:
             if self._count_unranked() or self._leads(nodes[0]) or self._held:
                 self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
         except Exception as error:  # the summary has yet to be written out
+            debug(error)
             self._warn(f"The job's totals were not sent: {describe_error(error)}")
         self.close(deadline)
 

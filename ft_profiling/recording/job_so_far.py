@@ -21,7 +21,7 @@ from ft_profiling.recording.continuation import (
     read_note,
 )
 from ft_profiling.recording.peers import group_rank, identity_of, read_own_job
-from ft_profiling.system.sidecar import Executor, result_of
+from ft_profiling.system.sidecar import Executor, NoResult, result_of
 
 _READ_WITHIN_S = 30.0
 _LEADER_LAGS_S = 5.0
@@ -83,14 +83,14 @@ class JobSoFar:
 
     def _leaders_note(self, node: NodeHistory, deadline: float) -> Continuation | None:
         self._note_by = min(self._note_by, time.monotonic() + _READ_WITHIN_S + _LEADER_LAGS_S)
-        while (note := result_of(self._note, deadline)) is None:
+        while not (note := result_of(self._note, deadline)):
             if self._note is None or self._note.done():
                 path = note_path(node, self._directory)
                 self._note = self._executor.submit(read_note, path, identity_of(node))
             if time.monotonic() + _PAUSE_S >= deadline:
                 break
             time.sleep(_PAUSE_S)
-        return note
+        return note or None
 
     def report(self, node: NodeHistory, fresh: bool, deadline: float = 0.0) -> Report | None:
         """Up to the node's latest record. None while the predecessors are being read.
@@ -112,7 +112,7 @@ class JobSoFar:
     def _look(self, own: NodeHistory, leads: bool) -> None:
         """A reading that failed is tried again once its time is up."""
         loaded = () if own.job_id else loaded_at_first(own)
-        failed = self._reading and self._reading.done() and self._reading.exception()
+        failed = result_of(self._reading) is NoResult.FAILED
         due = self._reading is None or (failed and time.monotonic() > self._deadline)
         may_have_past = own.job_id or own.slurm_restarts or first_round(own) or loaded
         # Nodes that could not agree on their launch's id have it from the one that began first.
@@ -127,7 +127,7 @@ class JobSoFar:
     def _whole(self, own: JobAnalysis) -> JobAnalysis:
         """The job so far, from this node and those that led before it."""
         past = result_of(self._reading)
-        if past is None or not self.has_predecessors:
+        if not past or not self.has_predecessors:
             return own
         present = Launch([*past.elders, *own.job.nodes])
         return analyse_job(JobHistory(own.job.id, [*past.launches, present]))

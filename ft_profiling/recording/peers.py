@@ -148,7 +148,8 @@ def job_summary(
     """None if the node has no peers, or their journals cannot be read in time."""
     own, summary = identity_of(node), None
     if has_peers(node):
-        summary = result_of(executor.submit(_summarise_job, own, directory, deadline), deadline)
+        whole = executor.submit(_summarise_job, own, directory, deadline)
+        summary = result_of(whole, deadline) or None
     # A chain of launches may be too long for the time that is left.
     if (loaded := loaded_at_first(node)) and node.job_id is None:
         chain = executor.submit(_summarise_job, own, directory, deadline, loaded)

@@ -124,11 +124,12 @@ class Recording:
             self.say(message, logging.WARNING)
             self.write(records.WarningRecord(self.node.last_seen, message))
 
-    def guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+    def guarded(self, work: Callable[..., object], *arguments: Any) -> None:
         """An error costs this one call, and a warning the first time."""
         try:
             work(*arguments)
         except Exception as error:
+            notices.debug(error)
             kind = type(error), getattr(work, "__qualname__", "")
             self.warn(f"Part of the profile is missing: {notices.describe_error(error)}", kind)
 

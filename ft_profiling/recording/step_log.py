@@ -41,6 +41,7 @@ class StepLog:
 
     def restart(self, rank: int | None, source: str, leads: bool) -> None:
         self.rank, self.source = rank, source
+        self.on_accelerator = False
         self._bucket = self._buckets[leads]
         self._numbered = source == "script"
         self._kept: list[tuple[int, float]] = []
@@ -121,4 +122,5 @@ class StepLog:
             numbered=self._numbered,
             numbers=[number for number, _ in steps],
             times=times,
+            on_accelerator=self.on_accelerator,
         )

@@ -43,6 +43,11 @@ def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:
         began = slowdown.started_at
         since = "" if began is None else f", from {into_the_job(began - job.started_at)} on"
         doubt = "" if slowdown.certain else " (not certain)"
+        if slowdown.at_most:
+            waits = f"{who or 'the ranks'}, {_REASONS[slowdown.reason or '']}"
+            return plain(
+                f"at most: {waits}, {slowdown.step_share:.0%} of a step on the host{since}"
+            )
         return plain(_slow_steps_in_words(slowdown, who, slowdown.step_share) + since + doubt)
     times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times"
     if slowdown.kind == "side_work":

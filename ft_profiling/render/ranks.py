@@ -30,7 +30,10 @@ def rank_table(analysis: JobAnalysis) -> Iterator[str]:
             gc[index],
             peers[index],
         )
-        figures = "".join(f"{1000 * spent:>9.1f}" for spent in parts)
+        cells = [f"{1000 * spent:.1f}" for spent in parts]
+        if any(period.peers_unseen for period in periods):
+            cells[0] = cells[-1] = "-"
+        figures = "".join(f"{cell:>9}" for cell in cells)
         yield f"{ranks[index]:>5}  {names[index]:<{width}}  {figures}"
     if len(ranks) > len(shown):
         yield f"... and {len(ranks) - len(shown):,} more, which wait longer for their peers"

@@ -2,8 +2,12 @@
 
 import contextlib
 import logging
+import os
 import sys
+import traceback
 
+from ft_profiling.model.redaction import redact
+from ft_profiling.system.guard import catching
 from ft_profiling.system.state import state
 
 logger = logging.getLogger("ft_profiling")
@@ -13,6 +17,7 @@ if logger.level == logging.NOTSET:
 
 def say(text: str, level: int = logging.INFO) -> None:
     """Not for an agent's main thread once workers run: a handler would swallow its signals."""
+    text = redact(text)
     if logger.hasHandlers():
         logger.log(level, "%s", text)
     elif logger.isEnabledFor(level) and not logger.disabled and sys.stderr is not None:
@@ -26,6 +31,16 @@ def warn_once(text: str) -> None:
     if text not in state.warned:
         state.warned.add(text)
         say(text, logging.WARNING)
+
+
+def debug(error: BaseException) -> None:
+    """Under FT_PROFILING_DEBUG, show an error of ours in full, once. For any thread."""
+    if os.environ.get("FT_PROFILING_DEBUG", "").strip() == "1" and sys.stderr is not None:
+        text = redact("".join(traceback.format_exception(error)))
+        if text not in state.warned:
+            state.warned.add(text)
+            with catching(OSError, ValueError):
+                print(f"[ft_profiling] debug: {text}", end="", file=sys.stderr, flush=True)
 
 
 def describe_error(error: BaseException) -> str:

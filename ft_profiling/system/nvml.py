@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 
 _LOST = {15: "has fallen off the bus", 16: "needs a reset"}  # by NVML's return code
+_ABSENT = (9, 12)  # the driver is not loaded, or the library is only a stub
 _UNKNOWN_ERROR = 999
 _UNCORRECTED, _SINCE_THE_DRIVER_LOADED = 1, 0
 
@@ -18,19 +19,20 @@ Trouble = tuple[str, bool]  # and whether it proves the GPU to be broken now
 
 
 def ask(within_s: float) -> list[Trouble] | None:
-    """Return None where there is no NVML."""
+    """Return None where there is no NVML. Raises if it is there, and could not be asked."""
     if not sys.executable or getattr(sys, "frozen", False):
         return None
     command = [sys.executable, "-I", "-S", __file__]
-    quiet = subprocess.DEVNULL
-    child = subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet)
+    pipe = subprocess.PIPE
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True)
     try:
-        found = json.loads(child.communicate(timeout=within_s)[0])
+        output, complaint = child.communicate(timeout=within_s)
     except subprocess.TimeoutExpired:
         child.kill()  # and no wait, since it may be stuck in the driver
         return [(f"the driver did not answer within {within_s:g} s", False)]
-    except ValueError:
-        return []
+    if child.returncode:
+        raise ChildProcessError(complaint.strip() or f"its process ended with {child.returncode}")
+    found = json.loads(output)
     return None if found is None else [(text, proof) for text, proof in found]
 
 
@@ -70,6 +72,8 @@ def _main() -> list[Trouble] | None:
     code = nvml.nvmlInit_v2()
     if code in _LOST:
         return [(f"a GPU {_LOST[code]}", True)]
+    if code and code not in _ABSENT:
+        sys.exit(f"nvmlInit gave error {code}")
     return None if code else list(_troubles(nvml))
 
 

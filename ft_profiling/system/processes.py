@@ -1,7 +1,6 @@
 """What Linux says about a process. Elsewhere, every answer is "not known"."""
 
 import os
-import re
 import time
 from pathlib import Path
 from typing import Any
@@ -72,16 +71,6 @@ def is_running(pid: int) -> bool:
 def is_stopped(pid: int) -> bool:
     stat = _stat(pid)
     return stat is not None and stat[_STATE] in "Tt"
-
-
-def has_signal_under_way(pid: int, thread: int, signal: int) -> bool:
-    """Whether it is pending, or blocked in that thread, as it is while its handler runs there."""
-    try:
-        status = Path(f"/proc/{pid}/task/{thread}/status").read_bytes()
-    except OSError:
-        return False
-    masks = re.findall(rb"(?m)^(?:SigPnd|ShdPnd|SigBlk):\s*([0-9a-f]+)$", status)
-    return any(int(mask, 16) >> (signal - 1) & 1 for mask in masks)
 
 
 def is_dying(pid: int) -> bool:

@@ -5,6 +5,7 @@ has open blocks every fork. A thread that is importing leaves a lock held in a f
 """
 
 import contextlib
+import enum
 import errno
 import itertools
 import os
@@ -17,9 +18,10 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ft_profiling.system import descriptors
+from ft_profiling.system.notices import debug
 from ft_profiling.system.sidecar_main import in_thread, receive, send
 from ft_profiling.system.state import state
 from ft_profiling.system.threads import TaskThread
@@ -42,12 +44,28 @@ class NoSidecar(OSError):
     """The process cannot be started now."""
 
 
+class InSidecar(Exception):
+    """Holds the traceback of an error that was raised there."""
+
+
+class NoResult(enum.Enum):
+    """Both are false, for a caller that can do without the result either way."""
+
+    NOT_YET = enum.auto()
+    FAILED = enum.auto()
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
 class Executor:
     """Runs functions in this process: where no job can be harmed, or no sidecar can be had."""
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> "Future[Result]":
         """Begin `function(*arguments)` on a thread of its own. Never blocks."""
-        return in_thread(function, *arguments)
+        future = in_thread(function, *arguments)
+        future.add_done_callback(_debug_a_failure)
+        return future
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
@@ -78,6 +96,7 @@ class Sidecar(Executor):
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> "Future[Result]":
         future: Future[Result] = Future()
+        future.add_done_callback(_debug_a_failure)
         task = pickle.dumps((function, arguments))
         self._sender.post(lambda: self._send(task, future))
         return future
@@ -169,10 +188,12 @@ class Sidecar(Executor):
 
 def _settle(future: "Future[Any]", answer: bytearray) -> None:
     try:
-        result, raised = pickle.loads(answer)
+        result, raised, where = pickle.loads(answer)
     except Exception as error:
-        result, raised = None, error
+        future.set_exception(error)
+        return
     if raised:
+        raised.__cause__ = InSidecar(f"\n{where}")
         future.set_exception(raised)
     else:
         future.set_result(result)
@@ -184,11 +205,15 @@ def _fail(awaited: "dict[int, Future[Any]]", numbers: list[int]) -> None:
             future.set_exception(ConnectionResetError(errno.ECONNRESET, "our helper process ended"))
 
 
-def result_of(future: "Future[Result] | None", deadline: float = 0.0) -> Result | None:
-    """None if it failed, or is not done by the deadline."""
+def _debug_a_failure(future: "Future[Any]") -> None:
+    if error := future.exception():
+        debug(error)
+
+
+def result_of(future: "Future[Result] | None", deadline: float = 0.0) -> Result | NoResult:
     if future is None or not wait([future], max(0.0, deadline - time.monotonic())).done:
-        return None
-    return None if future.exception() else future.result()
+        return NoResult.NOT_YET
+    return NoResult.FAILED if future.exception() else future.result()
 
 
 def has_room_for_sidecar() -> bool:

@@ -7,6 +7,7 @@ import socket
 import struct
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -73,8 +74,9 @@ def serve(linger_s: float) -> None:
 def _perform(task: bytearray) -> bytes:
     try:
         function, arguments = pickle.loads(task)
-        return pickle.dumps((function(*arguments), None))
+        return pickle.dumps((function(*arguments), None, ""))
     except Exception as error:
+        where = traceback.format_exc()  # which pickle leaves out
         with contextlib.suppress(Exception):
-            return pickle.dumps((None, error))
-        return pickle.dumps((None, RuntimeError(type(error).__name__)))
+            return pickle.dumps((None, error, where))
+        return pickle.dumps((None, RuntimeError(type(error).__name__), where))

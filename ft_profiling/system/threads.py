@@ -7,6 +7,8 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from ft_profiling.system.notices import debug
+
 Answer = TypeVar("Answer")
 
 
@@ -56,4 +58,5 @@ class TaskThread:
             try:
                 task()
             except Exception as error:
+                debug(error)
                 self._on_error(error)

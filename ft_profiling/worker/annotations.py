@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker import attachment, dynamo, phases
-from ft_profiling.worker.progress import Progress, complain
+from ft_profiling.worker.complaints import warn
+from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.slot import BY_SCRIPT
 
 _LARGEST = 2**53
@@ -14,8 +16,8 @@ def step(n: int) -> None:
     """Call after step `n` completes. From the first call on, only these calls count as steps."""
     if dynamo.is_compiling():
         return
-    progress = attachment.progress
-    if progress is None and (attachment.decided or (progress := attachment.attach()) is None):
+    progress = attachment.enlisted
+    if progress is None and (progress := attachment.enlist()) is None:
         return
     if type(n) is not int or not -_LARGEST < n < _LARGEST:
         n = _usable(n, progress)
@@ -28,15 +30,13 @@ def step(n: int) -> None:
 def _usable(n: object, progress: Progress) -> int:
     """Reading a tensor on a device would make the step wait for that device."""
     global _complained
-    try:
+    with catching(TypeError, ValueError, OverflowError, RuntimeError):
         if getattr(n, "is_cpu", True) and abs(number := int(n)) < _LARGEST:  # type: ignore[call-overload]
             return int(number)
-        raise ValueError("not a number in range, on the CPU")
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        if not _complained:
-            _complained = True
-            complain("step(n) needs an int, so its calls are counted instead", error)
-        return progress.count + 1
+    if not _complained:
+        _complained = True
+        warn(f"step(n) needs an int, and got this {type(n).__name__}, so its calls are counted")
+    return progress.count + 1
 
 
 class phase:
@@ -52,10 +52,22 @@ class phase:
         self._entered: list[phases.OpenPhase | None] = []
 
     def __enter__(self) -> None:
-        progress = None if dynamo.is_compiling() else attachment.progress or attachment.attach()
+        progress = None if dynamo.is_compiling() else self._progress()
         self._entered.append(phases.enter(progress, self._name) if progress else None)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         entered = self._entered.pop()
         if entered is not None and entered.progress is attachment.progress:
             entered.leave(completed=kind is None)
+
+    def _progress(self) -> Progress | None:
+        return attachment.enlisted or attachment.enlist()
+
+
+class timed(phase):
+    """A phase that the probe has found, which is no sign that this Python trains."""
+
+    __slots__ = ()
+
+    def _progress(self) -> Progress | None:
+        return attachment.attach()

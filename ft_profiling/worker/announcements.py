@@ -10,6 +10,7 @@ import os
 import sys
 from time import monotonic
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot
 from ft_profiling.worker.placement import entry_point, placement
 
@@ -17,7 +18,7 @@ from ft_profiling.worker.placement import entry_point, placement
 def announce(kind: str, **facts: object) -> None:
     """Never waits, and never raises OSError."""
     line = ascii({"k": kind, "t": monotonic(), "pid": os.getpid(), **facts}) + "\n"
-    try:
+    with catching(OSError):
         # Opened for reading too, so that the monitor's death cannot raise SIGPIPE here.
         inbox = os.path.join(os.environ.get(slot.FOLDER_VARIABLE, "/"), slot.INBOX)
         pipe = os.open(inbox, os.O_RDWR | os.O_NONBLOCK)
@@ -25,13 +26,17 @@ def announce(kind: str, **facts: object) -> None:
             os.write(pipe, line.encode())
         finally:
             os.close(pipe)
-    except OSError:
-        pass
+
+
+def hold_life_lock(stem: str) -> None:
+    """It is freed as this process dies, in time for the monitor to read its exit code.
+
+    The descriptor is never used again, so the script may close it.
+    """
+    os.lockf(os.open(stem + slot.ALIVE, os.O_RDWR | os.O_CREAT, 0o600), os.F_LOCK, 0)
 
 
 def introduce(stem: str, parent: int) -> None:
-    """The lock is freed as this process dies, which the monitor can wait for on any kernel."""
-    os.lockf(os.open(stem + slot.ALIVE, os.O_RDWR | os.O_CREAT, 0o600), os.F_LOCK, 0)
     rank, world_size, local_size = placement(os.environ)
     announce(
         "python",

@@ -11,23 +11,26 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ft_profiling.worker import handled, slot
+from ft_profiling.system.guard import catching
+from ft_profiling.worker import handled, slot, tracebacks
 from ft_profiling.worker.collectives import flight_recorders
+from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Message, Progress
-from ft_profiling.worker.wrapping import is_ours
+from ft_profiling.worker.stacks import is_ours, stack_text
 
-_MOST_FRAMES = 200
 _CARRIED_ON_S = 2.0
 
 
 def answer(progress: Progress, line: bytes) -> None:
     request = json.loads(line)
-    try:
-        answered = QUESTIONS[request["ask"]](progress, request)
-    except Exception as error:
-        answered = {"error": f"{type(error).__name__}: {error}"}
-    if answered is not None:
-        progress.reply(request["id"], answered)
+
+    def fail(error: Exception) -> None:
+        debug(error)
+        progress.reply(request["id"], {"error": tracebacks.message_of(error)})
+
+    with catching(Exception, then=fail):
+        if (answered := QUESTIONS[request["ask"]](progress, request)) is not None:
+            progress.reply(request["id"], answered)
 
 
 def _stacks(progress: Progress, request: Message) -> Message:
@@ -55,15 +58,9 @@ def _of_all_threads(read: Callable[[], dict[int, Any]]) -> dict[int, Any]:
             gc.set_threshold(*thresholds)
 
 
-def _format(frame: FrameType | None) -> str:
-    """Without source lines, which would have to be read from a file system that may hang."""
-    lines: list[str] = []
-    while frame is not None and len(lines) < _MOST_FRAMES:
-        code = frame.f_code
-        if not is_ours(code.co_filename):
-            lines.append(f'  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}')
-        frame = frame.f_back
-    return "\n".join(reversed(lines))
+def _format(innermost: FrameType) -> str:
+    codes = [(frame.f_code, line) for frame, line in traceback.walk_stack(innermost)]
+    return stack_text((code.co_filename, line, code.co_name) for code, line in reversed(codes))
 
 
 def _standing(progress: Progress, request: Message) -> Message:
@@ -113,11 +110,11 @@ def _error_in_flight(progress: Progress, frame: FrameType | None) -> str | None:
     callers = [caller for caller, _ in traceback.walk_stack(frame)] if frame else []
     calls = {caller.f_code.co_name for caller in callers if _is_c10d(caller)}
     if isinstance(error, Exception) and "barrier" in calls and _is_cleaning_up(error, callers):
-        handled.note(progress, error, leaving=True)
+        handled.remember(progress, error, leaving=True)
     known = handled.current(progress)
     if known is None:
         return None
-    if "destroy_process_group" in calls or progress.cells[slot.LEAVING_AT]:
+    if "destroy_process_group" in calls or progress.is_leaving:
         if known.leaving:
             handled.confirm(progress, known)
     elif error is not None and handled.first_seen(progress, error):
@@ -125,7 +122,7 @@ def _error_in_flight(progress: Progress, frame: FrameType | None) -> str | None:
     elif time.monotonic() - known.seen > _CARRIED_ON_S:
         handled.withdraw(progress)
         return None
-    return known.message
+    return tracebacks.to_pass_on(known.message)
 
 
 def _is_cleaning_up(error: Exception, callers: list[FrameType]) -> bool:

@@ -1,18 +1,28 @@
-"""Whether this process is a profiled worker, and its progress if it is."""
+"""Whether this process is a profiled worker, and its progress if it is.
+
+A Python that is only *attached* leaves a few notes in a file, and has imported nothing for us. It
+is *enlisted* once it trains, or is about to. Only then does it get a slot and a thread.
+"""
 
 from __future__ import annotations
 
 import atexit
 import os
 import sys
-from time import monotonic
 
-from ft_profiling.worker import listener, slot
-from ft_profiling.worker.progress import Progress, complain
+from ft_profiling.worker import exceptions, listener, slot
+from ft_profiling.worker.complaints import guarded, warn
+from ft_profiling.worker.progress import Progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 progress: Progress | None = None
+enlisted: Progress | None = None  # the same, once it is
 decided = False
 parent: int | None = None  # under `ft-profile exec`, the nearest Python above this one
+_when_enlisted: list[Callable[[Progress], None]] = []
 
 _WARNED_VARIABLE = "FT_PROFILING_WORKER_WARNED"
 WAYS_IN = (
@@ -50,7 +60,7 @@ def attach() -> Progress | None:
                 f"FT_PROFILING_DIR is set, but nothing profiles this process. {WAYS_IN}"
             )
         return None
-    if parent is not None and not os.path.isdir(folder):
+    if parent is not None and not os.access(folder, os.F_OK):
         warn_once_on_host(
             "This process is not profiled: `ft-profile exec` has ended, or runs on another host or "
             "outside this container. Put it inside the launcher: `srun ft-profile exec -- ...`."
@@ -58,22 +68,47 @@ def attach() -> Progress | None:
         return None
     if parent is None and not _claim():
         return None
-    try:
-        # The first thread to import this is taken for the main one, and awaited at exit.
-        import threading
-
+    with guarded("this worker is not profiled"):
         progress = Progress(folder, os.environ["RANK"] if parent is None else "0")
-        # This runs before the script's atexit hooks, and before its threads are joined.
-        getattr(threading, "_register_atexit", atexit.register)(leaving)
-        listener.start(progress)
+        atexit.register(leaving)
         if parent is not None:
             from ft_profiling.worker.announcements import introduce
 
             os.environ[slot.OWNER_VARIABLE] = f"{slot.BELOW}{os.getpid()}"
             introduce(progress.stem, parent)
-    except Exception as error:
-        complain("this worker cannot be profiled in full", error)
     return progress
+
+
+def enlist() -> Progress | None:
+    """If a signal's handler raises in here, the next call goes on with it."""
+    global enlisted
+    if enlisted is None and (attached := attach()):
+        with guarded("this worker cannot be profiled in full"):
+            _equip(attached)
+        enlisted = attached
+    return enlisted
+
+
+def _equip(attached: Progress) -> None:
+    import threading
+
+    attached.share()
+    # This runs before the script's atexit hooks, and before its threads are joined.
+    getattr(threading, "_register_atexit", atexit.register)(leaving)
+    listener.start(attached)
+    if parent is not None:
+        from ft_profiling.worker.announcements import hold_life_lock
+
+        hold_life_lock(attached.stem)
+    for begin in _when_enlisted:
+        begin(attached)
+
+
+def when_enlisted(begin: Callable[[Progress], None]) -> None:
+    """At once if this process is, and also in any fork that will be."""
+    _when_enlisted.append(begin)
+    if enlisted:
+        begin(enlisted)
 
 
 def warn_once_on_host(text: str) -> None:
@@ -82,10 +117,7 @@ def warn_once_on_host(text: str) -> None:
     first = next(filter(None, map(os.environ.get, local_ranks)), "0") == "0"
     if first and not os.environ.get(_WARNED_VARIABLE):
         os.environ[_WARNED_VARIABLE] = "1"
-        try:  # noqa: SIM105 (importing contextlib would slow every worker's start)
-            os.write(2, f"[ft_profiling] warning: {text}\n".encode())
-        except OSError:
-            pass
+        warn(text)
 
 
 def _was_spawned() -> bool:
@@ -97,15 +129,17 @@ def _was_spawned() -> bool:
 
 
 def leaving() -> None:
-    if progress and not progress.cells[slot.LEAVING_AT]:
-        progress.cells[slot.LEAVING_AT] = monotonic()
+    if progress and not progress.is_leaving:
+        progress.leave()
+        exceptions.look_before_exit(progress)
 
 
 def _detach() -> None:
     """A fork of a Python that does not train may yet turn out to be a rank of `exec`."""
-    global progress, decided
+    global progress, enlisted, decided
     trains = progress is not None and bool(progress.source)
-    progress, decided = None, trains or _followed_by() is None or (decided and not progress)
+    decided = trains or _followed_by() is None or (decided and not progress)
+    progress = enlisted = None
 
 
 os.register_at_fork(after_in_child=_detach)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 from time import monotonic
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker import attachment, phases, slot
-from ft_profiling.worker.annotations import phase
+from ft_profiling.worker.annotations import timed
+from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
-from ft_profiling.worker.wrapping import skipped_by_warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    Wrap = Callable[[Any], Any]
+    from ft_profiling.worker.wrapping import Wrap
+
     # From a call's arguments to its file's path: "" if it has none, and None if it is memory.
     Locate = Callable[[Any, Any], str | None]
 
@@ -42,7 +45,7 @@ def dcp_metadata(args: Any, kwargs: Any) -> str:
 
 def _path(target: Any) -> str | None:
     """torch also serializes to memory, for collectives and for pickle."""
-    try:
+    with catching(Exception):
         if isinstance(target, str | bytes | os.PathLike):
             return os.fsdecode(target)
         if getattr(target, "_rolled", None) is False:
@@ -51,23 +54,31 @@ def _path(target: Any) -> str | None:
             target.fileno()
         name = target.path if hasattr(target, "fs") else getattr(target, "name", "")
         return os.fsdecode(name) if isinstance(name, str | os.PathLike) else ""
-    except Exception:
-        return None
+    return None
 
 
 def _identify(path: str) -> tuple[str, int]:
     """Keys and size. The key of the size and the time of change outlasts a rename."""
-    try:
-        from hashlib import sha256
+    from hashlib import sha256
 
-        names, size = {"p": path if "://" in path else os.path.realpath(path)}, 0
-        if os.path.isfile(path):
-            status = os.stat(path)
-            names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
-        digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
-        return "".join(digest[: slot.KEY_LENGTH] for digest in digests) if path else "", size
-    except (OSError, ValueError, ImportError):
+    if not path:
         return "", 0
+    names, size = {"p": path}, 0
+    if "://" not in path:
+        with catching(OSError, ValueError):
+            names["p"] = _real_path(path)
+            if stat.S_ISREG((status := os.stat(path)).st_mode):
+                names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
+    digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
+    return "".join(digest[: slot.KEY_LENGTH] for digest in digests), size
+
+
+def _real_path(path: str) -> str:
+    """Unless it is strict, realpath() drops every OSError, a signal handler's TimeoutError too."""
+    with catching(FileNotFoundError):
+        return os.path.realpath(path, strict=True)
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(_real_path(folder), name)
 
 
 def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
@@ -79,7 +90,8 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
             if not progress.trains_here and (_async_saves or not path):
                 return function(*args, **kwargs)
             number = progress.number
-            with phase(SAVE):
+            progress.share()  # it shows that a Python works, whose steps we may not see
+            with timed(SAVE):
                 result = function(*args, **kwargs)
                 _saved(progress, path, outcome, number)
             return result
@@ -121,7 +133,7 @@ def blocking(function: Any) -> Any:
 
 
 def saving_asynchronously(function: Any) -> Any:
-    staged = skipped_by_warnings(blocking(function))
+    keep_eager(staged := blocking(function))
 
     def async_save(*args: Any, **kwargs: Any) -> Any:
         global _async_saves
@@ -173,7 +185,7 @@ def loading(locate: Locate) -> Wrap:
                 if sys._getframe(1).f_globals.get("__name__") != "torch.storage":  # in a pickle
                     _loaded_something(progress)
                 return function(*args, **kwargs)
-            with phase(LOAD):
+            with timed(LOAD):
                 if whole := phases.innermost(progress, LOAD):
                     whole.add_file(*_identify(path))
                 return function(*args, **kwargs)

@@ -2,14 +2,16 @@
 
 Dumping NCCL's entries queries their CUDA events while it holds the GIL, and on a broken device
 that never returns. So of NCCL we read the counters alone. gloo's entries have no events.
+On ROCm even the counters come with a call into RCCL that may hang, so there we read nothing.
 """
 
-import contextlib
 import pickle
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ft_profiling.system.guard import catching
+from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Message
 
 _MOST_PENDING = 16
@@ -19,10 +21,13 @@ def flight_recorders() -> list[Message]:
     """Return a dump, cut down, for each back end that has recorded anything."""
     c10d = sys.modules.get("torch._C._distributed_c10d")
     found = []
-    for name, read in (("_dump_fr_trace", _gloo), ("_dump_nccl_trace", _nccl)):
-        with contextlib.suppress(Exception):
-            dump = getattr(c10d, name)
-            if status := pickle.loads(dump(False, False, False)).get("pg_status"):
+    readers = {"_dump_fr_trace": _gloo, "_dump_nccl_trace": _nccl}
+    if getattr(sys.modules.get("torch.version"), "hip", None):
+        del readers["_dump_nccl_trace"]
+    for name, read in readers.items():
+        with catching(Exception, then=debug):
+            dump = getattr(c10d, name, None)
+            if dump and (status := pickle.loads(dump(False, False, False)).get("pg_status")):
                 found.append({"pg_status": status, **read(dump, status)})
     return found
 
@@ -50,7 +55,7 @@ def _nccl(dump: Any, status: Message) -> Message:
     cuda = sys.modules["torch"].device("cuda")
     counted, config = {}, {}
     for name, group in _groups():
-        with contextlib.suppress(RuntimeError, AttributeError, KeyError):
+        with catching(RuntimeError, AttributeError, KeyError):
             backend = group._get_backend(cuda)
             backend = getattr(backend, "wrapped_pg", backend)
             counters = status[str(backend.uid)]

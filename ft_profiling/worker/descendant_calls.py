@@ -8,7 +8,7 @@ import sys
 from ft_profiling.worker import attachment, exceptions
 from ft_profiling.worker.announcements import announce, stop_following
 from ft_profiling.worker.placement import number, placement
-from ft_profiling.worker.wrapping import disguise
+from ft_profiling.worker.wrapping import proxy, wrap_functions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,49 +26,44 @@ def added_to(patches: Patches) -> Patches:
 
     def wrap_c10d(c10d: Any) -> None:
         patches[_C10D](c10d)
-        _announce_joining(c10d)
+        wrap_functions(c10d, {"init_process_group": _announcing}, ["torch.distributed"])
 
     return {**patches, _C10D: wrap_c10d, "multiprocessing.process": _note_errors_of_children}
 
 
 def announce_exit_codes() -> None:
     """Only a process's parent is sure to learn its exit code, and launchers are mostly Pythons."""
-    original, ended = os.waitpid, (os.WIFEXITED, os.WIFSIGNALED)
-    tell, exit_code = announce, os.waitstatus_to_exitcode
+    wrap_functions(os, {"waitpid": _announcing_the_end}, exported_by=["posix"])
+
+
+def _announcing_the_end(original: Any) -> Any:
+    finalizing = sys.is_finalizing  # Popen.__del__ comes here while Python empties our modules
 
     def waitpid(pid: int, options: int, /) -> tuple[int, int]:
         child, status = original(pid, options)
-        try:
-            if child > 0 and (ended[0](status) or ended[1](status)):
-                tell("reaped", pid=child, exit_code=exit_code(status))
-        except Exception:  # Popen.__del__ comes here while Python takes its modules apart
-            pass
+        if child > 0 and not finalizing() and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
+            announce("reaped", pid=child, exit_code=os.waitstatus_to_exitcode(status))
         return child, status
 
-    os.waitpid = sys.modules["posix"].waitpid = disguise(waitpid, original)  # type: ignore[attr-defined]
+    return waitpid
 
 
-def _announce_joining(c10d: Any) -> None:
-    original = c10d.init_process_group
-
+def _announcing(original: Any) -> Any:
     def init_process_group(*args: Any, **kwargs: Any) -> Any:
-        if not attachment.attach() or attachment.parent is None:
+        if not attachment.enlist() or attachment.parent is None:
             return original(*args, **kwargs)
         given = {**dict(zip(_JOIN_PARAMETERS, args, strict=False)), **kwargs}
         rank, world_size = _argument(given, "rank"), _argument(given, "world_size")
         endpoint = _endpoint(given.get("init_method"))
         announce("group", rank=rank, world_size=world_size, endpoint=endpoint)
         result = original(*args, **kwargs)
-        if c10d.is_initialized():
+        if (c10d := sys.modules[_C10D]).is_initialized():
             rank, world_size = int(c10d.get_rank()), int(c10d.get_world_size())
             announce("group", rank=rank, world_size=world_size, endpoint=endpoint, joined=True)
             stop_following()
         return result
 
-    wrapper = disguise(init_process_group, original)
-    for holder in (c10d, sys.modules.get("torch.distributed")):
-        if holder is not None and vars(holder).get("init_process_group") is original:
-            vars(holder)["init_process_group"] = wrapper
+    return init_process_group
 
 
 def _argument(given: dict[str, Any], name: str) -> int | None:
@@ -94,16 +89,17 @@ def _note_errors_of_children(process: Any) -> None:
             original(self)
         except SystemExit as leaving:
             # torch's spawn turns an exception into sys.exit(1).
-            if leaving.code and leaving.__context__:
-                exceptions.note(leaving.__context__)
+            if leaving.code and leaving.__context__ and attachment.progress:
+                exceptions.note(attachment.progress, leaving.__context__)
             raise
         except Exception as error:
-            exceptions.note(error)
+            if attachment.progress:
+                exceptions.note(attachment.progress, error)
             raise
         finally:
             attachment.leaving()
 
-    process.BaseProcess.run = disguise(run, original)
+    process.BaseProcess.run = proxy(run, original)
 
 
 def _announce_spawned(child: Any) -> None:

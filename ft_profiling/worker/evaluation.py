@@ -7,9 +7,9 @@ step, and Lightning sets the mode without it. A thread looks at the module inste
 from __future__ import annotations
 
 import _thread
-import weakref
 from time import monotonic, sleep
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker import attachment, dynamo, slot
 from ft_profiling.worker.progress import Progress
 
@@ -38,11 +38,10 @@ def watching(function: Any) -> Any:
 
 def _is_training(module: Any) -> bool:
     """Lightning calls eval() on the DDP wrapper, and restores only the mode of what it wraps."""
-    try:
+    with catching(AttributeError, TypeError, RuntimeError):  # a stand-in, or it changes as we look
         parts = (module, *tuple(module._modules.values())[:1])
         return any(part.training for part in parts if part is not None)
-    except (AttributeError, TypeError, RuntimeError):  # a stand-in, or it changes as we look
-        return False
+    return False
 
 
 def _begin(progress: Progress, module: Any, was_training: bool) -> None:
@@ -60,16 +59,16 @@ def _begin(progress: Progress, module: Any, was_training: bool) -> None:
 
 class Evaluation:
     def __init__(self, progress: Progress, module: Any, was_training: bool) -> None:
+        import weakref
+
         self._progress, self._module = progress, weakref.ref(module)
         self._was_training, self._start = was_training, monotonic()
         self._ending, self.over = _thread.allocate_lock(), False
         progress.cells[slot.EVALUATING_SINCE] = self._start
         progress.before_step = self._step_completes
-        try:
-            if was_training:
+        if was_training:
+            with catching(RuntimeError):  # without a thread, the next step ends it
                 _thread.start_new_thread(self._watch, ())
-        except RuntimeError:
-            pass  # the next step ends it
 
     def _trains_again(self) -> bool:
         return (module := self._module()) is None or _is_training(module)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import posix
 from time import monotonic
 
 from ft_profiling.worker import attachment, slot
 from ft_profiling.worker.progress import Progress
-from ft_profiling.worker.wrapping import disguise
+from ft_profiling.worker.wrapping import wrap_functions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,10 +19,8 @@ _execv, _execve = os.execv, os.execve
 
 def follow_exec() -> None:
     """All other os.exec* functions end in one of these two."""
-    for name, wrapper, original in (("execv", execv, _execv), ("execve", execve, _execve)):
-        disguised = disguise(wrapper, original)
-        for module in (os, posix):
-            setattr(module, name, disguised)
+    wraps = {"execv": lambda original: execv, "execve": lambda original: execve}
+    wrap_functions(os, wraps, exported_by=["posix"])
     os.supports_fd.add(os.execve)
 
 
@@ -37,7 +34,7 @@ def execv(path: Any, argv: Any, /) -> None:
             os.putenv(name, value)
         _execv(path, argv)
     finally:
-        progress.cells[slot.EXEC_AT] = 0
+        progress.note({"exec": None})
         for name in added:
             os.putenv(name, os.environ[name]) if name in os.environ else os.unsetenv(name)
 
@@ -49,11 +46,11 @@ def execve(path: Any, argv: Any, env: Any) -> None:
     try:
         _execve(path, argv, given | _begin(progress, given))
     finally:
-        progress.cells[slot.EXEC_AT] = 0
+        progress.note({"exec": None})
 
 
 def _begin(progress: Progress, environment: Mapping[str, str]) -> dict[str, str]:
     """Tell the agent, and return the variables that start the probe again."""
-    progress.cells[slot.EXEC_AT] = monotonic()
+    progress.note({"exec": monotonic()})
     folder, path = os.path.dirname(progress.stem), environment.get("PYTHONPATH", "")
     return slot.worker_variables(folder, path, attachment.parent)

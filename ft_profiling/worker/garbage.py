@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
-from _functools import partial  # type: ignore[import-not-found]
+from functools import partial
 from itertools import accumulate, repeat
 from time import monotonic
 
@@ -15,7 +15,8 @@ from ft_profiling.worker.progress import Progress
 def time_collections(progress: Progress) -> None:
     """The callback is put together from built-ins, so that it runs no Python.
 
-    In Python a signal's handler could run, and the collector would drop what that raised.
+    A signal that comes during a collection would have its handler run inside a callback written
+    in Python, and the collector drops whatever a callback raises.
     """
     # By turns `now - total` as a collection starts, and `now` minus that, the new total.
     readings = accumulate(iter(monotonic, None), float.__rsub__, initial=0.0)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ft_profiling.worker.progress import complain
-from ft_profiling.worker.wrapping import skipped_by_warnings
+from ft_profiling.worker.complaints import guarded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +51,6 @@ class ImportWatch:
             return
         execute = loader.exec_module
 
-        @skipped_by_warnings
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module
             if context := self._around.pop(name, None):
@@ -65,8 +63,6 @@ class ImportWatch:
         loader.exec_module = exec_module
 
     def _imported(self, name: str, module: ModuleType) -> None:
-        try:
+        with guarded(f"{name} is not as expected, so it is not profiled"):
             if patch := self._after.pop(name, None):
                 patch(module)
-        except Exception as error:
-            complain(f"{name} is not as expected, so it is not profiled", error)

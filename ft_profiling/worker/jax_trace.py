@@ -18,7 +18,7 @@ class JaxTrace(Trace):
         self._start(sys.modules["jax._src.profiler"])
         self.mark_start()
         while not (self.ended.wait(tracing.POLL_S) or self.is_due()):
-            pass
+            self.watch_memory()
         with self.lock:
             session, self._session = self._session, None
             if session is None:

@@ -1,42 +1,45 @@
-"""A thread that sleeps until the agent asks this worker something."""
+"""A thread that answers the agent's questions. It holds no descriptor, which a script may close."""
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _thread
-import faulthandler
 import os
+from time import sleep
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot
-from ft_profiling.worker.progress import Progress, complain
+from ft_profiling.worker.complaints import guarded
+from ft_profiling.worker.progress import Progress
 
-# A process ignores this signal unless it has a handler, so a late one cannot kill the worker.
-DUMP_SIGNAL: int = _signal.SIGURG
+_LOOK_EVERY_S = 0.25
 
 
 def start(progress: Progress) -> None:
+    if not progress.cells[slot.LISTENS]:
+        with open(progress.stem + slot.REQUESTS, "ab", buffering=0) as requests:
+            _thread.start_new_thread(_listen, (progress, requests.tell()))
+        progress.cells[slot.LISTENS] = 1
+
+
+def _listen(progress: Progress, answered: int) -> None:
+    """`answered` counts the bytes of the file of questions that have been dealt with."""
     path = progress.stem + slot.REQUESTS
-    if not os.path.exists(path):
-        os.mkfifo(path, 0o600)
-    # Opened for writing too, so that a read waits and never meets the end.
-    requests = os.open(path, os.O_RDWR)
-    if _signal.getsignal(DUMP_SIGNAL) == _signal.SIG_DFL:
-        dump = os.open(progress.stem + slot.DUMP, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        faulthandler.register(DUMP_SIGNAL, dump, all_threads=True)
-        progress.cells[slot.DUMPS_ON_SIGNAL] = 1
-    _thread.start_new_thread(_listen, (progress, requests))
+    with guarded("this worker no longer answers requests for stacks"):
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, _signal.valid_signals())
+        while True:
+            sleep(_LOOK_EVERY_S)
+            for line in _lines_after(path, answered):
+                from ft_profiling.worker.answers import answer
 
-
-def _listen(progress: Progress, requests: int) -> None:
-    try:
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, _signal.valid_signals() - {DUMP_SIGNAL})
-        progress.cells[slot.LISTENER] = _thread.get_native_id()
-        unread = b""
-        while received := os.read(requests, 65536):
-            from ft_profiling.worker.answers import answer
-
-            *lines, unread = (unread + received).split(b"\n")
-            for line in lines:
+                answered += len(line)
                 answer(progress, line)
-    except Exception as error:
-        complain("this worker no longer answers requests for stacks", error)
+
+
+def _lines_after(path: str, offset: int) -> list[bytes]:
+    with catching(OSError):  # the agent has ended, or the script has used up its descriptors
+        if os.stat(path).st_size > offset:
+            with open(path, "rb") as requests:
+                requests.seek(offset)
+                return [line for line in requests if line.endswith(b"\n")]
+    return []

@@ -7,9 +7,9 @@ once for each group. Another takes over when it steps several times and the coun
 from __future__ import annotations
 
 import sys
-import weakref
 from time import monotonic
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker import attachment, dynamo, slot
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_PATIENCE = 1000
 _SETTLED_STEPS = 10
+_UNUSUAL_OPTIMIZER = catching(LookupError, AttributeError, TypeError)
 
 
 def _no_optimizer() -> None:
@@ -47,7 +48,7 @@ def count_steps(torch: Any) -> None:
         global _number, _plain
         if is_compiling():
             return
-        progress = attachment.progress or attachment.attach()
+        progress = attachment.enlisted or attachment.enlist()
         if progress is None or paused or progress.source == BY_SCRIPT:
             return
         if _plain() is optimizer:
@@ -55,10 +56,9 @@ def count_steps(torch: Any) -> None:
             progress.step(_number)
             return
         _plain = _no_optimizer
-        try:
+        parameter = 0
+        with _UNUSUAL_OPTIMIZER:
             parameter = id(optimizer.param_groups[0]["params"][0])
-        except (LookupError, AttributeError, TypeError):
-            parameter = 0
         if parameter != _parameter or _counted() is not optimizer or not progress.source:
             _challenge(progress, optimizer, parameter, sys._getframe(1))
         elif not (_may_nest and _is_nested(sys._getframe(1))):
@@ -94,6 +94,8 @@ def _learn_patience() -> None:
 
 
 def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameType) -> None:
+    import weakref
+
     global _counted, _parameter, _may_nest
     times = _rivals.setdefault((id(optimizer), parameter), [])
     times.append(monotonic())

@@ -43,12 +43,14 @@ def entry_point(words: Sequence[str]) -> str | None:
     """The script or module on a Python's command line. Its arguments may hold secrets."""
     rest = iter(words)
     for word in rest:
-        if word == "-m":
-            return next(rest, None)
-        if word in ("-c", "-"):
-            break
-        if word in ("-X", "-W"):
+        if word == "--check-hash-based-pycs":
             next(rest, None)
-        elif not word.startswith("-"):
-            return word.rstrip("/").rpartition("/")[2]
+        elif word == "-" or not word.startswith("-"):
+            return None if word == "-" else word.rstrip("/").rpartition("/")[2]
+        elif not word.startswith("--"):
+            # Flags may be joined, as in -uc. The first that takes a value has the rest of the word.
+            flag = next((letter for letter in word if letter in "cmWX"), None)
+            value = flag and (word.partition(flag)[2] or next(rest, None))
+            if flag in ("c", "m"):
+                return value if flag == "m" else None
     return None

@@ -6,11 +6,11 @@ import os
 import sys
 from time import monotonic
 
-from ft_profiling.worker import attachment, exceptions, slot, torch_calls
-from ft_profiling.worker.annotations import phase
+from ft_profiling.worker import attachment, error_calls, exceptions, slot, torch_calls
+from ft_profiling.worker.annotations import timed
+from ft_profiling.worker.complaints import guarded
 from ft_profiling.worker.exec_calls import follow_exec
 from ft_profiling.worker.imports import ImportWatch
-from ft_profiling.worker.progress import complain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 def start_with_interpreter() -> None:
     if progress := attachment.attach():
         progress.note({"interpreter": monotonic()})
-        exceptions.watch_for_uncaught()
         _wrap_calls()
 
 
@@ -29,13 +28,25 @@ def _wrap_calls() -> None:
     if any(isinstance(finder, ImportWatch) for finder in sys.meta_path):
         return  # a fork of an agent that runs under `ft-profile exec`
     follow_exec()
-    patches = torch_calls.patches()
+    error_calls.watch_for_errors()
+    patches = {**error_calls.patches(), **torch_calls.patches(), "jax": _enlist_a_known_rank}
     if attachment.parent is not None:
         from ft_profiling.worker import descendant_calls
 
         descendant_calls.announce_exit_codes()
         patches = descendant_calls.added_to(patches)
-    ImportWatch(patches, {"torch": lambda: phase("import_torch")}).install()
+    ImportWatch(patches, {"torch": _importing_torch}).install()
+
+
+def _importing_torch() -> timed:
+    _enlist_a_known_rank()
+    return timed("import_torch")
+
+
+def _enlist_a_known_rank(framework: object = None) -> None:
+    """An agent starts nothing but ranks. Below `exec`, a helper may import a framework too."""
+    if attachment.parent is None:
+        attachment.enlist()
 
 
 class ProbedFunction:
@@ -47,14 +58,13 @@ class ProbedFunction:
         self.__qualname__ = getattr(function, "__qualname__", self.__name__)
 
     def __call__(self, *args: Any) -> Any:
-        try:
+        with guarded("this worker is not probed"):
             self._start()
-        except Exception as error:
-            complain("this worker is not probed", error)
         try:
             return self._function(*args)
         except Exception as error:
-            exceptions.note(error)
+            if attachment.progress:
+                exceptions.note(attachment.progress, error)
             raise
         finally:
             attachment.leaving()
@@ -62,5 +72,5 @@ class ProbedFunction:
     def _start(self) -> None:
         os.environ[slot.OWNER_VARIABLE] = str(os.getpid())
         attachment.decided = False
-        if self._probe and attachment.attach():
+        if self._probe and attachment.enlist():
             _wrap_calls()

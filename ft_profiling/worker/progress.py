@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from _thread import RLock, get_ident
 from time import monotonic
 
-from ft_profiling.worker import slot
+from ft_profiling.system.guard import catching
+from ft_profiling.worker import accelerators, slot
+from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.slot import STEP_CAPACITY, STEP_RING, STEPS
 
 TYPE_CHECKING = False
@@ -22,37 +23,56 @@ TRIAL_STEPS = 5
 NEVER = 2**62
 _LAST_ENTRY = STEP_RING + 2 * (STEP_CAPACITY - 1)
 _ENDED_BY_EXEC = (
-    *(slot.EXEC_AT, slot.LEAVING_AT, slot.LISTENER),
-    *(slot.PHASE_LENGTH, slot.PHASE_SINCE, slot.SAVING_SINCE, slot.EVALUATING_SINCE),
+    *(slot.LISTENS, slot.PHASE_LENGTH, slot.PHASE_SINCE),
+    *(slot.SAVING_SINCE, slot.EVALUATING_SINCE),
 )
 
 
-def complain(what: str, error: BaseException) -> None:
-    try:  # noqa: SIM105 (importing contextlib would slow every worker's start)
-        os.write(2, f"[ft_profiling] warning: {what}: {error!r}\n".encode(errors="replace"))
-    except OSError:
-        pass
-
-
 class Progress:
-    """No method raises OSError, once the slot is made."""
+    """The slot is in the worker's own memory until it is shared. Notes reach the agent anyway."""
 
     def __init__(self, folder: str, rank: str) -> None:
+        """Raises OSError if it cannot leave a note."""
         self.stem = os.path.join(folder, f"{int(rank)}-{os.getpid()}")
-        self._bytes = _open_slot(self.stem + slot.SLOT)
-        cells = self.cells = memoryview(self._bytes).cast("d")
+        self._use(memoryview(self._first_contents()))
+        self._shared = self.is_leaving = False
+        cells = self.cells
+        cells[slot.LAYOUT] = slot.LAYOUT_ID
         for cell in _ENDED_BY_EXEC:
             cells[cell] = 0
-        cells[slot.ATTACHED_AT] = monotonic()
         self.source, self.count = cells[slot.SOURCE], int(cells[STEPS])
         self._entry = STEP_RING + 2 * (self.count % STEP_CAPACITY)  # of the next step
-        self.training_thread = self.main_thread = get_ident()
+        cells[slot.TRAINING_THREAD] = self.training_thread = self.main_thread = get_ident()
         self.before_step: Callable[[], None] | None = None  # set only during an evaluation
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
         self.split: Callable[[float], None] = lambda number: None
         self.split_at = NEVER  # the count of steps at which it is called next
         self.pauses = 0  # saves and side work so far
         self._events = RLock()  # a signal handler may save a checkpoint
+        self._append({"attached": monotonic()})
+        if os.access(self.stem + slot.SLOT, os.F_OK):
+            self.share()
+
+    def _first_contents(self) -> bytearray:
+        """A worker that has called exec finds its own slot, and counts on."""
+        with catching(FileNotFoundError), open(self.stem + slot.SLOT, "rb") as file:
+            return bytearray(file.read())
+        return bytearray(slot.SIZE)
+
+    def _use(self, memory: memoryview) -> None:
+        self._bytes, self.cells = memory, memory.cast("d")
+
+    def share(self) -> None:
+        """Move the slot into a file that the agent reads. If that fails, the agent is told."""
+        with self._events:
+            if not self._shared:
+                with catching(Exception, then=self._stay_unseen):
+                    self._use(_mapped_copy(self._bytes, self.stem + slot.SLOT))
+                self._shared = True
+
+    def _stay_unseen(self, error: Exception) -> None:
+        debug(error)
+        self.note({"unseen": getattr(error, "strerror", None) or type(error).__name__})
 
     @property
     def number(self) -> float:
@@ -79,12 +99,23 @@ class Progress:
 
     def first_step(self, source: float, number: float, at: float = 0.0) -> None:
         """The first step counted in this way. Those counted before it no longer count."""
-        self.training_thread = get_ident()
+        self.cells[slot.TRAINING_THREAD] = self.training_thread = get_ident()
+        self.uses_an_accelerator()
         self.cells[slot.FIRST_AT] = at or monotonic()
         self.cells[slot.FIRST_NUMBER] = number
         self.cells[slot.FIRST_INDEX] = self.count
         self.cells[slot.SOURCE] = self.source = source
         self.step(number, at)
+
+    def uses_an_accelerator(self) -> bool:
+        """Looks again, and shows the agent, until it does."""
+        found = bool(self.cells[slot.ON_ACCELERATOR]) or accelerators.in_use()
+        self.cells[slot.ON_ACCELERATOR] = found
+        return found
+
+    def leave(self) -> None:
+        self.is_leaving = True
+        self.note({"leaving": monotonic()})
 
     def event(
         self, kind: int, start: float, end: float, number: float, size: int = 0, text: str = ""
@@ -116,34 +147,42 @@ class Progress:
         return len(encoded)
 
     def note(self, facts: dict[str, object]) -> None:
+        with catching(OSError, then=debug):
+            self._append(facts)
+
+    def _append(self, facts: dict[str, object]) -> None:
         """A Python literal on a line, which spares the worker an import of json."""
-        try:
-            with open(self.stem + slot.NOTES, "ab", buffering=0) as notes:
-                notes.write(f"{facts!a}\n".encode())
-        except OSError:
-            return
+        with open(self.stem + slot.NOTES, "ab", buffering=0) as notes:
+            notes.write(f"{facts!a}\n".encode())
         self.cells[slot.NOTE_COUNT] += 1
 
     def reply(self, question: int, answer: Message) -> None:
         """Answer one of the agent's questions, from any thread."""
-        import contextlib
         import json
 
-        path = f"{self.stem}{slot.REPLY}{int(question)}"
-        with contextlib.suppress(OSError):
-            with open(path + ".new", "w") as file:
-                json.dump(answer, file)
-            os.replace(path + ".new", path)
+        self.write_whole(f"{slot.REPLY}{int(question)}", json.dumps(answer))
+
+    def write_whole(self, suffix: str, text: str) -> None:
+        """The agent sees all of the file or nothing."""
+        with catching(OSError, then=debug):
+            with open(f"{self.stem}{suffix}.new", "wb") as file:
+                file.write(text.encode())
+            os.replace(file.name, self.stem + suffix)
 
 
-def _open_slot(path: str) -> mmap.mmap:
-    """A worker that has called exec finds its own slot, and counts on."""
-    if not os.path.exists(path):
-        # Written in full: a page that a full disk cannot back would kill the worker by SIGBUS.
-        content = bytearray(slot.SIZE)
-        memoryview(content).cast("d")[slot.LAYOUT] = slot.LAYOUT_ID
-        with open(path + ".new", "wb") as file:
-            file.write(content)
-        os.replace(path + ".new", path)
-    with open(path, "r+b") as file:
-        return mmap.mmap(file.fileno(), slot.SIZE)
+def _mapped_copy(contents: memoryview, path: str) -> memoryview:
+    from ft_profiling.system.mapping import map_file
+
+    # Written in full: a page that a full disk cannot back would kill the worker by SIGBUS.
+    # After an exec it is written in place, since the agent has it mapped.
+    draft = path if os.access(path, os.F_OK) else path + ".new"
+    try:
+        with open(draft, "r+b" if draft == path else "wb") as file:
+            file.write(contents)
+        mapped = map_file(draft, slot.SIZE, writable=True)
+    except OSError:
+        with catching(OSError):
+            os.unlink(draft)  # the job needs what little room there is
+        raise
+    os.replace(draft, path)
+    return mapped

@@ -15,13 +15,12 @@ INBOX = "inbox"  # where Pythons announce themselves to `exec`
 BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 # Files are named RANK-PID, and then:
-SLOT, NOTES, REQUESTS, DUMP, REPLY = ".slot", ".notes", ".requests", ".dump", ".reply-"
-ALIVE = ".alive"
+NOTES = ".notes"  # the only one that every attached Python has
+SLOT, REQUESTS, REPLY, HANDLED, ALIVE = ".slot", ".requests", ".reply-", ".handled", ".alive"
 
-LAYOUT_ID = 20263.0
+LAYOUT_ID = 20264.0
 (
     LAYOUT,
-    ATTACHED_AT,
     STEPS,  # how many entries the ring of steps has had
     FIRST_INDEX,  # the entry with which the present way of counting began
     FIRST_AT,
@@ -29,21 +28,20 @@ LAYOUT_ID = 20263.0
     SOURCE,
     EVENTS,  # how many entries the ring of events has had
     NOTE_COUNT,
-    LEAVING_AT,
-    LISTENER,  # the id of the thread that answers requests
-    DUMPS_ON_SIGNAL,
+    LISTENS,  # it has a thread that answers requests
+    TRAINING_THREAD,
     PHASE_LENGTH,
     PHASE_SINCE,
     SAVING_SINCE,
     PARTS,  # how many parts of initialization have begun
-    EXEC_AT,  # set from a call of exec until the probe starts again
     EVALUATING_SINCE,
     COLLECTED_S,  # all the time that the garbage collector has taken
     RECOUNTED_AFTER,  # the step after which another optimizer's steps were counted
     SPLITS,  # how many entries the ring of splits has had
     STAGE,  # its pipeline stage from 1, or UNKNOWN_STAGE if it only sends and receives
+    ON_ACCELERATOR,
     ON_DEVICE,  # its steps are timed by CUDA events
-) = range(23)
+) = range(21)
 UNKNOWN_STAGE = -1.0
 BY_OPTIMIZER, BY_SCRIPT, BY_NEXT_OPTIMIZER = 1.0, 2.0, 3.0
 
@@ -62,8 +60,8 @@ EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 6, 22, 128
 KEY_LENGTH = 13
 EVALUATION = "evaluation"
 
-PHASE_OFFSET = 23 * 8
-STEP_RING, STEP_CAPACITY = 39, 4096  # time, number
+PHASE_OFFSET = 21 * 8
+STEP_RING, STEP_CAPACITY = 37, 4096  # time, number
 EVENT_RING, EVENT_CAPACITY = STEP_RING + 2 * STEP_CAPACITY, 1024
 # A split is a step's number and end, and its seconds: in all, for data, for garbage, for peers.
 SPLIT_RING, SPLIT_CELLS, SPLIT_CAPACITY = EVENT_RING + EVENT_CELLS * EVENT_CAPACITY, 6, 256

@@ -3,34 +3,43 @@
 from __future__ import annotations
 
 import sys
+from time import monotonic
 
-from ft_profiling.worker import attachment, checkpoints, evaluation, exceptions, optimizers, slot
+from ft_profiling.worker import attachment, checkpoints, evaluation, handled, optimizers, slot
 from ft_profiling.worker.annotations import phase
 from ft_profiling.worker.checkpoints import argument, blocking, dcp_metadata, loading, saving
-from ft_profiling.worker.dynamo import keep_eager
-from ft_profiling.worker.garbage import time_collections
-from ft_profiling.worker.splits import split_steps
-from ft_profiling.worker.wrapping import disguise, skipped_by_warnings
+from ft_profiling.worker.wrapping import wrap_functions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from ft_profiling.worker.checkpoints import Wrap
+    from ft_profiling.worker.progress import Progress
+    from ft_profiling.worker.wrapping import Wrap
 
 
 def _joining_peers(function: Any) -> Any:
-    def timed(*args: Any, **kwargs: Any) -> Any:
+    def join(*args: Any, **kwargs: Any) -> Any:
         with phase("process_group"):
+            if attachment.progress:
+                attachment.progress.note({"left_group": None})
             return function(*args, **kwargs)
 
-    return timed
+    return join
 
 
-def _noting_an_exception(function: Any) -> Any:
+def _leaving_peers(function: Any) -> Any:
+    """A `finally` that leaves the process group may block, or let peers die before we surface."""
+
     def leave(*args: Any, **kwargs: Any) -> Any:
-        exceptions.note_if_unwinding()
+        error, group = sys.exc_info()[1], args[0] if args else kwargs.get("group")
+        if progress := attachment.progress:
+            handled.note_teardown(progress, error)
+            if group is None:
+                progress.note({"left_group": monotonic()})
+        if isinstance(error, SystemExit):
+            attachment.leaving()
         return function(*args, **kwargs)
 
     return leave
@@ -60,10 +69,9 @@ def _noting_the_stage(function: Any) -> Any:
 _WHOLE_LOAD = loading(lambda args, kwargs: "")
 _WRAPPED: dict[str, dict[str, Wrap]] = {
     "torch.serialization": {"save": saving(argument(1, "f")), "load": loading(argument(0, "f"))},
-    "torch.nn.modules.module": {"Module.eval": evaluation.watching},
     "torch.distributed.distributed_c10d": {
         "init_process_group": _joining_peers,
-        "destroy_process_group": _noting_an_exception,
+        "destroy_process_group": _leaving_peers,
     },
     "torch.distributed.checkpoint.state_dict_saver": {
         **dict.fromkeys(("save", "save_state_dict"), saving(dcp_metadata)),
@@ -105,24 +113,22 @@ _ALSO_EXPORTED_BY = ("torch", "torch.distributed", "torch.distributed.checkpoint
 
 def patches() -> dict[str, Callable[[Any], None]]:
     """What to do to each module as soon as it is imported."""
-    return {**dict.fromkeys(_WRAPPED, _wrap_functions), "torch": _torch_imported}
+    return {**dict.fromkeys(_WRAPPED, _wrap_its_functions), "torch": _torch_imported}
+
+
+def _wrap_its_functions(module: Any) -> None:
+    wrap_functions(module, _WRAPPED[module.__name__], _ALSO_EXPORTED_BY)
 
 
 def _torch_imported(torch: Any) -> None:
     optimizers.count_steps(torch)
-    if attachment.progress:
-        time_collections(attachment.progress)
-        split_steps(attachment.progress)
-    wrappers = (wrap(print) for wraps in _WRAPPED.values() for wrap in wraps.values())
-    keep_eager(exceptions.WatchedName.__eq__, *map(skipped_by_warnings, wrappers))
+    wrap_functions(torch.nn, {"Module.eval": evaluation.watching}, traceable=True)
+    attachment.when_enlisted(_time_the_parts_of_steps)
 
 
-def _wrap_functions(module: Any) -> None:
-    for path, wrap in _WRAPPED[module.__name__].items():
-        kind, _, name = path.rpartition(".")
-        owner = vars(module).get(kind, object) if kind else module
-        if original := vars(owner).get(name):
-            wrapper = disguise(wrap(original), original, traceable=wrap is evaluation.watching)
-            for holder in (owner, *map(sys.modules.get, _ALSO_EXPORTED_BY)):
-                if holder is not None and vars(holder).get(name) is original:
-                    setattr(holder, name, wrapper)
+def _time_the_parts_of_steps(progress: Progress) -> None:
+    from ft_profiling.worker.garbage import time_collections
+    from ft_profiling.worker.splits import split_steps
+
+    time_collections(progress)
+    split_steps(progress)

@@ -1,6 +1,5 @@
 """A torch.profiler trace. Only the training thread can start and stop it, between steps."""
 
-import contextlib
 import gc
 import os
 import sys
@@ -9,7 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ft_profiling.worker import tracing
+from ft_profiling.system.guard import catching
+from ft_profiling.worker import cupti, tracing
 from ft_profiling.worker.trace_memory import release_free_memory
 from ft_profiling.worker.tracing import Trace, TraceRefused, TraceTooLate, is_imported
 
@@ -28,15 +28,18 @@ class TorchTrace(Trace):
     _profiler: Any = None
     _thread: int | None = None
     _started = False
+    _device: int | None = None  # whose activity is traced
     _displaced = False  # by a profiler on another thread, from which ours cannot be stopped
 
     def run(self) -> None:
         self.wait_for("torch", lambda: is_imported("torch"))
         self.progress.between_steps = self._between_steps
-        self.ended.wait(self.deadline - self.duration_s - time.monotonic())
-        with self.lock, self.guarded():
-            if self._thread is None and not self.ended.is_set():
-                raise self.too_late("no step was completed")
+        while not self.ended.wait(tracing.POLL_S):
+            self.watch_memory()
+            if self._thread is None and not self.can_finish:
+                with self.lock:
+                    if self._thread is None and not self.ended.is_set():
+                        self.end(str(self.too_late("no step was completed")), late=True)
 
     def _between_steps(self) -> None:
         torch = sys.modules["torch"]
@@ -56,14 +59,16 @@ class TorchTrace(Trace):
             raise TraceRefused(tracing.THEIRS_RUNS)
         _end_open_ranges(torch)
         activity = torch.profiler.ProfilerActivity
-        # Asking for CUDA in a worker that has not used it would make a context on device 0.
-        activities = [activity.CPU, *([activity.CUDA] if torch.cuda.is_initialized() else [])]
+        self._device = cupti.device_to_trace(torch, self.warn)
+        activities = [activity.CPU, *([] if self._device is None else [activity.CUDA])]
         self._profiler = torch.profiler.profile(activities=activities, record_shapes=True)
         self._thread = threading.get_ident()
         self._local = threading.local()
         self._local.witness = _ThreadWitness(self._thread_ended)
-        self._profiler.start()
+        with cupti.on_device(torch, self._device):
+            self._profiler.start()
         self._started = True
+        cupti.warn_if_it_stays(self._device, self.warn)
         self.mark_start()
 
     def _watch_for_other_profilers(self, torch: Any) -> None:
@@ -81,12 +86,12 @@ class TorchTrace(Trace):
             raise TraceTooLate("the step that was being traced did not end in time")
         elif self.is_due():
             profiler, self._profiler = self._profiler, None
-            _stop(torch, profiler)
+            self._stop(torch, profiler, detach=True)
             draft = os.path.join(self.folder, "draft.json")
             profiler.export_chrome_trace(draft)
             profiler.profiler = None  # or its events would stay until a full garbage collection
             release_free_memory()
-            if not os.path.exists(draft):
+            if not os.access(draft, os.F_OK):
                 raise TraceRefused(
                     f"torch.profiler could not write to {os.path.dirname(self.folder)}"
                 )
@@ -122,32 +127,34 @@ class TorchTrace(Trace):
             try:
                 profiler, self._profiler = self._profiler, None
                 if profiler is not None and self._thread == threading.get_ident():
-                    with contextlib.suppress(RuntimeError, AssertionError):  # it never started
-                        self._discard(sys.modules["torch"], profiler)
+                    with catching(RuntimeError, AssertionError):  # it never started
+                        self._discard(sys.modules["torch"], profiler, error)
             finally:
                 super().end(error, late)
 
-    def _discard(self, torch: Any, profiler: Any) -> None:
+    def _discard(self, torch: Any, profiler: Any, why: str | None) -> None:
         if self._displaced:
             ours = profiler.profiler
             if _has_open_profile(torch, but=ours):
                 return  # Kineto has one session, and stopping ours would stop theirs
             # Stopping with no session at all is a segmentation fault.
             torch.autograd._prepare_profiler(ours.config(), ours.kineto_activities)
-        _stop(torch, profiler)
+        self._stop(torch, profiler, detach=why not in (tracing.THEIRS_STARTED, tracing.EXITED))
+
+    def _stop(self, torch: Any, profiler: Any, detach: bool) -> None:
+        """CUPTI detaches in the background, which must not meet another profiler or the exit."""
+        detaching = cupti.detaching(detach and self._device is not None)
+        try:
+            _end_open_ranges(torch)
+        finally:
+            with cupti.on_device(torch, self._device), detaching:
+                profiler.stop()
 
     def forked(self) -> None:
         """A data loader's worker would record for ever. Stopping could touch the parent's GPU."""
         super().forked()
         if self._profiler is not None and self._thread == threading.get_ident():
             sys.modules["torch"].autograd._enable_record_function(False)
-
-
-def _stop(torch: Any, profiler: Any) -> None:
-    try:
-        _end_open_ranges(torch)
-    finally:
-        profiler.stop()
 
 
 def _end_open_ranges(torch: Any) -> None:

@@ -1,10 +1,10 @@
 """The job's totals, as a worker gets them from its agent through their node-local folder."""
 
-import contextlib
 import json
 import os
 import time
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker.slot import FOLDER_VARIABLE
 
 # Both lie in the attempt's folder. A second question beside it is all that an idle agent looks for.
@@ -25,7 +25,7 @@ class Subscription:
         self._asked_at, self._read_at = time.monotonic(), float("-inf")
         self._answer: str | None = None
         if attempt := os.environ.get(FOLDER_VARIABLE):
-            with contextlib.suppress(OSError):
+            with catching(OSError):
                 for folder in (attempt, os.path.dirname(attempt)):
                     open(os.path.join(folder, QUESTION), "w").close()
                 self._answer = os.path.join(attempt, ANSWER)
@@ -41,7 +41,7 @@ class Subscription:
         return self._totals
 
     def _read(self, path: str) -> None:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError), open(path) as file:
+        with catching(OSError, ValueError, KeyError, TypeError), open(path) as file:
             answer = json.load(file)
             if answer["version"] == VERSION:
                 self._totals, self._answered = {name: answer[name] for name in NAMES}, True

@@ -1,9 +1,7 @@
 """A profiler keeps all that it records in the worker's memory, which must not run out."""
 
-import contextlib
 import ctypes
 import mmap
-import time
 
 from ft_profiling.system.cgroup import Cgroup
 
@@ -11,22 +9,20 @@ from ft_profiling.system.cgroup import Cgroup
 _ROOM_PER_BYTE = 16
 # And it holds up the peers for most of a minute a gigabyte, where NCCL waits for ten minutes.
 _MOST_BYTES = 2 << 30
-_LOOK_EVERY_S = 0.1
 
 
 class TraceMemory:
-    """Made when a trace has started. `traced_workers` of this node grow side by side."""
+    """`traced_workers` of this node grow side by side."""
 
     def __init__(self, traced_workers: int) -> None:
         self._cgroup, self._traced_workers = Cgroup(), traced_workers
+        self._at_start = 0
+
+    def mark_start(self) -> None:
         release_free_memory()  # or the trace would grow into it unseen
-        self._at_start, self._looked_at = _private_bytes(), time.monotonic()
+        self._at_start = _private_bytes()
 
     def danger(self) -> str | None:
-        now = time.monotonic()
-        if now - self._looked_at < _LOOK_EVERY_S:
-            return None
-        self._looked_at = now
         grown = max(0, _private_bytes() - self._at_start)
         return danger_of(grown, self._cgroup.spare_bytes(), self._traced_workers)
 
@@ -40,8 +36,8 @@ def danger_of(grown_bytes: int, spare_bytes: int | None, traced_workers: int) ->
 
 def release_free_memory() -> None:
     """glibc would keep a trace's gigabytes for the rest of the job. musl has no such call."""
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _private_bytes() -> int:

@@ -8,18 +8,18 @@ import atexit
 import contextlib
 import os
 import shutil
-import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
-from ft_profiling.worker import slot
+from ft_profiling.system.guard import catching
+from ft_profiling.worker import slot, tracebacks
+from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Message, Progress
 from ft_profiling.worker.trace_memory import TraceMemory
-from ft_profiling.worker.wrapping import disguise
+from ft_profiling.worker.wrapping import proxy
 
 OUTPUT, WARNING = "trace", "warning"
 THEIRS_RUNS = "the script's own profiler is running"
@@ -49,6 +49,9 @@ class Trace:
         self.ended = threading.Event()
         self.lock = threading.RLock()
         self._failed = False
+        self._memory = TraceMemory(request["traced_workers"])
+        self._started_at: float | None = None
+        self._danger: str | None = None
         self._patched: list[tuple[Any, str, Any, Any]] = []
 
     def begin(self) -> Message | None:
@@ -75,33 +78,45 @@ class Trace:
     def _run(self) -> None:
         with self.guarded():
             self.run()
+        self.ended.wait()
+        with self.lock:
+            if self._failed:
+                shutil.rmtree(self.folder, ignore_errors=True)
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
-        try:
-            yield
-        except TraceRefused as refusal:
-            self.end(str(refusal), late=isinstance(refusal, TraceTooLate))
-        except Exception as error:
-            self.end(f"{type(error).__name__}: {error}")
-            if _came_from_a_signal_handler(error):
+        """Any error ends the trace, that of a signal's handler too."""
+        with catching(Exception):
+            try:
+                yield
+            except TraceRefused as refusal:
+                self.end(str(refusal), late=isinstance(refusal, TraceTooLate))
+                raise
+            except Exception as error:
+                debug(error)
+                self.end(tracebacks.message_of(error))
                 raise
 
     def mark_start(self) -> None:
-        self._memory = TraceMemory(self._request["traced_workers"])
+        self._memory.mark_start()
         self._started_at = time.monotonic()
+
+    def watch_memory(self) -> None:
+        """For the trace's own thread, where no signal's handler runs inside a read of a file."""
+        if self._started_at is not None:
+            self._danger = self._danger or self._memory.danger()
 
     def is_due(self) -> bool:
         """Whether it is time to stop what began at `mark_start`. Leaves word if that is early."""
-        lasted_s = time.monotonic() - self._started_at
-        if lasted_s >= self.duration_s:
-            return True
-        if not (danger := self._memory.danger()):
-            return False
-        with open(os.path.join(self.folder, WARNING), "w") as file:
+        lasted_s = time.monotonic() - (self._started_at or 0.0)
+        if lasted_s < self.duration_s and self._danger:
             share = f"{lasted_s:.1f} s of {self.duration_s:g} s"
-            file.write(f"the trace was ended after {share}, before {danger}")
-        return True
+            self.warn(f"the trace was ended after {share}, before {self._danger}")
+        return lasted_s >= self.duration_s or self._danger is not None
+
+    def warn(self, text: str) -> None:
+        with open(os.path.join(self.folder, WARNING), "a") as file:
+            file.write(f"; {text}" if file.tell() else text)
 
     def end(self, error: str | None = None, late: bool = False) -> None:
         with self.lock:
@@ -109,9 +124,7 @@ class Trace:
                 self._unpatch()
                 self.progress.between_steps, Trace.current = None, None
                 self.ended.set()
-        self.tell(error, late)
-        if self._failed:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            self.tell(error, late)
 
     def tell(self, error: str | None, late: bool = False) -> None:
         """The first failure is the reason. It can be known before the trace can be ended."""
@@ -153,7 +166,7 @@ class Trace:
                 act()
             return original(*args, **kwargs)
 
-        patched = disguise(call, original)
+        patched = proxy(call, original)
         self._patched.append((holder, name, original, patched))
         setattr(holder, name, patched)
 
@@ -167,13 +180,6 @@ class Trace:
 def is_imported(name: str) -> bool:
     module = sys.modules.get(name)
     return module is not None and not getattr(module.__spec__, "_initializing", False)
-
-
-def _came_from_a_signal_handler(error: Exception) -> bool:
-    """The script's handler may run, and raise, while we have its thread."""
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    codes = {getattr(getattr(it, "func", it), "__code__", None) for it in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _at_exit() -> None:

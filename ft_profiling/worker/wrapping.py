@@ -1,47 +1,50 @@
-"""Wraps a function so that a script which inspects it, or is warned by it, sees no wrapper."""
+"""Wrappers for the functions of other packages."""
 
 from __future__ import annotations
+
+import sys
 
 from ft_profiling.worker import dynamo
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import CodeType
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any
 
-# `stacklevel` passes over the frames of any file whose name holds "importlib" and "_bootstrap".
-_SKIPPED_FILE = "<ft_profiling wrapper, skipped like importlib._bootstrap>"
-_skipped_code: dict[CodeType, CodeType] = {}
+    Wrap = Callable[[Any], Any]  # from a function to its wrapper
 
 
-def skipped_by_warnings(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A warning that is meant for the caller goes to this function's caller."""
-    code = function.__code__
-    function.__code__ = _skipped_code.setdefault(code, code.replace(co_filename=_SKIPPED_FILE))
-    return function
+def wrap_functions(
+    module: Any, wraps: Mapping[str, Wrap], exported_by: Iterable[str] = (), traceable: bool = False
+) -> None:
+    """A name is a function's or "Class.method". One that the module lacks is passed over."""
+    for path, wrap in wraps.items():
+        kind, _, name = path.rpartition(".")
+        owner = vars(module).get(kind, object) if kind else module
+        if original := vars(owner).get(name):
+            dynamo.keep_eager(wrapper := wrap(original))
+            replacement = proxy(wrapper, original, traceable)
+            for holder in (owner, *map(sys.modules.get, exported_by)):
+                if holder is not None and vars(holder).get(name) is original:
+                    setattr(holder, name, replacement)
 
 
-def is_ours(file: str) -> bool:
-    return file == _SKIPPED_FILE
-
-
-def disguise(
+def proxy(
     wrapper: Callable[..., Any],
     original: Any,
     traceable: bool = False,
     native_owner: type | None = None,
 ) -> Any:
-    """Return an object that runs `wrapper` when called, and is `original` in all else.
+    """Return an object that runs `wrapper` when called, and has the attributes of `original`.
 
-    functools.wraps is not enough, since it cannot copy `__code__` and the defaults.
+    functools.wraps is not enough: scripts read `torch.load.__code__` and set its defaults.
     torch.compile traces the original if it is `traceable`, and otherwise breaks its graph there.
     Subclasses of a `native_owner` keep the original: pybind11 would take the wrapper for their
     override of the method, and the two would call each other without end.
     """
 
-    class Disguised:
-        __call__ = staticmethod(skipped_by_warnings(wrapper))
+    class FunctionProxy:
+        __call__ = staticmethod(wrapper)
         _ft_profiling = True
         _torchdynamo_disable = not traceable
 
@@ -74,4 +77,4 @@ def disguise(
         def __repr__(self) -> str:
             return repr(original)
 
-    return Disguised()
+    return FunctionProxy()

@@ -168,7 +168,7 @@ def test_minutes_of_skew_change_no_cause(tmp_path, seed):
                 met = began + 5 + chance.random()
                 node.start(began, met, met, round=round_)
                 failed_at = began + 50 + 4.5 * order.index(rank)
-                node.fail(began + 70, began + 71, failed_at, failed_rank=rank, exit_code=1)
+                node.fail(began + 70, began + 71, failed_at, failed_rank=rank, signal="SIGABRT")
         for node in nodes:
             node.close(600, "failed")
         return [(c.cause, c.victims) for c in report_of(folder).cycles[1:]]
@@ -179,11 +179,21 @@ def test_minutes_of_skew_change_no_cause(tmp_path, seed):
     assert causes(tmp_path / "skewed", skews) == true
 
 
+def test_of_two_exits_without_words_neither_is_certainly_the_first_failure(tmp_path):
+    a, b = pair(tmp_path)
+    a.fail(11, 12, failed_at=10, failed_rank=0, exit_code=1).close(12, "failed")
+    b.fail(11, 12, failed_at=10.5, failed_rank=1, exit_code=1).close(12, "failed")
+
+    report = report_of(tmp_path)
+    assert (report.cycles[1].cause.rank, report.cycles[1].cause.certain) == (0, False)
+    assert "any of them may have failed first" in report.warnings[0]
+
+
 @pytest.mark.parametrize(("skew", "certain"), [(0, True), (1.5, True), (120, False)])
 def test_close_failures_cannot_be_ordered_once_clocks_are_estimated(tmp_path, skew, certain):
     a, b = pair(tmp_path, b=skew)
-    a.fail(11, 12, failed_at=10, failed_rank=0, exit_code=1)
-    b.fail(11, 12, failed_at=10.5, failed_rank=1, exit_code=1)
+    a.fail(11, 12, failed_at=10, failed_rank=0, message="KeyError: 0")
+    b.fail(11, 12, failed_at=10.5, failed_rank=1, message="ValueError: 1")
     for node in (a, b):
         node.start(30, 31, 32, round=1).close(600)
 

@@ -2,6 +2,8 @@
 
 import msgspec
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis.strategies import floats, integers
 from pytest import approx
 
 from ft_profiling.monitor.probed_process import StepSplit
@@ -11,18 +13,22 @@ from tests.analysis.splits import FIRST_STEP_AT, Worker
 from tests.replay import play
 
 
-def report_on(count, host_s, device_s, waits_every, stalls=None, on_device=True):
+def report_on(count, host_s, device_s, waits_every, stalls=None, clock="device"):
     """`stalls` has the seconds for which the host stands still before some steps."""
-    written, worker = [], Worker(0, FIRST_STEP_AT, on_device=on_device)
+    written = []
+    worker = Worker(0, FIRST_STEP_AT, None, clock == "device", on_accelerator=clock != "cpu")
     log, splits = StepLog(written.append), SplitLog(written.append)
     log.restart(0, "script", leads=True)
+    log.on_accelerator = worker.on_accelerator
     log.add(0, host := FIRST_STEP_AT)
     device = host
     for number in range(1, count + 1):
         host += (stalls or {}).get(number, 0)
         before, device = device, max(device, host) + device_s
+        since = worker.splits_until if number > 1 else host
         log.add(number, host := host + host_s)
-        worker.splits.append(StepSplit(number - 1, host, device - before, 0, 0, 0))
+        seconds, worker.splits_until = device - before if worker.on_device else host - since, host
+        worker.splits.append(StepSplit(number - 1, host, seconds, 0, 0, 0))
         splits.sample([worker], log.long_after)
         log.flush(everything=False)
         host = max(host, device) if number % waits_every == 0 else host
@@ -39,14 +45,34 @@ def report_on(count, host_s, device_s, waits_every, stalls=None, on_device=True)
         (301, 0.07, 0.1, 50),
         (301, 0.005, 2.0, 10),
         (5_001, 0.005, 0.1, 10),  # of so many steps the journal keeps only some
+        (2_092, 0.008, 0.036, 17),  # and begins with that just before the end
+        (81, 0.005, 0.1, 80),
     ],
 )
-def test_a_device_that_is_busy_throughout_has_no_stall(count, host_s, device_s, waits_every):
-    report = report_on(count, host_s, device_s, waits_every)
+@pytest.mark.parametrize("clock", ["device", "host"])
+def test_a_device_that_is_busy_throughout_has_no_stall(count, host_s, device_s, waits_every, clock):
+    report = report_on(count, host_s, device_s, waits_every, clock=clock)
 
     assert report.slowdowns == []
     assert report.job.step_s == approx(device_s, rel=0.02)
     assert report.goodput.seconds["productive"] == approx(count * device_s, abs=device_s)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(integers(20, 6000), floats(0.001, 0.2), floats(1.0, 30.0), integers(1, 200))
+def test_no_host_that_runs_ahead_is_taken_to_stall(count, host_s, times_as_long, waits_every):
+    assume(host_s * waits_every <= 10)
+    report = report_on(count, host_s, host_s * times_as_long, waits_every, clock="host")
+
+    assert (report.slowdowns, report.goodput.seconds["stalled"]) == ([], 0)
+
+
+@pytest.mark.parametrize("waits_every", [1, 10])
+@pytest.mark.parametrize("at", [156, 1506, 4506])
+def test_a_long_stall_is_found_by_the_hosts_clock_too(waits_every, at):
+    report = report_on(5001, 0.005, 0.1, waits_every, stalls={at: 20}, clock="host")
+
+    assert report.goodput.seconds["stalled"] == approx(20, abs=1.5)
 
 
 def test_a_stall_costs_as_long_as_the_device_was_idle():
@@ -63,6 +89,6 @@ def test_a_stall_of_a_host_that_waits_in_every_step_is_whole():
 
 
 def test_the_same_steps_without_a_device_hold_stalls():
-    report = report_on(301, 0.005, 0.1, waits_every=10, on_device=False)
+    report = report_on(301, 0.005, 0.1, waits_every=10, clock="cpu")
 
     assert [(it.kind, it.count) for it in report.slowdowns] == [("stall", 30)]

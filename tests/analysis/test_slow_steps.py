@@ -135,9 +135,43 @@ def test_a_node_that_waits_for_its_cpus_needs_more_and_is_not_left_out():
 
 
 def test_nothing_timed_on_a_device_is_certain():
-    report = report_on(job(lambda step, rank: Spent(1.3 if rank else 1), 2), on_device=True)
+    report = report_on(job(lambda step, rank: Spent(1.3 if rank else 1), 2), on_device=(0, 1))
 
     assert [(it.ranks, it.certain) for it in report.slowdowns] == [([1], False)]
+
+
+@pytest.mark.parametrize("clocks", [{"untimed": True}, {"on_device": (0, 1)}, {"on_device": (3,)}])
+def test_without_one_device_clock_on_all_ranks_nobody_is_a_straggler(clocks):
+    report = report_on(job(lambda step, rank: Spent(1.3 if rank == 3 else 1)), 2, **clocks)
+
+    assert (report.slowdowns, report.advice, report.goodput.seconds["slow"]) == ([], [], 0)
+    assert ["Stragglers" in text for text in report.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("extra", "kind", "reason", "cure"),
+    [
+        (Spent(0.7, data=0.3), "input", "data", "slow_input"),
+        (Spent(0.7, gc=0.3), "imbalance", "gc", "garbage_collection"),
+    ],
+)
+def test_what_a_host_waited_is_the_most_that_its_accelerator_lost(extra, kind, reason, cure):
+    report = report_on(job(lambda step, rank: extra if rank == 1 else Spent(1)), 2, untimed=True)
+
+    [slowdown] = report.slowdowns
+    assert (found(report), advice(report)) == ([(kind, reason, [1], None)], {cure: None})
+    assert (slowdown.at_most, slowdown.step_share, slowdown.seconds) == (True, 0.3, approx(60))
+    assert report.goodput.seconds["slow"] == 0
+    assert "at most: rank 1, " in text.render(report)
+
+
+def test_a_host_without_a_cpu_and_a_drop_in_pace_are_told_of_an_untimed_accelerator():
+    starved = job(lambda step, rank: Spent(0.7, starved=0.3) if rank == 2 else Spent(1))
+    slower = job(lambda step, rank: Spent(1.2 if step > 100 else 1))
+
+    [said] = report_on(starved, untimed=True).advice
+    assert (said.id, said.saves_s, said.text[:6]) == ("cpu_starvation", None, "Rank 2")
+    assert found(report_on(slower, untimed=True)) == [("pace", None, [], None)]
 
 
 def test_a_stall_is_not_also_slow():

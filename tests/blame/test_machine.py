@@ -129,7 +129,10 @@ def test_a_container_that_falls_silent_at_its_limit_was_killed_for_memory(tmp_pa
 NVML = """
 #include <stdlib.h>
 #include <unistd.h>
-int nvmlInit_v2(void) { if (getenv("NVML_HANGS")) pause(); return 0; }
+int nvmlInit_v2(void) {
+    if (getenv("NVML_HANGS")) pause();
+    return unlink("nvml-fails-once") == 0 ? 999 : 0;
+}
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 3; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) {
     *device = index;
@@ -160,6 +163,18 @@ def test_nvml_is_asked_with_a_deadline(driver, monkeypatch):
     ]
     monkeypatch.setenv("NVML_HANGS", "1")
     assert nvml.ask(0.2) == [("the driver did not answer within 0.2 s", False)]
+
+
+def test_nvml_is_asked_again_after_an_error(cluster, driver):
+    (cluster.root / "nvml-fails-once").touch()
+    program = cluster.trainer("--annotate", "--until=stop", "--fault=0:3:SIGABRT")
+    agent = cluster.start(*program, workers=1, LD_LIBRARY_PATH=driver)
+    agent.wait_for_output("NVML could not be asked")
+    cluster.wait_for("step", step=4)
+
+    cluster.cue(0, "SIGABRT")
+
+    cluster.wait_for_report(lambda it: "hardware" in it.job.failures_by_category)
 
 
 def test_a_real_agent_asks_nvml_after_a_failure(cluster, driver):

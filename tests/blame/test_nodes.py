@@ -43,7 +43,7 @@ def test_a_rendezvous_that_ends_late_on_one_node_is_not_skew(tmp_path, late, wit
         node = Node(tmp_path, name).start(arrives, meets, meets, round=0)
         if witness == "a step":
             node.steps([1], 15, 1)
-        node.fail(30, 31, failed_at=20 if name != late else 23, failed_rank=rank, exit_code=1)
+        node.fail(30, 31, failed_at=20 if name != late else 23, failed_rank=rank, signal="SIGABRT")
         if witness == "another round":
             node.start(31, 32, 33, round=1)
         node.close(40, "failed")

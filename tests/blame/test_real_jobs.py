@@ -2,14 +2,24 @@
 
 import os
 import signal
+import sys
 import time
 
 import pytest
 from pytest import approx
 
-from tests.cluster import OLD_TORCH, PROGRAMS, SLACK_S, ft_profile, wait_until
+from tests.cluster import FT_PROFILE, OLD_TORCH, PROGRAMS, SLACK_S, ft_profile, wait_until
 
 CULPRITS = PROGRAMS / "culprits.py"
+CAUGHT = (
+    "log raise",
+    "file raise",
+    "traceback destroy",
+    "print sys.exit",
+    "print exit",
+    "- os._exit",
+)
+NO_VICTIM_CERTAIN = [(1, True), (1, False), (0, False)]
 needs_flight_recorder = pytest.mark.skipif(OLD_TORCH, reason="it does not cover gloo yet")
 
 
@@ -104,7 +114,7 @@ def test_a_hang_before_the_first_step_is_logged(cluster):
 
 
 @pytest.mark.parametrize(
-    "scene", ["blocked_in_finally 1", "barrier_in_finally 1", "caught print raise 1"]
+    "scene", ["blocked_in_finally 1", "barrier_in_finally 1", *(f"caught {it} 1" for it in CAUGHT)]
 )
 def test_an_error_that_never_surfaces_is_the_cause(cluster, scene):
     final = last_cycle(cluster, start(cluster, scene, TIMEOUT_S=5))
@@ -113,6 +123,38 @@ def test_an_error_that_never_surfaces_is_the_cause(cluster, scene):
     assert (cause.type, cause.ranks, cause.category) == ("exception", [1], "out_of_memory")
     assert cause.where.endswith("in run_out_of_memory")
     assert final.victims == [0]
+
+
+@pytest.mark.parametrize("leave", ["raise", "destroy", "linger"])
+def test_where_errors_are_only_printed_no_victim_is_certain(cluster, leave):
+    cause = last_cycle(cluster, start(cluster, f"caught print {leave} 1")).cause
+
+    assert (cause.type, cause.message) == ("exit", None)
+    assert (cause.rank, cause.certain) in ([(0, False)] if leave == "linger" else NO_VICTIM_CERTAIN)
+    assert cause.certain or "may have failed first" in " ".join(cluster.report().warnings)
+
+
+def test_a_rank_that_hangs_with_the_gil_held_is_named_with_its_line(cluster):
+    final = last_cycle(cluster, start(cluster, "data_parallel hold_the_gil 1", TIMEOUT_S=10))
+
+    cause = final.cause
+    assert (cause.type, cause.ranks, cause.certain, final.victims) == ("hang", [1], True, [0])
+    assert cause.where.endswith("in hold_the_gil")
+
+
+def test_where_py_spy_is_forbidden_that_rank_is_named_all_the_same(cluster):
+    forbidding = sys.executable, PROGRAMS / "without_ptrace.py", *FT_PROFILE
+    program = CULPRITS, cluster.state, "data_parallel", "hold_the_gil", 1
+    words = "run", "--profile-dir", cluster.profile, *cluster.alone(2, 0), *program
+    agent = cluster.spawn(*forbidding, *words, TIMEOUT_S=10, FT_PROFILING_HANG_S=3)
+    doctor = cluster.spawn(*forbidding, "doctor")
+
+    cause = last_cycle(cluster, agent).cause
+    assert (cause.type, cause.ranks, cause.certain, cause.where) == ("hang", [1], True, None)
+    assert "this system forbids it, and `ft-profile doctor` has the cure" in agent.output
+    assert doctor.wait() == 0
+    assert "py-spy may not read another process" in doctor.output
+    assert "SYS_PTRACE" in doctor.output or "ptrace_scope" in doctor.output
 
 
 def test_an_error_is_withdrawn_when_its_rank_carries_on(cluster):

@@ -73,6 +73,7 @@ def crowd():
 
 def hold_the_gil():
     """Until the test writes to the pipe. A signal would end the read with -1."""
+    ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)  # as on a host without Yama
     os.mkfifo(given.state / "gil")
     pipe = os.open(given.state / "gil", os.O_RDWR)
     tell("holding")

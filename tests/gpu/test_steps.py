@@ -3,8 +3,8 @@
 import pytest
 from pytest import approx
 
-from tests.cluster import TORCHRUN
-from tests.gpu.jobs import TRAINING, finished
+from tests.cluster import TORCHRUN, ft_profile
+from tests.gpu.jobs import TIMED, TRAINING, finished
 
 pytestmark = pytest.mark.gpu
 
@@ -26,7 +26,7 @@ def findings(report):
 )
 def test_the_losses_are_those_of_a_stock_job(cluster, options):
     program = TRAINING, cluster.state, "--steps=150", "--work=0", *options.split()
-    for profiled in ({}, {"FT_PROFILING_DIR": cluster.profile}):
+    for profiled in ({}, {"FT_PROFILING_DIR": cluster.profile, **TIMED}):
         agent = cluster.spawn(*TORCHRUN, *cluster.alone(2, 0), *program, **profiled)
         assert (agent.wait(), agent.warnings) == (0, [])
 
@@ -40,6 +40,12 @@ def test_a_rank_whose_device_has_more_work_is_a_straggler(cluster, model, pace):
     report = finished(cluster, f"--steps=80 --work=0.1 --extra=0.1 --model={model} {pace}")
 
     assert findings(report) == [("straggler", "compute", [1])]
+
+
+def test_device_timing_survives_forks_graphs_and_nccl(tmp_path):
+    said = ft_profile("doctor", "--device", cwd=tmp_path).stdout
+
+    assert said.count("Device timing works with") == 3, said
 
 
 def test_a_rank_that_waits_for_data_is_a_straggler(cluster):
@@ -65,8 +71,11 @@ def test_a_wait_for_data_costs_nothing_while_the_device_has_work(cluster):
 
 
 @pytest.mark.parametrize("options", ["--model=ddp", "--log-every=10", "--ahead"])
-def test_a_healthy_job_has_no_finding_and_all_its_steps_are_productive(cluster, options):
-    report = finished(cluster, f"--steps=100 --work=0.1 {options}")
+@pytest.mark.parametrize("timed", [0, 1])
+def test_a_healthy_job_has_no_finding_and_all_its_steps_are_productive(cluster, options, timed):
+    report = finished(
+        cluster, f"--steps=100 --work=0.1 {options}", FT_PROFILING_DEVICE_TIMING=timed
+    )
 
     [first], [last] = cluster.truth("step", rank=0, step=1), cluster.truth("finished", rank=0)
     assert findings(report) == []

@@ -14,6 +14,7 @@ import time
 import traceback
 from pathlib import Path
 
+import delicate
 import torch
 import torch.distributed as dist
 import trainer
@@ -49,6 +50,7 @@ def read_shard():
 
 
 def hold_the_gil():
+    delicate.allow_ptrace()
     go_wrong()
     ctypes.PyDLL(None).sleep(600)
 
@@ -152,6 +154,8 @@ def barrier_in_finally(culprit):
 
 def caught(tell, leave, culprit):
     """Every rank catches its error, the victims too."""
+    if tell == "print":
+        logging.disable()  # or torch would log a victim's error itself
     try:
         data_parallel("run_out_of_memory", culprit)
     except Exception as error:
@@ -159,14 +163,21 @@ def caught(tell, leave, culprit):
             print(f"failed: {error}")
         elif tell == "log":
             logging.exception("failed")
+        elif tell == "file":
+            logging.basicConfig(filename=STATE / f"log-{RANK}")
+            logging.warning("failed: %s", error)
         elif tell == "traceback":
             traceback.print_exc()
         if leave == "sys.exit":
             sys.exit(1)
+        if leave == "exit":
+            exit(1)
         if leave == "os._exit":
             os._exit(1)
-    if leave == "destroy":
+    if leave in ("destroy", "linger"):
         dist.destroy_process_group()
+    if leave == "linger" and str(RANK) == culprit:
+        time.sleep(600)
     raise SystemExit(1)
 
 

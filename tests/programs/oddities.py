@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import struct
 import subprocess
 import sys
 import time
@@ -21,12 +20,11 @@ def recorded():
 
 
 def own_excepthook_and_a_huge_error():
-    sys.excepthook = lambda *_: os.kill(os.getpid(), 9)
+    sys.excepthook = lambda *_: None
     raise ValueError("begin " + "x" * 5_000_000 + " end")
 
 
 def plain_error():
-    assert sys.excepthook is sys.__excepthook__
     assert not [name for name in vars(sys) if name.startswith("last_")]
     raise ValueError("seen")
 
@@ -161,18 +159,21 @@ def ask_for_totals():
 
 
 def slot_that_comes_late():
-    path = Path(os.environ["FT_PROFILING_WORKER_FOLDER"], f"0-{os.getpid()}.slot")
-    path.touch()
-    time.sleep(1.2)  # for the agent to find it
+    time.sleep(1.2)  # for the agent to find its notes
     import ft_profiling
-    from ft_profiling.worker import slot
 
-    with path.open("r+b") as file:
-        file.write(bytes(slot.SIZE))
-        file.seek(8 * slot.LAYOUT)
-        file.write(struct.pack("d", slot.LAYOUT_ID))
     ft_profiling.step(1)
     ft_profiling.step(2)
+
+
+def no_room_for_a_slot():
+    import resource
+
+    import ft_profiling
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+    ft_profiling.step(1)
+    os._exit(1)
 
 
 def fail_after_exec(how):

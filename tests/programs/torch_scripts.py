@@ -122,7 +122,7 @@ def looks_at_torch(state):
         dist.init_process_group("gloo")
         dcp.save_state_dict({"a": torch.ones(1)}, dcp.FileSystemWriter(state / "dcp"))
     for warning in caught:
-        print("SEEN", warning.filename, warning.lineno)
+        print("SEEN", warning.category, warning.message)
 
 
 def long_save(state):

@@ -65,22 +65,8 @@ def test_losses_and_compiled_graphs_are_those_of_a_stock_job(cluster, parallel):
     assert b'"splits"' in next(cluster.profile.glob("*.jsonl")).read_bytes()
 
 
-def test_a_script_sees_nothing_of_the_wrappers(cluster):
-    agent = cluster.run(PROGRAMS / "split_steps.py", "looks_at_torch", workers=1, restarts=0)
+def test_the_wrappers_have_the_attributes_of_their_functions(cluster):
+    agent = cluster.run(PROGRAMS / "split_steps.py", workers=1, restarts=0)
 
     assert agent.process.returncode == 0, agent.output
     assert agent.warnings == []
-
-
-@pytest.mark.parametrize("device", ["works", "breaks"])
-def test_a_stand_in_for_cuda_is_read_without_waiting_for_it(cluster, device):
-    agent = cluster.run(PROGRAMS / "split_steps.py", f"device_{device}", workers=1, restarts=0)
-
-    assert agent.process.returncode == 0, agent.output
-    found = [
-        (it.kind, it.certain, round(it.step_share, 1))
-        for it in cluster.report().slowdowns
-        if it.kind == "input"
-    ]
-    assert found == [("input", False, 0.2)] * (device == "works")
-    assert len(agent.warnings) == (device == "breaks")

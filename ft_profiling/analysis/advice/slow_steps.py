@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.slow.periods import mean_share
+from ft_profiling.analysis.slow.periods import mean_share, shares_by_rank
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Slowdown
 
@@ -74,18 +74,27 @@ def slow_rank(facts: JobFacts) -> Suggestion:
 
 
 def cpu_starvation(facts: JobFacts) -> Suggestion:
-    """Ranks that are all starved alike keep nobody waiting, and so are no slowdown."""
+    """Ranks that are all starved alike keep nobody waiting, and so are no slowdown.
+
+    Nor is a host whose accelerator may have had work meanwhile.
+    """
     alike = length = 0.0
+    found = _lags(facts, lambda it: it.origin == "cpu")
+    starved: set[int] = set()
     for periods in (run.periods for run in facts.breakdown.runs if run.periods):
         seconds = sum(it.seconds for it in periods)
-        alike += seconds * mean_share(periods, (it.typical("starved") for it in periods))
-        length += seconds
-    found = _lags(facts, lambda it: it.origin == "cpu")
+        share = mean_share(periods, (it.typical("starved") for it in periods))
+        if share < _STARVED_SHARE and any(it.peers_unseen for it in periods):
+            shares = shares_by_rank(periods, "starved")
+            starved.update(rank for rank, it in shares.items() if it >= _STARVED_SHARE)
+            share = max(shares.values())
+        alike, length = alike + seconds * share, length + seconds
     late = sum(it.seconds for it in found)
     if alike < max(_STARVED_S, _STARVED_SHARE * length) and late < WORTH_SAYING_S:
         return None
+    who = ranks_in_words(starved).capitalize() if starved else _who(found)
     return late if late >= alike else None, (
-        f"{_who(found)} waited for a CPU, for {max(alike, late) / length:.0%} of the training "
+        f"{who} waited for a CPU, for {max(alike, late) / length:.0%} of the training "
         "time. Ask for more cores (--cpus-per-task, or the pod's CPU limit), or start fewer "
         "threads (OMP_NUM_THREADS, num_workers)."
     )
@@ -113,4 +122,8 @@ def _who(found: list[Slowdown]) -> str:
 
 def _saving(found: list[Slowdown], text: str, share: float = 1.0) -> Suggestion:
     spent = sum(it.seconds for it in found)
-    return (spent * share, text) if spent >= WORTH_SAYING_S else None
+    if spent < WORTH_SAYING_S:
+        return None
+    if any(it.at_most for it in found):
+        return None, f"{text} That helps only if the accelerator ran dry meanwhile."
+    return spent * share, text

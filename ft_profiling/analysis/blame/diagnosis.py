@@ -29,6 +29,10 @@ _TOO_LATE_S = 1.0
 _SLOW_TO_LEAVE_S = 30.0
 _SHORTEST_TIMEOUT_S = 60.0  # torch waits as long for dumps before it aborts
 _CLOSES_WITHIN_S = 3.0
+_SILENT_EXITS = (
+    "several ranks left with no error that we could see, so any of them may have failed first. "
+    "A script that catches an error should log it, or call sys.exit in its handler."
+)
 
 
 @dataclass
@@ -88,6 +92,8 @@ def _first_failure(
     if not candidates:
         return _unexplained(transition, first_sign)
     root = candidates[0]
+    if _may_hide_a_peers_error(root, transition):
+        root = root._replace(failure=replace(root.failure, doubt=_SILENT_EXITS))
     certain = not root.secondary and _clearly_first(root, candidates[1:])
     certain = certain and not _may_have_waited(root)
     cause = cause_of(root, evidence, certain)
@@ -99,6 +105,19 @@ def _first_failure(
     victims = [rank for rank in victims_of(root.failure, evidence) if rank not in cause.ranks]
     timed = timed or began < first_sign
     return Diagnosis(cause, began, timed, victims, root.failure, step=root.failure.step)
+
+
+def _may_hide_a_peers_error(root: Evidence, transition: Transition) -> bool:
+    """A script that catches its error and only prints it exits in the same way as its victims."""
+    first = root.failure
+    if first.type != "exit" or first.message or root.attempt.node.unobserved:
+        return False
+    return any(
+        other.type == "exit" and other.rank != first.rank and not other.message
+        for attempt in transition.ended
+        for other in attempt.failures
+        if not other.only_left or 0 <= first.at - other.at < _SLOW_TO_LEAVE_S
+    )
 
 
 def _may_have_waited(root: Evidence) -> bool:

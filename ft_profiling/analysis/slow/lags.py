@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ft_profiling.analysis.slow.periods import Period, mean_share
+from ft_profiling.analysis.slow.periods import Period, mean_share, shares_by_rank
 from ft_profiling.analysis.slow.stragglers import Straggler, find_stragglers
 from ft_profiling.analysis.slow.stretches import Stretch, lasting
 from ft_profiling.analysis.timeline.transitions import world_size
@@ -18,6 +18,10 @@ _LEAST_IMBALANCE = {"compute": 0.1, "data": 0.05, "gc": 0.03}
 _LEAST_INPUT = 0.1
 _LEAST_A_STEP_S = 0.002
 _LEAST_STRAGGLING_S, _LEAST_OTHERWISE_S = 0.25, 0.5
+_WAITS_OF_HOSTS = (
+    (Slowdown(kind="input", reason="data", at_most=True), _LEAST_INPUT),
+    (Slowdown(kind="imbalance", reason="gc", at_most=True), _LEAST_IMBALANCE["gc"]),
+)
 
 Costs = list[float]  # seconds a step, for each period
 
@@ -25,6 +29,8 @@ Costs = list[float]  # seconds a step, for each period
 def find_lags(attempts: Sequence[Attempt], periods: Sequence[Period]) -> list[Lag]:
     if not periods:
         return []
+    if any(period.peers_unseen for period in periods):
+        return list(filter(_is_worth_saying, _waits_of_hosts(periods)))
     on_host = not any(period.on_device for period in periods)
     seen_all = len(periods[0].ranks) >= (world_size(list(attempts)) or 0)
     stragglers = list(_stragglers(attempts, periods))
@@ -130,6 +136,20 @@ def _input(periods: Sequence[Period]) -> Iterator[tuple[Slowdown, Costs]]:
     if stretch := _significant(periods, costs, _LEAST_INPUT):
         slowdown = Slowdown(kind="input", reason="data", started_at=stretch.started_at)
         yield slowdown, _only_in(stretch, costs)
+
+
+def _waits_of_hosts(periods: Sequence[Period]) -> Iterator[Lag]:
+    """Where no clock shows who keeps whom waiting, each rank's own waits are all that is known."""
+    for found, least in _WAITS_OF_HOSTS:
+        part = found.reason or ""
+        shares = shares_by_rank(periods, part)
+        worst = max(shares, key=shares.__getitem__)
+        costs = [period.column(part)[period.ranks.index(worst)] for period in periods]
+        if stretch := _significant(periods, costs, least):
+            ranks = sorted(rank for rank, share in shares.items() if share >= shares[worst] / 2)
+            ranks = ranks if len(ranks) < len(shares) else []
+            slowdown = replace(found, ranks=ranks, started_at=stretch.started_at)
+            yield _as_lag(slowdown, periods, _only_in(stretch, costs))
 
 
 def _significant(periods: Sequence[Period], costs: Costs, least: float) -> Stretch | None:

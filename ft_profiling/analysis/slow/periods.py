@@ -19,7 +19,11 @@ class Period:
         lead, self._windows = windows[0], windows
         self.start, self.end, self.steps, self.step = lead.start, lead.end, lead.steps, lead.step
         self.ranks = [rank for window in windows for rank in window.ranks]
-        self.on_device = any(window.on_device for window in windows)
+        self.on_device = all(window.on_device for window in windows)
+        # One rank's device clock cannot be held against another's host clock either.
+        self.peers_unseen = not self.on_device and any(
+            window.on_accelerator or window.on_device for window in windows
+        )
         self._columns: dict[str, list[float]] = {}
         self._typical: dict[str, float] = {}
 
@@ -110,6 +114,11 @@ def periods_of(attempts: Iterable[Attempt]) -> list[Period]:
 def _window_at(windows: Sequence[SplitWindow], age: float) -> SplitWindow | None:
     index = bisect_left(windows, age, key=lambda window: window.age)
     return windows[index] if index < len(windows) else None
+
+
+def shares_by_rank(periods: Sequence[Period], part: str) -> dict[int, float]:
+    of_each = zip(*(period.column(part) for period in periods), strict=True)
+    return dict(zip(periods[0].ranks, (mean_share(periods, it) for it in of_each), strict=True))
 
 
 def mean_share(periods: Sequence[Period], seconds_a_step: Iterable[float]) -> float:

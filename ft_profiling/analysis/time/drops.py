@@ -37,7 +37,9 @@ def find_drops(runs: Sequence[TrainingRun]) -> Iterator[Slowdown]:
 def _laps_of(run: TrainingRun) -> list[Lap]:
     paused = {pause.stride.start for pause in run.pauses}
     tolls: dict[tuple[float, float], float] = {}
-    for start, end, share in (toll for lag in run.lags for toll in lag.tolls):
+    for start, end, share in (
+        it for lag in run.lags if not lag.slowdown.at_most for it in lag.tolls
+    ):
         tolls[start, end] = tolls.get((start, end), 0.0) + share
     spans = sorted(tolls)
     laps = []
@@ -48,7 +50,16 @@ def _laps_of(run: TrainingRun) -> list[Lap]:
             holds = span and span[0] <= stride.end and (stride.start < span[1] or span == spans[-1])
             share = min(0.99, tolls[span]) if span and holds else 0.0
             laps.append(Lap(stride.start, step * (1 - share), steps))
-    return laps
+    return _averaged(laps) if run.progress.on_accelerator else laps
+
+
+def _averaged(laps: Sequence[Lap]) -> list[Lap]:
+    """A host that runs ahead has many short steps and a few long ones. Their mean is the pace."""
+    means: list[Lap] = []
+    for block in _blocks(laps):
+        mean = sum(lap.step * lap.steps for lap in block) / sum(lap.steps for lap in block)
+        means += (lap._replace(step=mean) for lap in block)
+    return means
 
 
 def _drop_in(laps: Sequence[Lap]) -> Slowdown | None:

@@ -144,7 +144,7 @@ def _training(run: TrainingRun, start: float, end: float, first_step: float) -> 
             spent = sum(share * in_steps(max(since, a), min(to, b)) for a, b, share in overlapping)
             spent = min(spent, in_steps(since, to) - slow)
             run.slow_s[index] = run.slow_s.get(index, 0.0) + spent
-            slow += spent
+            slow += 0.0 if lag.slowdown.at_most else spent
         return in_steps(since, to) - slow, slow
 
     kept, slow_in_kept = at_its_own_pace(progress.first_at, kept_until)

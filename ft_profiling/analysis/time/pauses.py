@@ -76,6 +76,8 @@ class _Paces:
                 self._times.append((own, steps))
         rough = pace.rough_paces(self._times)
         self.spread = pace.spread_of(self._times, rough)
+        # One stride that is joined from many steps would otherwise set its own block's pace.
+        rough = list(map(min, rough, pace.rough_paces([(time, 1) for time, _ in self._times])))
         self.suspicious = [
             index
             for index, (time, steps), usual in zip(self._indexes, self._times, rough, strict=True)

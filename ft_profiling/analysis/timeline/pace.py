@@ -40,12 +40,12 @@ def quantile(values: Iterable[StepTime], fraction: float) -> float:
     return 0.0
 
 
-def rough_paces(times: Sequence[StepTime]) -> list[float]:
-    """For each entry, the median of its block of neighbours."""
+def rough_paces(times: Sequence[StepTime], fraction: float = 0.5) -> list[float]:
+    """For each entry, the median of its block of neighbours, or another quantile."""
     blocks = [times[start : start + _BLOCK] for start in range(0, len(times), _BLOCK)]
     if len(blocks) > 1:
         blocks[-2:] = [[*blocks[-2], *blocks[-1]]]
-    return [pace for block in blocks for pace in [quantile(block, 0.5)] * len(block)]
+    return [pace for block in blocks for pace in [quantile(block, fraction)] * len(block)]
 
 
 def spread_of(times: Sequence[StepTime], paces: Sequence[float]) -> float:

@@ -39,8 +39,8 @@ def _in_order(steps: Steps) -> list[Step]:
 
 class StepProgress:
     def __init__(self, lead: Attempt, steps: Steps, attempts: Sequence[Attempt]) -> None:
-        self.numbered = steps.numbered
-        kept = without_run_ahead(_in_order(steps), lead.splits)
+        self.numbered, self.on_accelerator = steps.numbered, steps.on_accelerator
+        kept = without_run_ahead(_in_order(steps), lead.splits, steps.on_accelerator)
         self._numbers, self._times = [number for number, _ in kept], [at for _, at in kept]
         self.first, self.last = self._numbers[0], self._numbers[-1]
         self.first_at, self.last_at = self._times[0], self._times[-1]

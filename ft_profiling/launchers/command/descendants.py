@@ -9,9 +9,9 @@ from ft_profiling.launchers.command import messages
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.system.processes import is_running
-from ft_profiling.worker import slot
 
-_MOST_DEAD_HELPERS = 64
+# Each keeps a page of /dev/shm for its notes, and one that has saved something its slot as well.
+_MOST_DEAD_HELPERS, _MOST_DEAD_WITH_SLOTS = 64, 2
 
 
 @dataclass(eq=False)
@@ -56,7 +56,6 @@ class Descendant:
     def failed(self) -> bool:
         if self.died_at is None or self.exit_code is not None:
             return bool(self.exit_code)
-        self.python.read_notes()
         return self.python.raised is not None
 
     @property
@@ -68,7 +67,6 @@ class Descendant:
     @property
     def last_seen_at(self) -> float:
         python = self.python
-        python.read_notes()
         raised_at = python.raised.at if python.raised else None
         signs = python.last_step_at, python.leaving_at, raised_at
         return max(filter(None, signs), default=self.started_at)
@@ -86,6 +84,11 @@ class Descendants:
         self.tasks: dict[int, Task] = {}
         self._by_pid: dict[int, Descendant] = {}
         self.pool: list[Descendant] = []  # all that belong to no finished attempt, oldest first
+
+    def refresh(self) -> None:
+        for process in self.pool:
+            if process.died_at is None:
+                process.python.refresh()
 
     def take(self, message: messages.Message) -> Descendant | None:
         """Returns the process if the message is the first from it."""
@@ -124,12 +127,8 @@ class Descendants:
             if not before_exec.in_group:
                 before_exec.rank, before_exec.numbered = said.rank, numbered
             return None
-        try:
-            python = ProbedProcess(self._folder / (said.stem + slot.SLOT), self._epoch, at)
-        except (OSError, ValueError):
-            return None
         self._by_pid[said.pid] = found = Descendant(
-            python=python,
+            python=ProbedProcess(self._folder / said.stem, self._epoch, at),
             task=parent.task if parent else self.tasks.get(said.parent),
             parent=parent,
             started_at=at,
@@ -147,6 +146,7 @@ class Descendants:
 
     def _end_predecessors(self, new: Descendant) -> None:
         """On a busy host a death may be noticed only after the rank's next process has begun."""
+        self.refresh()
         for old in self.pool:
             may_precede = old.trains and new.rank in (None, old.rank) and old not in new.ancestors()
             if may_precede and old.last_seen_at < new.started_at and not is_running(old.python.pid):
@@ -155,11 +155,15 @@ class Descendants:
     def _ended(self, process: Descendant | None, at: float, exit_code: int | None) -> None:
         if process is None:
             return
+        process.python.refresh()
         process.died_at = min(at, process.died_at or at)
         process.exit_code = exit_code if process.exit_code is None else process.exit_code
         # A data loader starts helpers without end.
         helpers = [it for it in self.pool if it.died_at and not it.trains]
-        if len(helpers) > _MOST_DEAD_HELPERS:
+        with_slots = [it for it in helpers if it.python.has_slot]
+        if len(with_slots) > _MOST_DEAD_WITH_SLOTS:
+            self.forget(min(with_slots, key=lambda it: it.numbered))
+        elif len(helpers) > _MOST_DEAD_HELPERS:
             self.forget(min(helpers, key=lambda it: it.numbered))
 
     def forget(self, process: Descendant) -> None:
@@ -174,10 +178,8 @@ class Descendants:
     def as_worker(self, process: Descendant, rank: int) -> WorkerProcess:
         """With a view of the slot of its own, since another thread reads it."""
         worker = WorkerProcess(rank, process.python.pid, lambda: process.exit_code)
-        with contextlib.suppress(OSError, ValueError):
-            path = Path(process.python.stem + slot.SLOT)
-            worker.pythons = [ProbedProcess(path, self._epoch, process.started_at)]
-            worker.pythons[0].rank = rank
+        worker.pythons = [ProbedProcess(Path(process.python.stem), self._epoch, process.started_at)]
+        worker.pythons[0].rank = rank
         return worker
 
 

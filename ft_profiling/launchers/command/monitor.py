@@ -45,6 +45,7 @@ class HostMonitor:
             self._inbox.stop_listening()
             self._programs.close()
         except Exception as error:
+            notices.debug(error)
             notices.warn_once(f"The rest of this run is not profiled: {error!r}")
         finally:
             self._scratch.finish(self._clock.now())

@@ -14,7 +14,6 @@ from ft_profiling.launchers.command.profile import CommandProfile
 from ft_profiling.recording.identity import NodeName
 from ft_profiling.recording.recorder import Recorder
 from ft_profiling.settings import read_settings
-from ft_profiling.worker import slot
 
 # Most agents show themselves soon after importing torch. A journal opened before one is withdrawn.
 _NO_AGENT_AFTER_S = 5.0
@@ -42,6 +41,7 @@ class Programs:
             self._profile = None
 
     def update(self, now: float) -> None:
+        self._descendants.refresh()
         ranks, following = self._ranks()
         if self._profile is None and self._is_due(ranks, now):
             self._profile = self._open(ranks)
@@ -131,10 +131,8 @@ class Programs:
 
 def _is_busy(process: Descendant, now: float) -> bool:
     """Whether it has been done with its first phase, the import of torch, for a while."""
-    python = process.python
-    if process.died_at or not python.cells[slot.PARTS]:
+    names, times = process.python.parts(now)
+    if process.died_at or set(names) <= {"interpreter"}:
         return False
-    python.read_notes()
-    names, times = python.parts(now)
     ends = (end for name, end in zip(names, times[1::2], strict=True) if name == "import_torch")
     return now - next(ends, process.started_at) > _NO_AGENT_AFTER_S

@@ -11,6 +11,8 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 
 from ft_profiling.launchers.command import forks
+from ft_profiling.system.guard import catching
+from ft_profiling.worker.complaints import debug
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,7 +86,7 @@ class Command:
             finally:
                 restore()
                 forks.become(words, environment)
-        with contextlib.suppress(Exception):  # a caller that saw one would run the command again
+        with catching(Exception, then=debug):  # a caller that saw one would run the command again
             self._witness = Witness(words)
 
     def wait(self, on_signal: Callable[[int], None]) -> int:

@@ -14,6 +14,7 @@ from ft_profiling.launchers.command import forks
 from ft_profiling.launchers.command.host import DISMISSED, LEAVING, Membership, join_host
 from ft_profiling.launchers.command.signals import Command, end_like
 from ft_profiling.worker import announcements, slot
+from ft_profiling.worker.complaints import complain, warn
 from ft_profiling.worker.placement import placement
 
 TYPE_CHECKING = False
@@ -38,7 +39,7 @@ def run_task(words: Sequence[str], directory: str | None) -> NoReturn:
         host.send("task", began=began, rank=placement(os.environ)[0])
         command = Command(words, environment | _variables(host))
     except Exception as error:
-        _warn(f"This command is not profiled: {error!r}")
+        complain("This command is not profiled", error)
         forks.become(words, environment)
     monitor = relay = None
     try:
@@ -47,7 +48,7 @@ def run_task(words: Sequence[str], directory: str | None) -> NoReturn:
         forks.let_go_of(set(inherited) - {2})
         relay = LogRelay(host)
     except Exception as error:
-        _warn(f"This command is not profiled: {error!r}")
+        complain("This command is not profiled", error)
     code = command.wait(lambda number: _tell_of_signal(host, number))
     try:
         host.send("exited", exit_code=code)
@@ -99,7 +100,7 @@ class LogRelay(threading.Thread):
                 self._tail = received
                 _write(received.rstrip(DISMISSED))
         if not self._tail.endswith(DISMISSED):
-            _warn("The monitor of this host has ended, so the rest of this run is not profiled.")
+            warn("The monitor of this host has ended, so the rest of this run is not profiled.")
 
     def finish(self, monitor: int | None) -> None:
         """`monitor` is its pid, if it is our child."""
@@ -109,10 +110,6 @@ class LogRelay(threading.Thread):
             if os.waitpid(monitor, os.WNOHANG)[0]:
                 return
             time.sleep(0.001)
-
-
-def _warn(text: str) -> None:
-    _write(f"[ft_profiling] warning: {text}\n".encode(errors="replace"))
 
 
 def _write(text: bytes) -> None:

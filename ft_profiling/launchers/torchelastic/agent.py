@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from ft_profiling.model.events import signal_name
 from ft_profiling.monitor.supervisor import Supervisor
 from ft_profiling.recording.recorder import Recorder
 from ft_profiling.system.notices import describe_error
+from ft_profiling.worker.placement import entry_point
 
 Method = Callable[..., Any]
 
@@ -26,6 +28,18 @@ def check_fit(agent: Any) -> None:
     for name in HOOKED:
         getattr(agent, name)
     _ = agent._worker_group.spec.rdzv_handler
+
+
+def _script_of(spec: Any) -> str:
+    """Its arguments may hold secrets, and so may the code after `sh -c` or `python -c`."""
+    program = os.path.basename(spec.get_entrypoint_name())
+    words = list(map(str, spec.args)) if isinstance(spec.entrypoint, str) else []
+    if program.startswith("python") or words[:1] == ["-u"]:
+        return entry_point(words) or program
+    first = (
+        os.path.basename(words[0]) if words and re.fullmatch(r"[\w./-]+\.py", words[0]) else None
+    )
+    return program if program.endswith(".py") else first or program
 
 
 class AgentEvents:
@@ -83,15 +97,8 @@ class AgentHooks:
             self._workers.release()
 
     def _record_settings(self, spec: Any) -> None:
-        # The script's other arguments may hold secrets.
-        words = [
-            spec.get_entrypoint_name(),
-            *map(str, spec.args[:3] if isinstance(spec.entrypoint, str) else ()),
-        ]
-        script = next((word for word in words if word.endswith(".py")), words[0])
-        script = words[3] if words[1:3] == ["-u", "-m"] and len(words) > 3 else script
         settings = rendezvous.settings_from_handler(self._recorder.now(), spec.rdzv_handler)
-        settings.entrypoint = os.path.basename(script)
+        settings.entrypoint = _script_of(spec)
         settings.max_restarts = int(spec.max_restarts)
         settings.monitor_interval = float(spec.monitor_interval)
         self._recorder.record(settings)

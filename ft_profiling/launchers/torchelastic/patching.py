@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ft_profiling.worker.wrapping import disguise
+from ft_profiling.system.guard import is_from_a_signal_handler
+from ft_profiling.system.notices import debug
+from ft_profiling.worker.wrapping import proxy
 
 _ABSENT = object()
 
@@ -24,8 +26,9 @@ def guard(on_error: Callable[[Exception], None]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if signal_of(error):
+        if signal_of(error) or is_from_a_signal_handler(error):
             raise
+        debug(error)
         on_error(error)
 
 
@@ -38,7 +41,7 @@ def hook_once(target: Any, name: str, around: Callable[..., Any]) -> None:
     def hooked(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(target, name, disguise(hooked, original))
+    setattr(target, name, proxy(hooked, original))
 
 
 class Patches:

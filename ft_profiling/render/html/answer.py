@@ -131,7 +131,8 @@ def _top_cause(analysis: JobAnalysis) -> Markup:
         if cycle.cause:
             by_kind[cause_kind(cycle.cause)].append((cycle, cycle.cause))
     lost = {kind: sum(cycle.lost_s for cycle, _ in found) for kind, found in by_kind.items()}
-    slow = next((it for it in report.slowdowns if it.kind not in ("side_work", "pace")), None)
+    costs = (it for it in report.slowdowns if not it.at_most)
+    slow = next((it for it in costs if it.kind not in ("side_work", "pace")), None)
     if slow and slow.seconds > max(lost.values(), default=0.0):
         lead_in = tag("p", sentence(slowdown_in_words(slow, report.job)), class_="lead")
         cost = f"{duration(slow.seconds)} {'lost' if slow.kind == 'stall' else 'in all'}"

@@ -53,6 +53,7 @@ def _step_times(analysis: JobAnalysis) -> Content:
 
 def _lateness(analysis: JobAnalysis) -> Content:
     runs = [run.periods for run in analysis.runs if run.periods and len(run.periods[0].ranks) > 1]
+    runs = [periods for periods in runs if not any(it.peers_unseen for it in periods)]
     late_s: dict[int, float] = defaultdict(float)
     for periods in runs:
         seconds = sum(it.seconds for it in periods)

@@ -15,7 +15,7 @@ from ft_profiling.sources.fleet.families import Family
 from ft_profiling.sources.logs.reader import NotALog
 from ft_profiling.sources.reader import Collected
 from ft_profiling.sources.registry import read_paths
-from ft_profiling.system.notices import describe_error
+from ft_profiling.system.notices import debug, describe_error
 
 Warn = Callable[[str], None]
 
@@ -48,6 +48,7 @@ def _read(paths: list[str], named: Container[str], warn: Warn) -> Reading | None
         if paths[0] in named or not isinstance(error, NotALog):
             warn(f"Skipped {error}.")
     except Exception as error:
+        debug(error)
         warn(f"Skipped {paths[0]}: {describe_error(error)}.")
     return None
 
@@ -74,6 +75,7 @@ def _or_a_warning(what: str, warn: Warn) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        debug(error)
         warn(f"Skipped {what}: {describe_error(error)}.")
 
 

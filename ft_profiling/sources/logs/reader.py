@@ -3,8 +3,11 @@
 import re
 import time
 from collections import Counter
+from dataclasses import replace
 
 from ft_profiling.model.errors import InputError
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.redaction import redact
 from ft_profiling.model.retiming import convert_times
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.logs import caveats, histories, launches, untimed
@@ -84,6 +87,7 @@ class LogReader(Reader):
                 convert_times(node, self._calendar.unix)
                 node.host = in_full.get(node.host or "", node.host)
                 node.warnings, node.slurm_job = [*warnings], run.slurm.job
+                _redact(node)
                 collected.nodes.append(node)
             name_launch(launch, others, taken)
         if self._budget.text < 0:
@@ -99,6 +103,15 @@ class LogReader(Reader):
         runs = [run for runs in self._files for run in runs if not run.has_agents]
         found = launches.group(join_restarts(self._agents), runs)
         return found or [LoggedLaunch(runs=[runs[-1]])]
+
+
+def _redact(node: NodeHistory) -> None:
+    node.warnings = list(map(redact, node.warnings))
+    for failure in (failure for attempt in node.attempts for failure in attempt.failures):
+        failure.message = failure.message and redact(failure.message)
+        failure.traceback = failure.traceback and redact(failure.traceback)
+        seen = failure.observations
+        failure.observations = tuple(replace(it, text=redact(it.text)) for it in seen)
 
 
 def _shows_training(beginning: bytes) -> bool:
