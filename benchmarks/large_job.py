@@ -180,6 +180,7 @@ class _Agent:
             "slurm_restarts": 0,
             "started_at": round(at + 3, 6),
             "replay": False,
+            "redacted": True,
             "process": {"pid": 4100, "start_ticks": "247192", "pid_space": self._name},
             "versions": {"ft_profiling": __version__, "python": "3.11.7", "torch": "2.13.0"},
         }

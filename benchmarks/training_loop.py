@@ -8,6 +8,7 @@ torchrun shows what that ratio is when there is no probe to take out.
 
 import copy
 import gc
+import inspect
 import logging
 import os
 import re
@@ -100,6 +101,7 @@ def take_the_probe_out():
         attachment.progress.split.__self__.stop()
     sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks.clear()
     gc.callbacks.clear()
+    logging.Logger.handle = inspect.unwrap(logging.Logger.handle)
 
 
 def instructions(profiled, splitting, seed, step_us):

@@ -69,7 +69,7 @@ def test_a_secret_is_taken_out_and_the_rest_stays(form):
     assert redact(redacted) == redacted
 
 
-@pytest.mark.parametrize("text", ["mysql://root:x1@db/a", "password='a b c'", "--password=hunter2"])
+@pytest.mark.parametrize("text", ["mysql://root:x1@db/a", "password='a b c'", "--password hunter"])
 def test_so_is_a_short_password(text):
     assert "[redacted]" in redact(text)
 

@@ -9,7 +9,7 @@ from msgspec import UNSET, structs
 from ft_profiling.journal import records
 from ft_profiling.journal.facts import FACTS
 from ft_profiling.journal.lifecycle import LIFECYCLE, describe_round
-from ft_profiling.journal.redacting import FREE_TEXT, redact_record
+from ft_profiling.journal.redacting import redact_record
 from ft_profiling.model.history import LauncherSpan, NodeHistory
 from ft_profiling.model.vocabulary import ENDINGS
 
@@ -60,16 +60,13 @@ class HistoryBuilder:
         return node
 
     def add(self, added: Iterable[Any]) -> None:
-        """None stands for a damaged line, and is counted, as is a record that makes no sense.
-
-        Each record is redacted in place, so a writer adds it here before it stores it.
-        """
-        primary = self.primary
+        """None stands for a damaged line, and is counted, as is a record that makes no sense."""
+        primary, redacted = self.primary, self.header.redacted
         for record in added:
             try:
-                if (kind := type(record)) in FREE_TEXT:
+                if not redacted:
                     redact_record(record)
-                if fact := FACTS.get(kind):
+                if fact := FACTS.get(kind := type(record)):
                     fact(primary if record.node is None else self.participant(record.node), record)
                 elif event := LIFECYCLE.get(kind):
                     describe_round(event(self.participant(record.node), record), record)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from ft_profiling.journal import records
 from ft_profiling.model.redaction import redact
 
-FREE_TEXT: dict[type, tuple[str, ...]] = {
+_FREE_TEXT: dict[type, tuple[str, ...]] = {
     records.FailureRecord: ("message", "traceback"),
     records.StallRecord: ("stacks", "ranks"),
     records.StalledRank: ("error", "where", "phase"),
@@ -19,8 +19,8 @@ FREE_TEXT: dict[type, tuple[str, ...]] = {
 }
 
 
-def redact_record(record: Struct) -> None:
-    for name in FREE_TEXT[type(record)]:
+def redact_record(record: Struct | None) -> None:
+    for name in _FREE_TEXT.get(type(record), ()):
         setattr(record, name, _redacted(getattr(record, name)))
 
 
@@ -29,6 +29,5 @@ def _redacted(value: Any) -> Any:
         return redact(value)
     if isinstance(value, list):
         return list(map(_redacted, value))
-    if value is not None:
-        redact_record(value)
+    redact_record(value)
     return value

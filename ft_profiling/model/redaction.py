@@ -20,12 +20,12 @@ _IN_CONTEXT = (
     rf"([?&](?:amp;)?(?:[\w-]{{0,30}}(?:{_PASSWORD}|{_TOKEN}|accesskeyid)|sig|key|pwd|auth)=){_VALUE}+",
     rf"(authorization{_IS}(?:(?:basic|bearer|token|digest|negotiate)[ ]))(?:{_VALUE}){{6,}}",
     rf"(authorization{_IS}){_RANDOM}",
-    r"(\bbearer[ ])(?![a-z]{1,15}\b(?![\w.~+/=-]{2}))[\w.~+/=-]{6,}",
+    r"(\bbearer[ ])(?!(?-i:[a-z]{1,15})\b(?![\w.~+/=-]{2}))[\w.~+/=-]{6,}",
     rf"""({_PASSWORD}\\?["']?[ ]?[:=][ ]?b?\\?["'])[^"'\\\n]{{3,500}}(?=\\?["'])""",
     rf"({_PASSWORD}=)(?!(?:none|true|false)\b){_VALUE}{{3,}}",
     rf"((?:{_PASSWORD}|{_TOKEN}){_IS}){_RANDOM}",
     rf"""(--(?:[\w-]{{0,30}}{_PASSWORD}|(?:(?:hf|hub|auth|access|api)[_-])?token)"""
-    rf"""(?:[ =]|["'],[ ]["']))(?!-|[A-Z_]+\b(?!\w))(?=\S{{6}}){_VALUE}+""",
+    rf"""(?:[ =]|["'],[ ]["']))(?!-|(?-i:[A-Z_]+)\b)(?=\S{{6}}){_VALUE}+""",
     r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/)[\w/-]+",
     r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[\s\\]{0,3}[\w+/=]{16,})+",
 )

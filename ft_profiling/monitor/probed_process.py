@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ft_profiling.system import py_spy
 from ft_profiling.system.mapping import map_file
 from ft_profiling.worker import slot
 
@@ -65,6 +66,7 @@ class ProbedProcess:
         self._epoch, self._spawned_at = epoch, spawned_at
         self.raised: RaisedError | None = None
         self.unseen: str | None = None  # why it has no slot, though it should
+        self.unreadable: py_spy.Forbidden | None = None  # each try would go into the kernel's log
         self._moments: dict[str, float | None] = {}
         self._parts: dict[int, list[Any]] = {}
         self._notes_read, self._notes_offset = 0.0, 0

@@ -76,21 +76,29 @@ class StackQuestion:
                 "error": "the process is stopped, as by SIGSTOP or a debugger",
                 "absence": "stopped",
             }
+        return self._unread(python.unreadable) if python.unreadable else self._from_outside()
+
+    def _from_outside(self) -> Message | None:
+        python = self.python
         reading = self._reading or self._executor.submit(py_spy.read_threads, python.pid)
         self._reading = None if reading.done() else reading
-        return None if self._reading else self._from_outside(reading)
-
-    def _from_outside(self, reading: Future[list[Message]]) -> Message:
-        asked = self.question.delivered
+        if self._reading:
+            return None
         if error := reading.exception():
-            why = str(error) if isinstance(error, py_spy.Unreadable) else describe_error(error)
-            state = "does not answer (native code may hold the GIL)" if asked else "has not trained"
-            said = f"the process {state}, and its stack cannot be read from outside: {why}"
-            return {"error": said, "absence": "silent", "unknown": not asked}
+            python.unreadable = error if isinstance(error, py_spy.Forbidden) else None
+            return self._unread(error)
         threads = [
             {"id": it["id"], "name": it["name"], "stack": stack}
             for it in reading.result()
             if (stack := stack_text(it["frames"]))  # that of our own thread is empty
         ]
-        threads.sort(key=lambda thread: thread["id"] != self.python.training_thread)
-        return {"threads": threads, **({"absence": "silent"} if asked else {})}
+        threads.sort(key=lambda thread: thread["id"] != python.training_thread)
+        return {"threads": threads, **({"absence": "silent"} if self.question.delivered else {})}
+
+    def _unread(self, error: BaseException) -> Message:
+        """Of one that could not be asked either, nothing at all is known."""
+        asked = self.question.delivered
+        why = str(error) if isinstance(error, py_spy.Unreadable) else describe_error(error)
+        state = "does not answer (native code may hold the GIL)" if asked else "has not trained"
+        said = f"the process {state}, and its stack cannot be read from outside: {why}"
+        return {"error": said, "absence": "silent", "unknown": not asked}

@@ -63,6 +63,7 @@ def new_header(settings: Settings, node: str, started_at: float, replay: bool) -
         slurm_array=settings.slurm_array,
         started_at=started_at,
         replay=replay,
+        redacted=True,
         process=processes.own_identity(),
         versions={
             "ft_profiling": __version__,

@@ -13,6 +13,7 @@ from ft_profiling.analysis.node_view import NodeCycle, node_cycles
 from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
 from ft_profiling.journal import records
 from ft_profiling.journal.builder import HistoryBuilder
+from ft_profiling.journal.redacting import redact_record
 from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten, signal_name
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Report
@@ -111,6 +112,7 @@ class Recording:
             self.summarised = False
             if isinstance(record, records.FailureRecord):
                 _complete(record)
+            redact_record(record)
             self._builder.add((record,))
             self._unstored.append(record)
 

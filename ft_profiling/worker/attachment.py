@@ -90,9 +90,9 @@ def enlist() -> Progress | None:
 
 
 def _equip(attached: Progress) -> None:
+    attached.share()
     import threading
 
-    attached.share()
     # This runs before the script's atexit hooks, and before its threads are joined.
     getattr(threading, "_register_atexit", atexit.register)(leaving)
     listener.start(attached)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import _sitebuiltins
 import os
 import sys
 
 from ft_profiling.worker import attachment, exceptions
+from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.wrapping import wrap_functions
 
 TYPE_CHECKING = False
@@ -28,19 +30,39 @@ def watch_for_errors() -> None:
     sys.excepthook = excepthook
     exiting = _first(lambda progress: exceptions.look(progress, leaving=True))
     wrap_functions(sys, {"exit": exiting})
-    wrap_functions(sys.modules["_sitebuiltins"], {"Quitter.__call__": exiting})
+    wrap_functions(_sitebuiltins, {"Quitter.__call__": exiting})
     wrap_functions(os, {"_exit": _first(exceptions.look_before_exit)}, exported_by=["posix"])
 
 
 def patches() -> dict[str, Callable[[Any], None]]:
     """What to do to each module as soon as it is imported."""
-    reporting = _first(exceptions.look)
-    formatters = dict.fromkeys(("print_exception", "format_exception"), reporting)
+    formatters = dict.fromkeys(("print_exception", "format_exception"), _first(exceptions.look))
     return {
-        # By then logging has found the caller's line, which a wrapper's frame would hide.
-        "logging": lambda module: wrap_functions(module, {"Logger.handle": reporting}),
+        "logging": _watch_loggers,
         "traceback": lambda module: wrap_functions(module, formatters),
     }
+
+
+def _watch_loggers(logging: Any) -> None:
+    """In `handle`, logging has found the caller's line already, which our frame would hide.
+
+    Scripts log in every step, so this is a plain function that does next to nothing.
+    """
+    if not (original := getattr(getattr(logging, "Logger", None), "handle", None)):
+        return  # it is the script's own module of that name
+    from functools import wraps
+
+    exc_info, of_sys = sys.exc_info, vars(sys)
+    with_a_look = _first(exceptions.look)(original)
+
+    @wraps(original)
+    def handle(self: Any, record: Any) -> Any:
+        if exc_info()[1] is None and "last_value" not in of_sys:
+            return original(self, record)
+        return with_a_look(self, record)
+
+    keep_eager(handle)
+    logging.Logger.handle = handle
 
 
 def _first(look: Callable[[Progress], None]) -> Wrap:

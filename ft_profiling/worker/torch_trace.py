@@ -37,9 +37,9 @@ class TorchTrace(Trace):
         while not self.ended.wait(tracing.POLL_S):
             self.watch_memory()
             if self._thread is None and not self.can_finish:
-                with self.lock:
+                with self.lock, self.guarded():
                     if self._thread is None and not self.ended.is_set():
-                        self.end(str(self.too_late("no step was completed")), late=True)
+                        raise self.too_late("no step was completed")
 
     def _between_steps(self) -> None:
         torch = sys.modules["torch"]

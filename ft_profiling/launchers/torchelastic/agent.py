@@ -36,10 +36,8 @@ def _script_of(spec: Any) -> str:
     words = list(map(str, spec.args)) if isinstance(spec.entrypoint, str) else []
     if program.startswith("python") or words[:1] == ["-u"]:
         return entry_point(words) or program
-    first = (
-        os.path.basename(words[0]) if words and re.fullmatch(r"[\w./-]+\.py", words[0]) else None
-    )
-    return program if program.endswith(".py") else first or program
+    wraps_a_script = words and re.fullmatch(r"[\w./-]+\.py", words[0])
+    return os.path.basename(words[0]) if wraps_a_script and not program.endswith(".py") else program
 
 
 class AgentEvents:
