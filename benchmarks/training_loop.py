@@ -101,7 +101,7 @@ def take_the_probe_out():
         attachment.progress.split.__self__.stop()
     sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks.clear()
     gc.callbacks.clear()
-    logging.Logger.handle = inspect.unwrap(logging.Logger.handle)
+    logging.LogRecord.__init__ = inspect.unwrap(logging.LogRecord.__init__)
 
 
 def instructions(profiled, splitting, seed, step_us):

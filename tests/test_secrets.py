@@ -10,7 +10,7 @@ import pytest
 from ft_profiling import load
 from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.model.redaction import redact
-from ft_profiling.model.secret_variables import secret_values
+from ft_profiling.model.secret_variables import hide, secret_values
 from ft_profiling.worker.placement import entry_point
 from tests.capture.harness import capture
 from tests.cluster import ft_profile
@@ -34,6 +34,15 @@ HIDDEN = [
     "AWS4-HMAC-SHA256 SignedHeaders=host, Signature={}",
     "host=db user=ada password={} dbname=runs",
     '{{"client_secret": "{}"}}',
+    "config: password: {}",
+    "aws_secret_access_key = {}",
+    "Namespace(lr=0.1, wandb_key='{}')",
+    "fields: [('password', '{}')]",
+    "Server=db;Uid=ada;Pwd={};Encrypt=yes",
+    "dsn has password=a&b;{} in it",
+    "Command '['curl', '-u', 'ada:{}']' failed",
+    "headers={{'Cookie': 'theme=dark; session={}'}}",
+    "`wandb login {}` failed",
     '    login(token="{}")',
     "Command '['hf', 'upload', '--token', '{}']' returned non-zero exit status 1.",
     "train.py --wandb-api-key {} --lr 3e-4",
@@ -55,6 +64,9 @@ HARMLESS = [
     "the bearer token has expired; enter your password: it is required",
     "usage: train.py [--token TOKEN] [--password PASSWORD] [--api-key API_KEY]",
     "password=None, api_key=False",
+    "    password = config.read_v2()",
+    "/data/sk-SK-common-voice-17-train-0001.tar",
+    "docker run -u 1000:1000 image",
     "/runs/task-0123456789abcdef0123456789/sk-learn-baseline-for-comparison",
     "commit 3f786850e387550fdab836ed7e6dc881de23001b",
 ]
@@ -94,6 +106,12 @@ def test_which_variables_are_secrets(monkeypatch):
     assert set(secret_values()) == {given[name] for name in secret.split()}
 
 
+def test_a_variable_is_known_in_its_repr_too(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", value := "a\\b'c\"de")
+
+    assert hide(f"{value} {value!r}", secret_values()) == "[redacted] '[redacted]'"
+
+
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -112,7 +130,7 @@ def test_the_entry_point_is_never_an_argument_or_code(words, expected):
 
 
 LEAKS = f"""
-import os, time, ft_profiling
+import os, threading, time, ft_profiling
 os.environ["LATE_TOKEN"] = "set-by-the-script-" + "a" * 3
 text = (
     f"https://ada:{{'pw' * 4}}@host/x?X-Amz-Signature={{'51' * 32}} "
@@ -120,7 +138,8 @@ text = (
     + " ".join(os.environ[name] for name in ("SITE_API_KEY", "LATE_TOKEN"))
 )
 ft_profiling.step(1)
-with ft_profiling.phase(text[:30]):
+threading.current_thread().name = os.environ["LATE_TOKEN"]
+with ft_profiling.phase(text[:30] + os.environ["LATE_TOKEN"]):
     exec(compile("while not os.path.exists('go'): time.sleep(0.02)", text[:30], "exec"))
 ft_profiling.step(2)
 raise ConnectionError(text)

@@ -160,8 +160,8 @@ def _untimed_accelerator(breakdown: TimeBreakdown) -> str | None:
         unsplit = run.progress.on_accelerator and not run.periods
         if unsplit or any(period.peers_unseen for period in run.periods):
             return (
-                "Stragglers, and pauses that are short or recur, were not looked for: steps ran "
-                "on an accelerator, untimed. On CUDA, `ft-profile doctor --device` has the way."
+                "Stragglers, and pauses that are short or recur, were not looked for: the "
+                "accelerator's steps were not timed. On CUDA, try `ft-profile doctor --device`."
             )
     return None
 

@@ -22,7 +22,13 @@ _IN_CONTEXT = (
     rf"(authorization{_IS}){_RANDOM}",
     r"(\bbearer[ ])(?!(?-i:[a-z]{1,15})\b(?![\w.~+/=-]{2}))[\w.~+/=-]{6,}",
     rf"""({_PASSWORD}\\?["']?[ ]?[:=][ ]?b?\\?["'])[^"'\\\n]{{3,500}}(?=\\?["'])""",
-    rf"({_PASSWORD}=)(?!(?:none|true|false)\b){_VALUE}{{3,}}",
+    rf"((?:{_PASSWORD}|;pwd)=)(?!(?:none|true|false)\b)(?:{_VALUE}|[&;](?!\w+=)){{3,}}",
+    # As in YAML and INI files. In a line of code or of prose, what follows has no digit.
+    rf"""({_PASSWORD}(?::[ ]|[ ]=[ ]|["'],[ ]["']))"""
+    r"""(?![\w.]{1,99}[(\[])(?=[^\s"']{0,99}\d)[^\s"']{6,}""",
+    rf"((?:[a-z]_key{_IS}|wandb[ ]login[ ](?:--\w+[ ])?))[a-z\d+/]{{32,}}",
+    rf"""((?<![\w-])(?:-u|--user)(?:[ ]|["'],[ ]["'])[\w.@-]{{1,99}}:)(?!\d+\b)(?!//){_VALUE}+""",
+    rf"""(cookie{_IS})[\w.-]{{1,99}}=[^"'\n]+""",
     rf"((?:{_PASSWORD}|{_TOKEN}){_IS}){_RANDOM}",
     rf"""(--(?:[\w-]{{0,30}}{_PASSWORD}|(?:(?:hf|hub|auth|access|api)[_-])?token)"""
     rf"""(?:[ =]|["'],[ ]["']))(?!-|(?-i:[A-Z_]+)\b)(?=\S{{6}}){_VALUE}+""",
@@ -32,7 +38,7 @@ _IN_CONTEXT = (
 _SHAPES = (
     r"hf_[A-Za-z0-9]{30,}",  # Hugging Face
     r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}",
-    r"sk-(?=[\w-]{0,200}[A-Z\d])[\w-]{20,}|nvapi-[\w-]{30,}|wandb_v1_\w{30,}",
+    r"sk-(?=[\w-]{0,60}?[A-Za-z\d]{16})[\w-]{20,}|nvapi-[\w-]{30,}|wandb_v1_\w{30,}",
     r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
     r"AIza[\w-]{35}|ya29\.[\w.-]{20,}",  # Google
     r"xox[abeprs]-[\w-]{10,}",  # Slack

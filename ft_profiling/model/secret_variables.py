@@ -13,6 +13,7 @@ _SHORTEST = 6  # a shorter value, such as "true", stands in many a harmless text
 def secret_values() -> list[str]:
     """The longest first, since one may hold another."""
     values = {os.environ.get(name, "").strip() for name in os.environ if _is_secret(name)}
+    values |= {repr(value)[1:-1] for value in values}
     return sorted((value for value in values if len(value) >= _SHORTEST), key=len, reverse=True)
 
 

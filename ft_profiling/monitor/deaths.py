@@ -74,15 +74,26 @@ def _unsurfaced(
     """Return an error that the script handled, if it then left or tried to."""
     if python is None or (known := python.handled_error()) is None or known.error.at > until:
         return None
+    lost_a_peer = _blames_a_peer(known.error)
+    if not known.serious and not lost_a_peer:
+        return None  # scripts warn of many an error that does them no harm
+    if raised and lost_a_peer:
+        follows = (
+            raised.message != known.error.message and raised.at - known.seen_at < _EXIT_FOLLOWS_S
+        )
+        return known.error if follows else None
     if raised:
         # Its peers may have given up while it was cleaning up.
-        signature = recognise(raised.message)
         caused = (known.error.message or "").partition(": ")[2] in (raised.traceback or "")
-        return known.error if known.leaving and caused and signature and signature.victim else None
+        return known.error if known.leaving and caused and _blames_a_peer(raised) else None
     left_at = python.leaving_at or (until if exit_code is not None and exit_code >= 0 else None)
     if known.leaving:
         return known.error if (left_at or until) - known.seen_at < _CONFIRMED_WITHIN_S else None
     return known.error if left_at and left_at - known.seen_at < _EXIT_FOLLOWS_S else None
+
+
+def _blames_a_peer(error: RaisedError) -> bool:
+    return bool((signature := recognise(error.message)) and signature.victim)
 
 
 def record_reported(

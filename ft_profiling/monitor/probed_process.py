@@ -52,6 +52,7 @@ class RaisedError:
 class HandledError(NamedTuple):
     error: RaisedError
     seen_at: float
+    serious: bool
     leaving: bool
 
 
@@ -265,13 +266,13 @@ class ProbedProcess:
         """Return the last error that the script was seen to handle, unless it has stepped since."""
         try:
             with open(self.stem + slot.HANDLED) as file:
-                at, seen, steps, leaving, message, traceback = ast.literal_eval(file.read())
+                at, seen, steps, *weight, message, traceback = ast.literal_eval(file.read())
         except (OSError, ValueError, SyntaxError):
             return None
         if steps != self.cells[slot.STEPS]:
             return None
         error = RaisedError(round(at + self._epoch, 6), message, traceback)
-        return HandledError(error, seen + self._epoch, leaving)
+        return HandledError(error, seen + self._epoch, *weight)
 
     def _read_notes(self) -> None:
         with open(self.stem + slot.NOTES, "rb") as notes:

@@ -48,7 +48,7 @@ class phase:
     __slots__ = ("_entered", "_name")
 
     def __init__(self, name: str) -> None:
-        self._name = str(name)[:100]
+        self._name = str(name)
         self._entered: list[phases.OpenPhase | None] = []
 
     def __enter__(self) -> None:

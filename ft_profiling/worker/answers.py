@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ft_profiling.model.secret_variables import hide, secret_values
 from ft_profiling.system.guard import catching
 from ft_profiling.worker import handled, slot, tracebacks
 from ft_profiling.worker.collectives import flight_recorders
@@ -34,9 +35,10 @@ def answer(progress: Progress, line: bytes) -> None:
 
 
 def _stacks(progress: Progress, request: Message) -> Message:
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    secrets = secret_values()
+    names = {thread.ident: hide(thread.name, secrets) for thread in threading.enumerate()}
     threads = [
-        {"id": ident, "name": names.get(ident), "stack": _format(frame)}
+        {"id": ident, "name": names.get(ident), "stack": hide(_format(frame), secrets)}
         for ident, frame in _of_all_threads(sys._current_frames).items()
         if ident != threading.get_ident()
     ]

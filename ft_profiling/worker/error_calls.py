@@ -19,59 +19,70 @@ if TYPE_CHECKING:
     from ft_profiling.worker.wrapping import Wrap
 
 
+_ERROR = 40  # logging.ERROR
+
+
 def watch_for_errors() -> None:
-    previous = sys.excepthook
+    # Libraries install their own hook only if these two are the same.
+    untouched = sys.excepthook is sys.__excepthook__
+    wrap_functions(sys, {"excepthook": _first(_at_the_hook)})
+    if untouched:
+        sys.__excepthook__ = sys.excepthook
+    wrap_functions(sys, {"exit": _first(exceptions.look_at_exit_call)})
+    quitting = _first(
+        lambda progress, quitter, *code: exceptions.look_at_exit_call(progress, *code)
+    )
+    wrap_functions(_sitebuiltins, {"Quitter.__call__": quitting})
+    at_once = _first(lambda progress, *code: exceptions.look_before_exit(progress))
+    wrap_functions(os, {"_exit": at_once}, exported_by=["posix"])
 
-    def excepthook(kind: Any, error: BaseException, traceback: Any) -> None:
-        if attachment.progress:
-            exceptions.look(attachment.progress, error)
-        previous(kind, error, traceback)
 
-    sys.excepthook = excepthook
-    exiting = _first(lambda progress: exceptions.look(progress, leaving=True))
-    wrap_functions(sys, {"exit": exiting})
-    wrap_functions(_sitebuiltins, {"Quitter.__call__": exiting})
-    wrap_functions(os, {"_exit": _first(exceptions.look_before_exit)}, exported_by=["posix"])
+def _at_the_hook(progress: Progress, *printed: object) -> None:
+    exceptions.look(progress, next((it for it in printed if isinstance(it, BaseException)), None))
 
 
 def patches() -> dict[str, Callable[[Any], None]]:
     """What to do to each module as soon as it is imported."""
-    formatters = dict.fromkeys(("print_exception", "format_exception"), _first(exceptions.look))
+    reporting = _first(lambda progress, *arguments: exceptions.look(progress))
+    formatters = dict.fromkeys(("print_exception", "format_exception"), reporting)
     return {
-        "logging": _watch_loggers,
+        "logging": _watch_records,
         "traceback": lambda module: wrap_functions(module, formatters),
     }
 
 
-def _watch_loggers(logging: Any) -> None:
-    """In `handle`, logging has found the caller's line already, which our frame would hide.
+def _watch_records(logging: Any) -> None:
+    """Our frame is gone before any filter or handler runs, some of which walk the stack.
 
     Scripts log in every step, so this is a plain function that does next to nothing.
     """
-    if not (original := getattr(getattr(logging, "Logger", None), "handle", None)):
+    if not hasattr(logging, "LogRecord"):
         return  # it is the script's own module of that name
     from functools import wraps
 
-    exc_info, of_sys = sys.exc_info, vars(sys)
-    with_a_look = _first(exceptions.look)(original)
+    original, exc_info, of_sys = logging.LogRecord.__init__, sys.exc_info, vars(sys)
+    finalizing = sys.is_finalizing
 
     @wraps(original)
-    def handle(self: Any, record: Any) -> Any:
-        if exc_info()[1] is None and "last_value" not in of_sys:
-            return original(self, record)
-        return with_a_look(self, record)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        in_trouble = exc_info()[1] is not None or "last_value" in of_sys
+        if in_trouble and not finalizing() and attachment.progress:
+            serious = isinstance(self.levelno, int) and self.levelno >= _ERROR
+            exceptions.look(attachment.progress, serious=serious)
 
-    keep_eager(handle)
-    logging.Logger.handle = handle
+    keep_eager(__init__)
+    logging.LogRecord.__init__ = __init__
 
 
-def _first(look: Callable[[Progress], None]) -> Wrap:
+def _first(look: Callable[..., None]) -> Wrap:
+    """`look` gets the progress, and the call's positional arguments."""
     finalizing = sys.is_finalizing  # by then Python may have emptied our modules
 
     def wrap(function: Any) -> Any:
         def after_a_look(*args: Any, **kwargs: Any) -> Any:
             if not finalizing() and (progress := attachment.progress):
-                look(progress)
+                look(progress, *args)
             return function(*args, **kwargs)
 
         return after_a_look

@@ -6,12 +6,13 @@ step, and Lightning sets the mode without it. A thread looks at the module inste
 
 from __future__ import annotations
 
-import _thread
+from _thread import allocate_lock
 from time import monotonic, sleep
 
 from ft_profiling.system.guard import catching
 from ft_profiling.worker import attachment, dynamo, slot
 from ft_profiling.worker.progress import Progress
+from ft_profiling.worker.threads import start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,12 +64,12 @@ class Evaluation:
 
         self._progress, self._module = progress, weakref.ref(module)
         self._was_training, self._start = was_training, monotonic()
-        self._ending, self.over = _thread.allocate_lock(), False
+        self._ending, self.over = allocate_lock(), False
         progress.cells[slot.EVALUATING_SINCE] = self._start
         progress.before_step = self._step_completes
         if was_training:
             with catching(RuntimeError):  # without a thread, the next step ends it
-                _thread.start_new_thread(self._watch, ())
+                start_thread(self._watch)
 
     def _trains_again(self) -> bool:
         return (module := self._module()) is None or _is_training(module)

@@ -13,7 +13,12 @@ from ft_profiling.worker.progress import Progress
 _judged: tuple[int, type] | None = None  # the last error that Python printed
 
 
-def look(progress: Progress, error: BaseException | None = None, leaving: bool = False) -> None:
+def look(
+    progress: Progress,
+    error: BaseException | None = None,
+    serious: bool = True,
+    leaving: bool = False,
+) -> None:
     """The script reports something or is `leaving`, perhaps because of an error."""
     global _judged
     if not progress.trains_here:
@@ -26,7 +31,14 @@ def look(progress: Progress, error: BaseException | None = None, leaving: bool =
             note(progress, printed)
             return
     if error := error or sys.exc_info()[1]:
-        handled.remember(progress, error, leaving)
+        handled.remember(progress, error, serious, leaving)
+
+
+def look_at_exit_call(progress: Progress, *code: object) -> None:
+    """An exit outside any handler that gives its own reason is not for an earlier error."""
+    if sys.exc_info()[1] is None and any(isinstance(it, str) for it in code):
+        handled.withdraw(progress)
+    look(progress, leaving=True)
 
 
 def look_before_exit(progress: Progress) -> None:

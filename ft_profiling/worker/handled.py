@@ -25,6 +25,7 @@ class HandledError:
         self.identity, self.message, self.steps = identity(error), message, steps
         self.frames = tracebacks.places_of(error)
         self.at = self.seen = monotonic()
+        self.serious = False  # it was reported as an error, or the script left in its handler
         self.leaving = False  # the script has begun to leave its process group, or to exit
 
 
@@ -33,7 +34,9 @@ _published_at = float("-inf")
 _remembering = False  # an error's __str__ may log
 
 
-def remember(progress: Progress, error: BaseException | None, leaving: bool = False) -> None:
+def remember(
+    progress: Progress, error: BaseException | None, serious: bool = True, leaving: bool = False
+) -> None:
     global _remembering
     error = error.__context__ if isinstance(error, SystemExit) else error
     if _remembering or not isinstance(error, Exception) or isinstance(error, _CONTROL_FLOW):
@@ -41,17 +44,20 @@ def remember(progress: Progress, error: BaseException | None, leaving: bool = Fa
     try:
         _remembering = True
         with catching(Exception, then=debug):
-            _take(progress, error, leaving)
+            _take(progress, error, serious, leaving)
     finally:
         _remembering = False
 
 
-def _take(progress: Progress, error: Exception, leaving: bool) -> None:
+def _take(progress: Progress, error: Exception, serious: bool, leaving: bool) -> None:
     global _latest
     known, message = current(progress), tracebacks.headline(error)
     if known is None or not (_is_about(known, error, message) or _broke_teardown(known, error)):
+        if known and known.serious > serious and monotonic() - known.seen < _LEADS_TO_TEARDOWN_S:
+            return
         known = _latest = HandledError(error, message, progress.count)
-    known.seen, known.leaving = monotonic(), known.leaving or leaving
+    known.seen = monotonic()
+    known.serious, known.leaving = known.serious or serious, known.leaving or leaving
     if leaving or known.seen - _published_at >= _PUBLISH_EVERY_S:
         publish(progress, known)
 
@@ -83,7 +89,7 @@ def publish(progress: Progress, known: HandledError) -> None:
     global _published_at
     _published_at = monotonic()
     texts = map(tracebacks.to_pass_on, (known.message, f"{known.frames}{known.message}\n"))
-    facts = known.at, known.seen, known.steps, known.leaving, *texts
+    facts = known.at, known.seen, known.steps, known.serious, known.leaving, *texts
     progress.write_whole(slot.HANDLED, ascii(facts))
 
 

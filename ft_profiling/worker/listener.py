@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import _thread
 import os
 from time import sleep
 
@@ -11,6 +10,7 @@ from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot
 from ft_profiling.worker.complaints import guarded
 from ft_profiling.worker.progress import Progress
+from ft_profiling.worker.threads import start_thread
 
 _LOOK_EVERY_S = 0.25
 
@@ -18,8 +18,7 @@ _LOOK_EVERY_S = 0.25
 def start(progress: Progress) -> None:
     if not progress.cells[slot.LISTENS]:
         with open(progress.stem + slot.REQUESTS, "ab", buffering=0) as requests:
-            _thread.start_new_thread(_listen, (progress, requests.tell()))
-        progress.cells[slot.LISTENS] = 1
+            progress.cells[slot.LISTENS] = start_thread(_listen, progress, requests.tell())
 
 
 def _listen(progress: Progress, answered: int) -> None:

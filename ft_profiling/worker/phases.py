@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from time import monotonic
 
-from ft_profiling.worker import slot
+from ft_profiling.worker import slot, tracebacks
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
 
 SAVE, LOAD = "checkpoint_save", "checkpoint_load"
 _MOST_PARTS = 200
 _MOST_KEYS = 6
 _MOST_NAMES = 1000
+_PLAIN_NAME, _LONGEST_NAME = 20, 100  # characters
 _USUAL_WORTH_TELLING_S = 0.5
 
 _open: list[OpenPhase] = []
+_shown: dict[str, str] = {}
 # For each name: the last step that had it, whether the one before did too, and its seconds there.
 _uses: dict[str, tuple[int, bool, float]] = {}
 
@@ -27,7 +29,16 @@ def enter(progress: Progress, name: str) -> OpenPhase | None:
     """None if the phase does not count."""
     if not progress.trains_here or (name in (SAVE, LOAD) and innermost(progress, name)):
         return None
-    return OpenPhase(progress, name)
+    return OpenPhase(progress, name if len(name) <= _PLAIN_NAME else _as_shown(name))
+
+
+def _as_shown(name: str) -> str:
+    """Looking through the variables for secrets takes too long to be done in every step."""
+    if name not in _shown:
+        if len(_shown) >= _MOST_NAMES:
+            _shown.clear()
+        _shown[name] = tracebacks.to_pass_on(name)[:_LONGEST_NAME]
+    return _shown[name]
 
 
 class OpenPhase:

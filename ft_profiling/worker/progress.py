@@ -7,7 +7,7 @@ from _thread import RLock, get_ident
 from time import monotonic
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import accelerators, slot
+from ft_profiling.worker import accelerators, slot, tracebacks
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.slot import STEP_CAPACITY, STEP_RING, STEPS
 
@@ -72,7 +72,7 @@ class Progress:
 
     def _stay_unseen(self, error: Exception) -> None:
         debug(error)
-        self.note({"unseen": getattr(error, "strerror", None) or type(error).__name__})
+        self.note({"unseen": getattr(error, "strerror", None) or tracebacks.message_of(error)})
 
     @property
     def number(self) -> float:

@@ -23,7 +23,7 @@ _COLLECTIVES = (
     *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"),
     *("reduce_scatter_tensor_coalesced", "alltoall", "alltoall_base", "all_to_all_single"),
     *("allgather_coalesced", "all_gather_single_coalesced", "reduce_scatter_single_coalesced"),
-    "_end_coalescing",
+    *("gather_single", "gather_into_tensor", "_end_coalescing"),
 )
 
 

@@ -165,7 +165,7 @@ def caught(tell, leave, culprit):
             logging.exception("failed")
         elif tell == "file":
             logging.basicConfig(filename=STATE / f"log-{RANK}")
-            logging.warning("failed: %s", error)
+            logging.error("failed: %s", error)
         elif tell == "traceback":
             traceback.print_exc()
         if leave == "sys.exit":

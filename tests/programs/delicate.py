@@ -104,6 +104,15 @@ class Deadline:
         raise self.kind("deadline")
 
 
+def until_the_alarm(action):
+    import signal
+
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+    while signal.getitimer(signal.ITIMER_REAL)[0]:
+        action()
+    time.sleep(0.05)
+
+
 def meets_its_deadlines():
     """Every alarm's exception must arrive, wherever in the loop it strikes."""
     import contextlib
@@ -154,37 +163,54 @@ def meets_its_deadlines():
         for turn in range(200):
             signal.signal(signal.SIGALRM, handlers[turn % len(handlers)])
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.001)
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    action()
-                time.sleep(0.05)
+                until_the_alarm(action)
             except Exception as error:
                 met += str(error) == "deadline"
         result(action.__name__, met)
 
 
+def files_on_the_stack():
+    import traceback
+
+    return sorted({frame.filename for frame in traceback.extract_stack()})
+
+
+def uses_greenlets():
+    from gevent import monkey
+
+    monkey.patch_all()
+    import torch
+
+    import ft_profiling
+
+    train()
+    torch.nn.Linear(1, 1).eval()
+    ft_profiling.step(1)
+    time.sleep(0.1)
+    result("done")
+
+
 def looks_at_python():
     import logging
     import marshal
-    import pdb
     import pickle
 
     train()
     result(marshal.loads(marshal.dumps(list(vars(sys)))) == list(vars(sys)), vars(sys.stdout))
+    result(sys.excepthook is sys.__excepthook__, pickle.loads(pickle.dumps(sys.excepthook)))
     result({type(name) for name in vars(sys)}, sys.exit, os._exit, exit)
     result([pickle.loads(pickle.dumps(it)) is it for it in (sys.exit, os._exit, os.waitpid)])
     logging.basicConfig(stream=sys.stdout, format="RESULT %(funcName)s %(lineno)d %(message)s")
+    logging.root.addFilter(lambda record: result(files_on_the_stack()) or True)
     files = []
-    tracer = pdb.Pdb(nosigint=True)
-    tracer.user_line = lambda frame: (files.append(frame.f_code.co_filename), tracer.set_step())
     try:
         raise KeyError
     except KeyError:
         logging.error("logged")
-        tracer.set_trace()
+        sys.settrace(lambda frame, *_: files.append(frame.f_code.co_filename))  # as pdb does
         print("printed")
         sys.settrace(None)
-    result(set(files))
+    result(files)
 
 
 def never_trains():

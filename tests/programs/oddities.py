@@ -105,6 +105,16 @@ def errors_that_were_survived():
     os._exit(1)
 
 
+def reports_an_error_and_leaves(level, code):
+    import logging
+
+    try:
+        import no_such_module  # noqa: F401
+    except ImportError:
+        getattr(logging, level)("going on without it")
+    sys.exit(int(code) if code.isdecimal() else code)
+
+
 def garbage_while_stalled():
     """Collects at every allocation, and each collection has a thread-local to free."""
     import gc

@@ -103,11 +103,20 @@ def test_only_the_guard_catches_errors_in_a_worker():
     assert catching == []
 
 
-def test_marshal_pickle_logging_and_pdb_see_an_ordinary_python(cluster):
+def test_marshal_pickle_logging_and_a_debugger_see_an_ordinary_python(cluster):
     bare, ours = (WAYS_IN[way](cluster, "looks_at_python") for way in ("bare", "exec"))
 
     assert results(ours) == results(bare)
-    assert results(ours)[0][-1] == str({str(DELICATE)})
+    assert results(ours)[0][-1] == "[]", "calls that a print makes"
+
+
+@pytest.mark.parametrize("probe", [1, 0])
+def test_a_script_whose_threads_are_greenlets_is_not_blocked(cluster, probe):
+    pytest.importorskip("gevent")
+    job = jobs.start(cluster, sys.executable, DELICATE, "uses_greenlets", FT_PROFILING_PROBE=probe)
+
+    assert (results(job), job.warnings) == ((["done"], 0), [])
+    assert cluster.report().nodes[0].step == 1
 
 
 @profiled

@@ -215,6 +215,16 @@ def test_errors_that_a_worker_survived_are_not_the_cause(cluster):
     assert (cause.type, cause.exit_code, cause.message) == ("exit", 1, None)
 
 
+@pytest.mark.parametrize(
+    ("level", "code", "kind"),
+    [("warning", "1", "exit"), ("error", "no config", "exit"), ("error", "1", "exception")],
+)
+def test_a_handled_error_is_the_cause_only_if_nothing_speaks_against_it(cluster, level, code, kind):
+    cluster.run(ODDITIES, "reports_an_error_and_leaves", level, code, **ONCE)
+
+    assert cluster.report().cycles[-1].cause.type == kind
+
+
 def test_steps_after_an_exec_and_a_save_that_is_cut_short_count(cluster):
     cluster.run(ODDITIES, "exec_and_die_in_a_save", **ONCE)
 
