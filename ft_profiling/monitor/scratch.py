@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ft_profiling.recording.recording import Observer
 from ft_profiling.system.descriptors import lock_file
+from ft_profiling.system.guard import catching
 from ft_profiling.worker.slot import SCRATCH_PREFIX
 
 _LOCK = "lock"
@@ -18,11 +19,8 @@ _LOCKED_WITHIN_S = 60.0
 
 class ScratchFolder(Observer):
     def __init__(self, existing: Path | None = None) -> None:
-        try:
-            self.path = existing or Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir="/dev/shm"))
-        except OSError:
-            self.path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
-        with contextlib.suppress(OSError):
+        self.path = existing or _new_folder()
+        with catching(OSError):
             self._lock = lock_file(self.path / _LOCK)
 
     def new_attempt(self) -> Path:
@@ -39,6 +37,12 @@ class ScratchFolder(Observer):
         for folder in self.path.parent.glob(f"{SCRATCH_PREFIX}*"):
             with contextlib.suppress(OSError):
                 _remove_if_abandoned(folder)
+
+
+def _new_folder() -> Path:
+    with catching(OSError):
+        return Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir="/dev/shm"))
+    return Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
 
 
 def _remove_if_abandoned(folder: Path) -> None:

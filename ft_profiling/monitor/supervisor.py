@@ -19,6 +19,7 @@ from ft_profiling.monitor.workers import WorkerMonitor
 from ft_profiling.recording.recorder import Recorder
 from ft_profiling.recording.recording import Recording
 from ft_profiling.system import processes
+from ft_profiling.system.guard import catching
 from ft_profiling.worker.slot import worker_variables
 
 
@@ -43,15 +44,15 @@ class Supervisor:
 
         None is for a worker that is a function, which `ProbedFunction` probes instead.
         """
-        try:
+        with catching(OSError, then=self._lacks_a_folder):
             self._next_folder = self._next_folder or self._new_folder()
-        except OSError as error:
-            self._recorder.warn(
-                f"Workers are not probed, for want of a local folder: {error.strerror}."
-            )
-            return {}
-        probed_path = python_path if self._recorder.settings.probe else None
-        return worker_variables(str(self._next_folder), probed_path)
+            probed_path = python_path if self._recorder.settings.probe else None
+            return worker_variables(str(self._next_folder), probed_path)
+        return {}
+
+    def _lacks_a_folder(self, error: Exception) -> None:
+        reason = getattr(error, "strerror", error)
+        self._recorder.warn(f"Workers are not probed, for want of a local folder: {reason}.")
 
     def started(self, workers: Sequence[WorkerProcess], at: float | None = None) -> None:
         """A launcher that does not show its processes passes none, and still gets the events."""

@@ -5,16 +5,17 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ft_profiling.system.guard import catching
+
 _STATE, _FLAGS, _START_TICKS, _EXIT_STATUS = 0, 6, 19, 49
 _EXITING = 0x4
 _EXITING_OR_DUMPING_CORE = 0x4 | 0x8 | 0x200 | 0x400
 
 
 def _stat(pid: int) -> list[str] | None:
-    try:
+    with catching(OSError):
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split() or None
-    except OSError:
-        return None
+    return None
 
 
 def _pid_space() -> str | None:
