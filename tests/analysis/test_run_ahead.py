@@ -6,6 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis.strategies import floats, integers
 from pytest import approx
 
+from ft_profiling.journal.records import SideWorkRecord
 from ft_profiling.monitor.probed_process import StepSplit
 from ft_profiling.monitor.split_log import SplitLog
 from ft_profiling.recording.step_log import StepLog
@@ -13,8 +14,11 @@ from tests.analysis.splits import FIRST_STEP_AT, Worker
 from tests.replay import play
 
 
-def report_on(count, host_s, device_s, waits_every, stalls=None, clock="device"):
-    """`stalls` has the seconds for which the host stands still before some steps."""
+def report_on(count, host_s, device_s, waits_every, stalls=None, clock="device", evaluates_every=0):
+    """`stalls` has the seconds for which the host stands still before some steps.
+
+    An evaluation takes 3 s, after the device has done what was queued.
+    """
     written = []
     worker = Worker(0, FIRST_STEP_AT, None, clock == "device", on_accelerator=clock != "cpu")
     log, splits = StepLog(written.append), SplitLog(written.append)
@@ -32,6 +36,9 @@ def report_on(count, host_s, device_s, waits_every, stalls=None, clock="device")
         splits.sample([worker], log.long_after)
         log.flush(everything=False)
         host = max(host, device) if number % waits_every == 0 else host
+        if evaluates_every and number % evaluates_every == 0 and number < count:
+            written.append(SideWorkRecord(max(host, device) + 3, host, "evaluation", [0]))
+            host = device = max(host, device) + 3
     log.flush(), splits.flush()
     lines = [(it.pop("t"), it.pop("k"), it) for it in msgspec.to_builtins(written)]
     started = [(1, "worker_start_started", {}), (1, "worker_start_completed", {})]
@@ -73,6 +80,22 @@ def test_a_long_stall_is_found_by_the_hosts_clock_too(waits_every, at):
     report = report_on(5001, 0.005, 0.1, waits_every, stalls={at: 20}, clock="host")
 
     assert report.goodput.seconds["stalled"] == approx(20, abs=1.5)
+
+
+def test_a_host_that_waits_in_every_step_has_the_figures_of_a_job_without_a_device():
+    job = {"waits_every": 1, "stalls": {50: 6}, "evaluates_every": 20}
+    on_a_cpu, untimed = (report_on(81, 0.005, 0.25, clock=it, **job) for it in ("cpu", "host"))
+
+    assert (untimed.goodput, untimed.slowdowns) == (on_a_cpu.goodput, on_a_cpu.slowdowns)
+    assert untimed.job.step_s == approx(0.25)
+    assert [it.seconds for it in untimed.slowdowns] == approx([12, 6], abs=0.01)
+
+
+@pytest.mark.parametrize(("waits_every", "evaluates_every"), [(10, 50), (20, 35), (25, 10)])
+def test_evaluations_between_the_waits_make_no_stall(waits_every, evaluates_every):
+    report = report_on(601, 0.005, 0.2, waits_every, clock="host", evaluates_every=evaluates_every)
+
+    assert [it.kind for it in report.slowdowns] == ["side_work"]
 
 
 def test_a_stall_costs_as_long_as_the_device_was_idle():

@@ -53,7 +53,8 @@ def _pauses_in(
         pause.intervals = first_part(pause.intervals, excess)
         excess -= pause.within(stride.start, stride.end)
         yield pause
-    if excess + usual * stride.steps >= pace.long_after(usual, paces.spread, stride.steps):
+    long = excess + usual * stride.steps >= pace.long_after(usual, paces.spread, stride.steps)
+    if long and stride.end not in progress.waits_end_at:
         taken = Coverage(it for pause in side_work for it in pause.intervals)
         gaps = progress.saving.gaps(stride.start, stride.end)
         yield Pause(
@@ -76,8 +77,6 @@ class _Paces:
                 self._times.append((own, steps))
         rough = pace.rough_paces(self._times)
         self.spread = pace.spread_of(self._times, rough)
-        # One stride that is joined from many steps would otherwise set its own block's pace.
-        rough = list(map(min, rough, pace.rough_paces([(time, 1) for time, _ in self._times])))
         self.suspicious = [
             index
             for index, (time, steps), usual in zip(self._indexes, self._times, rough, strict=True)

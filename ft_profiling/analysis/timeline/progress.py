@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ft_profiling.analysis.timeline import pace
+from ft_profiling.analysis.timeline.host_clock import HostClock
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, first_part
 from ft_profiling.analysis.timeline.run_ahead import Step, without_run_ahead
 from ft_profiling.model.history import Attempt, Save, Steps
@@ -37,10 +38,20 @@ def _in_order(steps: Steps) -> list[Step]:
     return found
 
 
+def _level_with_the_device(lead: Attempt, steps: Steps) -> tuple[list[Step], set[float]]:
+    """Return the steps that count, and the ends of the long ones that only waited for a device."""
+    if not steps.on_accelerator or any(window.on_device for window in lead.splits):
+        return without_run_ahead(_in_order(steps), lead.splits), set()
+    occupied = [(it.start, it.end) for it in lead.saves if not it.since]
+    occupied += [(it.start, it.end) for it in lead.side_work if not it.since]
+    clock = HostClock(_in_order(steps), Coverage(occupied))
+    return clock.kept, clock.waits_end_at
+
+
 class StepProgress:
     def __init__(self, lead: Attempt, steps: Steps, attempts: Sequence[Attempt]) -> None:
         self.numbered, self.on_accelerator = steps.numbered, steps.on_accelerator
-        kept = without_run_ahead(_in_order(steps), lead.splits, steps.on_accelerator)
+        kept, self.waits_end_at = _level_with_the_device(lead, steps)
         self._numbers, self._times = [number for number, _ in kept], [at for _, at in kept]
         self.first, self.last = self._numbers[0], self._numbers[-1]
         self.first_at, self.last_at = self._times[0], self._times[-1]
