@@ -30,8 +30,7 @@ def look(
         if not _script_still_runs():
             note(progress, printed)
             return
-    if error := error or sys.exc_info()[1]:
-        handled.remember(progress, error, serious, leaving)
+    handled.remember(progress, sys.exc_info()[1] if error is None else error, serious, leaving)
 
 
 def look_at_exit_call(progress: Progress, *code: object) -> None:
