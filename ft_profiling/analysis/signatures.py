@@ -315,6 +315,11 @@ def category_of(failure: Failure) -> Category | None:
     return "crash" if failure.signal in CRASH_SIGNALS and failure.type == "signal" else None
 
 
+def is_a_victims(message: str | None) -> bool:
+    """Say whether the message alone shows an error that a peer's failure brings about."""
+    return (signature := recognise(message)) is not None and signature.victim
+
+
 def blames_a_peer(failure: Failure) -> bool:
     signature = recognise(failure.message, failure.traceback)
     return signature is not None and signature.victim and not failure.proven_category

@@ -7,7 +7,7 @@ import signal
 
 from msgspec.structs import replace
 
-from ft_profiling.analysis.signatures import CRASH_SIGNALS, recognise
+from ft_profiling.analysis.signatures import CRASH_SIGNALS, is_a_victims, recognise
 from ft_profiling.journal.records import FailureRecord
 from ft_profiling.model.events import signal_name
 from ft_profiling.monitor.probed_process import ProbedProcess, RaisedError
@@ -74,7 +74,7 @@ def _unsurfaced(
     """Return an error that the script handled, if it then left or tried to."""
     if python is None or (known := python.handled_error()) is None or known.error.at > until:
         return None
-    lost_a_peer = _blames_a_peer(known.error)
+    lost_a_peer = is_a_victims(known.error.message)
     if not known.serious and not lost_a_peer:
         return None  # scripts warn of many an error that does them no harm
     if raised and lost_a_peer:
@@ -85,15 +85,11 @@ def _unsurfaced(
     if raised:
         # Its peers may have given up while it was cleaning up.
         caused = (known.error.message or "").partition(": ")[2] in (raised.traceback or "")
-        return known.error if known.leaving and caused and _blames_a_peer(raised) else None
+        return known.error if known.leaving and caused and is_a_victims(raised.message) else None
     left_at = python.leaving_at or (until if exit_code is not None and exit_code >= 0 else None)
     if known.leaving:
         return known.error if (left_at or until) - known.seen_at < _CONFIRMED_WITHIN_S else None
     return known.error if left_at and left_at - known.seen_at < _EXIT_FOLLOWS_S else None
-
-
-def _blames_a_peer(error: RaisedError) -> bool:
-    return bool((signature := recognise(error.message)) and signature.victim)
 
 
 def record_reported(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from ft_profiling.analysis.blame import stacks
-from ft_profiling.analysis.signatures import recognise
+from ft_profiling.analysis.signatures import is_a_victims
 from ft_profiling.model.collectives import CommState
 from ft_profiling.model.events import shorten
 from ft_profiling.model.history import RankState
@@ -29,7 +29,7 @@ def state_of(python: ProbedProcess, answer: Message) -> RankState:
     state.where, state.call, state.step = stacks.where(stack), call, last_step(python)
     state.absence, state.waits_for = answer.get("absence"), answer.get("peer")
     state.error = error and shorten(redact(error), _ERROR_LIMIT)
-    missed_a_peer = bool(error and (signature := recognise(error)) and signature.victim)
+    missed_a_peer = is_a_victims(error)
     cleaning_up = call == "destroy_process_group" or (error and call == "barrier")
     if not missed_a_peer and (cleaning_up or python.leaving_at or raised):
         state.absence = "left"

@@ -30,15 +30,8 @@ def slowdowns_of(runs: Sequence[TrainingRun]) -> list[Slowdown]:
         for index, spent in run.slow_s.items()
     )
     for found in (*(it for run in runs for it in _explained(run)), *lags):
-        key: tuple[object, ...] = (
-            found.kind,
-            found.reason,
-            tuple(found.ranks),
-            found.node,
-            found.certain,
-            found.where,
-        )
-        key += (found.at_most,)
+        who = tuple(found.ranks), found.node, found.certain
+        key = found.kind, found.reason, *who, found.where, found.at_most
         if like := joined.get(key):
             found = _together(like, found)
         joined[key] = found

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ft_profiling.analysis.signatures import recognise
+from ft_profiling.analysis.signatures import is_a_victims
 from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
 
 _MOST_FRAME_LINES = 400
@@ -61,8 +61,7 @@ class LoggedError:
 
     @property
     def blames_a_peer(self) -> bool:
-        signature = recognise(self.message)
-        return signature is not None and signature.victim
+        return is_a_victims(self.message)
 
     @property
     def echoes_a_signal(self) -> bool:
