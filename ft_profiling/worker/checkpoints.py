@@ -59,18 +59,18 @@ def _path(target: Any) -> str | None:
 
 def _identify(path: str) -> tuple[str, int]:
     """Keys and size. The key of the size and the time of change outlasts a rename."""
-    from hashlib import sha256
+    with catching(ValueError, ImportError):
+        from hashlib import sha256
 
-    if not path:
-        return "", 0
-    names, size = {"p": path}, 0
-    if "://" not in path:
-        with catching(OSError, ValueError):
-            names["p"] = _real_path(path)
-            if stat.S_ISREG((status := os.stat(path)).st_mode):
-                names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
-    digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
-    return "".join(digest[: slot.KEY_LENGTH] for digest in digests), size
+        names, size = {"p": path}, 0
+        if path and "://" not in path:
+            with catching(OSError):
+                names["p"] = _real_path(path)
+                if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
+        digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
+        return "".join(digest[: slot.KEY_LENGTH] for digest in digests) if path else "", size
+    return "", 0
 
 
 def _real_path(path: str) -> str:

@@ -42,7 +42,7 @@ def _hand_over():
         __import__("sitecustomize")
     except ImportError as error:
         sys.modules["sitecustomize"] = ours
-        if "sitecustomize" not in (getattr(error, "name", None) or str(error)):
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
             raise
 
 
