@@ -1,7 +1,7 @@
 """The journals of a simulated job of any size, record for record as real agents write them.
 
 Each node has 8 probed workers. A step takes 10 s, every rank saves its shard every 40 steps, and
-an attempt lasts 10 minutes on average. At 2,048 nodes and 100 restarts that is about 0.6 GB.
+an attempt lasts 10 minutes on average. One node in 400 is slow.
 """
 
 import argparse
@@ -12,19 +12,15 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ft_profiling.journal import FORMAT, SUFFIX, VERSION
-from ft_profiling.journal.writer import as_lines
-from ft_profiling.monitor.event_logs import SaveLog
-from ft_profiling.monitor.probed_process import Event
-from ft_profiling.recording.step_log import StepLog
+from benchmarks import simulated_training
+from benchmarks.simulated_training import SAVE_EVERY, STEP_S, WORKERS, Training
+from ft_profiling.journal import FORMAT, PULSE_SUFFIX, SUFFIX, VERSION
 from ft_profiling.version import __version__
-from ft_profiling.worker import slot
 
-WORKERS = 8
 _BEGAN = 1_800_000_000.0
 _LAUNCH = "20270115-080000-5eed5eed"
-_STEP_S, _SAVE_S, _SAVE_EVERY, _TIMEOUT_S = 10.0, 12.0, 40, 600.0
-_ANY_RANK = -7  # stands for a node's lowest rank in the lines that all nodes share
+_TIMEOUT_S, _ALIVE_S, _GRACE_S = 600.0, 60.0, 30.0
+_ORDINARY_KINDS = 3
 _PARTS = ["interpreter", "import_torch", "process_group", "checkpoint_load"]
 _STACK = (
     '  File "/opt/llm/train.py", line 212, in <module>\n    main()\n'
@@ -47,6 +43,7 @@ _ERRORS = {
     "nan": "FloatingPointError: loss is NaN",
     "storage": "OSError: [Errno 116] Stale file handle: '/data/shard-00417.bin'",
 }
+_XID = "NVRM: Xid (PCI:0000:3b:00): 48, pid=4107, An uncorrectable double bit error was detected"
 _FAULTS = {"ecc": 6, "oom": 3, "nan": 2, "storage": 2, "SIGKILL": 2, "SIGSEGV": 2}
 _FAULTS |= {"hang": 1, "lost": 1}
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -60,41 +57,46 @@ class _Round:
     met: float
     first_step: float
     last_step: float
-    training: dict[bool, str]  # the lines of steps and saves, by whether the node has rank 0
+    step: int  # the number of the last
+    training: dict[object, str]  # the lines of each kind of node
     fault: str | None
     rank: int
     failed: float
 
 
-def write_large_job(folder, nodes, restarts, seed=0):
-    """The job succeeds. A lost node comes back under its name, so it has one journal more."""
+def write_large_job(folder, nodes, restarts, seed=0, steps=(10, 110)):
+    """The job succeeds. A lost node comes back under its name, so it has one journal more.
+
+    `steps` has the fewest and the most in an attempt.
+    """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    rounds = _plan(random.Random(seed), nodes, restarts)
+    rounds = _plan(random.Random(seed), nodes, restarts, steps)
     for index in range(nodes):
         _Agent(folder, index, nodes, random.Random(f"{seed}/{index}")).live(rounds)
     return folder
 
 
-def kept_large_job(nodes, restarts):
+def kept_large_job(nodes, restarts, steps=(10, 110)):
     """The folder of such a job in the temporary directory, written the first time only."""
-    recipe = zlib.crc32(Path(__file__).read_bytes())
+    code = Path(__file__).read_bytes() + Path(simulated_training.__file__).read_bytes()
+    recipe = zlib.crc32(code + repr(steps).encode())
     folder = Path(tempfile.gettempdir(), f"ft-profiling-job-{nodes}x{restarts}-{recipe:08x}")
     if not folder.is_dir():
         draft = tempfile.mkdtemp(prefix=f"{folder.name}-")
-        write_large_job(draft, nodes, restarts).rename(folder)
+        write_large_job(draft, nodes, restarts, steps=steps).rename(folder)
     return folder
 
 
-def _plan(chance, nodes, restarts):
-    records = []
-    logs = {it: (StepLog(records.append), SaveLog(True), SaveLog(False)) for it in (True, False)}
+def _plan(chance, nodes, restarts, lengths):
+    kinds = {kind: Training(kind) for kind in range(_ORDINARY_KINDS)}
+    kinds |= {"lead": Training("lead", leads=True), "slow": Training("slow", busy=0.95)}
     rounds, met, saved = [], _BEGAN + 25, 0
     for number in range(restarts + 1):
         first_step = met + chance.uniform(55, 75)
-        numbers = range(saved + 1, saved + 1 + chance.randint(10, 110))
-        steps = _step_times(chance, numbers, first_step)
-        saved = max(saved, numbers[-1] // _SAVE_EVERY * _SAVE_EVERY)
+        numbers = range(saved + 1, saved + 1 + chance.randint(*lengths))
+        steps = simulated_training.step_times(chance, numbers, first_step)
+        saved = max(saved, numbers[-1] // SAVE_EVERY * SAVE_EVERY)
         last_step = steps[-1][1]
         fault = chance.choices([*_FAULTS], [*_FAULTS.values()])[0] if number < restarts else None
         # A few nodes are behind most hardware faults.
@@ -102,36 +104,13 @@ def _plan(chance, nodes, restarts):
         rank = int((share or chance.random()) * nodes * WORKERS)
         if nodes == 1 and fault == "lost":
             fault = "SIGKILL"
-        failed = last_step + _SAVE_S * (numbers[-1] == saved) + chance.uniform(1, _STEP_S - 1)
-        training = {leads: _training(steps, leads, records, *logs[leads]) for leads in logs}
-        rounds.append(_Round(number, met, first_step, last_step, training, fault, rank, failed))
+        failed = last_step + simulated_training.time_after(numbers[-1])
+        failed += chance.uniform(1, STEP_S - 1)
+        training = {name: kind.lines(steps) for name, kind in kinds.items()}
+        times = met, first_step, last_step
+        rounds.append(_Round(number, *times, numbers[-1], training, fault, rank, failed))
         met = failed + chance.uniform(36, 40) + {"hang": _TIMEOUT_S, "lost": 120}.get(fault, 0)
     return rounds
-
-
-def _step_times(chance, numbers, at):
-    steps = []
-    for number in numbers:
-        steps.append((number, at))
-        at += _STEP_S * chance.uniform(0.99, 1.02) + _SAVE_S * (number % _SAVE_EVERY == 0)
-    return steps
-
-
-def _training(steps, leads, records, log, own_saves, other_saves):
-    """Thinned by the agent's own code."""
-    log.restart(_ANY_RANK, "script", leads)
-    records.clear()
-    for number, at in steps:
-        log.add(number, at)
-        if number % _SAVE_EVERY == 0:
-            log.keep_latest()
-            for worker in range(WORKERS):
-                saves = other_saves if worker else own_saves
-                saves.add(Event(at + _SAVE_S - 0.4 + worker / 20, at + 0.01, slot.SAVED), None)
-                records += filter(None, [saves.take(everything=False)])
-        log.flush(everything=False)
-    log.flush()
-    return as_lines(records).decode().rstrip()
 
 
 class _Agent:
@@ -140,30 +119,38 @@ class _Agent:
         self._name = f"gpu-{index:04}"
         self._ranks = range(index * WORKERS, (index + 1) * WORKERS)
         self._slow = index % 400 == 5  # often late to leave, and then late for the rendezvous
+        self._kind = "slow" if self._slow else index % _ORDINARY_KINDS if index else "lead"
 
     def live(self, rounds):
         ready = self._launch(_BEGAN)
         for round_ in rounds:
             self._start(round_, ready)
-            training = round_.training[self._index == 0]
-            self._lines.append(training.replace(f":{_ANY_RANK},", f":{self._ranks[0]},"))
             if round_.fault is None:
                 self._record(round_.failed, "finished")
                 self._record(round_.failed + self._chance.uniform(1, 2), "end", outcome="succeeded")
             elif round_.fault == "lost" and round_.rank in self._ranks:
-                self._write()
+                self._vanish(round_.failed)
                 ready = self._launch(round_.failed + 130)
             else:
                 ready = self._stop(round_)
         self._write()
 
     def _record(self, moment, kind, /, **fields):
+        while moment - self._latest > _ALIVE_S:
+            self._record(self._latest + _ALIVE_S, "alive")
+        self._latest = max(self._latest, moment)
         rest = "," + _encode(fields)[1:] if fields else "}"
         self._lines.append(f'{{"t":{moment:.6f},"k":"{kind}"{rest}')
 
     def _write(self):
         path = self._folder / f"{self._name}-{self._journal}{SUFFIX}"
         path.write_text("\n".join(self._lines) + "\n")
+        return path
+
+    def _vanish(self, at):
+        pulse = {"journal": self._journal, "t": at, "pending": [], "wall": at, "stamp": at}
+        pulse["memory"] = [350 << 30, 1 << 40, False]
+        self._write().with_suffix(PULSE_SUFFIX).write_text(_encode(pulse) + "\n")
 
     def _launch(self, at):
         at += self._chance.uniform(0, 8)
@@ -185,11 +172,12 @@ class _Agent:
             "versions": {"ft_profiling": __version__, "python": "3.11.7", "torch": "2.13.0"},
         }
         self._lines, self._cycles, self._oom_killed = [_encode(header)], 0, False
+        self._latest = at + 3
         self._record(at + 3, "settings", process_started_at=round(at, 6))
         meeting = {"backend": "c10d", "endpoint": "gpu-0000:29400", "run_id": "simulated"}
         self._record(at + 3, "settings", **meeting, min_nodes=self._nodes, max_nodes=self._nodes)
         limits = {"max_restarts": 1000, "monitor_interval": 0.1, "last_call_timeout": 30.0}
-        self._record(at + 3, "settings", entrypoint="python3", **limits)
+        self._record(at + 3, "settings", entrypoint="train.py", **limits)
         self._record(at + 3, "launch", id=_LAUNCH)
         return at + 3.01
 
@@ -206,10 +194,13 @@ class _Agent:
         imported = met + between(7, 11) + 9 * self._slow
         joined = round_.met + between(27, 28)
         times = [met + 0.06, met + 0.2, met + 0.3, imported, imported + 0.1, joined, joined + 1]
-        times = [round(at, 6) for at in (*times, round_.first_step - _STEP_S - between(1, 4))]
+        times = [round(at, 6) for at in (*times, round_.first_step - STEP_S - between(1, 4))]
         first_step = round(round_.first_step + between(0, 0.02), 6)
         way = {"rank": self._chance.choice(self._ranks), "names": _PARTS, "times": times}
-        self._record(first_step, "initialization", **way, first_step=first_step)
+        way["first_step"] = first_step
+        if self._chance.random() < 0.05:  # the agent looked between two ranks' first steps
+            self._record(first_step, "initialization", **way, awaits_others=True)
+        self._record(first_step, "initialization", **way)
         used = {
             "cpu_cores": round(between(14, 22), 3),
             "cpu_limit_cores": 96.0,
@@ -220,6 +211,8 @@ class _Agent:
         }
         self._record(first_step, "resources", cycle=self._cycles, **used)
         self._cycles += 1
+        self._lines.append(simulated_training.for_node(round_.training[self._kind], self._index))
+        self._latest = round_.last_step
 
     def _stop(self, round_):
         between = self._chance.uniform
@@ -227,25 +220,37 @@ class _Agent:
         self._oom_killed = round_.fault == "SIGKILL" and round_.rank in self._ranks
         if round_.fault == "hang":
             self._stall(round_)
+        raised = []
         if round_.rank in self._ranks and round_.fault != "hang":
             noticed = trouble + between(0.4, 1.2)
-            self._record(noticed, "failure", rank=round_.rank, **_fault(round_.fault, trouble))
+            self._fail(noticed, round_, round_.rank, _fault(round_.fault, trouble))
             self._record(noticed, "failure_detected")
+            if round_.fault == "ecc":
+                found = {"source": "kernel_log", "text": _XID, "category": "hardware", "pid": 4107}
+                self._record(noticed + 0.3, "machine", at=round(trouble, 6), **found)
         elif self._is_victim(round_):
             noticed = trouble + between(2, 4)
             message = _TIMED_OUT if round_.fault == "hang" else _PEER_LOST
             for rank in self._chance.sample(self._ranks, self._chance.randint(1, WORKERS)):
                 if rank != round_.rank:
-                    raised = _raised(message, noticed - between(0.4, 0.6))
-                    self._record(noticed, "failure", rank=rank, **raised)
+                    self._fail(noticed, round_, rank, _raised(message, noticed - between(0.4, 0.6)))
+                    raised.append(rank)
             self._record(noticed, "failure_detected")
         else:
             noticed = trouble + between(5, 7)
             self._record(noticed, "failure_detected", nodes_waiting=True)
         late = self._slow and self._chance.random() < 0.4
         left = noticed + (between(12, 28) if late else between(1.5, 4))
+        for rank in raised[:1]:
+            self._record(noticed + 1, "exited", rank=rank, exit_code=1)
+        if round_.fault == "hang" and round_.rank in self._ranks:
+            left = noticed + _GRACE_S - 2
+            self._record(left, "force_killed", ranks=[round_.rank])
         self._record(left, "worker_terminated")
         return left + 0.001
+
+    def _fail(self, noticed, round_, rank, how):
+        self._record(noticed, "failure", rank=rank, step=round_.step, pid=4107, **how)
 
     def _is_victim(self, round_):
         distance = abs(round_.rank // WORKERS - self._index)
@@ -253,18 +258,28 @@ class _Agent:
 
     def _stall(self, round_):
         since = round(round_.last_step, 6)
-        ranks = [
-            {
-                "rank": rank,
-                "last_step_at": since,
-                "collectives": 900 + (rank != round_.rank),
-                "waiting": rank != round_.rank,
-                "stack": int(rank == round_.rank),
-            }
-            for rank in self._ranks
-        ]
+        ranks = [_stalled(rank, round_, since) for rank in self._ranks]
         stacks = [_STACK + _BACKWARD] + [_STACK + _READING] * (round_.rank in self._ranks)
-        self._record(since + 100, "stall", since=since, reported=True, stacks=stacks, ranks=ranks)
+        groups = {"nccl:0": ["default_pg", [[0, self._nodes * WORKERS, 1]]]}
+        stall = {"since": since, "reported": True, "ranks": ranks, "stacks": stacks}
+        for at in (since + 100, round_.failed + _TIMEOUT_S):  # as it is logged, and as it ends
+            self._record(at, "stall", **stall, groups=groups)
+
+
+def _stalled(rank, round_, since):
+    state = {"rank": rank, "last_step_at": since, "since": since + 16, "step": round_.step}
+    if rank == round_.rank:
+        stuck = {"waiting": False, "stack": 1, "where": "data.py:58 in read_shard"}
+        return {**state, **stuck, "pending": [], "entered": {"nccl:0": 900}}
+    waiting = {"waiting": True, "stack": 0, "where": "train.py:96 in train_step"}
+    pending = [["nccl:0", 901, "all_reduce", False, None, "[[4096, 4096]]", False]]
+    return {
+        **state,
+        **waiting,
+        "call": "all_reduce",
+        "pending": pending,
+        "entered": {"nccl:0": 901},
+    }
 
 
 def _fault(fault, at):

@@ -58,11 +58,11 @@ def test_sums_lead_from_what_a_cycle_took_to_what_it_lost(visit, large_job):
     )
     startup = f"Startup 86.8 s = took 96.9 s {MINUS} its first step 10.0 s"
     assert texts(page, "#cycle-0 li") == [startup]
-    cycles = f"cycles after startup 64.1 min {MINUS} their first steps 301.4 s"
+    cycles = f"cycles after startup 64.1 min {MINUS} their first steps 301.5 s"
     assert texts(page, "#time .sums p")[1:] == [
         startup,
-        f"Restart 59.1 min = {cycles}",
-        f"Time lost 2.9 h = {cycles} + redone (683 steps) 116.7 min",
+        f"Restart 59.0 min = {cycles}",
+        f"Time lost 2.8 h = {cycles} + redone (683 steps) 106.9 min",
     ]
 
 
