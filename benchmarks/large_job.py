@@ -10,6 +10,7 @@ import random
 import tempfile
 import zlib
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from benchmarks import simulated_training
@@ -20,6 +21,7 @@ from ft_profiling.version import __version__
 _BEGAN = 1_800_000_000.0
 _LAUNCH = "20270115-080000-5eed5eed"
 _TIMEOUT_S, _ALIVE_S, _GRACE_S = 600.0, 60.0, 30.0
+_QUEUED_S = 120.0
 _ORDINARY_KINDS = 3
 _PARTS = ["interpreter", "import_torch", "process_group", "checkpoint_load"]
 _STACK = (
@@ -64,31 +66,31 @@ class _Round:
     failed: float
 
 
-def write_large_job(folder, nodes, restarts, seed=0, steps=(10, 110)):
+def write_large_job(folder, nodes, restarts, seed=0, steps=(10, 110), requeues=False):
     """The job succeeds. A lost node comes back under its name, so it has one journal more.
 
-    `steps` has the fewest and the most in an attempt.
+    `steps` has the fewest and the most in an attempt. With `requeues`, each restart is one.
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    rounds = _plan(random.Random(seed), nodes, restarts, steps)
+    rounds = _plan(random.Random(seed), nodes, restarts, steps, _QUEUED_S * requeues)
     for index in range(nodes):
-        _Agent(folder, index, nodes, random.Random(f"{seed}/{index}")).live(rounds)
+        _Agent(folder, index, nodes, random.Random(f"{seed}/{index}")).live(rounds, requeues)
     return folder
 
 
-def kept_large_job(nodes, restarts, steps=(10, 110)):
+def kept_large_job(nodes, restarts, steps=(10, 110), requeues=False):
     """The folder of such a job in the temporary directory, written the first time only."""
     code = Path(__file__).read_bytes() + Path(simulated_training.__file__).read_bytes()
-    recipe = zlib.crc32(code + repr(steps).encode())
+    recipe = zlib.crc32(code + repr((*steps, requeues)).encode())
     folder = Path(tempfile.gettempdir(), f"ft-profiling-job-{nodes}x{restarts}-{recipe:08x}")
     if not folder.is_dir():
         draft = tempfile.mkdtemp(prefix=f"{folder.name}-")
-        write_large_job(draft, nodes, restarts, steps=steps).rename(folder)
+        write_large_job(draft, nodes, restarts, steps=steps, requeues=requeues).rename(folder)
     return folder
 
 
-def _plan(chance, nodes, restarts, lengths):
+def _plan(chance, nodes, restarts, lengths, queued_s):
     kinds = {kind: Training(kind) for kind in range(_ORDINARY_KINDS)}
     kinds |= {"lead": Training("lead", leads=True), "slow": Training("slow", busy=0.95)}
     rounds, met, saved = [], _BEGAN + 25, 0
@@ -110,6 +112,7 @@ def _plan(chance, nodes, restarts, lengths):
         times = met, first_step, last_step
         rounds.append(_Round(number, *times, numbers[-1], training, fault, rank, failed))
         met = failed + chance.uniform(36, 40) + {"hang": _TIMEOUT_S, "lost": 120}.get(fault, 0)
+        met += queued_s
     return rounds
 
 
@@ -121,19 +124,24 @@ class _Agent:
         self._slow = index % 400 == 5  # often late to leave, and then late for the rendezvous
         self._kind = "slow" if self._slow else index % _ORDINARY_KINDS if index else "lead"
 
-    def live(self, rounds):
-        ready = self._launch(_BEGAN)
-        for round_ in rounds:
+    def live(self, rounds, requeues):
+        ready = self._launch(_BEGAN, 0)
+        for round_, following in zip_longest(rounds, rounds[1:]):
             self._start(round_, ready)
             if round_.fault is None:
                 self._record(round_.failed, "finished")
                 self._record(round_.failed + self._chance.uniform(1, 2), "end", outcome="succeeded")
+                self._write()
             elif round_.fault == "lost" and round_.rank in self._ranks:
                 self._vanish(round_.failed)
-                ready = self._launch(round_.failed + 130)
+                ready = None if requeues else self._launch(round_.failed + 130, 0)
             else:
                 ready = self._stop(round_)
-        self._write()
+            if requeues and following:
+                if ready:
+                    self._record(ready, "end", outcome="failed")
+                    self._write()
+                ready = self._launch(following.met - 25, following.number)
 
     def _record(self, moment, kind, /, **fields):
         while moment - self._latest > _ALIVE_S:
@@ -152,7 +160,7 @@ class _Agent:
         pulse["memory"] = [350 << 30, 1 << 40, False]
         self._write().with_suffix(PULSE_SUFFIX).write_text(_encode(pulse) + "\n")
 
-    def _launch(self, at):
+    def _launch(self, at, number):
         at += self._chance.uniform(0, 8)
         self._journal = f"{self._chance.getrandbits(48):012x}"
         header = {
@@ -178,7 +186,7 @@ class _Agent:
         self._record(at + 3, "settings", **meeting, min_nodes=self._nodes, max_nodes=self._nodes)
         limits = {"max_restarts": 1000, "monitor_interval": 0.1, "last_call_timeout": 30.0}
         self._record(at + 3, "settings", entrypoint="train.py", **limits)
-        self._record(at + 3, "launch", id=_LAUNCH)
+        self._record(at + 3, "launch", id=f"{_LAUNCH}-{number}" if number else _LAUNCH)
         return at + 3.01
 
     def _start(self, round_, ready):

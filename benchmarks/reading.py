@@ -51,13 +51,18 @@ def job_size(description, argv):
     parser.add_argument("--nodes", type=int, default=2048)
     parser.add_argument("--restarts", type=int, default=100)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--steps", type=int, nargs=2, default=(10, 110), help="in an attempt")
+    parser.add_argument("--requeues", action="store_true", help="in place of restarts")
     return parser.parse_args(argv)
 
 
 def main(argv=()):
     given = job_size(__doc__, argv)
     fewer = max(1, round(given.nodes / 10))
-    whole, tenth = (kept_large_job(nodes, given.restarts) for nodes in (given.nodes, fewer))
+    whole, tenth = (
+        kept_large_job(nodes, given.restarts, given.steps, given.requeues)
+        for nodes in (given.nodes, fewer)
+    )
     size = sum(path.stat().st_size for path in whole.iterdir())
     print(f"{given.nodes:,} nodes, {given.restarts} restarts, {size / 1e6:,.0f} MB of journals")
     print(f"The median of {given.runs} runs in turn, and their range:")

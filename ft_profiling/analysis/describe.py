@@ -2,20 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
-from ft_profiling.analysis.blame.hangs import open_stall
-from ft_profiling.analysis.time.cycles import Downtime, JobTimeline
+from ft_profiling.analysis.blame.hang_detection import open_stall
+from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.timeline.phases import initialization_seconds, phase_seconds
 from ft_profiling.model.history import Initialization, NodeHistory
-from ft_profiling.model.report import Cycle, Node, Resources, WaitedFor
+from ft_profiling.model.report import Cause, Cycle, Node, Resources, WaitedFor
 from ft_profiling.model.vocabulary import BlindSpot, NodeState
 
 
 def describe_cycle(
     downtime: Downtime,
     index: int,
-    lost: float,
     with_spans: Sequence[NodeHistory],
     unobserved: Container[BlindSpot],
 ) -> Cycle:
@@ -35,7 +35,7 @@ def describe_cycle(
         world_size=transition.world_size,
         started_at=round(float(downtime.start), 6),
         total_s=None if coarse and not total else total,
-        lost_s=seconds(lost),
+        lost_s=0.0 if downtime.kind == "startup" else total,
         ended_by=downtime.ended_by,
         phases_s=phases,
         initialization_s=initialization_seconds(slowest, phase) if slowest and phase else None,
@@ -51,11 +51,9 @@ def describe_cycle(
 
 def _resources(downtime: Downtime) -> list[Resources]:
     transition = downtime.transition
-    if transition.restarted:
-        found = (attempt.node.resources.get(attempt.ordinal) for attempt in transition.begun)
-    else:
-        found = (attempt.node.resources.get(attempt.ordinal + 1) for attempt in transition.ended)
-    return [used for used in found if used is not None]
+    attempts, later = (transition.begun, 0) if transition.restarted else (transition.ended, 1)
+    found = ((a.node.id, a.node.resources.get(a.ordinal + later)) for a in attempts)
+    return [used if used.node == name else replace(used, node=name) for name, used in found if used]
 
 
 def _slowest(downtime: Downtime) -> Initialization | None:
@@ -102,14 +100,15 @@ def _waited_for(downtime: Downtime) -> WaitedFor | None:
     return WaitedFor(node=node, seconds=wait) if wait else None
 
 
-def describe_nodes(histories: Sequence[NodeHistory], timeline: JobTimeline) -> list[Node]:
+def describe_nodes(
+    histories: Sequence[NodeHistory], causes: list[Cause], unrecorded: Container[NodeHistory]
+) -> list[Node]:
     """Return a row for each node. One that was launched several times is shown as it last was."""
-    causes = [downtime.cause for downtime in timeline.downtimes if downtime.cause]
     caused = Counter(cause.node for cause in causes if cause.is_failure and cause.certain)
     lost = {cause.node for cause in causes if cause.type == "node_lost"}
     latest = _distinct(histories, {cause.node for cause in causes})
     return [
-        _row(node, caused[name], "unknown" if node in timeline.unrecorded else _state(node, lost))
+        _row(node, caused[name], "unknown" if node in unrecorded else _state(node, lost))
         for name, node in sorted(latest.items())
     ]
 
@@ -126,14 +125,14 @@ def _distinct(histories: Sequence[NodeHistory], blamed: set[str | None]) -> dict
 
 
 def _row(node: NodeHistory, failures: int, state: NodeState) -> Node:
-    steps = next((attempt.steps for attempt in reversed(node.attempts) if attempt.steps), None)
+    step = node.latest_step
     return Node(
         id=node.id,
         host=node.host,
         failures_caused=failures,
         state=state,
-        step=steps.numbers[-1] if steps else None,
-        last_step_at=round(steps.times[-1], 6) if steps else None,
+        step=step[0] if step else None,
+        last_step_at=round(step[1], 6) if step else None,
     )
 
 

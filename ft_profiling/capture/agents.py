@@ -1,26 +1,13 @@
 """What the journals say of the agents that a request is for."""
 
-import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 
-from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
+from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.capture.request import Request
-from ft_profiling.journal.reader import read_journal
-from ft_profiling.journal.scan import find_journals
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.ranks import MOST_RANKS
 
 _TAKEN_WITHIN_S = 3.5
-
-
-def jobs_in(directory: Path) -> list[JobHistory]:
-    """Only journals that lie in the folder itself, as no other agent would see a request."""
-    nodes = []
-    for path in find_journals(directory):
-        with contextlib.suppress(OSError, ValueError):
-            nodes += read_journal(path)
-    return group_jobs(nodes)
 
 
 def is_alive(node: NodeHistory) -> bool:

@@ -2,14 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
 from ft_profiling.analysis.timeline.jobs import JobHistory, meeting_place
 from ft_profiling.analysis.timeline.progress import StepProgress, median_step
 from ft_profiling.capture import listing
-from ft_profiling.capture.agents import Agents, is_alive, jobs_in
+from ft_profiling.capture.agents import Agents, is_alive
 from ft_profiling.capture.folder import CaptureFolder, Status, pending, refresh
 from ft_profiling.capture.request import LONGEST_TIMEOUT_S, Request
 from ft_profiling.model.errors import InputError
@@ -63,15 +63,20 @@ def request_for(
 
 def _median_step(job: JobHistory) -> float:
     lead = max(job.nodes, key=lambda node: sum(bool(it.steps) for it in node.attempts))
-    progresses = (StepProgress.of([attempt]) for attempt in lead.attempts)
-    return median_step(progress for progress in progresses if progress) or 0.0
+    return median_step(StepProgress.of(a, a.steps, [a]) for a in lead.attempts if a.steps) or 0.0
 
 
 class CaptureClient:
     """A request that this process has filed."""
 
-    def __init__(self, directory: Path, request: Request, job: JobHistory) -> None:
-        self._request = request
+    def __init__(
+        self,
+        directory: Path,
+        request: Request,
+        job: JobHistory,
+        jobs_now: Callable[[], Sequence[JobHistory]],
+    ) -> None:
+        self._request, self._jobs_now = request, jobs_now
         self._agents = Agents(job.launches[-1].nodes)
         self._ended: dict[int, Status] = {}
         try:
@@ -109,7 +114,7 @@ class CaptureClient:
         began = time.monotonic()
         unsized = self._request.ranks is None and not self._agents.world_size()
         if began >= self._read_journals_at or (unsized and self.folder.status(0)):
-            self._agents = Agents.asked_by(self._request, jobs_in(self.folder.directory))
+            self._agents = Agents.asked_by(self._request, self._jobs_now())
             took = time.monotonic() - began  # seconds, for thousands of nodes
             self._read_journals_at = began + max(_JOURNALS_EVERY_S, 5 * took)
 

@@ -13,7 +13,6 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -23,6 +22,7 @@ from ft_profiling.capture.request import ID, Request, new_id
 from ft_profiling.journal.pulse import time_in
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.vocabulary import CaptureState
+from ft_profiling.system.replacing import replacing
 
 Stored = TypeVar("Stored")
 
@@ -105,7 +105,7 @@ class CaptureFolder:
         path = self.output(kind, rank)
         for parent in reversed(path.relative_to(self.path).parents[:-1]):
             (self.path / parent).mkdir()  # fails on a link that someone put there
-        return _replacing(path)
+        return replacing(path)
 
 
 def profile_folder(named: str) -> Path:
@@ -155,21 +155,9 @@ def _make_like(directory: Path, new: Path) -> bool:
     return True
 
 
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all, and no link in its place is followed."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with draft.open("xb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _write_record(path: Path, record: msgspec.Struct) -> None:
     facts = msgspec.to_builtins(record)
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(json.dumps({"format": FORMAT, "version": VERSION, **facts}).encode())
 
 

@@ -3,12 +3,12 @@
 import argparse
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 from tqdm import tqdm
 
-from ft_profiling.capture.agents import jobs_in
 from ft_profiling.capture.client import CaptureClient, choose_job, request_for
 from ft_profiling.capture.folder import profile_folder
 from ft_profiling.capture.routing import analyze
@@ -17,6 +17,8 @@ from ft_profiling.model.ranks import MOST_RANKS
 from ft_profiling.model.report import Capture
 from ft_profiling.model.vocabulary import CaptureKind
 from ft_profiling.render.capture import as_json, as_text
+from ft_profiling.sources.follower import Follower
+from ft_profiling.sources.status import jobs_in
 
 _POLL_S = 0.2
 
@@ -48,9 +50,10 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _file(arguments: argparse.Namespace) -> CaptureClient:
     directory = profile_folder(arguments.directory)
-    job = choose_job(jobs_in(directory), arguments.job, directory)
+    jobs_now = partial(jobs_in, directory, Follower())
+    job = choose_job(jobs_now(), arguments.job, directory)
     wishes = arguments.kind, arguments.via, arguments.ranks, arguments.duration, arguments.timeout
-    return CaptureClient(directory, request_for(job, *wishes), job)
+    return CaptureClient(directory, request_for(job, *wishes), job, jobs_now)
 
 
 def _wait_for(client: CaptureClient) -> Capture:

@@ -7,13 +7,14 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from ft_profiling.capture.agents import jobs_in
 from ft_profiling.capture.folder import CaptureFolder, profile_folder
 from ft_profiling.capture.listing import look_up, refusal, requests_in
 from ft_profiling.capture.request import ID
 from ft_profiling.model.errors import InputError
 from ft_profiling.render.capture import as_json, as_list, as_text
 from ft_profiling.render.words import plain
+from ft_profiling.sources.follower import Follower
+from ft_profiling.sources.status import jobs_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,7 @@ def main(arguments: argparse.Namespace) -> int:
 def _list(directory: Path, in_json: bool) -> int:
     problems: list[str] = []
     requests = requests_in(directory, problems)
-    jobs = jobs_in(directory) if requests else []
+    jobs = jobs_in(directory, Follower()) if requests else []
     captures = [look_up(folder, request, jobs) for folder, request in requests]
     for problem in problems:
         print(f"ft-profile: warning: {plain(problem)}", file=sys.stderr)
@@ -48,6 +49,6 @@ def _show(directory: Path, capture_id: str, in_json: bool) -> int:
         request = folder.request()
     except (OSError, ValueError) as error:
         raise InputError(refusal(folder, error)) from None
-    capture = look_up(folder, request, jobs_in(directory))
+    capture = look_up(folder, request, jobs_in(directory, Follower()))
     print((as_json if in_json else as_text)(capture, {}))
     return int(capture.status in ("failed", "timed_out"))

@@ -5,19 +5,17 @@ import re
 import sys
 import time
 from datetime import datetime
-from pathlib import Path
 
 from ft_profiling.analysis.fleet.totals import fleet_of
-from ft_profiling.model.errors import InputError
+from ft_profiling.cli.report import add_output
 from ft_profiling.render import destination
 from ft_profiling.render.fleet import FLEET_FORMATS
-from ft_profiling.render.formats import FORMATS
+from ft_profiling.render.formats import format_of
 from ft_profiling.render.words import plain
 from ft_profiling.sources.fleet.loading import JobSearch
 
 _AGO = re.compile(r"(\d{1,6}(?:\.\d+)?)([smhdw])")
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_EXTENSIONS = ", ".join(FORMATS[name].extensions[0] for name in FLEET_FORMATS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,22 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="exit with 1 if a job is stalled, has lost a node or restarts in a loop",
     )
-    parser.add_argument(
-        "--format", choices=FLEET_FORMATS, help="default: by the extension of FILE, or else text"
-    )
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        default=destination.STANDARD_STREAM,
-        help=f"write to this file: {_EXTENSIONS}",
-    )
+    add_output(parser, FLEET_FORMATS)
 
 
 def main(arguments: argparse.Namespace) -> int:
     output = arguments.output
     destination.check(output, arguments.paths)
-    chosen = arguments.format or _format_of(output)
+    chosen = arguments.format or format_of(output, FLEET_FORMATS)
     search = JobSearch(arguments.paths, cached=True)
     destination.check(output, search.logs)
     fleet = fleet_of(search.digests(progress=True), search.warnings, time.time(), arguments.since)
@@ -77,12 +66,3 @@ def _moment(text: str) -> float:
     except (ValueError, OverflowError):
         problem = f"{text!r} is neither an age such as 30d nor a date such as 2027-01-31"
         raise argparse.ArgumentTypeError(problem) from None
-
-
-def _format_of(output: str) -> str:
-    for name in FLEET_FORMATS:
-        if output.lower().endswith(FORMATS[name].extensions):
-            return name
-    if Path(output).suffix:
-        raise InputError(f"{output}: pass --format, or end the name in one of {_EXTENSIONS}")
-    return "text"

@@ -2,15 +2,15 @@
 
 import argparse
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
 from ft_profiling.render import destination
-from ft_profiling.render.formats import FORMATS, USUAL_EXTENSIONS, format_of
+from ft_profiling.render.formats import FORMATS, format_of, usual_extensions
 from ft_profiling.sources.loading import load_analysis
 from ft_profiling.sources.registry import inputs_in
-from ft_profiling.system.garbage import long_lived
+from ft_profiling.system.garbage import collection_paused
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,23 +27,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the job to report on, by our id or Slurm's (default: the latest)",
     )
     parser.add_argument("--sacct", action="store_true", help="ask Slurm why each launch ended")
-    parser.add_argument(
-        "--format", choices=FORMATS, help="default: by the extension of FILE, or else text"
+    add_output(parser, FORMATS)
+
+
+def add_output(parser: argparse.ArgumentParser, formats: Collection[str]) -> None:
+    by_name = "default: by the extension of FILE, or else text"
+    parser.add_argument("--format", choices=formats, help=by_name)
+    to_a_file, stream = (
+        f"write to this file: {usual_extensions(formats)}",
+        destination.STANDARD_STREAM,
     )
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        default=destination.STANDARD_STREAM,
-        help=f"write to this file: {USUAL_EXTENSIONS}",
-    )
+    parser.add_argument("-o", "--output", metavar="FILE", default=stream, help=to_a_file)
 
 
 def main(arguments: argparse.Namespace) -> int:
     destination.check(arguments.output, chain(arguments.paths, _logs_in_folders(arguments.paths)))
-    chosen = FORMATS[arguments.format] if arguments.format else format_of(arguments.output)
-    with long_lived():
-        analysis = load_analysis(arguments.paths, arguments.job, sacct=arguments.sacct)
+    chosen = FORMATS[arguments.format or format_of(arguments.output, FORMATS)]
+    with collection_paused():
+        analysis = load_analysis(
+            arguments.paths, arguments.job, True, arguments.sacct, chosen.draws_attempts
+        )
         destination.write(arguments.output, chain(chosen.stream(analysis), ["\n"]))
     return 0
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from ft_profiling.render import status
 from ft_profiling.render.fleet.words import other_live_jobs
-from ft_profiling.render.words import duration
-from ft_profiling.sources.watch import FolderStatus, FolderWatch, load_status
+from ft_profiling.sources.follower import Follower
+from ft_profiling.sources.status import FolderStatus, load_status
+from ft_profiling.system.garbage import collection_paused
 
 _REFRESH_S = 2.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -22,22 +23,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    watch = FolderWatch(arguments.directory)
-    while _show(watch, arguments) and arguments.watch:
+    follower = Follower()
+    while _show(follower, arguments) and arguments.watch:
         time.sleep(_REFRESH_S)
     return 0
 
 
-def _show(watch: FolderWatch, arguments: argparse.Namespace) -> bool:
+def _show(follower: Follower, arguments: argparse.Namespace) -> bool:
     """Return whether the job still runs."""
-    if arguments.format == "json":  # a whole report, all of one moment
-        found = load_status(arguments.directory)
+    with collection_paused():
+        found = load_status(arguments.directory, follower)
+    if arguments.format == "json":
         print(_as_json(found, indent=None if arguments.watch else 2), flush=True)
     else:
-        found = watch.status()
         clear = _CLEAR_SCREEN if arguments.watch and sys.stdout.isatty() else ""
         print(clear + _as_text(found), flush=True)
-    return found.analysis.report.job.outcome == "running"
+    return found.analysis.overview.job.outcome == "running"
 
 
 def _as_json(found: FolderStatus, indent: int | None) -> str:
@@ -48,7 +49,4 @@ def _as_json(found: FolderStatus, indent: int | None) -> str:
 
 def _as_text(found: FolderStatus) -> str:
     parts = [status.render(found.analysis, time.time()), "\n".join(other_live_jobs(found.others))]
-    if found.totals_age_s is not None:
-        age = duration(found.totals_age_s)
-        parts.append(f"The nodes, a stall and the latest cause are of now; the rest is {age} old.")
     return "\n\n".join(filter(None, parts))

@@ -77,5 +77,5 @@ def _failure_of(command: list[str], environ: Mapping[str, str]) -> str | None:
 
 
 def _was_timed(folder: str) -> bool:
-    runs = load_analysis([folder], progress=False).runs if os.listdir(folder) else []
-    return any(period.on_device for run in runs for period in run.periods)
+    nodes = load_analysis([folder], progress=False).job.nodes if os.listdir(folder) else []
+    return any(window.on_device for node in nodes for a in node.attempts for window in a.splits)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple, get_args
 
-from ft_profiling.analysis.node_view import NodeCycle
+from ft_profiling.analysis.node_cycles import NodeCycle
 from ft_profiling.analysis.timeline.phases import Phase
 from ft_profiling.model.report import Cause, Report
 from ft_profiling.model.vocabulary import Share, SlowdownKind

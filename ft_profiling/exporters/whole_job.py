@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.analysis.node_view import NodeCycle, views_by_downtime
+from ft_profiling.analysis.node_cycles import NodeCycle, Requeue, views_by_downtime
 from ft_profiling.analysis.time.cycles import Downtime
-from ft_profiling.analysis.timeline.intervals import seconds
-from ft_profiling.analysis.timeline.phases import Phase, phase_seconds
+from ft_profiling.analysis.timeline.phases import Phase
 from ft_profiling.exporters.telemetry import Batch, JournalCycle, Totals
 
 
@@ -85,14 +84,10 @@ def _across_a_requeue(downtime: Downtime, parts: list[_Part]) -> list[_Part]:
 
 
 def _joined(final: NodeCycle | None, wait: Phase, startup: NodeCycle) -> NodeCycle:
-    start = final.cycle.started_at if final else wait.start
-    total = seconds(startup.cycle.started_at + startup.cycle.length_s - start)
-    phases = (*(final.phases if final else ()), wait, *startup.phases)
-    cycle = replace(
-        startup.cycle, started_at=start, total_s=total, phases_s=phase_seconds(phases, total)
-    )
-    events = (*(final.events if final else ()), *startup.events)
-    return replace(startup, cycle=cycle, phases=phases, events=events)
+    if final is None:
+        return startup.after(Requeue(wait.start, [wait], None))
+    joined = startup.after(Requeue(final.cycle.started_at, [*final.phases, wait], None))
+    return replace(joined, events=(*final.events, *startup.events))
 
 
 def _as_of_the_job(downtime: Downtime, parts: list[_Part]) -> Iterator[JournalCycle]:

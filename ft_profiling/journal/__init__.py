@@ -4,3 +4,4 @@ FORMAT = "ft_profiling.journal"
 VERSION = 1
 SUFFIX = ".jsonl"
 PULSE_SUFFIX = ".pulse"
+SUMMARIES_SUFFIX = ".summaries"

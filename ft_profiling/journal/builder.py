@@ -1,7 +1,7 @@
 """Records in, histories out. The live profiler and the readers of files all come through here."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from msgspec import UNSET, structs
@@ -13,16 +13,23 @@ from ft_profiling.journal.redacting import redact_record
 from ft_profiling.model.history import LauncherSpan, NodeHistory
 from ft_profiling.model.vocabulary import ENDINGS
 
-_DROPPED = "were dropped because a queue was full."
+_SHARED = ("started_at", "last_seen", "ended_at", "outcome", "agreed_launch", "alive", "settings")
 
 
+@dataclass
 class HistoryBuilder:
     """The histories of one journal's participants, as far as its records have been added."""
 
-    def __init__(self, header: records.Header) -> None:
-        self.header = header
-        # Records that name no node go to the first participant that had a lifecycle event.
-        self.primary = NodeHistory(
+    header: records.Header
+    primary: NodeHistory  # the first that had a lifecycle event; records that name none go to it
+    named: bool = False
+    others: dict[str, NodeHistory] = field(default_factory=dict)
+    unreadable: int = 0
+    dropped: str | None = None  # the warning
+
+    @classmethod
+    def of(cls, header: records.Header) -> "HistoryBuilder":
+        primary = NodeHistory(
             id=header.node,
             source=header.journal,
             started_at=header.started_at,
@@ -30,37 +37,36 @@ class HistoryBuilder:
             host=header.host,
             job_id=header.job_id,
             own_launch=header.launch,
-            slurm_job=header.slurm_job,
-            slurm_restarts=header.slurm_restarts or 0,
+            scheduler_job=header.slurm_job,
+            requeues=header.slurm_restarts or 0,
             job_name=header.job_name,
             user=header.user,
-            slurm_array=header.slurm_array,
+            array_task=header.slurm_array,
         )
-        self._participants: dict[str, NodeHistory] = {}
-        self._open_spans: dict[Any, LauncherSpan] = {}
-        self.unreadable = 0
+        return cls(header, primary)
+
+    def copy(self) -> "HistoryBuilder":
+        others = {name: node.copy() for name, node in self.others.items()}
+        return replace(self, primary=self.primary.copy(), others=others)
 
     def histories(self) -> list[NodeHistory]:
-        nodes = list(self._participants.values()) or [self.primary]
-        for node in nodes:
-            for shared in ("started_at", "last_seen", "ended_at", "outcome", "agreed_launch"):
+        for node in self.others.values():
+            for shared in _SHARED:
                 setattr(node, shared, getattr(self.primary, shared))
-        return nodes
+        return [self.primary, *self.others.values()]
 
     def participant(self, name: str | None) -> NodeHistory:
-        name = self.header.node if name is None else name
-        node = self._participants.get(name)
-        if node is None:
-            if self._participants:
-                node = replace(self.primary, attempts=[], spans=[], resources={}, warnings=[])
-            else:
-                node = self.primary
-            node.id = name
-            self._participants[name] = node
-        return node
+        name, primary = self.header.node if name is None else name, self.primary
+        if not self.named:
+            self.named, primary.id = True, name
+        if name != primary.id and name not in self.others:
+            own: dict[str, Any] = {"attempts": [], "spans": [], "resources": {}, "warnings": []}
+            self.others[name] = replace(primary, id=name, **own)
+        return self.others.get(name, primary)
 
-    def add(self, added: Iterable[Any]) -> None:
+    def add(self, added: Sequence[Any]) -> None:
         """None stands for a damaged line, and is counted, as is a record that makes no sense."""
+        self.primary.records += len(added)
         primary, redacted = self.primary, self.header.redacted
         for record in added:
             try:
@@ -89,15 +95,17 @@ class HistoryBuilder:
             case records.LaunchRecord():
                 node.agreed_launch = record.id
             case records.SpanStarted():
-                self._open_spans[record.id] = started = LauncherSpan(record.name, record.t)
-                node.spans.append(started)
-            case records.SpanEnded() if span := self._open_spans.pop(record.id, None):
-                span.end = record.t
+                node.spans.append(LauncherSpan(record.name, record.t, id=record.id))
+            case records.SpanEnded():
+                unended = (s for s in reversed(node.spans) if s.end is None and s.id == record.id)
+                if span := next(unended, None):
+                    span.end = record.t
             case records.WarningRecord():
                 node.warn(record.text)
             case records.DroppedRecord():  # each holds the count so far
-                node.warnings[:] = [text for text in node.warnings if not text.endswith(_DROPPED)]
-                node.warnings.append(f"{record.count} record(s) of {node.id} {_DROPPED}")
+                said, lost = self.dropped, f"{record.count} record(s) of {node.id}"
+                self.dropped = f"{lost} were dropped because a queue was full."
+                node.warnings[:] = [*(text for text in node.warnings if text != said), self.dropped]
             case records.EndRecord():
                 node.ended_at = max(record.t, node.started_at)
                 node.outcome = record.outcome if record.outcome in ENDINGS else "unknown"

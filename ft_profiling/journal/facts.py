@@ -3,8 +3,8 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import fields
 from functools import lru_cache
+from itertools import chain
 from sys import intern
 from typing import Any, cast
 
@@ -25,7 +25,6 @@ _OOM_COUNT = {
     ),
     None: (),
 }
-_WINDOW_FIELDS = [it.name for it in fields(SplitWindow) if it.name != "end"]
 
 
 def _failure(node: NodeHistory, record: records.FailureRecord) -> None:
@@ -83,17 +82,10 @@ def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
 
 
 def _save(node: NodeHistory, record: records.SaveRecord) -> None:
-    save = history.Save(record.start, max(record.start, record.t), record.by_lead, record.completed)
-    if record.step is not None or record.keys or record.since:
-        save.step, save.keys = record.step, tuple(map(intern, record.keys))
-        save.size, save.for_torch, save.since = record.size, record.for_torch, record.since
-    attempt = running_attempt(node)
-    if isinstance(attempt.saves, list):
-        if save.start == (before := attempt.saves[-1].end):
-            save.start = before  # a node's ranks save one after another, so one float does for both
-        attempt.saves.append(save)
-    else:
-        attempt.saves = [save]
+    end, keys = max(record.start, record.t), tuple(map(intern, record.keys))
+    made = record.step, keys, record.size, record.for_torch, record.since
+    save = history.Save(record.start, end, record.by_lead, record.completed, *made)
+    running_attempt(node).saves.append(save)
 
 
 def _load(node: NodeHistory, record: records.LoadRecord) -> None:
@@ -106,11 +98,7 @@ def _load(node: NodeHistory, record: records.LoadRecord) -> None:
 def _side_work(node: NodeHistory, record: records.SideWorkRecord) -> None:
     end, ranks = max(record.start, record.t), tuple(record.ranks)
     work = history.RankActivity(intern(record.name), record.start, end, ranks, record.since)
-    attempt = running_attempt(node)
-    if isinstance(attempt.side_work, list):
-        attempt.side_work.append(work)
-    else:
-        attempt.side_work = [work]
+    running_attempt(node).side_work.append(work)
 
 
 def _collection(node: NodeHistory, record: records.CollectionRecord) -> None:
@@ -123,13 +111,11 @@ def _splits(node: NodeHistory, record: records.SplitsRecord) -> None:
     lengths = {len(it) for it in (*columns, record.starved, record.stages or record.ranks)}
     if not record.ranks or lengths != {len(record.ranks)} or set(map(len, record.samples)) - {5}:
         raise ValueError(record)
-    shared = {name: getattr(record, name) for name in _WINDOW_FIELDS}
-    window = SplitWindow(end=record.t, **shared)
-    attempt = running_attempt(node)
-    if isinstance(attempt.splits, list):
-        attempt.splits.append(window)
-    else:
-        attempt.splits = [window]
+    figures = record.ranks, *columns, [n or 0 for n in record.starved], [*chain(*record.samples)]
+    head = record.start, record.t, record.age, record.steps, record.step, record.first
+    rest = record.stages or (), record.on_device, record.on_accelerator
+    fields: Any = *head, *(array("i", own) for own in figures), *rest
+    running_attempt(node).splits.append(SplitWindow(*fields))
 
 
 @lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ import msgspec
 
 from ft_profiling.journal import PULSE_SUFFIX
 from ft_profiling.journal.builder import HistoryBuilder
-from ft_profiling.journal.records import AliveRecord, PulseRecord
+from ft_profiling.journal.records import AliveRecord, Header, PulseRecord
 from ft_profiling.system import processes
 
 SILENCE_LIMIT_S = 30.0
@@ -38,14 +38,18 @@ class Pulse:
             lasting = [msgspec.structs.replace(record.stall, t=record.t)] if record.stall else []
             builder.add([*record.pending, *lasting, AliveRecord(record.t)])
         node.memory = record.memory
-        # On the agent's own host its process tells, whatever the clocks say.
-        active = False if header.replay else processes.is_active(header.process)
-        age = math.inf if active is False else self._age(record)
-        node.alive = bool(active) or age < SILENCE_LIMIT_S
+        node.alive, age = self.sign_of_life(header)
         if age < SILENCE_LIMIT_S:
             heard_at = node.last_seen
             builder.add([AliveRecord(record.t + age)])
             node.presumed_s = node.last_seen - heard_at
+
+    def sign_of_life(self, header: Header) -> tuple[bool, float]:
+        """Whether the agent is alive, and the age of the pulse if it may be."""
+        # On the agent's own host its process tells, whatever the clocks say.
+        active = False if header.replay else processes.is_active(header.process)
+        age = math.inf if active is False or self.record is None else self._age(self.record)
+        return bool(active) or age < SILENCE_LIMIT_S, age
 
     def _age(self, record: PulseRecord) -> float:
         """By the file system's clock, since the agent's and ours may be off by any amount."""

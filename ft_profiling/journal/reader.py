@@ -18,7 +18,6 @@ from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
 
 LINE_LIMIT = 4 << 20
-DAMAGED_LINES = "cut or damaged line(s)"
 _BLOCK = 1 << 15  # its records stay in the processor's cache until they are used
 _FORMAT_NAME = json.dumps(FORMAT).encode()
 # Also in mid-line, since the journal before it may be cut. Inside a text, its quotes are escaped.
@@ -40,33 +39,40 @@ def read_journal(path: Path) -> list[NodeHistory]:
 
 
 def read_stream(file: BufferedIOBase, name: str, pulse: Pulse | None = None) -> list[NodeHistory]:
-    """Journals that were joined end to end are read as the separate journals that they are."""
-    builders = [HistoryBuilder(read_header(_first_line(file), name))]
+    builders: list[HistoryBuilder] = []
     for block in whole_lines(file, name, _BLOCK):
-        lines, *headed = _HEADER.split(block) if _FORMAT_NAME in block else [block]
+        add_lines(builders, block, name)
+    return histories_of(builders, name, pulse)
+
+
+def add_lines(builders: list[HistoryBuilder], block: bytes, name: str) -> None:
+    """Journals that were joined end to end are read as the separate journals that they are."""
+    if not builders:
+        header, _, block = block.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
+        if not header:
+            return
+        builders.append(HistoryBuilder.of(read_header(header, name)))
+    lines, *headed = _HEADER.split(block) if _FORMAT_NAME in block else [block]
+    builders[-1].add(decode_lines(lines))
+    for header, lines in zip(headed[::2], headed[1::2], strict=True):
+        builders.append(HistoryBuilder.of(read_header(header, name)))
         builders[-1].add(decode_lines(lines))
-        for header, lines in zip(headed[::2], headed[1::2], strict=True):
-            builders.append(HistoryBuilder(read_header(header, name)))
-            builders[-1].add(decode_lines(lines))
-    return [node for builder in builders for node in _finish(builder, name, pulse)]
 
 
-def _finish(builder: HistoryBuilder, name: str, pulse: Pulse | None) -> list[NodeHistory]:
-    if builder.unreadable:
-        builder.primary.warn(f"{builder.unreadable} {DAMAGED_LINES} in {name} were skipped.")
-    if pulse and builder.primary.ended_at is None:
-        pulse.add_to(builder)
-    nodes = builder.histories()
-    for node in nodes:
-        node.alive = builder.primary.alive
-    return nodes
-
-
-def _first_line(file: BufferedIOBase) -> bytes:
-    line = file.readline(LINE_LIMIT)
-    while line and not line.removeprefix(codecs.BOM_UTF8).strip():
-        line = file.readline(LINE_LIMIT)
-    return line
+def histories_of(
+    builders: list[HistoryBuilder], name: str, pulse: Pulse | None
+) -> list[NodeHistory]:
+    """Nothing can be added to the builders afterwards."""
+    if not builders:
+        raise InputError(f"{name}: not a journal")
+    for builder in builders:
+        node = builder.primary
+        if count := builder.unreadable:
+            node.damaged_lines = f"{count} cut or damaged line(s) in {name} were skipped."
+            node.warn(node.damaged_lines)
+        if pulse and node.ended_at is None:
+            pulse.add_to(builder)
+    return [node for builder in builders for node in builder.histories()]
 
 
 def read_header(line: bytes, name: str) -> Header:

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from ft_profiling.journal.records import StalledGroup, StalledRank, StallRecord
 from ft_profiling.model.collectives import CommState, ProcessGroup
 from ft_profiling.model.history import RankState, Stall
-from ft_profiling.model.ranks import as_runs, from_runs
+from ft_profiling.model.ranks import from_runs
 from ft_profiling.model.vocabulary import Absence
 
 _STACKS_LIMIT = 9_000
@@ -38,18 +38,16 @@ def record_of(stall: Stall) -> StallRecord:
 
 def _groups(states: Sequence[RankState]) -> dict[str, StalledGroup] | None:
     known = (state.comms.groups for state in states if state.comms)
-    groups = {key: group for groups in known for key, group in groups.items() if group.members}
-    return {
-        key: StalledGroup(group.description, as_runs(group.members or ()))
-        for key, group in groups.items()
-    } or None
+    listed = (item for groups in known for item in groups.items() if item[1].runs)
+    return {key: StalledGroup(group.description, [*group.runs]) for key, group in listed} or None
 
 
 def ranks_in(record: StallRecord) -> list[RankState]:
     stacks = [stack and intern(stack) for stack in record.stacks]
     groups = {
-        key: ProcessGroup(group.description, from_runs(tuple(group.members)))
+        key: ProcessGroup(group.description, tuple(group.members))
         for key, group in (record.groups or {}).items()
+        if from_runs(tuple(group.members))  # which refuses more ranks than a job can have
     }
     return [
         RankState(

@@ -1,76 +1,74 @@
-"""Follows a journal as it grows, and keeps just enough to say how its node stands now."""
+"""Reads a journal as it grows, each byte once."""
 
-import io
+import math
 import os
-import re
-from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ft_profiling.journal.outline import lines_with
-from ft_profiling.journal.pulse import read_pulse
-from ft_profiling.journal.reader import read_stream
-from ft_profiling.model.errors import InputError
+from ft_profiling.journal.builder import HistoryBuilder
+from ft_profiling.journal.pulse import Pulse, read_pulse
+from ft_profiling.journal.reader import add_lines, histories_of, whole_lines
 from ft_profiling.model.history import NodeHistory
 
-_RENDEZVOUS = b"rendezvous_started"
-_STARTED = b'"worker_start_completed"'
-_THINNED_EVERY_BYTES = 512
-_LASTING = (b'"launch"', b'"settings"')
-_MOST_IN_AN_ATTEMPT = {
-    **dict.fromkeys((b"steps", b"save", b"side_work", b"collection", b"stall"), 3),
-    **dict.fromkeys((b"resources", b"splits"), 0),
-    b"alive": 1,
-}
-_KIND = re.compile(rb'"k":\s*"(\w+)"')
+_COMPARED_BYTES = 64
+
+
+class JournalChanged(Exception):
+    """It no longer holds what was read from it."""
+
+
+@dataclass
+class ReadSoFar:
+    builders: list[HistoryBuilder] = field(default_factory=list)
+    offset: int = 0
+    last_bytes: bytes = b""
 
 
 class JournalTail:
-    """Each call reads only the bytes that are new, and costs the same however long the job."""
+    def __init__(self, path: Path, read: ReadSoFar | None = None) -> None:
+        self.path, self.read, self.has_more = path, read or ReadSoFar(), True
+        self.has_been_read = False  # and so is known to hold what was read before
+        self._name, self._folder = str(path), os.path.abspath(path.parent)
+        self._pulse: Pulse | None = None
+        self._unfinished_line = b""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._offset = self._thinned_at = 0
-        self._identity = self._recent = b""
+    @property
+    def read_until(self) -> float:
+        return self.read.builders[-1].primary.last_seen if self.read.builders else -math.inf
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.read.builders) and self.read.builders[-1].primary.ended_at is not None
+
+    def read_on(self, size: int) -> int:
+        """Read about so many bytes, but at first only the header. Returns how many were read."""
+        read, size = self.read, size if self.read.builders else 1
+        with open(self._name, "rb") as file:
+            file.seek(read.offset - len(read.last_bytes))
+            if file.read(len(read.last_bytes)) != read.last_bytes:
+                raise JournalChanged(self._name)
+            blocks = whole_lines(file, self._name, size)
+            block = next(blocks, b"")
+            self.has_more, self._pulse = len(block) >= size and block.endswith(b"\n"), None
+            if not (self.has_more or self.has_ended):
+                self._pulse = read_pulse(self.path)
+                block += file.read()  # so that the journal is at least as new
+        self.has_been_read = True
+        lines = block[: block.rfind(b"\n") + 1]
+        self._unfinished_line = block[len(lines) :]
+        if lines:
+            add_lines(read.builders, lines, self._name)
+            read.offset, read.last_bytes = read.offset + len(lines), lines[-_COMPARED_BYTES:]
+        return len(lines)
 
     def histories(self) -> list[NodeHistory]:
-        """Return the latest attempts, with their last steps. Raises OSError or InputError."""
-        pulse = read_pulse(self._path)  # first, so that the journal is at least as new
-        if new := self._read_on():
-            self._identity += b"".join(lines_with(_LASTING, new))
-            self._recent += new
-        if self._offset - self._thinned_at > _THINNED_EVERY_BYTES or not self._thinned_at:
-            self._recent, self._thinned_at = _thinned(_last_attempts(self._recent)), self._offset
-        return read_stream(io.BytesIO(self._identity + self._recent), str(self._path), pulse)
-
-    def _read_on(self) -> bytes:
-        with open(self._path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size < self._offset:
-                raise InputError(f"{self._path}: it has become shorter")
-            file.seek(self._offset)
-            new = file.readall()
-        whole = new[: new.rfind(b"\n") + 1]
-        self._offset += len(whole)
-        return whole
-
-
-def _last_attempts(lines: bytes) -> bytes:
-    """Return the last two that started workers, since a restart is judged by the one before."""
-    at = len(lines)
-    for word in (_STARTED, _STARTED, b'"%b"' % _RENDEZVOUS):
-        if (at := lines.rfind(word, 0, at)) < 0:
-            return lines
-    return lines[lines.rfind(b"\n", 0, at) + 1 :]
-
-
-def _thinned(lines: bytes) -> bytes:
-    kept, seen = [], Counter[bytes]()
-    for line in reversed(lines.splitlines(keepends=True)):
-        kind = found[1] if (found := _KIND.search(line)) else None
-        if kind is None or kind in (b"launch", b"settings"):
-            continue
-        seen[kind] += 1
-        if seen[kind] <= _MOST_IN_AN_ATTEMPT.get(kind, seen[kind]):
-            kept.append(line)
-        if kind == _RENDEZVOUS:
-            seen.clear()
-    return b"".join(reversed(kept))
+        """Copies, as a reading of the file up to here would give them."""
+        if self._unfinished_line:
+            add_lines(builders := deepcopy(self.read.builders), self._unfinished_line, self._name)
+        else:
+            builders = [builder.copy() for builder in self.read.builders]
+        nodes = histories_of(builders, self._name, self._pulse)
+        for node in nodes:
+            node.folder = self._folder
+        return nodes

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ft_profiling.model.ranks import Run, from_runs
+
 
 class Operation(NamedTuple):
     """A collective, a send or a receive that a rank has entered and not finished."""
@@ -19,7 +21,11 @@ class Operation(NamedTuple):
 
 class ProcessGroup(NamedTuple):
     description: str | None
-    members: tuple[int, ...] | None
+    runs: tuple[Run, ...] = ()  # of its members, if they are known
+
+    @property
+    def members(self) -> tuple[int, ...] | None:
+        return from_runs(self.runs) or None
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from ft_profiling.model.report import Job
 SCHEMA = "ft_profiling.jobs/1"
 
 Health = Literal["starting", "running", "stalled", "restarting", "lost", "ended"]
+MachinesFault = Literal["no", "unexplained", "possibly", "yes"]
 
 
 class Cost(NamedTuple):
@@ -35,7 +36,7 @@ class Incident(NamedTuple):
     host: str
     at: float
     kind: str  # as a Cost's cause, or "straggler"
-    machines_fault: Literal["no", "possibly", "yes"]
+    machines_fault: MachinesFault
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,23 +1,24 @@
 """What each node lived through: the facts that readers produce and the analysis consumes.
 
 Times are Unix seconds on the node's own clock. None means not observed. A large job has
-hundreds of thousands of attempts, so what is usually empty is a shared empty tuple, and what
-every attempt has is a Struct, which is smaller than a dataclass and quicker to make.
+hundreds of thousands of attempts, so what every attempt has is a Struct, which is smaller than a
+dataclass and quicker to make.
 """
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from ft_profiling.model.collectives import CommState
+from ft_profiling.model.launchers import Launcher, launcher_of
 from ft_profiling.model.machine import MachineEvent, MemoryUse, SchedulerVerdict
 from ft_profiling.model.report import Resources
-from ft_profiling.model.splits import Lag, SplitWindow
+from ft_profiling.model.splits import Numbers, SplitWindow, Times
 from ft_profiling.model.vocabulary import (
     Absence,
     BlindSpot,
@@ -67,6 +68,7 @@ class Failure:
     doubt: str | None = None  # why it cannot be a certain cause, as the end of a warning
     waited_s: float | None = None  # how long it says that it waited for its peers
     reason: Reason | None = None  # the scheduler's
+    scheduler: EvidenceSource | None = None  # which gave that reason
     step: int | None = None  # the last that its rank completed
     pid: int | None = None
 
@@ -85,8 +87,8 @@ class Steps(Struct, gc=False):
     rank: int | None
     source: str
     numbered: bool
-    numbers: array[int]
-    times: array[float]
+    numbers: Numbers
+    times: Times
     on_accelerator: bool = False  # the times are the host's, which may run ahead of it
 
 
@@ -129,7 +131,7 @@ class Initialization(Struct, gc=False):
     rank: int | None
     first_step: float | None
     names: tuple[str, ...]
-    times: array[float]
+    times: Times
     expected_to_step: bool = False  # it has none, but had in an earlier attempt
     settled: bool = True  # no slower rank of this node is still awaited
 
@@ -165,6 +167,11 @@ class Stall:
     reported: bool  # it outlasted FT_PROFILING_HANG_S
     ranks: list[RankState]
 
+    @property
+    def middle(self) -> float:
+        """A moment well inside the pause, since each node's steps end a little apart."""
+        return (self.since + self.seen_at) / 2
+
 
 @dataclass(slots=True)
 class LauncherSpan:
@@ -173,13 +180,25 @@ class LauncherSpan:
     name: str
     start: float
     end: float | None = None
+    id: Any = None
+
+
+class _OfANode:
+    """`node` is no field of the dataclass, so that a history can be stored as a tree."""
+
+    if not TYPE_CHECKING:
+        __slots__ = ("node",)
+    node: NodeHistory
 
 
 @dataclass(slots=True, eq=False)
-class Attempt:
-    """One node's rendezvous, the workers that it then started, and their end."""
+class Attempt(_OfANode):
+    """One node's stretch of training, with how it began and how it ended.
 
-    node: NodeHistory = field(repr=False)
+    As a rule it begins with a rendezvous and new workers. One that is `in_process` goes on in the
+    workers of the attempt before it, from `start_completed`.
+    """
+
     ordinal: int
     rendezvous_started: float | None = None
     rendezvous_completed: float | None = None
@@ -190,12 +209,11 @@ class Attempt:
     node_count: int | None = None
     group_rank: int | None = None
     steps: Steps | None = None
-    saves: tuple[Save, ...] | list[Save] = ()
+    saves: list[Save] = field(default_factory=list)
     loaded: Load | None = None
-    side_work: tuple[RankActivity, ...] | list[RankActivity] = ()
+    side_work: list[RankActivity] = field(default_factory=list)
     collections: tuple[RankActivity, ...] = ()
-    splits: tuple[SplitWindow, ...] | list[SplitWindow] = ()
-    lags: list[Lag] | None = None  # the whole job's, given to a node that knows only its own ranks
+    splits: list[SplitWindow] = field(default_factory=list)
     slowest: Initialization | None = None
     unfinished: tuple[Initialization, ...] = ()
     stalls: tuple[Stall, ...] = ()
@@ -205,15 +223,24 @@ class Attempt:
     force_killed: tuple[int, ...] = ()
     start_unseen: bool = False  # its workers ran, but the source does not show their start
     ranks: Collection[int] = ()  # those known to have run here, where no record lists them
+    in_process: bool = False
+    # Of steps that were summed up and dropped: their longest pauses, as `longest_pauses` gives.
+    forgotten_pauses: dict[str, tuple[float, float]] | None = None
+
+    def copy(self, **changes: Any) -> Attempt:
+        twin = replace(self, **changes)
+        twin.node = self.node
+        return twin
 
     @property
     def following(self) -> Attempt | None:
         attempts = self.node.attempts
-        return attempts[self.ordinal + 1] if self.ordinal + 1 < len(attempts) else None
+        index = self.ordinal + 1 - attempts[0].ordinal
+        return attempts[index] if index < len(attempts) else None
 
     @property
     def replaced(self) -> bool:
-        """Whether its node went on to start workers again."""
+        """Whether its node went on to train again."""
         return (following := self.following) is not None and following.started
 
     @property
@@ -268,8 +295,8 @@ class NodeHistory:
     job_id: str | None = None  # only as the user gave it
     own_launch: str = ""
     agreed_launch: str | None = None
-    slurm_job: str | None = None
-    slurm_restarts: int = 0
+    scheduler_job: str | None = None
+    requeues: int = 0  # of that job, before this launch
     continues: str | None = None  # the launch that its own took over from, if the source shows it
     settings: dict[str, Any] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
@@ -278,6 +305,7 @@ class NodeHistory:
     ended_at: float | None = None
     outcome: Outcome | None = None
     alive: bool = False
+    clock_offset: float = 0.0  # from the other nodes of its launch
     clock_error: float = 0.0
     warnings: list[str] = field(default_factory=list)
     source_kind: str = "journal"  # what warnings call the source
@@ -285,12 +313,46 @@ class NodeHistory:
     unobserved: dict[BlindSpot, str | None] = field(default_factory=dict)
     job_name: str | None = None  # the scheduler's
     user: str | None = None
-    slurm_array: str | None = None  # an array task's id, such as "4711_3"
+    array_task: str | None = None  # an array task's id, such as "4711_3"
     machine_events: tuple[MachineEvent, ...] = ()
     memory: MemoryUse | None = None  # at its last sign of life
     verdict: SchedulerVerdict | None = None  # on the end of its launch
     folder: str | None = None  # in which its journal was found
     presumed_s: float = 0.0  # for so long before `last_seen` it is only taken to be alive
+    records: int = 0  # how many it was built from
+    damaged_lines: str | None = None  # the warning about them
+    # Once attempts are summed up, only the last of those stays in `attempts`, with these:
+    folded: int = 0  # how many there were
+    forgotten_step: tuple[int, float] | None = None  # the last, and its time
+    forgotten_loads: tuple[str, ...] = ()  # the keys of what it loaded before its very first step
+    forgotten_saves: tuple[str, ...] = ()  # the keys of the job's checkpoints
+
+    def __post_init__(self) -> None:
+        for attempt in self.attempts:
+            attempt.node = self
+
+    def copy(self, **changes: Any) -> NodeHistory:
+        """A history whose own fields, attempts and steps can be changed without changing this."""
+        attempts = [replace(attempt) for attempt in self.attempts]
+        for attempt in attempts:
+            if attempt.steps:
+                attempt.steps = steps = copy(attempt.steps)
+                steps.numbers, steps.times = steps.numbers[:], steps.times[:]
+        return replace(self, **{"attempts": attempts, "warnings": [*self.warnings], **changes})
+
+    @property
+    def launcher(self) -> Launcher:
+        return launcher_of(self.settings)
+
+    @property
+    def group_rank(self) -> int | None:
+        ranks = (attempt.group_rank for attempt in reversed(self.attempts))
+        return next((rank for rank in ranks if rank is not None), None)
+
+    @property
+    def latest_step(self) -> tuple[int, float] | None:
+        steps = next((attempt.steps for attempt in reversed(self.attempts) if attempt.steps), None)
+        return (steps.numbers[-1], steps.times[-1]) if steps else self.forgotten_step
 
     @property
     def launch(self) -> str:
@@ -322,8 +384,10 @@ class NodeHistory:
         return len(self.attempts) - (not (stepped or last.stops))
 
     def begin_attempt(self) -> Attempt:
-        self.attempts.append(Attempt(self, len(self.attempts)))
-        return self.attempts[-1]
+        attempt = Attempt(self.attempts[-1].ordinal + 1 if self.attempts else 0)
+        attempt.node = self
+        self.attempts.append(attempt)
+        return attempt
 
     def warn(self, text: str) -> None:
         if text not in self.warnings and len(self.warnings) < 100:

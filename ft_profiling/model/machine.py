@@ -27,6 +27,8 @@ class MemoryUse(NamedTuple):
 
 
 class SchedulerVerdict(NamedTuple):
+    source: EvidenceSource
+    at: float | None
     reason: Reason | None
     text: str
     host: str | None = None  # the node that failed

@@ -69,6 +69,13 @@ class Cause:
     def is_failure(self) -> bool:
         return self.type not in vocabulary.NOT_FAILURES
 
+    @property
+    def kind(self) -> str:
+        """The one word by which causes are told apart and added up."""
+        if self.type in ("hang", "node_lost"):
+            return self.type
+        return self.category or self.reason or self.type
+
 
 @dataclass(frozen=True, kw_only=True)
 class WaitedFor:

@@ -2,40 +2,44 @@
 
 from array import array
 from collections.abc import Callable
+from copy import copy
+from typing import Any
 
 from ft_profiling.model.history import NodeHistory
 
 
-def convert_times(node: NodeHistory, convert: Callable[[float], float]) -> None:
-    """Put every time in a history on another clock."""
+def convert_times(
+    node: NodeHistory, convert: Callable[[float], float], shared: bool = False
+) -> None:
+    """Put a history on another clock. Facts that are `shared` with its original are replaced."""
 
-    def move(fact: object, *names: str) -> None:
+    def move(fact: Any, *names: str) -> Any:
         for name in names:
-            if (moment := getattr(fact, name)) is not None:
+            if isinstance(moment := getattr(fact, name), array):
+                setattr(fact, name, array("d", map(convert, moment)))
+            elif moment is not None:
                 setattr(fact, name, convert(moment))
+        return fact
+
+    def moved(facts: Any, *names: str) -> Any:
+        return type(facts)(move(copy(fact) if shared else fact, *names) for fact in facts)
 
     move(node, "started_at", "last_seen", "ended_at")
-    for event in node.machine_events:
-        move(event, "at")
-    for span in node.spans:
-        move(span, "start", "end")
+    node.machine_events = moved(node.machine_events, "at")
+    node.spans = moved(node.spans, "start", "end")
+    if node.forgotten_step:
+        node.forgotten_step = node.forgotten_step[0], convert(node.forgotten_step[1])
     for attempt in node.attempts:
         move(attempt, "rendezvous_started", "rendezvous_completed")
         move(attempt, "start_started", "start_completed", "finished_at")
-        for stop in attempt.stops:
-            move(stop, "detected", "terminated")
-        for failure in attempt.failures:
-            move(failure, "at", "died_at")
-        for stretch in (*attempt.saves, *attempt.side_work, *attempt.collections):
-            move(stretch, "start", "end", "since")
-        for window in attempt.splits:
-            move(window, "start", "end")
+        attempt.stops = moved(attempt.stops, "detected", "terminated")
+        attempt.failures = moved(attempt.failures, "at", "died_at")
+        for name in ("saves", "side_work", "collections"):
+            setattr(attempt, name, moved(getattr(attempt, name), "start", "end", "since"))
+        attempt.splits = moved(attempt.splits, "start", "end")
+        attempt.stalls = moved(attempt.stalls, "since", "seen_at")
         for stall in attempt.stalls:
-            move(stall, "since", "seen_at")
-            for state in stall.ranks:
-                move(state, "last_step_at", "since")
-        for init in filter(None, (attempt.slowest, *attempt.unfinished)):
-            move(init, "first_step")
-            init.times = array("d", map(convert, init.times))
-        if attempt.steps:
-            attempt.steps.times = array("d", map(convert, attempt.steps.times))
+            stall.ranks = moved(stall.ranks, "last_step_at", "since")
+        attempt.unfinished = moved(attempt.unfinished, "first_step", "times")
+        attempt.slowest = attempt.slowest and move(copy(attempt.slowest), "first_step", "times")
+        attempt.steps = attempt.steps and move(copy(attempt.steps), "times")

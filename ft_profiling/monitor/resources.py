@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from ft_profiling.analysis.node_view import node_cycles
+from ft_profiling.analysis.node_cycles import node_cycles
 from ft_profiling.journal import records
 from ft_profiling.model.machine import MemoryUse
 from ft_profiling.recording.recording import Observer, Recording

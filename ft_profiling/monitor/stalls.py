@@ -10,16 +10,17 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from ft_profiling.analysis.blame.hangs import LONGER, SHORTEST_HANG_S, is_save_or_evaluation
+from ft_profiling.analysis.blame.hang_detection import is_save_or_evaluation
+from ft_profiling.analysis.thresholds import LONGER_THAN_USUAL, SHORTEST_HANG_S
 from ft_profiling.journal import records
 from ft_profiling.journal.stalls import record_of
 from ft_profiling.journal.writer import as_lines
 from ft_profiling.model.history import RankState, Stall
-from ft_profiling.monitor import standing
+from ft_profiling.monitor import rank_state
 from ft_profiling.monitor.machine import MachineMonitor
 from ft_profiling.monitor.questions import StackQuestion
 from ft_profiling.monitor.worker_process import WorkerProcess
-from ft_profiling.recording.peers import group_rank, identity_of, read_stalled_ranks
+from ft_profiling.recording.own_job import stall_of_the_job
 from ft_profiling.recording.recording import Recording
 from ft_profiling.render.stalls import stall_text, stall_text_of_a_node
 from ft_profiling.system.sidecar import NoResult, result_of
@@ -50,13 +51,13 @@ class OpenPause:
 
     def stall(self, at: float) -> Stall:
         reported = self.reported_at is not None
-        states = [standing.shortened(state, reported) for _, state in sorted(self.states.items())]
+        states = [rank_state.shortened(state, reported) for _, state in sorted(self.states.items())]
         return Stall(self.since, at, reported, states)
 
     def see(self, state: RankState, operations: int | None = None) -> None:
         known, before = self.states.get(state.rank), self.operations.get(state.rank)
         state.moving = operations is not None and before is not None and operations != before
-        still = known and not state.moving and standing.stands_still(known, state)
+        still = known and not state.moving and rank_state.stands_still(known, state)
         state.since = known.since if known and still else self.looked_at
         self.states[state.rank] = state
         if operations is not None:
@@ -77,7 +78,7 @@ class _Look(NamedTuple):
 
 
 class _Gathering(NamedTuple):
-    others: Future[list[RankState]]
+    text: Future[str]
     deadline: float
     own: list[RankState]
     idle_s: float
@@ -152,7 +153,7 @@ class StallDetector:
             return not usual_start and pause.idle_s(now) >= max(self._hang_s(), SHORTEST_HANG_S)
         usual = max((self._longest.get(phase, 0.0) for phase in pause.phases), default=0.0)
         usual = max(usual, min(self._catching_up))
-        return pause.idle_s(now) >= max(self._hang_s(), LONGER * usual)
+        return pause.idle_s(now) >= max(self._hang_s(), LONGER_THAN_USUAL * usual)
 
     def _look(self, pause: OpenPause, workers: Iterable[WorkerProcess], now: float) -> None:
         for worker in workers:
@@ -209,22 +210,21 @@ class StallDetector:
             self._machine.inspect(pause.since - _LEAST_HANG_S, now)
         node = self._recording.node
         alone = (node.attempts[-1].node_count or 1) == 1
-        gathers = not alone and group_rank(node) == 0
+        gathers = not alone and node.group_rank == 0
         if pause.logged or (gathers and now - pause.reported_at < _PEERS_RECORD_WITHIN_S):
             return
         pause.logged = True
         states, idle_s = list(pause.states.values()), now - pause.since
+        size = node.attempts[-1].world_size
         if gathers:
-            deadline = time.monotonic() + _READ_PEERS_S
-            directory = self._recording.settings.directory
-            reading = self._recording.executor.submit(
-                read_stalled_ranks, identity_of(node), directory, deadline
-            )
-            self._gathering = _Gathering(reading, deadline, states, idle_s)
+            job = self._recording.job.leader(), states, idle_s, size
+            reading = self._recording.executor.submit(stall_of_the_job, *job)
+            self._gathering = _Gathering(reading, time.monotonic() + _READ_PEERS_S, states, idle_s)
         elif alone:
-            self._log(states, idle_s)
+            self._recording.say(stall_text(states, idle_s, size), logging.WARNING)
         else:
-            self._recording.say(stall_text_of_a_node(states, idle_s), logging.WARNING)
+            said = stall_text_of_a_node(states, idle_s, "Group rank 0 logs the suspect.")
+            self._recording.say(said, logging.WARNING)
 
     def log_gathered(self) -> None:
         """With the other nodes' ranks once they are read, or without them when time is up."""
@@ -232,17 +232,11 @@ class StallDetector:
             return
         reading, deadline, states, idle_s = self._gathering
         if reading.done() or time.monotonic() > deadline:
-            self._gathering = None
-            others = result_of(reading)
-            self._log(states + (others or []), idle_s)
-            if isinstance(others, NoResult):
-                why = "failed" if others is NoResult.FAILED else "took too long"
-                said = f"That is by this node's ranks alone: reading the other nodes' {why}."
-                self._recording.say(said, logging.WARNING)
-
-    def _log(self, states: list[RankState], idle_s: float) -> None:
-        size = self._recording.node.attempts[-1].world_size
-        self._recording.say(stall_text(states, idle_s, size), logging.WARNING)
+            self._gathering, text = None, result_of(reading)
+            why = "failed" if text is NoResult.FAILED else "took too long"
+            unread = f"The suspect is not known, because reading the other nodes' ranks {why}."
+            said = text or f"{stall_text_of_a_node(states, idle_s, '')}\n{unread}"
+            self._recording.say(said, logging.WARNING)
 
 
 def _take(pause: OpenPause, asked: StackQuestion, answer: Message) -> None:
@@ -255,6 +249,6 @@ def _take(pause: OpenPause, asked: StackQuestion, answer: Message) -> None:
         pause.states.pop(python.rank, None)  # for all that we know, it is not standing still
     elif known and absence == "silent" == known.absence and "threads" not in answer:
         return
-    state = standing.state_of(python, answer)
+    state = rank_state.state_of(python, answer)
     if not (known and known.waiting and state.waiting and state.error):
-        pause.see(state, standing.operations_in(answer) if "recorders" in answer else None)
+        pause.see(state, rank_state.operations_in(answer) if "recorders" in answer else None)

@@ -3,10 +3,12 @@
 import contextlib
 import json
 import os
+import time
 from pathlib import Path
 
 from ft_profiling.model.report import Report
 from ft_profiling.recording.recording import Observer, Recording
+from ft_profiling.system.replacing import replacing
 from ft_profiling.worker.totals import ANSWER, QUESTION, VERSION
 
 _REFRESH_S = 0.9  # every other tick
@@ -18,6 +20,7 @@ class TotalsServer(Observer):
     def __init__(self, recording: Recording, folder: Path) -> None:
         self._recording, self._folder = recording, folder
         self._question = str(folder / QUESTION)
+        self._asked_at: float | None = None
         self._answered_at = float("-inf")
         self._answered: set[Path] = set()
 
@@ -29,11 +32,11 @@ class TotalsServer(Observer):
         node = self._recording.node
         if not askers or not node.attempts or not node.attempts[-1].started:
             return
-        new = bool(askers - self._answered)
-        due = new or now - self._answered_at >= _REFRESH_S
-        if due and (report := self._recording.job.report(node, fresh=new)):
-            self._answered_at, self._answered = now, askers
-            self._answer(report, askers)
+        if askers - self._answered or now - self._answered_at >= _REFRESH_S:
+            self._asked_at = self._asked_at or time.monotonic()
+        if self._asked_at and (status := self._recording.job.status(self._asked_at)):
+            self._asked_at, self._answered_at, self._answered = None, now, askers
+            self._answer(status.report, askers)
 
     def _answer(self, report: Report, askers: set[Path]) -> None:
         answer = {
@@ -43,7 +46,5 @@ class TotalsServer(Observer):
             "goodput": report.goodput.ratio if report.goodput else None,
         }
         for folder in askers:
-            draft = folder / f"{ANSWER}.draft"
-            with contextlib.suppress(OSError):
-                draft.write_text(json.dumps(answer))
-                draft.replace(folder / ANSWER)
+            with contextlib.suppress(OSError), replacing(folder / ANSWER) as file:
+                file.write(json.dumps(answer).encode())

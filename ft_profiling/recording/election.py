@@ -13,7 +13,7 @@ from ft_profiling.analysis.timeline.jobs import meeting_place
 from ft_profiling.journal.pulse import SILENCE_LIMIT_S, read_pulse
 from ft_profiling.journal.reader import read_journal
 from ft_profiling.model.history import NodeHistory
-from ft_profiling.recording.peers import has_peers
+from ft_profiling.recording.live_job import has_peers
 from ft_profiling.system.sidecar import Executor, result_of
 
 
@@ -38,7 +38,7 @@ class Election:
     def stand(self, node: NodeHistory) -> None:
         if self.leads_after is not None or self._claim:
             return
-        if not has_peers(node) or node.settings.get("max_nodes") == 1:
+        if not has_peers(node):
             self._leads_after = -math.inf
             return
         key = hashlib.sha256(ascii(meeting_place(node)).encode()).hexdigest()[:16]

@@ -6,24 +6,22 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ft_profiling.analysis.node_view import NodeCycle
+from ft_profiling.analysis.node_cycles import NodeCycle
 from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.export_queue import WAITING_LIMIT, ExportQueue
 from ft_profiling.exporters.telemetry import Batch, JournalCycle, Totals
 from ft_profiling.journal.records import Header
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Cause, Cycle
-from ft_profiling.recording.continuation import Continuation
+from ft_profiling.recording.continuation import Continuation, ContinuationSearch
 from ft_profiling.recording.election import Election
-from ft_profiling.recording.job_so_far import JobSoFar, first_round
-from ft_profiling.recording.peers import group_rank
+from ft_profiling.recording.live_job import LiveJob, first_round
 from ft_profiling.settings import Settings
 from ft_profiling.system.notices import debug, describe_error
 from ft_profiling.system.sidecar import Executor, has_room_for_sidecar, start_sidecar
 
 REFRESH_S = 60.0  # Prometheus forgets a series after five minutes
 _PREDECESSORS_BY_EXIT_S = 0.5
-_DROPPED = "because its queue was full."
 
 
 class ExportFeed:
@@ -33,11 +31,12 @@ class ExportFeed:
         self,
         settings: Settings,
         header: Header,
-        so_far: JobSoFar,
+        job: LiveJob,
+        search: ContinuationSearch,
         election: Election,
         warn: Callable[[str], None],
     ) -> None:
-        self._warn, self._so_far, self._election = warn, so_far, election
+        self._warn, self._job, self._search, self._election = warn, job, search, election
         self._journal = header.journal
         owner = f"{header.node[:40]}-{self._journal}"
         limit = sys.maxsize if header.replay else WAITING_LIMIT
@@ -53,7 +52,8 @@ class ExportFeed:
         self._stall_s = 0.0
         self._sends_totals = self._stall_sent = False
         self._sent_at: float | None = None
-        self._awaits_predecessors = False
+        self._news_at: float | None = None  # of what the totals that were sent do not hold
+        self._losses: list[str] = []
         self._continuation: Continuation | None = None
         self._held: list[NodeCycle] = []  # until it is known whose job this is
 
@@ -63,6 +63,7 @@ class ExportFeed:
         self._stall_s = stall_s
         self._failures.update(filter(None, (_own_failure(view, node) for view in ended)))
         self._count(ended, node)
+        self._news_at = time.monotonic() if ended else self._news_at
         just_elected = self._count_unranked()
         if node.attempts and node.attempts[-1].start_completed is not None:
             # Imports take a core's time, and now the agent has nothing to do but wait.
@@ -71,11 +72,12 @@ class ExportFeed:
         if ended or self._held or just_elected or self._refresh_is_due(node):
             self._post(nodes, ended)
         if losses := self.losses():
-            node.warnings[:] = [*(w for w in node.warnings if not w.endswith(_DROPPED)), *losses]
+            node.warnings[:] = [*(w for w in node.warnings if w not in self._losses), *losses]
+            self._losses = losses
 
     def losses(self) -> list[str]:
         return [
-            f"{queue.dropped} cycle(s) were not sent to {queue.name}, {_DROPPED}"
+            f"{queue.dropped} cycle(s) were not sent to {queue.name}, because its queue was full."
             for queue in self._queues
             if queue.dropped
         ]
@@ -101,7 +103,7 @@ class ExportFeed:
 
     def _leads(self, node: NodeHistory) -> bool:
         """A job may stall in its startup, before any cycle has been counted."""
-        self._sends_totals |= bool(self._led) or (bool(self._stall_s) and group_rank(node) == 0)
+        self._sends_totals |= bool(self._led) or (bool(self._stall_s) and node.group_rank == 0)
         return self._sends_totals
 
     def _count(self, ended: list[NodeCycle], node: NodeHistory) -> None:
@@ -128,7 +130,7 @@ class ExportFeed:
             return True
         if self._sent_at is None or not self._leads(node):
             return False
-        now_known = self._awaits_predecessors and not self._so_far.awaits_predecessors
+        now_known = self._news_at is not None and self._job.status(self._news_at) is not None
         return now_known or time.monotonic() - self._sent_at >= REFRESH_S
 
     def _post(
@@ -139,28 +141,31 @@ class ExportFeed:
         if not queues:
             return
         self._held += ended
-        self._continuation = self._continuation or self._so_far.continuation(node, last_by)
+        self._continuation = self._continuation or self._search.result(node, last_by)
         if (known := self._continuation) is None:
             return
         self._sent_at, self._stall_sent = time.monotonic(), bool(self._stall_s)
         late = _joined_a_running_launch(node) or node.started_at > known.known_at
-        views = [known.applied_to(_as_seen_here(view), late) for view in self._held]
+        views = [replace(_as_seen_here(view), job_id=known.job_id) for view in self._held]
+        if known.requeue and not late:
+            views = [v.after(known.requeue) if v.cycle.kind == "startup" else v for v in views]
         self._held.clear()
         cycles = [JournalCycle(self._journal, view) for view in views]
-        totals = self._totals(nodes, last_by) if self._leads(node) else None
+        totals = self._totals(node, last_by) if self._leads(node) else None
         batch = Batch(known.job_id, self._journal, node.id, cycles, totals, dict(self._failures))
         for queue in queues:
             queue.post(batch)
 
-    def _totals(self, nodes: Sequence[NodeHistory], last_by: float | None) -> Totals:
-        leader, final = next((n for n in nodes if not group_rank(n)), None), last_by is not None
-        report = self._so_far.report(leader, final, last_by or 0.0) if leader else None
-        self._awaits_predecessors = self._so_far.awaits_predecessors
+    def _totals(self, node: NodeHistory, last_by: float | None) -> Totals:
+        """Those that are known by now. They are sent again once the latest news is in them."""
+        since = self._news_at or time.monotonic() - REFRESH_S / 2
+        fresh = self._job.final(last_by) if last_by else self._job.status(since)
+        status, self._news_at = self._job.latest, None if fresh else since
         # What was a startup for this agent may have been a restart for the job.
-        came_later = self._so_far.has_predecessors or _joined_a_running_launch(nodes[0])
+        came_later = (status is not None and status.came_later) or _joined_a_running_launch(node)
         restarts = self._led["restart"] + (bool(self._led["startup"]) and came_later)
-        in_a_row = self._so_far.failures_in_a_row if report else None
-        totals = Totals.of(report, restarts, nodes[0].until, final)
+        totals = Totals.of(status and status.report, restarts, node.until, last_by is not None)
+        in_a_row = status.failures_in_a_row if status else None
         return totals._replace(failures_in_a_row=in_a_row, stall_s=self._stall_s)
 
 

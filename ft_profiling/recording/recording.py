@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
-from ft_profiling.analysis.node_view import NodeCycle, node_cycles
+from ft_profiling.analysis.node_cycles import NodeCycle, node_cycles
 from ft_profiling.analysis.timeline.jobs import JobHistory, Launch
 from ft_profiling.journal import records
 from ft_profiling.journal.builder import HistoryBuilder
@@ -18,11 +18,11 @@ from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten, s
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Report
 from ft_profiling.model.vocabulary import ENDINGS, CauseType
+from ft_profiling.recording.continuation import ContinuationSearch
 from ft_profiling.recording.election import Election
 from ft_profiling.recording.export_feed import ExportFeed
 from ft_profiling.recording.identity import NodeName, new_header
-from ft_profiling.recording.job_so_far import JobSoFar
-from ft_profiling.recording.peers import group_rank, job_summary, own_summary
+from ft_profiling.recording.live_job import LiveJob
 from ft_profiling.recording.sink import LINGER_S, JournalSink
 from ft_profiling.recording.step_log import StepLog
 from ft_profiling.render import text
@@ -79,11 +79,10 @@ class Recording:
         self.settings, self.clock, self._muted = settings, clock, muted
         self.name = NodeName(settings)
         header = new_header(settings, self.name.value, clock.now(), clock.replayed)
-        self._builder = HistoryBuilder(header)
+        self._builder = HistoryBuilder.of(header)
         self.node = self._builder.primary
         self.steps = StepLog(self.write)
         self.executor = Executor() if clock.replayed else _folder_sidecar()
-        self.job = JobSoFar(settings.directory, self.executor, self.analysis, clock.replayed)
         self._dropped, self._dropped_said = dropped, 0
         self.summarised = False
         self.verdict: str | None = None
@@ -98,7 +97,9 @@ class Recording:
         self._sink = JournalSink(settings.directory, header, self.executor, self.say)
         self._election = Election(self._sink.path, self.executor, clock.replayed)
         complain = functools.partial(self.say, level=logging.WARNING)
-        self._feed = ExportFeed(settings, header, self.job, self._election, complain)
+        self.job = LiveJob(self.node, self._sink, self.executor, self.analysis, self._leads)
+        search = ContinuationSearch(self.job, settings.directory, self.executor, clock.replayed)
+        self._feed = ExportFeed(settings, header, self.job, search, self._election, complain)
         for complaint in settings.complaints:
             complain(complaint)
 
@@ -140,12 +141,11 @@ class Recording:
 
     def analysis(self, now: float | None = None) -> JobAnalysis:
         """This profiler's participants, up to `now` unless they have ended."""
-        running = self.node.ended_at is None
-        if now is not None and running:
-            self._builder.add([*self.steps.pending(), records.AliveRecord(now)])
-        nodes = self._builder.histories()
-        for node in nodes:
-            node.alive = running
+        builder, running = self._builder.copy(), self.node.ended_at is None
+        if running:
+            builder.add([*self.steps.pending(), records.AliveRecord(now or self.node.last_seen)])
+        builder.primary.alive = running
+        nodes = builder.histories()
         job = JobHistory(self.node.job_id or self.node.launch, [Launch(nodes)])
         return analyse_job(job, self._sink.warnings)
 
@@ -161,6 +161,8 @@ class Recording:
             self._measure()
             self._store()
             self._announce()
+        if tick and not self.clock.replayed and self.node.ended_at is None:
+            self.job.keep_up()
 
     def flush(self, now: float) -> None:
         self._store()
@@ -189,8 +191,6 @@ class Recording:
         self._write_dropped()
         record = records.EndRecord(at, outcome if outcome in ENDINGS else "unknown")
         self._builder.add([record])
-        for node in self._builder.histories():
-            node.alive = False  # as a report on the way left it, the last cycle would be a restart
         self._measure()  # the last cycles are known only now, but the end stays the last line
         self._unstored.append(record)
         self._store()
@@ -205,15 +205,13 @@ class Recording:
             if self.node.attempts or summary:
                 self._announce()
             stored = self._sink.flush(summary_by)
-            leads = self._leads(summary_by if stored else 0.0)
-            # All hosts of an srun write to one log, where each has told of its cycles already.
-            if summary and (leads or self.node.settings.get("launcher") != "exec"):
-                job = self.node, self.settings.directory, self.executor
-                whole = job_summary(*job, summary_by) if leads and stored else None
-                said, self.verdict = whole or own_summary(self.analysis(), leads)
-                self.say(said)
+            if all(node.group_rank is None for node in self._builder.histories()):
+                self._election.conclude(self.node, summary_by if stored else 0.0)
+            if summary:
+                self._log_at_exit(summary_by if stored else 0.0)
         finally:
             self._sink.finish(summary_by + 3600 * self.clock.replayed)
+            self.job.let_go()
             self.executor.drain(deadline - 0.4)
             self._feed.finish(self._builder.histories(), deadline - 0.1)
             self._log.finish(deadline)
@@ -226,13 +224,24 @@ class Recording:
         self._log.finish(deadline)
         self.name.release()
 
-    def _leads(self, deadline: float) -> bool:
-        """Whether this node speaks for the whole job as it ends."""
-        ranks = {group_rank(node) for node in self._builder.histories()}
-        if ranks != {None}:
-            return 0 in ranks
-        self._election.conclude(self.node, deadline)
-        return self._election.leads_after is not None
+    def _leads(self) -> bool:
+        """Whether this node speaks for the whole job."""
+        ranks = {node.group_rank for node in self._builder.histories()}
+        return self._election.leads_after is not None if ranks == {None} else 0 in ranks
+
+    def _log_at_exit(self, deadline: float) -> None:
+        """Without agents all hosts share one log, where each has told of its own."""
+        if self._leads():
+            status = self.job.final(deadline)
+            self.verdict = status.verdict
+            self.say(status.summary)
+        elif self.node.launcher.has_agents:
+            report = self.analysis().overview
+            causes = (c.cause for c in report.cycles if c.cause and c.cause.is_failure)
+            saw_one = any(c.certain or (c.type == "hang" and c.rank is not None) for c in causes)
+            whole = saw_one or len(report.nodes) > 1
+            self.verdict = text.verdict(report) if whole else None
+            self.say(text.render(report) if whole else text.one_line(report, self.node.id))
 
     def _measure(self) -> None:
         for observer in self._observers:
@@ -258,10 +267,10 @@ class Recording:
         return self.clock.now() - stall.since if stall and lasts else 0.0
 
     def _start_is_awaited(self) -> bool:
-        """Under `exec`, the start of the workers may be recorded only after their first step."""
+        """Without an agent, the workers' start may be recorded only after their first step."""
         node = self.node
         awaited = bool(node.attempts) and node.attempts[-1].start_completed is None
-        return awaited and node.ended_at is None and node.settings.get("launcher") == "exec"
+        return awaited and node.ended_at is None and not node.launcher.has_agents
 
     def _store(self) -> None:
         running, pending = self.node.ended_at is None, self.steps.pending()

@@ -29,9 +29,9 @@ class JournalSink:
         self, directory: Path, header: Header, executor: Executor, say: Callable[[str, int], None]
     ) -> None:
         self.path = directory / writer.journal_name(header)
-        self.dropped = 0
+        self.dropped, self.replay = 0, bool(header.replay)
         self._header, self._executor, self._say = header, executor, say
-        self._limit = sys.maxsize if header.replay else UNWRITTEN_LIMIT
+        self._limit = sys.maxsize if self.replay else UNWRITTEN_LIMIT
         self._thread = TaskThread("journal", lambda error: self._note(describe_error(error)))
         self._lock = threading.Lock()
         self._unwritten = bytearray()
@@ -48,6 +48,12 @@ class JournalSink:
         """For a report of the moment. The journal gets none, as it will be whole."""
         trouble = self._trouble
         return [f"The journal in {self.path.parent} is incomplete: {trouble}."] if trouble else []
+
+    @property
+    def size(self) -> int:
+        """That the journal has once all is written."""
+        with self._lock:
+            return self._size + len(self._unwritten)
 
     @property
     def has_room(self) -> bool:
@@ -87,7 +93,7 @@ class JournalSink:
 
     def _hung_at(self) -> float:
         since = self._writing_since
-        return float("inf") if since is None or self._header.replay else since + _HUNG_AFTER_S
+        return float("inf") if since is None or self.replay else since + _HUNG_AFTER_S
 
     def _whole(self) -> bytes:
         with self._lock:
@@ -108,7 +114,8 @@ class JournalSink:
             self._writing_since = None
         with self._lock:
             self._size += len(lines)
-            self._packed += self._packer.compress(lines) + self._packer.flush(zlib.Z_SYNC_FLUSH)
+            if lines:  # a flush adds bytes even to nothing
+                self._packed += self._packer.compress(lines) + self._packer.flush(zlib.Z_SYNC_FLUSH)
             del self._unwritten[: len(lines)]
         if self._trouble:
             self._trouble = None

@@ -16,7 +16,7 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def stream(analysis: JobAnalysis) -> Iterator[str]:
-    rows = [_row(analysis.report.job.id, cycle) for cycle in analysis.report.cycles]
+    rows = [_row(analysis.overview.job.id, cycle) for cycle in analysis.overview.cycles]
     yield as_csv(rows[0], (row.values() for row in rows))
 
 

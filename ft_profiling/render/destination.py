@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from ft_profiling.journal import PULSE_SUFFIX, SUFFIX
 from ft_profiling.journal.reader import is_journal
 from ft_profiling.model.errors import InputError
+from ft_profiling.system.replacing import replacing
 
 STANDARD_STREAM = "-"
 _STDIN, _STDOUT = 0, 1
@@ -77,18 +77,12 @@ def _print(pieces: Iterable[str]) -> None:
 
 
 def _replace(path: Path, pieces: Iterable[str]) -> None:
-    draft = path.with_name(f".ft-profile-{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    with replacing(path) as file:
+        if path.exists():
+            shutil.copymode(path, file.name)
+        file.writelines(map(str.encode, pieces))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """The formats of `ft-profile report`."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ class Format(NamedTuple):
     # It yields the text in pieces, since a large job's takes hundreds of megabytes when joined.
     stream: Callable[[JobAnalysis], Iterator[str]]
     extensions: tuple[str, ...]
+    draws_attempts: bool = False  # so that the summaries of rounds are not enough
 
 
 def _as_json(analysis: JobAnalysis) -> Iterator[str]:
@@ -24,17 +25,22 @@ FORMATS = {
     "text": Format(text.stream, (".txt",)),
     "json": Format(_as_json, (".json",)),
     "csv": Format(csv.stream, (".csv",)),
-    "html": Format(html.stream, (".html", ".htm")),
-    "perfetto": Format(perfetto.stream, (".perfetto.json", ".trace.json", ".perfetto")),
+    "html": Format(html.stream, (".html", ".htm"), True),
+    "perfetto": Format(perfetto.stream, (".perfetto.json", ".trace.json", ".perfetto"), True),
 }
-USUAL_EXTENSIONS = ", ".join(format.extensions[0] for format in FORMATS.values())
 
 
-def format_of(output: str) -> Format:
-    """Return the format with the longest extension that fits the file's name."""
-    by_extension = {end: format for format in FORMATS.values() for end in format.extensions}
+def usual_extensions(names: Collection[str]) -> str:
+    return ", ".join(FORMATS[name].extensions[0] for name in names)
+
+
+def format_of(output: str, names: Collection[str]) -> str:
+    """Of these formats, return the one with the longest extension that fits the file's name."""
+    by_extension = {end: name for name in names for end in FORMATS[name].extensions}
     if fitting := [end for end in by_extension if output.lower().endswith(end)]:
         return by_extension[max(fitting, key=len)]
     if Path(output).suffix:
-        raise InputError(f"{output}: pass --format, or end the name in one of {USUAL_EXTENSIONS}")
-    return FORMATS["text"]
+        raise InputError(
+            f"{output}: pass --format, or end the name in one of {usual_extensions(names)}"
+        )
+    return "text"

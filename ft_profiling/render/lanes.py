@@ -17,9 +17,9 @@ class Lanes:
 
     def __init__(self, analysis: JobAnalysis, index: int) -> None:
         self.downtime = downtime = analysis.downtimes[index]
-        job, following = analysis.report.job, downtime.following
-        self._run_until = following.start if following else job.started_at + job.wall_s
-        self._pauses = analysis.pauses.get(downtime, ())
+        self._run_until = downtime.until
+        run = analysis.breakdown.run_after.get(analysis.rounds[index])
+        self._pauses = run.training.pauses if run else []
         self.ended = _by_node(downtime.transition.ended)
         self.begun = _by_node(downtime.transition.begun)
         self._running = _by_node(downtime.transition.running)
@@ -38,9 +38,9 @@ class Lanes:
 
     def pauses(self, most: int = MOST_PAUSES) -> list[Bar]:
         """The job's longest pauses, in order of time."""
-        longest = sorted(self._pauses, key=lambda pause: -pause.seconds)[:most]
+        longest = sorted(self._pauses, key=lambda pause: -pause.slowdown.seconds)[:most]
         bars = (
-            ("stalled" if pause.kind == "stall" else pause.kind, since, until)
+            ("stalled" if pause.slowdown.kind == "stall" else pause.slowdown.kind, since, until)
             for pause in longest
             for since, until in pause.intervals
         )

@@ -23,8 +23,12 @@ _LATE_FOR = {
 Term = tuple[str, float]
 
 
+def shows_a_loss(job: Job) -> bool:
+    return not job.lost_is_lower_bound or job.lost_s >= LEAST_SHOWN_S
+
+
 def lost_in_words(job: Job) -> str:
-    if job.lost_is_lower_bound and job.lost_s < LEAST_SHOWN_S:
+    if not shows_a_loss(job):
         return "no loss seen"
     return f"{'at least ' * job.lost_is_lower_bound}{duration(job.lost_s)} lost"
 

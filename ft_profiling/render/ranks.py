@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
+from ft_profiling.analysis.forgetting import RECENT_WINDOWS
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.analysis.slow.periods import Period
+from ft_profiling.analysis.slow.periods import Period, periods_of
 from ft_profiling.render.words import plain
 
 _MOST_RANKS = 32
-_RECENT_PERIODS = 3
 
 
 def rank_table(analysis: JobAnalysis) -> Iterator[str]:
     """Of the latest steps. Where there are too many ranks, those that wait least are shown."""
-    periods = analysis.runs[-1].periods[-_RECENT_PERIODS:] if analysis.runs else []
-    if not periods:
+    transitions = (downtime.transition for downtime in reversed(analysis.downtimes))
+    latest = (attempts for own in transitions for attempts in (own.running, own.ended))
+    attempts = next((attempts for attempts in latest if any(a.steps for a in attempts)), [])
+    if not (periods := periods_of(attempts)[-RECENT_WINDOWS:]):
         return
-    ranks, nodes = periods[0].ranks, _nodes_of_ranks(analysis)
+    ranks = periods[0].ranks
+    nodes = {rank: a.node.id for a in attempts if a.splits for rank in a.splits[-1].ranks}
     busy, data, gc, peers = (_mean_by_rank(periods, it) for it in ("busy", "data", "gc", "peers"))
     shown = sorted(sorted(range(len(ranks)), key=peers.__getitem__)[:_MOST_RANKS])
     names = {index: plain(nodes.get(ranks[index], "-")) for index in shown}
@@ -43,9 +46,3 @@ def _mean_by_rank(periods: Sequence[Period], part: str) -> list[float]:
     steps = sum(period.steps for period in periods)
     weighted = ([period.steps * it for it in period.column(part)] for period in periods)
     return [sum(of_a_rank) / steps for of_a_rank in zip(*weighted, strict=True)]
-
-
-def _nodes_of_ranks(analysis: JobAnalysis) -> dict[int, str]:
-    """In the last run."""
-    attempts = (it for it in analysis.runs[-1].progress.attempts if it.splits)
-    return {rank: it.node.id for it in attempts for rank in it.splits[-1].ranks}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ft_profiling.analysis.blame.stacks import group_by_likeness, is_waiting, place_of
-from ft_profiling.analysis.blame.suspects import Suspects, suspects_among
+from ft_profiling.analysis.blame.stall_suspects import Suspects, suspects_among
 from ft_profiling.model.history import RankState
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.render.words import duration, plain
@@ -19,19 +19,21 @@ def stall_text(states: Sequence[RankState], idle_s: float, world_size: int | Non
     return _text(states, suspects, idle_s, suspect_in_words(suspects))
 
 
-def stall_text_of_a_node(states: Sequence[RankState], idle_s: float) -> str:
+def stall_text_of_a_node(states: Sequence[RankState], idle_s: float, verdict: str) -> str:
     """Describe a stall by one node's ranks, which cannot show who is at fault."""
     if all(map(is_waiting, states)):
         ranks = ranks_in_words(state.rank for state in states)
         return f"Stall: no step for {duration(idle_s)}; waiting in a collective here: {ranks}."
     busy = suspects_among([state for state in states if not is_waiting(state)], None)
-    return _text(states, Suspects(phase=busy.phase), idle_s, "Group rank 0 logs the suspect.")
+    return _text(states, Suspects(phase=busy.phase), idle_s, verdict)
 
 
 def _text(states: Sequence[RankState], suspects: Suspects, idle_s: float, verdict: str) -> str:
     title = f"Stall in {plain(suspects.phase)}" if suspects.phase else "Stall"
-    title = f"{title}: no step for {duration(idle_s)}. {verdict} The job is left alone."
-    return "\n".join([title, *standings(states, suspects, _MOST_FRAMES)])
+    title = (
+        f"{title}: no step for {duration(idle_s)}. {verdict}".rstrip() + " The job is left alone."
+    )
+    return "\n".join([title, *rank_states_in_words(states, suspects, _MOST_FRAMES)])
 
 
 def suspect_in_words(suspects: Suspects) -> str:
@@ -43,13 +45,17 @@ def suspect_in_words(suspects: Suspects) -> str:
     )
 
 
-def standings(states: Sequence[RankState], suspects: Suspects, frames: int) -> Iterator[str]:
+def rank_states_in_words(
+    states: Sequence[RankState], suspects: Suspects, frames: int
+) -> Iterator[str]:
     """Yield why they are suspects, and where each group of ranks stands, the suspects first."""
     yield from (f"  Why: {plain(item.text)}" for item in suspects.evidence[:2])
     named = set(suspects.ranks)
     groups = sorted(group_by_likeness(states), key=lambda it: named.isdisjoint(s.rank for s in it))
     for group in groups[:_MOST_GROUPS]:
-        line = f"  {ranks_in_words(state.rank for state in group)}{plain(_standing(group[0]))}"
+        line = (
+            f"  {ranks_in_words(state.rank for state in group)}{plain(_state_in_words(group[0]))}"
+        )
         yield f"{line}:" if frames else line
         for frame in (group[0].stack or "").split("\n")[-frames:] if frames else ():
             yield f"  {plain(frame)}"
@@ -57,7 +63,7 @@ def standings(states: Sequence[RankState], suspects: Suspects, frames: int) -> I
         yield f"  ... and {len(groups) - _MOST_GROUPS} more stacks"
 
 
-def _standing(state: RankState) -> str:
+def _state_in_words(state: RankState) -> str:
     pending = state.comms.pending if state.comms else ()
     call = (pending[0].kind if pending else None) or state.call
     place = place_of(state)

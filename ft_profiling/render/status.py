@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ft_profiling.analysis.blame.hangs import open_stalls
-from ft_profiling.analysis.blame.suspects import suspects_of
+from ft_profiling.analysis.blame.hang_detection import open_stalls
+from ft_profiling.analysis.blame.stall_suspects import suspects_of
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Node
 from ft_profiling.render.losses import lost_in_words, slowdown_in_words
 from ft_profiling.render.ranks import rank_table
-from ft_profiling.render.stalls import standings, suspect_in_words
+from ft_profiling.render.stalls import rank_states_in_words, suspect_in_words
 from ft_profiling.render.words import cause_in_words, counted, duration, plain
 
 _MOST_NODES = 30
@@ -17,7 +17,7 @@ _MOST_SLOWDOWNS = 3
 
 
 def render(analysis: JobAnalysis, now: float) -> str:
-    report, job = analysis.report, analysis.report.job
+    report, job = analysis.overview, analysis.overview.job
     if job.outcome == "running":
         now = job.started_at + job.wall_s  # the job's own clock, which no step of ours moves
     states = Counter(node.state for node in report.nodes)
@@ -51,7 +51,9 @@ def _stall(analysis: JobAnalysis, now: float) -> Iterator[str]:
         return
     suspects, since = suspects_of(stalls), min(stall.since for _, stall in stalls)
     yield f"No step for {duration(now - since)}. {suspect_in_words(suspects)}"
-    yield from standings([state for _, stall in stalls for state in stall.ranks], suspects, 0)
+    yield from rank_states_in_words(
+        [state for _, stall in stalls for state in stall.ranks], suspects, 0
+    )
 
 
 def _row(node: Node, width: int, now: float) -> str:

@@ -17,6 +17,7 @@ from ft_profiling.render.losses import (
     lost_in_words,
     other_ending,
     parts_of_the_loss,
+    shows_a_loss,
     slowdown_in_words,
 )
 from ft_profiling.render.words import (
@@ -43,7 +44,7 @@ _OUTCOMES = {
 def stream(analysis: JobAnalysis) -> Iterator[str]:
     if analysis.all_jobs:
         yield "\n".join(_list_of_jobs(analysis.all_jobs)) + "\n\n"
-    yield render(analysis.report, analysis.job.unobserved, analysis.job.nodes[0].source_kind)
+    yield render(analysis.overview, analysis.job.unobserved, analysis.job.nodes[0].source_kind)
 
 
 def render(report: Report, unobserved: Collection[BlindSpot] = (), source: str = "log") -> str:
@@ -92,9 +93,7 @@ def _headline(report: Report) -> str:
     lost = lost_in_words(job)
     share = f" ({job.lost_s / job.wall_s:.0%})" if job.wall_s and job.lost_s else ""
     span = (
-        f"of {duration(job.wall_s)}{share}"
-        if lost.endswith("lost")
-        else f"in {duration(job.wall_s)}"
+        f"of {duration(job.wall_s)}{share}" if shows_a_loss(job) else f"in {duration(job.wall_s)}"
     )
     return (
         f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}; "

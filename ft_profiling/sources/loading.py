@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
-from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
+from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.capture.listing import captures_of
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.report import Report
 from ft_profiling.sources.fleet.selection import journals_of
+from ft_profiling.sources.follower import Follower
 from ft_profiling.sources.reader import Collected
 from ft_profiling.sources.registry import read_paths
 from ft_profiling.sources.sacct import ask_sacct
@@ -24,7 +25,7 @@ def load(*paths: str | os.PathLike[str], job_id: str | None = None) -> Report:
     a kernel log and sacct's output add evidence.
     Raises ValueError for bad input.
     """
-    return load_analysis(paths, job_id, progress=False).report
+    return load_analysis(paths, job_id, progress=False, whole=False).report
 
 
 def load_analysis(
@@ -32,17 +33,25 @@ def load_analysis(
     job_id: str | None = None,
     progress: bool = True,
     sacct: bool = False,
+    whole: bool = True,
 ) -> JobAnalysis:
-    """Analyse the job. `progress` shows a bar if stderr is a terminal and there are many files."""
+    """Analyse the job. `progress` shows a bar if stderr is a terminal and there are many files.
+
+    Unless it is to be `whole`, the analysis may hold the attempts of only the latest rounds.
+    """
     if not paths:
         raise InputError("name at least one profile folder, journal or log")
-    collected = read_paths(_narrowed(paths, job_id), progress)
+    collected = read_paths(
+        _narrowed(paths, job_id), progress, None, None if whole or sacct else Follower()
+    )
     if sacct:
         ask_sacct(collected)
-    return analyse_chosen(group_jobs(collected.nodes), collected, job_id)
+    return analyse_chosen(collected.jobs(), collected, job_id)
 
 
-def analyse_chosen(jobs: list[JobHistory], collected: Collected, job_id: str | None) -> JobAnalysis:
+def analyse_chosen(
+    jobs: Sequence[JobHistory], collected: Collected, job_id: str | None
+) -> JobAnalysis:
     """Analyse the job with this id, or else the latest."""
     warnings = collected.warnings
     if job_id is None and len(jobs) > 1 and all(job.unobserved for job in jobs):
@@ -59,7 +68,7 @@ def _narrowed(
     return (journals_of(job_id or "", os.fspath(paths[0])) if alone else None) or paths
 
 
-def _of_several_in_logs(jobs: list[JobHistory], warnings: list[str]) -> JobAnalysis:
+def _of_several_in_logs(jobs: Sequence[JobHistory], warnings: list[str]) -> JobAnalysis:
     """Analyse the latest job of which the logs show anything, and list them all."""
     reports = {job: analyse_job(job).report for job in jobs}
     troubled = [job for job, report in reports.items() if report.job.failures_by_category]
@@ -78,7 +87,7 @@ def _of_several_in_logs(jobs: list[JobHistory], warnings: list[str]) -> JobAnaly
     return replace(analyse_job(job, warnings), all_jobs=list(reports.values()) if troubled else [])
 
 
-def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:
+def _latest(jobs: Sequence[JobHistory], warnings: list[str]) -> JobHistory:
     """Return the latest job, preferring its journals to its log, which seems to start later."""
     job = jobs[-1]
     if job.unobserved:
@@ -90,17 +99,17 @@ def _latest(jobs: list[JobHistory], warnings: list[str]) -> JobHistory:
     return job
 
 
-def _named(jobs: list[JobHistory], job_id: str) -> JobHistory:
+def _named(jobs: Sequence[JobHistory], job_id: str) -> JobHistory:
     for job in jobs:
         if job.id == job_id:
             return job
     for job in reversed(jobs):
-        if any(job_id in (node.slurm_array, node.slurm_job) for node in job.nodes):
+        if any(job_id in (node.array_task, node.scheduler_job) for node in job.nodes):
             return job
     raise InputError(f"no job {job_id!r} here; there is {_ids(jobs)}")
 
 
-def _ids(jobs: list[JobHistory]) -> str:
+def _ids(jobs: Sequence[JobHistory]) -> str:
     earlier = len(jobs) - _MOST_JOBS_NAMED
     named = ", ".join(job.id for job in jobs[-_MOST_JOBS_NAMED:])
     return f"{named} and {earlier} earlier" if earlier > 0 else named

@@ -1,9 +1,11 @@
 """What a reader of one kind of file does, and where it puts what it finds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.sources.files import InputFile
 
@@ -17,6 +19,10 @@ class Collected:
     nodes: list[NodeHistory] = field(default_factory=list)
     profile_folders: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    followed: Sequence[JobHistory] = ()  # the jobs, if `nodes` lack the rounds that are summed up
+
+    def jobs(self) -> Sequence[JobHistory]:
+        return self.followed or group_jobs(self.nodes)
 
     def warn(self, text: str) -> None:
         if len(self.warnings) < _MOST_WARNINGS and text not in self.warnings:

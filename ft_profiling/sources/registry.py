@@ -3,9 +3,9 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ft_profiling.journal import SUFFIX
 from ft_profiling.journal.reader import is_journal
@@ -14,6 +14,7 @@ from ft_profiling.model.errors import InputError
 from ft_profiling.sources.dumps.files import find_dumps, rank_in
 from ft_profiling.sources.dumps.reader import DumpReader
 from ft_profiling.sources.files import open_input
+from ft_profiling.sources.follower import Follower
 from ft_profiling.sources.journals import JournalReader
 from ft_profiling.sources.kernel_logs import KernelLogReader
 from ft_profiling.sources.logs.folders import find_logs
@@ -32,8 +33,7 @@ READERS: tuple[Callable[[], Reader], ...] = (
 )
 
 _MANY_FILES = 32
-
-Item = TypeVar("Item")
+_LONGEST_HEADER = 1 << 16
 
 
 class _Entry(NamedTuple):
@@ -43,17 +43,30 @@ class _Entry(NamedTuple):
 
 
 def read_paths(
-    paths: Sequence[str | os.PathLike[str]], progress: bool, collected: Collected | None = None
+    paths: Sequence[str | os.PathLike[str]],
+    progress: bool,
+    collected: Collected | None = None,
+    follower: Follower | None = None,
 ) -> Collected:
-    """Read the files, and add them to what was `collected` before."""
+    """Read the files, and add them to what was `collected` before.
+
+    Journals that come with no other evidence are left to the `follower`, if there is one.
+    """
     readers, collected = [make() for make in READERS], collected or Collected()
+
+    def read(some: list[_Entry]) -> set[Path | None]:
+        with progress_bar(some, "files", progress) as counted:
+            return {e.folder for e in counted if _read(e, readers, collected, len(entries) == 1)}
+
     try:
         entries = [entry for path in dict.fromkeys(paths) for entry in _entries_at(path)]
-        alone = len(entries) == 1
-        with progress_bar(entries, "files", progress) as counted:
-            fruitful = {
-                entry.folder for entry in counted if _read(entry, readers, collected, alone)
-            }
+        journals = {e: e.path for e in entries if follower and e.path and _is_as_written(e.path)}
+        fruitful = read([entry for entry in entries if entry not in journals])
+        if follower and journals and not fruitful:
+            _follow(follower, list(journals.values()), collected, progress)
+            fruitful = {entry.folder for entry in journals}
+        else:
+            fruitful |= read(list(journals))
     except OSError as error:
         raise InputError(f"{error.filename or paths[0]}: {error.strerror or error}") from None
     for folder in (Path(path) for path in paths if path != "-"):
@@ -66,6 +79,26 @@ def read_paths(
     if not collected.nodes and collected.warnings:
         raise InputError(collected.warnings[0])
     return collected
+
+
+def _is_as_written(path: Path) -> bool:
+    if not (path.name.endswith(SUFFIX) and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        header = file.readline(_LONGEST_HEADER)
+    return header.endswith(b"\n") and is_journal(header)
+
+
+def _follow(follower: Follower, journals: list[Path], collected: Collected, progress: bool) -> None:
+    with progress_bar(journals, "B", progress) as bar:
+        if isinstance(bar, list):
+            collected.followed = follower.jobs(journals)
+        else:
+            bar.unit_scale = True
+            bar.reset(sum(path.stat().st_size for path in journals))
+            collected.followed = follower.jobs(journals, bar.update)
+    collected.nodes += follower.nodes
+    collected.profile_folders += dict.fromkeys(path.parent for path in journals)
 
 
 def _entries_at(given: str | os.PathLike[str]) -> list[_Entry]:
@@ -120,8 +153,8 @@ def is_evidence(path: Path) -> bool:
 
 
 def progress_bar(
-    entries: list[Item], unit: str, wanted: bool
-) -> contextlib.AbstractContextManager[Iterable[Item]]:
+    entries: list[Any], unit: str, wanted: bool
+) -> contextlib.AbstractContextManager[Any]:
     if wanted and len(entries) >= _MANY_FILES and sys.stderr and sys.stderr.isatty():
         from tqdm import tqdm
 

@@ -119,7 +119,7 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
             last["state"] = row["state"] if last.get("state") == "FAILED" else last.get("state", "")
     matched = False
     for job, runs in launches_by_job(collected.nodes).items():
-        own = by_id.get(runs[0][0].slurm_array or job) or by_id.get(job, [])
+        own = by_id.get(runs[0][0].array_task or job) or by_id.get(job, [])
         matched = matched or bool(own)
         for run, row in _paired(runs, own):
             _add_row(run, row, runs[runs.index(run) + 1 :])
@@ -129,7 +129,7 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
 
 def _paired(runs: list[Nodes], rows: list[Row]) -> list[tuple[Nodes, Row]]:
     """With --duplicates there is a row for each requeue. Without, only for the last run."""
-    restarts = [run[0].slurm_restarts for run in runs]
+    restarts = [run[0].requeues for run in runs]
     if len(rows) > max(1, *restarts) and not runs[0][0].unobserved:
         return [(run, rows[count]) for run, count in zip(runs, restarts, strict=True)]
     found = paired(runs, [(_end_of(row), row) for row in rows])
@@ -148,7 +148,8 @@ def _add_row(run: Nodes, row: Row, later: list[Nodes]) -> None:
     text = f"sacct has job {row.get('jobid') or row.get('jobidraw')} as {state}"
     left_out = {node.id for node in run} - {node.id for node in (later[0] if later else run)}
     replaced = left_out.pop() if len(left_out) == 1 else None
-    verdict = SchedulerVerdict(reason, text, row.get("failednode") or None, full, replaced)
+    failed = row.get("failednode") or None
+    verdict = SchedulerVerdict("slurm", _end_of(row), reason, text, failed, full, replaced)
     in_the_log = any(it.reason for node in run for a in node.attempts for it in a.failures)
     for node in run:
         node.job_name = node.job_name or row.get("jobname") or None

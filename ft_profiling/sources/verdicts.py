@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
 from ft_profiling.model.history import Failure, NodeHistory
 from ft_profiling.model.machine import SchedulerVerdict
 from ft_profiling.sources.reader import Collected
 
 _NOTICED_WITHIN_S = 900.0  # Slurm takes minutes to give a node up
-_CLOCKS_DIFFER_S = 2.0
 
 Nodes = list[NodeHistory]
 Ending = TypeVar("Ending")
@@ -18,10 +18,10 @@ Ending = TypeVar("Ending")
 def launches_by_job(nodes: Iterable[NodeHistory]) -> dict[str, list[Nodes]]:
     """Return each Slurm job's runs in order, a run being all that lies between two requeues."""
     runs: dict[str, dict[object, Nodes]] = defaultdict(lambda: defaultdict(list))
-    for node in sorted(nodes, key=lambda node: (node.slurm_restarts, node.started_at)):
-        if node.slurm_job:
-            run = node.launch if node.unobserved else node.slurm_restarts
-            runs[node.slurm_job][run].append(node)
+    for node in sorted(nodes, key=lambda node: (node.requeues, node.started_at)):
+        if node.scheduler_job:
+            run = node.launch if node.unobserved else node.requeues
+            runs[node.scheduler_job][run].append(node)
     return {job: list(own.values()) for job, own in runs.items()}
 
 
@@ -29,7 +29,7 @@ def paired(
     runs: Sequence[Nodes], endings: Sequence[tuple[float | None, Ending]]
 ) -> list[tuple[Nodes, Ending]]:
     """Pair by time or, since Slurm's times have no zone, else by order."""
-    starts = [min(node.started_at for node in run) - _CLOCKS_DIFFER_S for run in runs]
+    starts = [min(node.started_at for node in run) - CLOCKS_DIFFER_S for run in runs]
     ends = [*starts[1:], max(node.until for node in runs[-1]) + _NOTICED_WITHIN_S]
     found = []
     for run, start, end in zip(runs, starts, ends, strict=True):
@@ -55,7 +55,9 @@ def merge_logs(collected: Collected) -> None:
             for node in run:
                 node.verdict = verdict
     collected.nodes[:] = [
-        node for node in collected.nodes if not node.unobserved or node.slurm_job not in journals
+        node
+        for node in collected.nodes
+        if not node.unobserved or node.scheduler_job not in journals
     ]
 
 
@@ -63,11 +65,16 @@ def _verdict_in(logged: Nodes) -> SchedulerVerdict | None:
     failures = [(node, it) for node in logged for a in node.attempts for it in a.failures]
     for node, failure in failures:
         if failure.type == "node_lost" and failure.reason:
-            return SchedulerVerdict(failure.reason, failure.message or "", node.host)
+            return SchedulerVerdict(
+                "slurm", failure.at, failure.reason, failure.message or "", node.host
+            )
     for _, failure in failures:
         if failure.proven_category == "out_of_memory":
-            return SchedulerVerdict(None, failure.observations[0].text, out_of_memory=True)
-    told = (SchedulerVerdict(it.reason, it.message or "") for _, it in failures if it.reason)
+            text = failure.observations[0].text
+            return SchedulerVerdict("slurm", failure.at, None, text, out_of_memory=True)
+    told = (
+        SchedulerVerdict("slurm", f.at, f.reason, f.message or "") for _, f in failures if f.reason
+    )
     return next(told, None)
 
 

@@ -6,16 +6,10 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def long_lived() -> Iterator[None]:
+def collection_paused() -> Iterator[None]:
     """Millions of objects are made that stay in use. Looking through them only costs time."""
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
         gc.enable()
-
-
-def collect_long_lived() -> None:
-    gc.unfreeze()
-    gc.collect()

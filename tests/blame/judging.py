@@ -1,6 +1,6 @@
 """Holds what we say of a simulated hang against its truth."""
 
-from ft_profiling.analysis.blame.suspects import suspects_among
+from ft_profiling.analysis.blame.stall_suspects import suspects_among
 from ft_profiling.model.history import RankState
 from ft_profiling.sources.dumps.schema import as_dump, comm_state
 

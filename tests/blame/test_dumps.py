@@ -11,7 +11,7 @@ import types
 import pytest
 
 from ft_profiling import load
-from ft_profiling.analysis.blame.suspects import suspects_among
+from ft_profiling.analysis.blame.stall_suspects import suspects_among
 from ft_profiling.model.history import RankState
 from ft_profiling.sources.dumps import files
 from ft_profiling.sources.dumps.schema import as_dump, comm_state

@@ -10,11 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent
-from ft_profiling.capture.agents import is_alive, jobs_in
+from ft_profiling.capture.agents import is_alive
 from ft_profiling.capture.client import choose_job, request_for
 from ft_profiling.capture.routing import TRACELENS, analyze
 from ft_profiling.capture.traces import pack_chrome_trace
 from ft_profiling.monitor.capture_server import trusted_age
+from ft_profiling.sources.follower import Follower
+from ft_profiling.sources.status import jobs_in
 from tests.capture.harness import command
 from tests.cluster import wait_until
 
@@ -34,14 +36,14 @@ def finished(tmp_path):
 
 
 def test_defaults(finished):
-    (job,) = jobs_in(finished)
+    (job,) = jobs_in(finished, Follower())
     stacks, trace = (request_for(job, kind, None, None, 5.0, None) for kind in ("stacks", "jax"))
     assert (stacks.ranks, trace.ranks, trace.timeout_s) == ([0, 1, 2, 3], [0], 5 + 20 + 3 * 7)
 
 
 def test_a_job_that_runs_is_chosen_before_a_later_one_that_does_not(finished):
     FaultToleranceProfiler(finished, job_id="new", clock=lambda: 2000.0).close("failed")
-    old, new = jobs = jobs_in(finished)
+    old, new = jobs = jobs_in(finished, Follower())
     assert choose_job(jobs, None, finished) is new
     old.nodes[0].alive, old.nodes[0].ended_at = True, None
     assert choose_job(jobs, None, finished) is old
@@ -101,10 +103,10 @@ def test_a_requests_age_needs_no_common_clock(stamped, since_last_look, age):
 def test_an_agent_whose_clock_is_minutes_behind_is_alive(tmp_path, monkeypatch):
     profiler = FaultToleranceProfiler(tmp_path)
     profiler.record_event(ProfilingEvent.WORKER_START_COMPLETED)
-    wait_until(lambda: any(is_alive(job.nodes[0]) for job in jobs_in(tmp_path)))
+    wait_until(lambda: any(is_alive(job.nodes[0]) for job in jobs_in(tmp_path, Follower())))
     ahead = SimpleNamespace(time=lambda: time.time() + 300)
     monkeypatch.setattr("ft_profiling.journal.pulse.time", ahead)
-    alive = is_alive(jobs_in(tmp_path)[0].nodes[0])
+    alive = is_alive(jobs_in(tmp_path, Follower())[0].nodes[0])
     profiler.close("succeeded")
     assert alive
 

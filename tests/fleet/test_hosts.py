@@ -93,7 +93,7 @@ def test_a_straggler_in_job_after_job_is_named(tmp_path, jobs, fields, named):
         analysis = load_analysis([tmp_path])
         slow = Slowdown(kind="straggler", ranks=[3], node="pod-3", certain=True, seconds=30)
         slow = replace(slow, **fields)
-        analysis.report = replace(analysis.report, slowdowns=[slow, replace(slow, reason="data")])
+        analysis.overview.slowdowns[:] = slow, replace(slow, reason="data")
         digests.append(digest_of(analysis, ""))
 
     found = [

@@ -1,7 +1,5 @@
-"""The cache, the choice of journals and the tails of live ones never change an answer."""
+"""The cache and the choice of journals never change an answer."""
 
-import itertools
-import json
 import os
 import random
 import shutil
@@ -9,11 +7,10 @@ import shutil
 import pytest
 
 import ft_profiling
-from benchmarks.large_job import write_large_job
 from ft_profiling.analysis.job import analyse_job
 from ft_profiling.analysis.timeline.jobs import group_jobs
-from ft_profiling.render import status
-from ft_profiling.sources import journals, watch
+from ft_profiling.journal.tail import JournalTail
+from ft_profiling.sources import journals
 from ft_profiling.sources.fleet.cache import has_settled
 from ft_profiling.sources.fleet.walk import Stamp
 from ft_profiling.sources.registry import read_paths
@@ -28,6 +25,8 @@ def decoded(monkeypatch):
     """The journals that were decoded whole."""
     paths, read = [], journals.read_journal
     monkeypatch.setattr(journals, "read_journal", lambda path: paths.append(path) or read(path))
+    shown = JournalTail.histories
+    monkeypatch.setattr(JournalTail, "histories", lambda it: paths.append(it.path) or shown(it))
     return paths
 
 
@@ -130,32 +129,3 @@ def test_report_decodes_only_its_job_and_finds_all_of_it(root, decoded):
         assert len(decoded) == (4 if job.id in ("a", "a#2") else len(job.nodes))
     assert ft_profiling.load(root, job_id="7").job.restarts == 1
     assert len(ft_profiling.load_all(root)) == len(jobs)
-
-
-def test_a_watch_follows_a_job_by_what_is_new(tmp_path, monkeypatch, decoded):
-    monkeypatch.setattr(watch, "_CHEAP_S", 0.0)
-    monkeypatch.setattr(watch, "_REST", 1e9)
-    paths = sorted(write_large_job(tmp_path, nodes=3, restarts=8, seed=1).iterdir())
-    lines = {path: path.read_text().splitlines(keepends=True) for path in paths}
-    watching, skimmed = watch.FolderWatch(str(tmp_path)), 0
-
-    def shown(found):
-        report = found.analysis.report
-        nodes = [(node.id, node.state, node.step, node.last_step_at) for node in report.nodes]
-        return nodes, status.render(found.analysis, 0).splitlines()[1:3]
-
-    for now in itertools.count(EPOCH + 100, 197):
-        for path, (header, *records) in lines.items():
-            past = [line for line in records if json.loads(line)["t"] <= now]
-            path.write_text("".join([header, *past]))
-            beat(path, now)
-        decoded.clear()
-        found = watching.status()
-        skimmed += not decoded
-        whole = watch.load_status(str(tmp_path))
-        if whole.analysis.report.job.outcome != "running":
-            break
-        assert shown(found) == shown(whole)
-
-    assert skimmed > 20
-    assert (found.analysis.report, found.totals_age_s) == (whole.analysis.report, None)

@@ -176,3 +176,18 @@ def test_what_is_kept_has_a_bound_and_the_rest_is_counted(tmp_path, monkeypatch)
     assert 0 < kept < 20
     assert report.job.outcome == "succeeded"
     assert any(text.startswith(f"{60 - kept} record(s)") for text in report.warnings)
+
+
+def test_what_is_kept_of_a_journal_does_not_grow_while_the_journal_does_not(tmp_path):
+    profiler = FaultToleranceProfiler(tmp_path, clock=lambda: 0.0)
+    profiler.record_event(ProfilingEvent.WORKER_START_COMPLETED)
+    profiler.report()
+    kept = profiler._recorder._recording._sink._packed
+    before = len(kept)
+
+    for _ in range(20):
+        profiler.report()  # each renews the pulse
+    after = len(kept)
+    profiler.close()
+
+    assert 0 < before == after

@@ -18,7 +18,9 @@ GIB = 1 << 30
 def changed(analysis, of_the_restart, **of_the_report):
     startup, restart = analysis.report.cycles
     cycles = [startup, replace(restart, **of_the_restart)]
-    return replace(analysis, report=replace(analysis.report, cycles=cycles, **of_the_report))
+    changed = replace(analysis)
+    changed.report = replace(analysis.report, cycles=cycles, **of_the_report)
+    return changed
 
 
 def test_a_reader_zooms_into_a_restart_and_opens_its_traceback(visit, tmp_path):

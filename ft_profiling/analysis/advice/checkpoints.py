@@ -34,12 +34,8 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
     if not earlier.cut_short or earlier.estimated or earlier.first_redone is None:
         return
     anew = origin is None or (origin.run.index == 0 and origin.step < origin.run.progress.first)
-    least = (
-        _SAME_KIND_OF_FILE * origin.run.progress.checkpoints.get(origin.step, 0) if origin else 0
-    )
-    saved = max(
-        (step for step, size in progress.checkpoints.items() if size >= least), default=None
-    )
+    least = _SAME_KIND_OF_FILE * origin.run.checkpoints.get(origin.step, 0) if origin else 0
+    saved = max((step for step, size in earlier.checkpoints.items() if size >= least), default=None)
     # A script may call step() just after its save or just before, so one step proves nothing.
     if saved is not None and saved > earlier.first_redone:
         steps = saved - earlier.first_redone + 1
@@ -95,15 +91,15 @@ def _every(steps: int, step_s: float) -> str:
 
 
 def _count(facts: JobFacts) -> int:
-    return sum(len(run.progress.checkpoints) for run in facts.breakdown.runs)
+    return sum(len(run.checkpoints) for run in facts.breakdown.runs)
 
 
 def _cadence(facts: JobFacts) -> int | None:
     """The usual number of steps between checkpoints. Records that join several do not show it."""
-    runs = [run.progress for run in facts.breakdown.runs]
-    if any(save.since for run in runs for _, save in run.saves):
+    runs = facts.breakdown.runs
+    if any(run.training.checkpoints.joined for run in runs):
         return None
     saved = [sorted(run.checkpoints) for run in runs]
     gaps = [later - step for steps in saved for step, later in pairwise(steps)]
-    firsts = [steps[0] - run.first + 1 for run, steps in zip(runs, saved, strict=True) if steps]
+    firsts = [min(run.checkpoints) - run.progress.first + 1 for run in runs if run.checkpoints]
     return round(median(gaps or firsts)) if firsts else None

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.time.goodput import TimeBreakdown
+from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.timeline.jobs import JobHistory
+from ft_profiling.model.launchers import Launcher
 from ft_profiling.model.report import Cause, Cycle, Report
 
 WORTH_SAYING_S = 1.0
@@ -19,7 +20,7 @@ Suggestion = tuple[float | None, str] | None
 class JobFacts:
     report: Report
     job: JobHistory
-    downtimes: Sequence[Downtime]  # by cycle index
+    rounds: Sequence[Round]  # by cycle index
     breakdown: TimeBreakdown
 
     @property
@@ -27,8 +28,8 @@ class JobFacts:
         return self.job.launches[-1].nodes[0].settings
 
     @property
-    def under_torchrun(self) -> bool:
-        return self.settings.get("launcher") != "exec"
+    def launcher(self) -> Launcher:
+        return self.job.launches[-1].launcher
 
     @property
     def restarts(self) -> list[Cycle]:

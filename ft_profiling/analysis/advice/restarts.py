@@ -4,9 +4,6 @@ import math
 from collections import Counter
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.blame.hangs import open_stall
-from ft_profiling.analysis.time.cycles import Downtime
-from ft_profiling.model.history import RankState
 
 _PROMPT_EXIT_S = 0.1
 _POLL_S = 0.1
@@ -27,31 +24,21 @@ _USUAL_S = {"import_torch": 10.0, "process_group": 10.0, "other": 10.0}
 def slow_termination(facts: JobFacts) -> Suggestion:
     """A process that is stopped runs no handler, so its script is not at fault."""
     # Other launchers poll, and under them a victim's own way out counts as termination.
-    usual_s = WORTH_SAYING_S if facts.under_torchrun else 5 * WORTH_SAYING_S
+    usual_s = WORTH_SAYING_S if facts.launcher.has_agents else 5 * WORTH_SAYING_S
     slow = [
         wait
-        for cycle, downtime in zip(facts.report.cycles, facts.downtimes, strict=True)
+        for cycle in facts.report.cycles
         if cycle.cause and (cycle.kind == "restart" or cycle.cause.is_failure)
         if (wait := cycle.phases_s["termination"] or 0) > usual_s
-        if not any(state.absence == "stopped" for state in _last_states(downtime))
+        if not facts.rounds[cycle.index].teardown.was_stopped
     ]
     if not slow:
         return None
     return sum(slow) - _PROMPT_EXIT_S * len(slow), (
         f"Surviving workers took up to {max(slow):.1f} s to exit. If the script handles SIGTERM, "
         "make the handler exit at once, or restore signal.signal(signal.SIGTERM, signal.SIG_DFL)."
-        + (
-            " --shutdown-timeout does not shorten a restart."
-            if facts.under_torchrun
-            else " The launcher must also stop them, as srun --kill-on-bad-exit=1 does."
-        )
+        + facts.launcher.on_slow_exits
     )
-
-
-def _last_states(downtime: Downtime) -> list[RankState]:
-    """Where the ranks stood in the stall that a cycle put an end to, if there was one."""
-    stalls = (open_stall(attempt) for attempt in downtime.transition.ended)
-    return [state for stall in stalls if stall for state in stall.ranks]
 
 
 def slow_detection(facts: JobFacts) -> Suggestion:
@@ -62,7 +49,7 @@ def slow_detection(facts: JobFacts) -> Suggestion:
     waits = [c.phases_s["detection"] or 0 for c, cause in facts.failures if cause.type != "hang"]
     if max(waits, default=0) < 5 * WORTH_SAYING_S:
         return None
-    static = facts.under_torchrun and facts.settings.get("backend") == "static"
+    static = facts.launcher.has_rendezvous and facts.settings.get("backend") == "static"
     return None, (
         f"Some nodes took up to {max(waits):.1f} s to notice a failure. Their workers wait in a "
         "collective until it times out, so lower the process groups' timeouts."
@@ -73,25 +60,18 @@ def slow_detection(facts: JobFacts) -> Suggestion:
 
 def _polling(facts: JobFacts) -> tuple[float, str]:
     interval = facts.settings.get("monitor_interval", _POLL_S)
-    late = [min(_poll_delay(facts.downtimes[cycle.index]), interval) for cycle, _ in facts.failures]
+    late = [min(r.teardown.noticed_after_s, interval) for r in facts.rounds if r.failed]
     saves = sum(max(0.0, delay - _POLL_S / 2) for delay in late) if interval > _POLL_S else 0.0
     text = f"The agent looks at its workers every {interval:g} s: pass --monitor-interval 0.1."
     return saves, text
 
 
-def _poll_delay(downtime: Downtime) -> float:
-    failures = (failure for attempt in downtime.transition.ended for failure in attempt.failures)
-    deaths = [failure.died_at for failure in failures if failure.died_at and not failure.only_left]
-    noticed = [start for name, start, _ in downtime.phases if name == "termination"]
-    return noticed[0] - min(deaths) if deaths and noticed else 0.0
-
-
 def _lingering(facts: JobFacts) -> tuple[float, str]:
     waits = []
-    for cycle, downtime in zip(facts.report.cycles, facts.downtimes, strict=True):
-        failure = downtime.diagnosis.failure if downtime.diagnosis else None
+    for summary in facts.rounds:
+        failure = summary.diagnosis.failure if summary.diagnosis else None
         if failure and failure.type == "exception":
-            wait = (cycle.phases_s["detection"] or 0) - _poll_delay(downtime)
+            wait = (summary.cycle.phases_s["detection"] or 0) - summary.teardown.noticed_after_s
             waits.append(
                 wait if failure.died_at is None else min(wait, failure.died_at - failure.at)
             )
@@ -106,14 +86,15 @@ def _lingering(facts: JobFacts) -> tuple[float, str]:
 def _timeouts(facts: JobFacts) -> tuple[float, str]:
     """Suggest a shorter collective timeout, except for hangs in a save, which need a longer one."""
     hung = [
-        (cycle.phases_s["detection"] or 0, facts.downtimes[cycle.index])
-        for cycle, cause in facts.failures
-        if cause.type == "hang" and "checkpoint_save" not in (cause.message or "")
+        (summary.cycle.phases_s["detection"] or 0, summary.teardown.on_nccl)
+        for summary in facts.rounds
+        if (found := summary.diagnosis) and found.cause.type == "hang"
+        if found.phase != "checkpoint_save"
     ]
     if not facts.breakdown.runs:
         return 0.0, ""  # no timeout is known to be long enough
     timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * _longest_wait(facts)))
-    on_nccl = any(_on_nccl(downtime) for _, downtime in hung)
+    on_nccl = any(nccl for _, nccl in hung)
     ends_after = timeout + _NCCL_DUMPS_S * on_nccl
     long = [wait for wait, _ in hung if wait >= 2 * ends_after]
     return sum(wait - ends_after for wait in long), (
@@ -130,33 +111,19 @@ def _longest_wait(facts: JobFacts) -> float:
     """The longest that a healthy rank may have had to wait for another."""
     waits = [c.phases_s["initialization"] or 0 for c in facts.report.cycles if c.ended_by == "step"]
     for run in facts.breakdown.runs:
-        waits += [(end - start) / steps for start, end, steps in run.progress.strides]
+        waits += [(end - start) / steps for start, end, steps in run.progress.intervals]
         waits += [end - start for start, end in run.progress.saving.intervals]
-        waits += [pause.seconds for pause in run.pauses]
+        waits += run.paused_s.values()
     return max(waits, default=0.0)
-
-
-def _on_nccl(downtime: Downtime) -> bool:
-    groups = (
-        name for state in _last_states(downtime) if state.comms for name in state.comms.groups
-    )
-    failures = (failure for attempt in downtime.transition.ended for failure in attempt.failures)
-    aborted = any(it.signal == "SIGABRT" or "NCCL" in (it.message or "") for it in failures)
-    return aborted or any(name.startswith("nccl") for name in groups)
 
 
 def last_call_timeout(facts: JobFacts) -> Suggestion:
     last_call, most = facts.settings.get("last_call_timeout"), facts.settings.get("max_nodes")
     if not last_call or not most:
         return None
-    waits, spread = 0, 0.0
-    for downtime in facts.downtimes:
-        begun = downtime.transition.begun
-        met = [a for a in begun if a.rendezvous_started and a.rendezvous_completed]
-        arrivals = [attempt.rendezvous_started or 0.0 for attempt in met]
-        if met and (met[0].node_count or len(met)) < most:
-            waits += (met[0].rendezvous_completed or 0.0) - min(arrivals) >= last_call
-            spread = max(spread, max(arrivals) - max(min(arrivals), downtime.start))
+    short = [met for summary in facts.rounds if (met := summary.rendezvous) and met.nodes < most]
+    waits = sum(met.seconds >= last_call for met in short)
+    spread = max((met.arrivals_s for met in short), default=0.0)
     shorter = max(_SHORTEST_LAST_CALL_S, math.ceil(2 * spread))
     if waits * (last_call - shorter) < WORTH_SAYING_S:
         return None
@@ -188,7 +155,7 @@ def cpu_throttling(facts: JobFacts) -> Suggestion:
     throttled = [
         used
         for cycle in facts.restarts
-        for used in cycle.resources
+        if (used := facts.rounds[cycle.index].most_throttled)
         if used.throttled_s and used.throttled_s > max(WORTH_SAYING_S, 0.1 * cycle.length_s)
     ]
     if not throttled:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.slow.periods import mean_share, shares_by_rank
+from ft_profiling.analysis.thresholds import STARVED_SHARE
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Slowdown
 
 _LAGS = ("straggler", "imbalance", "input")
-_STARVED_SHARE, _STARVED_S = 0.15, 10.0
+_STARVED_S = 10.0
 
 
 def slow_input(facts: JobFacts) -> Suggestion:
@@ -78,19 +78,12 @@ def cpu_starvation(facts: JobFacts) -> Suggestion:
 
     Nor is a host whose accelerator may have had work meanwhile.
     """
-    alike = length = 0.0
     found = _lags(facts, lambda it: it.origin == "cpu")
-    starved: set[int] = set()
-    for periods in (run.periods for run in facts.breakdown.runs if run.periods):
-        seconds = sum(it.seconds for it in periods)
-        share = mean_share(periods, (it.typical("starved") for it in periods))
-        if share < _STARVED_SHARE and any(it.peers_unseen for it in periods):
-            shares = shares_by_rank(periods, "starved")
-            starved.update(rank for rank, it in shares.items() if it >= _STARVED_SHARE)
-            share = max(shares.values())
-        alike, length = alike + seconds * share, length + seconds
+    waits = [wait for run in facts.breakdown.runs for wait in run.training.cpu_waits]
+    alike, length = sum(w.seconds * w.share for w in waits), sum(w.seconds for w in waits)
+    starved = {rank for wait in waits for rank in wait.ranks}
     late = sum(it.seconds for it in found)
-    if alike < max(_STARVED_S, _STARVED_SHARE * length) and late < WORTH_SAYING_S:
+    if alike < max(_STARVED_S, STARVED_SHARE * length) and late < WORTH_SAYING_S:
         return None
     who = ranks_in_words(starved).capitalize() if starved else _who(found)
     return late if late >= alike else None, (

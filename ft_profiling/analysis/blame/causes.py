@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ft_profiling.analysis.blame import hangs, stacks
+from ft_profiling.analysis import thresholds
+from ft_profiling.analysis.blame import stacks
 from ft_profiling.analysis.blame.evidence import Evidence, culprits
+from ft_profiling.analysis.blame.hang_detection import open_stall
 from ft_profiling.analysis.signatures import category_of
 from ft_profiling.model.history import Failure
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Cause, EvidenceItem
 from ft_profiling.model.vocabulary import WORKER_FAILURES, EvidenceSource
 
-_TOGETHER_S = 2.0
 _SEEN = {
     "hang": "steps had stopped",
     "node_lost": "its records stop without an end",
@@ -50,7 +51,12 @@ def with_plain_evidence(cause: Cause) -> Cause:
 
 def _struck_others(root: Evidence, evidence: list[Evidence]) -> bool:
     """A scheduler signals all nodes, so the first to note it is not to blame."""
-    node, by = root.attempt.node, root.failure.at + _TOGETHER_S + root.attempt.node.clock_error
+    node = root.attempt.node
+    by = (
+        root.failure.at
+        + thresholds.ALL_SIGNALLED_S
+        + max(entry.attempt.node.clock_error for entry in evidence)
+    )
     signalled = (it for it in evidence if it.failure.type == "interrupted" and it.failure.at <= by)
     return any(it.attempt.node is not node and it.attempt.node.name for it in signalled)
 
@@ -58,13 +64,13 @@ def _struck_others(root: Evidence, evidence: list[Evidence]) -> bool:
 def _evidence_for(root: Evidence, evidence: list[Evidence]) -> Iterator[EvidenceItem]:
     failure, logged = root.failure, bool(root.attempt.node.unobserved)
     source: EvidenceSource = "worker" if failure.type == "exception" else "agent"
-    if failure.reason and failure.message:
-        yield EvidenceItem(source="slurm", text=failure.message)
+    if failure.reason and failure.scheduler and failure.message:
+        yield EvidenceItem(source=failure.scheduler, text=failure.message)
     elif seen := _what_was_seen(failure):
         yield EvidenceItem(source="log" if logged else source, text=seen)
     for observation in failure.observations:
         yield EvidenceItem(source=observation.source, text=observation.text)
-    stall = hangs.open_stall(root.attempt)
+    stall = open_stall(root.attempt)
     for state in stall.ranks if stall and stall.reported else ():
         if state.rank == failure.rank and (place := stacks.place_of(state)):
             yield EvidenceItem(source="stacks", text=f"in the stall before, it stood at {place}")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from ft_profiling.analysis.blame import hangs
+from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.blame.causes import cause_of, with_plain_evidence
 from ft_profiling.analysis.blame.evidence import (
     NEVER_AN_EFFECT,
@@ -11,7 +11,8 @@ from ft_profiling.analysis.blame.evidence import (
     same_error,
     victims_of,
 )
-from ft_profiling.analysis.blame.hang_cause import aborted_without_words, find_hang
+from ft_profiling.analysis.blame.hang_detection import open_stall
+from ft_profiling.analysis.blame.hang_diagnosis import aborted_without_words, find_hang
 from ft_profiling.analysis.blame.machine import with_machine_evidence
 from ft_profiling.analysis.blame.scheduler import with_verdict
 from ft_profiling.analysis.signatures import category_of
@@ -21,14 +22,6 @@ from ft_profiling.model.report import Cause
 from ft_profiling.model.vocabulary import WORKER_FAILURES, Outcome
 
 _OWN_CATEGORIES = ("user_code", "out_of_memory", "storage", "numerical", "hardware")
-_DEATH_SEEN_LATE_S = 0.05
-_SLOW_DEATH_S = 1.0
-# What happens to an agent this long after the first sign of trouble did not cause it.
-_TOO_LATE_S = 1.0
-# A rank that fails can take this long to leave, so a launcher's noticing does not order failures.
-_SLOW_TO_LEAVE_S = 30.0
-_SHORTEST_TIMEOUT_S = 60.0  # torch waits as long for dumps before it aborts
-_CLOSES_WITHIN_S = 3.0
 _SILENT_EXITS = (
     "several ranks left with no error that we could see, so any of them may have failed first. "
     "A script that catches an error should log it, or call sys.exit in its handler."
@@ -47,6 +40,7 @@ class Diagnosis:
     end: Cause | None = None  # what ended the launch, if that came after the cause
     unnoticed: bool = False  # no launcher has reacted: the job hangs on, or its records stop
     step: int | None = None  # the last that the rank at fault completed
+    phase: str | None = None  # in which it hung
 
     def __post_init__(self) -> None:
         self.cause = with_plain_evidence(self.cause)
@@ -58,15 +52,15 @@ def diagnose(transition: Transition) -> Diagnosis | None:
     stops = (stop for attempt in transition.ended for stop in attempt.stops)
     moments = (stop.terminated if stop.detected is None else stop.detected for stop in stops)
     signs = [at for at in moments if at is not None] + [it.failure.at for it in evidence[:1]]
-    until = min(signs) if signs else max((a.node.until for a in transition.ended), default=0.0)
+    last_record = max((a.node.until for a in transition.ended), default=0.0)
+    until = min(signs, default=transition.restarted_at if transition.restarted else last_record)
     found = _first_failure(transition, evidence, until) if signs else None
     found = _by_the_scheduler(found, transition, until)
     if hang := find_hang(transition, evidence, until):
         victims = [rank for rank in victims_of(None, evidence) if rank not in hang.cause.ranks]
         end = found.cause if found and hang.cut_short else None
-        found = Diagnosis(
-            hang.cause, min(hang.began, until), True, victims, end=end, step=hang.step
-        )
+        found = Diagnosis(hang.cause, min(hang.began, until), True, victims, end=end)
+        found.step, found.phase = hang.step, hang.phase
     if found:
         found.cause = with_machine_evidence(found.cause, found.failure, transition, found.at)
         reacted = any(a.stops or a.failures or a.node.ended_at for a in transition.ended)
@@ -88,7 +82,7 @@ def end_cause(last: Diagnosis | None, outcome: Outcome) -> Cause | None:
 def _first_failure(
     transition: Transition, evidence: list[Evidence], first_sign: float
 ) -> Diagnosis:
-    candidates = _candidates(evidence, first_sign)
+    candidates = _candidates(evidence, first_sign, transition.clock_error)
     if not candidates:
         return _unexplained(transition, first_sign)
     root = candidates[0]
@@ -116,7 +110,7 @@ def _may_hide_a_peers_error(root: Evidence, transition: Transition) -> bool:
         other.type == "exit" and other.rank != first.rank and not other.message
         for attempt in transition.ended
         for other in attempt.failures
-        if not other.only_left or 0 <= first.at - other.at < _SLOW_TO_LEAVE_S
+        if not other.only_left or 0 <= first.at - other.at < thresholds.SLOW_TO_LEAVE_S
     )
 
 
@@ -125,10 +119,10 @@ def _may_have_waited(root: Evidence) -> bool:
     failure, attempt = root.failure, root.attempt
     if not aborted_without_words(failure) or failure.message or attempt.node.unobserved:
         return False
-    if stall := hangs.open_stall(attempt):
+    if stall := open_stall(attempt):
         state = next((state for state in stall.ranks if state.rank == failure.rank), None)
         return state is None or state.comms is None
-    return failure.at - (attempt.last_step or attempt.begun_at) >= _SHORTEST_TIMEOUT_S
+    return failure.at - (attempt.last_step or attempt.begun_at) >= thresholds.SHORTEST_TIMEOUT_S
 
 
 def _by_the_scheduler(
@@ -152,7 +146,7 @@ def _later_end(transition: Transition, evidence: list[Evidence], first: Cause) -
         for attempt in transition.ended
         if attempt not in struck and attempt.node.outcome == "failed" and attempt.node.ended_at
     ]
-    if not ends or any(at < ends[0].failure.at + _CLOSES_WITHIN_S for at in gave_up):
+    if not ends or any(at < ends[0].failure.at + thresholds.RENDEZVOUS_CLOSES_S for at in gave_up):
         return None
     last = min(ends, key=lambda entry: entry.failure.type != "interrupted")
     return with_verdict(cause_of(last, evidence, certain=True), transition)
@@ -164,30 +158,34 @@ def _unexplained(transition: Transition, at: float) -> Diagnosis:
     return Diagnosis(Cause(type="unknown", message=message), at, timed=False)
 
 
-def _candidates(evidence: list[Evidence], first_sign: float) -> list[Evidence]:
+def _candidates(evidence: list[Evidence], first_sign: float, clock_error: float) -> list[Evidence]:
     """Return the evidence that could be the cause, the likeliest first."""
     in_time = [
         entry
         for entry in evidence
         if entry.failure.type in WORKER_FAILURES
         or entry.failure.type == "node_lost"
-        or entry.failure.at <= first_sign + _TOO_LATE_S + entry.attempt.node.clock_error
+        or entry.failure.at <= first_sign + thresholds.TOO_LATE_S + clock_error
     ]
     primary = [entry for entry in in_time if not entry.secondary]
-    primary.sort(key=_likely_time)
+    primary.sort(key=lambda entry: _likely_time(entry, clock_error))
     return primary or sorted(in_time, key=lambda entry: entry.failure.type in WORKER_FAILURES)
 
 
-def _likely_time(entry: Evidence) -> float:
+def _likely_time(entry: Evidence, clock_error: float) -> float:
     failure = entry.failure
     if failure.type == "membership_change":
         # With clocks in doubt, a failure is likelier than a join in the same second.
-        return failure.at + entry.attempt.node.clock_error
+        return failure.at + clock_error
     if "event_times" in entry.attempt.node.unobserved and _plainly_its_own(failure):
-        return failure.at - _DEATH_SEEN_LATE_S  # it was printed before any death was noticed
+        return (
+            failure.at - thresholds.DEATH_SEEN_LATE_S
+        )  # it was printed before any death was noticed
     if failure.signal not in NEVER_AN_EFFECT:
         return failure.at
-    return failure.at - (_SLOW_DEATH_S if failure.died_slowly else _DEATH_SEEN_LATE_S)
+    return failure.at - (
+        thresholds.SLOW_DEATH_S if failure.died_slowly else thresholds.DEATH_SEEN_LATE_S
+    )
 
 
 def _plainly_its_own(failure: Failure) -> bool:
@@ -207,13 +205,15 @@ def _clearly_first(root: Evidence, rivals: list[Evidence]) -> bool:
             return False
         if other is node or rival.failure.type == root.failure.type == "interrupted":
             continue
-        if rival.failure.type == "membership_change" and not other.clock_error:
+        if rival.failure.type == "membership_change" and not (
+            node.clock_error or other.clock_error
+        ):
             continue
         margin = 0.0 if other.source == node.source else max(node.clock_error, other.clock_error)
         if rival.failure.type == root.failure.type == "node_lost":
-            margin += _TOO_LATE_S
+            margin += thresholds.TOO_LATE_S
         if unordered:
-            margin += _SLOW_TO_LEAVE_S
+            margin += thresholds.SLOW_TO_LEAVE_S
         if abs(rival.failure.at - root.failure.at) <= margin:
             return False
     return True

@@ -5,21 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.blame import stacks
 from ft_profiling.analysis.signatures import STALE_KEYS, blames_a_peer, category_of, gist, recognise
 from ft_profiling.analysis.timeline.transitions import Transition, node_count, world_size
 from ft_profiling.model.history import Attempt, Failure, NodeHistory, Observation
 from ft_profiling.model.vocabulary import WORKER_FAILURES
 
-# A scheduler signals agents and workers at once, and a worker may be the first to show it.
-_SAME_SIGNAL_S = 1.0
-# A node counts as gone when another wrote this long after its last sign of life.
-_SILENT_S = 2.0
-# A node may have lived this much longer than its last sign of life.
-_PULSE_GAP_S = 1.0
-# Others trained on for this long after an agent fell silent, so its workers outlived it.
-_OUTLIVED_S = 5.0
-_NEARLY_FULL = 0.9
 # No rank dies of these because a peer did, and its victims can be seen to leave first.
 NEVER_AN_EFFECT = ("SIGKILL", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")
 _JOINING = ("init_process_group", "new_group")
@@ -50,6 +42,11 @@ def gather_evidence(transition: Transition) -> list[Evidence]:
     return sorted(found, key=_time_and_rank)
 
 
+def on_stale_keys(text: str | None) -> bool:
+    """Say whether an error is of the kind that addresses left in the store bring about."""
+    return any(fragment in (text or "") for fragment in STALE_KEYS)
+
+
 def timed_out(failure: Failure) -> bool:
     """Say whether a rank gave up waiting for its peers, in a collective or in joining them."""
     if failure.type not in WORKER_FAILURES:
@@ -58,7 +55,7 @@ def timed_out(failure: Failure) -> bool:
         return category == "collective_timeout"
     joining = failure.traceback and stacks.torch_call(failure.traceback) in _JOINING
     # gloo says "timed out connecting" of an address that refused it at once.
-    refused = any(fragment in (failure.message or "") for fragment in STALE_KEYS)
+    refused = on_stale_keys(failure.message)
     return bool(joining and not refused and _TIMEOUT.search(failure.message or ""))
 
 
@@ -152,7 +149,7 @@ def _as_interruption(failure: Failure) -> Failure:
 
 
 def _same_signal(failure: Failure, interruption: Failure) -> bool:
-    if failure is interruption or abs(failure.at - interruption.at) > _SAME_SIGNAL_S:
+    if failure is interruption or abs(failure.at - interruption.at) > thresholds.SAME_SIGNAL_S:
         return False
     same = failure.signal is not None and failure.signal == interruption.signal
     return same or echoes_a_signal(failure)
@@ -191,7 +188,7 @@ def _was_full(node: NodeHistory) -> bool:
     memory = node.memory
     if memory is None or node.alive or not memory.killed_whole:
         return False
-    return memory.used_bytes >= _NEARLY_FULL * memory.limit_bytes
+    return memory.used_bytes >= thresholds.NEARLY_FULL * memory.limit_bytes
 
 
 def _killed_for_memory(transition: Transition) -> list[Evidence]:
@@ -224,9 +221,11 @@ def _lost_nodes(transition: Transition, failures: list[Evidence]) -> list[Eviden
         at = max([last_seen, *steps])
         failure = Failure("node_lost", at, message=_how_it_vanished(attempt.node))
         # A scheduler kills the other nodes as soon as one has failed for good.
-        killed_for_it = first_error < last_seen + _PULSE_GAP_S
+        killed_for_it = first_error < last_seen + thresholds.PULSE_GAP_S
         # Without a next round to miss, only its journal may have stopped.
-        outlived = (bool(own_errors) or not transition.restarted) and at - last_seen > _OUTLIVED_S
+        outlived = (
+            bool(own_errors) or not transition.restarted
+        ) and at - last_seen > thresholds.OUTLIVED_S
         lost.append(Evidence(failure, attempt, killed_for_it or outlived))
     return lost
 
@@ -248,7 +247,8 @@ def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:
         for attempt in silent
         if not attempt.node.alive
         and any(
-            node.until > attempt.node.last_seen + (_SILENT_S if node.ended_at is None else 0)
+            node.until
+            > attempt.node.last_seen + (thresholds.SILENT_S if node.ended_at is None else 0)
             for node in noticed
         )
     ]
@@ -278,7 +278,7 @@ def _admission(transition: Transition) -> list[Evidence]:
     who = f"Node {newcomers[0].node.id}" if len(newcomers) == 1 else "New nodes"
     size = f"; the world size went from {before} to {after}" if before and after else ""
     failure = Failure("membership_change", at, message=f"{who} joined{size}.")
-    came_later = asked_at is not None and asked_at > at + decider.node.clock_error
+    came_later = asked_at is not None and asked_at > at + transition.clock_error
     return [Evidence(failure, newcomers[0] if newcomers else decider, came_later)]
 
 

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Attempt, Failure
 from ft_profiling.model.machine import MachineEvent
 from ft_profiling.model.report import Cause, EvidenceItem
 
-_BEFORE_S = 60.0
-_AFTER_S = 5.0
-_KILL_RECENT_S = 10.0
 _MOST_EVENTS = 5
 # What a broken device or link makes a rank say or do.
 _SYMPTOMS = (None, "crash", "collective_timeout", "peer_lost", "network")
@@ -41,12 +39,13 @@ def with_machine_evidence(
 def _events_of(attempt: Attempt, began: float) -> Iterator[_Found]:
     """One without a time is held against the launch's last failure."""
     ends = (stop.terminated or stop.detected for stop in attempt.stops)
-    until = max(filter(None, ends), default=attempt.node.until) + _AFTER_S
+    over = attempt.following.begun_at if attempt.following else attempt.node.until
+    until = max(filter(None, ends), default=over) + thresholds.FAULT_AFTER_S
     for event in attempt.node.machine_events:
         if event.at is None:
             if not any(later.failures for later in attempt.node.attempts[attempt.ordinal + 1 :]):
                 yield event, attempt
-        elif max(began - _BEFORE_S, attempt.begun_at - 1) <= event.at <= until:
+        elif max(began - thresholds.FAULT_BEFORE_S, attempt.begun_at - 1) <= event.at <= until:
             yield event, attempt
 
 
@@ -66,7 +65,11 @@ def _killed_it(event: MachineEvent, failure: Failure) -> bool:
     if event.pid is not None and named:
         return True
     denied = any(seen.source == "cgroup" and not seen.category for seen in failure.observations)
-    return event.at is not None and abs(failure.at - event.at) <= _KILL_RECENT_S and not denied
+    return (
+        event.at is not None
+        and abs(failure.at - event.at) <= thresholds.OOM_KILL_WITHIN_S
+        and not denied
+    )
 
 
 def _with_fault(cause: Cause, faults: list[_Found]) -> Cause:

@@ -1,5 +1,6 @@
 """The scheduler's word on why a launch ended. To the job itself, every reason is a SIGTERM."""
 
+import math
 from dataclasses import replace
 
 from ft_profiling.analysis.blame.evidence import silent_attempts
@@ -11,12 +12,14 @@ from ft_profiling.model.report import Cause, EvidenceItem
 
 def with_verdict(cause: Cause | None, transition: Transition) -> Cause | None:
     """Return the cause as the verdict corrects it. A rank's own failure stays what it is."""
-    verdict = next((a.node.verdict for a in transition.ended if a.node.verdict), None)
+    verdicts = (a.node.verdict for a in transition.ended if a.node.verdict)
+    verdict = min(verdicts, key=lambda verdict: verdict.at or math.inf, default=None)
     if verdict is None or transition.restarted:
         return cause
     if cause is None and not silent_attempts(transition):
         return None  # the launch was over by then
-    evidence = [EvidenceItem(source="slurm", text=verdict.text), *(cause.evidence if cause else ())]
+    told = EvidenceItem(source=verdict.source, text=verdict.text)
+    evidence = [told, *(cause.evidence if cause else ())]
     unexplained = cause is None or (cause.rank is None and cause.type in ("unknown", "interrupted"))
     if verdict.out_of_memory:
         if cause and (cause.signal == "SIGKILL" or cause.exit_code == 137):
@@ -37,7 +40,7 @@ def with_verdict(cause: Cause | None, transition: Transition) -> Cause | None:
 
 
 def runs_on(node: NodeHistory, host: str) -> bool:
-    """Slurm and syslog name a host without its domain."""
+    """Schedulers and syslog may name a host without its domain."""
     return host.partition(".")[0] in (
         node.id.partition(".")[0],
         (node.host or "").partition(".")[0],

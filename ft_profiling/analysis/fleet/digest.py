@@ -2,26 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal
+from itertools import zip_longest
 
-from ft_profiling.analysis.blame.hangs import open_stalls
-from ft_profiling.analysis.blame.suspects import suspects_of
-from ft_profiling.analysis.health import LOOP_FAILURES, failures_in_a_row, health_of, missing_nodes
+from ft_profiling.analysis.blame.hang_detection import open_stalls
+from ft_profiling.analysis.blame.stall_suspects import suspects_of
+from ft_profiling.analysis.health import failures_in_a_row, health_of, missing_nodes
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.analysis.signatures import STALE_KEYS
-from ft_profiling.analysis.time.cycles import Downtime
+from ft_profiling.analysis.recurrence import machines_faults
+from ft_profiling.analysis.thresholds import LOOP_FAILURES
 from ft_profiling.analysis.timeline.intervals import Interval, seconds, union
-from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.fleet import Cost, Health, Incident, JobDigest, Stay
 from ft_profiling.model.ranks import ranks_in_words
-from ft_profiling.model.report import Cause, Slowdown
+from ft_profiling.model.report import Slowdown
 
 _MOST_NODES_NAMED = 3
 _LOOPBACK = ("localhost", "localhost.localdomain", "127.0.0.1", "::1")
 
 
 def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
-    report, health = analysis.report, health_of(analysis)
+    report, health = analysis.overview, health_of(analysis)
     incidents = [*_failures(analysis), *_stragglers(analysis)]
     return JobDigest(
         job=report.job,
@@ -39,7 +38,7 @@ def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
 
 def _problem(analysis: JobAnalysis, health: Health) -> str | None:
     """Say what is wrong with a job that should be running."""
-    if analysis.report.job.outcome != "running":
+    if analysis.overview.job.outcome != "running":
         return "all its agents fell silent, with no end record" if health == "lost" else None
     if health == "lost":
         names = sorted(node.id for node in missing_nodes(analysis))
@@ -50,13 +49,13 @@ def _problem(analysis: JobAnalysis, health: Health) -> str | None:
     if health == "stalled":
         return _stall(analysis)
     if (count := failures_in_a_row(analysis)) >= LOOP_FAILURES:
-        latest = f"; the latest: {_kind_of(cause).replace('_', ' ')}" if cause else ""
+        latest = f"; the latest: {cause.kind.replace('_', ' ')}" if cause else ""
         return f"restarts in a loop: {count} failures in a row, and no progress{latest}"
     return None
 
 
 def _stall(analysis: JobAnalysis) -> str:
-    job, transition = analysis.report.job, analysis.downtimes[-1].transition
+    job, transition = analysis.overview.job, analysis.downtimes[-1].transition
     stalls = open_stalls(transition.running if transition.restarted else transition.ended)
     if not stalls:
         return "its steps have stopped"
@@ -70,27 +69,24 @@ def _stall(analysis: JobAnalysis) -> str:
     return f"{idle}; suspect: {ranks_in_words(suspects.ranks)}{where}{doubt}"
 
 
-def _kind_of(cause: Cause) -> str:
-    if cause.type in ("hang", "node_lost"):
-        return cause.type
-    return cause.category or cause.reason or cause.type
-
-
 def _costs(analysis: JobAnalysis) -> list[Cost]:
     """Divide the job's lost time among its causes, with nothing left over."""
-    report, job = analysis.report, analysis.report.job
+    report, job = analysis.overview, analysis.overview.job
     times: dict[str, int] = defaultdict(int)
     lost: dict[str, float] = defaultdict(float)
     device_s: dict[str, float] = defaultdict(float)
-    for cycle, downtime in zip(report.cycles, analysis.downtimes, strict=True):
+    for cycle, following in zip_longest(report.cycles, report.cycles[1:]):
         # A startup is lost only through the failure that cut it short.
-        cause = cycle.cause or (downtime.following.cause if downtime.following else None)
+        cause, summary = (
+            cycle.cause or (following and following.cause),
+            analysis.rounds[cycle.index],
+        )
         if cycle.cause or cycle.lost_s:
-            kind = _kind_of(cause) if cause else "unknown"
-            size = world_size(downtime.transition.ended) or job.world_size or 0
+            kind = cause.kind if cause else "unknown"
+            size = summary.teardown.world_size or job.world_size or 0
             times[kind] += cycle.cause is not None
             lost[kind] += cycle.lost_s
-            device_s[kind] += (cycle.lost_s - downtime.time_in("rescheduling")) * size
+            device_s[kind] += (cycle.lost_s - summary.rescheduling_s) * size
     if report.goodput and (stalled := report.goodput.seconds["stalled"]):
         device_s["stall"] = 3600 * (job.device_hours_lost or 0.0) - sum(device_s.values())
         lost["stall"] = stalled
@@ -113,46 +109,13 @@ def _stays(analysis: JobAnalysis) -> list[Stay]:
 
 
 def _failures(analysis: JobAnalysis) -> Iterator[Incident]:
-    seen: set[object] = set()
-    for downtime in analysis.downtimes:
-        cause = downtime.cause
-        if not (cause and cause.is_failure and cause.certain) or _may_yet_pass(analysis, downtime):
-            continue
-        fault = _machines_fault(cause)
-        # What comes again at the same step, or hangs again at the same line, follows the code.
-        place = cause.where if cause.type == "hang" else _step_of(downtime)
-        if fault == "possibly" and place is not None:
-            fault = "no" if (_kind_of(cause), place) in seen else fault
-            seen.add((_kind_of(cause), place))
-        if host := _host_of(cause, downtime, analysis):
-            yield Incident(host, float(downtime.start), _kind_of(cause), fault)
-
-
-def _step_of(downtime: Downtime) -> int | None:
-    return downtime.diagnosis.step if downtime.diagnosis else None
-
-
-def _may_yet_pass(analysis: JobAnalysis, downtime: Downtime) -> bool:
-    hangs = downtime.cause is not None and downtime.cause.type == "hang"
-    live = analysis.report.job.outcome == "running"
-    return hangs and live and not any(attempt.stops for attempt in downtime.transition.ended)
-
-
-def _machines_fault(cause: Cause) -> Literal["no", "possibly", "yes"]:
-    if cause.category == "hardware" or cause.reason == "node_failure":
-        return "yes"
-    if cause.reason or any(fragment in (cause.message or "") for fragment in STALE_KEYS):
-        return "no"
-    if cause.category in ("network", "crash"):
-        return "possibly"
-    wordless = cause.type in ("signal", "hang", "node_lost")
-    return "possibly" if wordless and cause.category in (None, "collective_timeout") else "no"
-
-
-def _host_of(cause: Cause, downtime: Downtime, analysis: JobAnalysis) -> str | None:
-    """A node's id may be on another host in the next launch, so ask the attempt that failed."""
-    hosts = (it.node.host for it in downtime.transition.ended if it.node.id == cause.node)
-    return next(hosts, None) or _only_host(cause.node, analysis)
+    live = analysis.overview.job.outcome == "running"
+    for summary, fault in machines_faults(analysis.rounds).items():
+        if (cause := summary.cause) and cause.certain:
+            may_yet_pass = live and cause.type == "hang" and not summary.teardown.noticed
+            host = summary.teardown.host or _only_host(cause.node, analysis)
+            if host and not may_yet_pass:
+                yield Incident(host, float(summary.start), cause.kind, fault)
 
 
 def _only_host(node_id: str | None, analysis: JobAnalysis) -> str | None:
@@ -162,7 +125,7 @@ def _only_host(node_id: str | None, analysis: JobAnalysis) -> str | None:
 
 def _stragglers(analysis: JobAnalysis) -> Iterator[Incident]:
     """Yield one for each host that straggled."""
-    certain = (it for it in analysis.report.slowdowns if it.kind == "straggler" and it.certain)
+    certain = (it for it in analysis.overview.slowdowns if it.kind == "straggler" and it.certain)
     named = {it.node for it in certain if not _is_the_programs(it)}
     for host in sorted(filter(None, {_only_host(node_id, analysis) for node_id in named})):
         at = max(node.until for node in analysis.job.nodes if node.host == host)

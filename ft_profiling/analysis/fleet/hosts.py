@@ -91,7 +91,8 @@ def _suspects(digests: Sequence[JobDigest], since: float) -> dict[str, str]:
 
 
 def _telling(digest: JobDigest, since: float) -> list[Incident]:
-    return [it for it in digest.incidents if it.at >= since and it.machines_fault != "no"]
+    recent = (incident for incident in digest.incidents if incident.at >= since)
+    return [incident for incident in recent if incident.machines_fault in ("possibly", "yes")]
 
 
 def _draws(digests: Sequence[JobDigest], since: float, hours: Mapping[str, float]) -> list[_Draws]:

@@ -10,7 +10,7 @@ from ft_profiling.analysis.slow.stretches import Stretch, lasting
 from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.history import Attempt
 from ft_profiling.model.report import Slowdown
-from ft_profiling.model.splits import Lag, Toll
+from ft_profiling.model.splits import Lag, SlowdownCost
 from ft_profiling.model.vocabulary import SlowdownOrigin
 
 # Shares of a step. Some lateness is in the nature of computing, but none in that of garbage.
@@ -32,7 +32,7 @@ def find_lags(attempts: Sequence[Attempt], periods: Sequence[Period]) -> list[La
     if any(period.peers_unseen for period in periods):
         return list(filter(_is_worth_saying, _waits_of_hosts(periods)))
     on_host = not any(period.on_device for period in periods)
-    seen_all = len(periods[0].ranks) >= (world_size(list(attempts)) or 0)
+    seen_all = len(periods[0].ranks) >= (world_size(attempts) or 0)
     stragglers = list(_stragglers(attempts, periods))
     found = [*stragglers, *_imbalances(periods, stragglers), *_input(periods)]
     lags = [
@@ -43,19 +43,19 @@ def find_lags(attempts: Sequence[Attempt], periods: Sequence[Period]) -> list[La
 
 def _as_lag(slowdown: Slowdown, periods: Sequence[Period], costs: Costs) -> Lag:
     paid = [(it, cost) for it, cost in zip(periods, costs, strict=True) if cost > 0]
-    tolls = [Toll(it.start, it.end, min(1.0, cost / it.step)) for it, cost in paid]
-    since = max(slowdown.started_at or 0.0, tolls[0].start) if tolls else 0.0
-    share = _seconds_of(tolls) / max(1e-6, tolls[-1].end - since) if tolls else 0.0
-    return Lag(replace(slowdown, step_share=round(min(1.0, share), 4)), tolls)
+    shares = [SlowdownCost(it.start, it.end, min(1.0, cost / it.step)) for it, cost in paid]
+    since = max(slowdown.started_at or 0.0, shares[0].start) if shares else 0.0
+    share = _seconds_of(shares) / max(1e-6, shares[-1].end - since) if shares else 0.0
+    return Lag(replace(slowdown, step_share=round(min(1.0, share), 4)), shares)
 
 
-def _seconds_of(tolls: Sequence[Toll]) -> float:
-    return sum((end - start) * share for start, end, share in tolls)
+def _seconds_of(shares: Sequence[SlowdownCost]) -> float:
+    return sum((end - start) * share for start, end, share in shares)
 
 
 def _is_worth_saying(lag: Lag) -> bool:
     least = _LEAST_STRAGGLING_S if lag.slowdown.kind == "straggler" else _LEAST_OTHERWISE_S
-    return _seconds_of(lag.tolls) >= least
+    return _seconds_of(lag.costs) >= least
 
 
 def _stragglers(

@@ -1,11 +1,14 @@
 """All nodes' windows of split steps, side by side."""
 
+from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import median_low
+from typing import NamedTuple
 
+from ft_profiling.analysis.thresholds import STARVED_SHARE
 from ft_profiling.model.history import Attempt
 from ft_profiling.model.splits import UNITS_IN_A_STEP, SplitWindow
 
@@ -18,28 +21,28 @@ class Period:
     def __init__(self, windows: Sequence[SplitWindow]) -> None:
         lead, self._windows = windows[0], windows
         self.start, self.end, self.steps, self.step = lead.start, lead.end, lead.steps, lead.step
-        self.ranks = [rank for window in windows for rank in window.ranks]
+        self.ranks = array("i", b"".join(window.ranks for window in windows))
         self.on_device = all(window.on_device for window in windows)
         # One rank's device clock cannot be held against another's host clock either.
         self.peers_unseen = not self.on_device and any(
             window.on_accelerator or window.on_device for window in windows
         )
-        self._columns: dict[str, list[float]] = {}
+        self._columns: dict[str, Sequence[float]] = {}
         self._typical: dict[str, float] = {}
 
     @property
     def seconds(self) -> float:
         return max(self.end - self.start, self.step)
 
-    def column(self, part: str) -> list[float]:
-        """Of "busy", "data", "gc", "peers", "spread" or "starved". What is unknown counts as 0."""
+    def column(self, part: str) -> Sequence[float]:
+        """Of "busy", "data", "gc", "peers", "spread" or "starved"."""
         if part not in self._columns:
-            self._columns[part] = [
-                (units or 0) * unit
-                for window in self._windows
-                for unit in [window.step / UNITS_IN_A_STEP]
-                for units in getattr(window, part)
-            ]
+            scaled = (
+                (window.step / UNITS_IN_A_STEP, getattr(window, part)) for window in self._windows
+            )
+            self._columns[part] = array(
+                "d", [units * unit for unit, own in scaled for units in own]
+            )
         return self._columns[part]
 
     def typical(self, part: str) -> float:
@@ -76,7 +79,7 @@ class Period:
         last: dict[int, tuple[float, float, float]] = {}
         for window in self._windows:
             unit = window.step / UNITS_IN_A_STEP
-            for offset, median, busy, data, gc in window.samples:
+            for offset, median, busy, data, gc in zip(*[iter(window.samples)] * 5, strict=True):
                 usual[number := window.first + offset].append(unit * median)
                 if number not in last or unit * busy > last[number][0]:
                     last[number] = unit * busy, unit * data, unit * gc
@@ -119,6 +122,23 @@ def _window_at(windows: Sequence[SplitWindow], age: float) -> SplitWindow | None
 def shares_by_rank(periods: Sequence[Period], part: str) -> dict[int, float]:
     of_each = zip(*(period.column(part) for period in periods), strict=True)
     return dict(zip(periods[0].ranks, (mean_share(periods, it) for it in of_each), strict=True))
+
+
+class CpuWait(NamedTuple):
+    seconds: float  # that were looked at
+    share: float  # of them, for which the usual rank waited for a CPU, or else these ranks did
+    ranks: list[int]
+
+
+def cpu_wait_in(periods: Sequence[Period]) -> CpuWait:
+    """Where nothing shows who keeps whom waiting, single ranks that starve are no stragglers."""
+    seconds = sum(period.seconds for period in periods)
+    share = mean_share(periods, (period.typical("starved") for period in periods))
+    if share >= STARVED_SHARE or not any(period.peers_unseen for period in periods):
+        return CpuWait(seconds, share, [])
+    shares = shares_by_rank(periods, "starved")
+    starved = [rank for rank, own in shares.items() if own >= STARVED_SHARE]
+    return CpuWait(seconds, max(shares.values()), starved)
 
 
 def mean_share(periods: Sequence[Period], seconds_a_step: Iterable[float]) -> float:

@@ -1,12 +1,10 @@
 """A job's cycles: where each begins and ends, and what fills it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise, zip_longest
 
-from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose, end_cause
-from ft_profiling.analysis.blame.evidence import went_on_unrecorded
+from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose
 from ft_profiling.analysis.timeline.intervals import clamp
 from ft_profiling.analysis.timeline.jobs import Launch
 from ft_profiling.analysis.timeline.phases import Phase, PhaseLayout
@@ -29,14 +27,12 @@ class Downtime:
     phases: list[Phase] = field(default_factory=list)
     missing: set[str] = field(default_factory=set)  # events that should have been recorded
     following: "Downtime | None" = field(default=None, repr=False)
+    until: float = 0.0  # the start of that one, or the job's end
+    launch: int = 0  # in which it ends, as an index
 
     @property
     def cause(self) -> Cause | None:
         return self.diagnosis.cause if self.diagnosis else None
-
-    @property
-    def lost(self) -> float:
-        return 0.0 if self.kind == "startup" else self.end - self.start
 
     def time_in(self, phase: PhaseName) -> float:
         return sum(end - start for name, start, end in self.phases if name == phase)
@@ -44,48 +40,39 @@ class Downtime:
 
 @dataclass
 class JobTimeline:
-    """All of a job's downtimes in order, and how the job ended."""
+    """A job's downtimes in order, and how the job ended."""
 
     downtimes: list[Downtime]
     outcome: Outcome
     end: float
 
-    @property
-    def start(self) -> float:
-        return self.downtimes[0].start
 
-    @property
-    def restarts(self) -> int:
-        """A hang that goes on has led to no restart yet."""
-        last = self.downtimes[-1]
-        hung = last.diagnosis and last.diagnosis.unnoticed and not last.transition.restarted
-        return sum(it.kind == "restart" for it in self.downtimes[: -1 if hung else None])
+def build_timeline(
+    launches: Sequence[Launch], job_steps: bool, running: Collection[str] = (), since: float = 0.0
+) -> JobTimeline:
+    """Find the job's downtimes. `job_steps` says whether any training step was seen in the job.
 
-    @property
-    def end_cause(self) -> Cause | None:
-        last = self.downtimes[-1]
-        return None if last.transition.restarted else end_cause(last.diagnosis, self.outcome)
-
-    @cached_property
-    def unrecorded(self) -> set[NodeHistory]:
-        """The nodes that went on after their records stop."""
-        return {a.node for it in self.downtimes for a in went_on_unrecorded(it.transition)}
-
-
-def build_timeline(launches: Sequence[Launch], job_steps: bool) -> JobTimeline:
-    """Find the job's downtimes. `job_steps` says whether any training step was seen in the job."""
-    first, *others = launches
-    timeline = _launch_timeline(first, first.started_at, job_steps, relaunched=bool(others))
-    for index, launch in enumerate(others, 1):
+    Those that are summed up are left out. The last of them ended at `since`, and `running` has the
+    sources of the nodes that then trained.
+    """
+    begun = (n for n, own in enumerate(launches) if any(x.source in running for x in own.nodes))
+    first = next(begun, 0)
+    timeline = JobTimeline([], "unknown", since if running else launches[0].started_at)
+    for index, launch in enumerate(launches[first:], first):
         # The time up to a failure is no wait for the scheduler, however little is known of it.
         start = max(launch.started_at, timeline.end) if launch.start_seen else timeline.end
-        before = [node for it in launches[max(0, index - 3) : index] for node in it.nodes]
-        later = _launch_timeline(launch, start, job_steps, launch is not others[-1], before)
-        *earlier, final = timeline.downtimes
-        later.downtimes[:1] = [*earlier, _requeue(final, later.downtimes[0])]
+        before = [node for own in launches[max(0, index - 3) : index] for node in own.nodes]
+        transitions = match_attempts(launch.nodes, running)
+        for transition in transitions:
+            transition.predecessors = before
+        later = _launch_timeline(launch, transitions, start, job_steps, launch is not launches[-1])
+        for downtime in later.downtimes:
+            downtime.launch, downtime.until = index, later.end
+        if earlier := timeline.downtimes:
+            later.downtimes[:1] = [*earlier[:-1], _requeue(earlier[-1], later.downtimes[0])]
         timeline = later
     for downtime, following in pairwise(timeline.downtimes):
-        downtime.following = following
+        downtime.following, downtime.until = following, following.start
     return timeline
 
 
@@ -102,20 +89,17 @@ def _requeue(final: Downtime, startup: Downtime) -> Downtime:
 
 
 def _launch_timeline(
-    launch: Launch,
-    start: float,
-    job_steps: bool,
-    relaunched: bool,
-    before: Sequence[NodeHistory] = (),
+    launch: Launch, transitions: list[Transition], start: float, job_steps: bool, relaunched: bool
 ) -> JobTimeline:
     """Find one launch's downtimes. If it was relaunched, the last is final, for `_requeue`."""
-    startup, *restarts, last = match_attempts(launch.nodes)
-    for transition in (*restarts, last):
-        transition.predecessors = before
+    *restarts, last = transitions
     # Only the nodes of the last round count: the job went on without the others.
     nodes = [attempt.node for attempt in last.ended] or launch.nodes
     end = max(start, *(node.until for node in nodes))
-    downtimes = [Downtime("startup", start, end if launch.start_seen else start, startup, None)]
+    downtimes = []
+    if not any(node.folded for node in launch.nodes):
+        started = end if launch.start_seen else start
+        downtimes.append(Downtime("startup", start, started, restarts.pop(0), None))
     downtimes += [
         Downtime("restart", start, end, it, diagnose(it) or _unnoticed(it)) for it in restarts
     ]
@@ -128,11 +112,11 @@ def _launch_timeline(
         final = records_stop or (over and (relaunched or outcome != "succeeded"))
         downtimes.append(Downtime("final" if final else "restart", start, end, last, ending))
     for downtime, following in zip_longest(downtimes, downtimes[1:]):
-        upcoming = following.diagnosis if following else None
-        _find_end(downtime, upcoming, job_steps, over)
+        if downtime.diagnosis:
+            downtime.start = clamp(downtime.diagnosis.at, start, end)
+        _find_end(downtime, following.diagnosis if following else None, job_steps, over)
         _lay_out(downtime, job_steps)
-        if following and upcoming:
-            following.start = clamp(upcoming.at, downtime.end, end)
+        start = downtime.end
     return JobTimeline(downtimes, outcome, end)
 
 

@@ -1,32 +1,26 @@
 """Where the job's wall time went, by the definitions in docs/goodput.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ft_profiling.analysis.slow.lags import find_lags
-from ft_profiling.analysis.slow.periods import periods_of
-from ft_profiling.analysis.time.cycles import Downtime, JobTimeline
-from ft_profiling.analysis.time.pauses import find_pauses
+from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import TrainingRun, runs_after
-from ft_profiling.analysis.timeline.intervals import clamp, seconds
+from ft_profiling.analysis.timeline.intervals import Coverage, clamp, seconds
 from ft_profiling.analysis.timeline.progress import median_step
-from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.report import Goodput
-from ft_profiling.model.vocabulary import SHARES, Share
-
-# A worker that never imported torch and ran for longer was probably training, unseen.
-_LONGEST_INITIALIZATION_S = 3600.0
+from ft_profiling.model.vocabulary import SHARES, Outcome, Share
 
 
 @dataclass
 class TimeBreakdown:
     """The job's goodput and losses, with the figures behind them."""
 
-    lost: dict[Downtime, float]  # with the steps that each cycle's cause undid
-    run_after: dict[Downtime, TrainingRun]
+    lost: dict[Round, float]  # with the steps that each cycle's cause undid
+    run_after: dict[Round, TrainingRun]
     goodput: Goodput | None = None
     median_step: float | None = None
-    stalled: dict[Downtime, float] = field(default_factory=dict)  # in the training after each
-    first_steps: dict[Downtime, float] = field(default_factory=dict)  # taken off each cycle
+    stalled: dict[Round, float] = field(default_factory=dict)  # in the training after each
+    first_steps: dict[Round, float] = field(default_factory=dict)  # taken off each cycle
     never_trained: bool = False  # it has no steps because it made none, not because we saw none
 
     @property
@@ -40,70 +34,43 @@ class TimeBreakdown:
     def device_seconds(self, usual_size: int) -> float:
         """A job in the queue holds no devices."""
         lost = sum(
-            (spent - it.time_in("rescheduling")) * (world_size(it.transition.ended) or usual_size)
-            for it, spent in self.lost.items()
+            (spent - summary.rescheduling_s) * (summary.teardown.world_size or usual_size)
+            for summary, spent in self.lost.items()
         )
-        sizes = {it: world_size(it.transition.running) or usual_size for it in self.stalled}
-        return lost + sum(spent * sizes[it] for it, spent in self.stalled.items())
+        stalled = self.stalled.items()
+        return lost + sum(spent * (summary.world_size or usual_size) for summary, spent in stalled)
 
 
-def break_down_time(timeline: JobTimeline) -> TimeBreakdown:
-    lost = {downtime: downtime.lost for downtime in timeline.downtimes}
-    breakdown = TimeBreakdown(lost, runs_after(timeline.downtimes))
+def break_down_time(rounds: Sequence[Round], outcome: Outcome) -> TimeBreakdown:
+    lost = {r: 0.0 if r.cycle.kind == "startup" else r.end - r.start for r in rounds}
+    breakdown = TimeBreakdown(lost, runs_after(rounds))
+    failed = outcome == "failed" or (rounds[-1].cycle.kind == "final" and rounds[-1].failed)
     if breakdown.run_after:
-        _book_all(breakdown, timeline)
-    elif _failed(timeline) and _never_trained(timeline):
+        _book_all(breakdown, rounds, failed)
+    elif failed and not any(summary.may_have_trained for summary in rounds):
         breakdown.never_trained = True
-        breakdown.lost = {it: _next_start(it, timeline) - it.start for it in timeline.downtimes}
+        breakdown.lost = {summary: summary.until - summary.start for summary in rounds}
     return breakdown
 
 
-def _failed(timeline: JobTimeline) -> bool:
-    last = timeline.downtimes[-1]
-    ended_by_failure = last.kind == "final" and last.cause is not None and last.cause.is_failure
-    return timeline.outcome == "failed" or ended_by_failure
-
-
-def _never_trained(timeline: JobTimeline) -> bool:
-    """Say whether the probe watched every attempt, and saw neither a step nor a save."""
-    for downtime in timeline.downtimes:
-        started = [attempt for attempt in downtime.transition.begun if attempt.started]
-        watched = [init for attempt in started for init in attempt.unfinished]
-        long = _next_start(downtime, timeline) - downtime.end > _LONGEST_INITIALIZATION_S
-        uses_torch = any("import_torch" in init.names for init in watched)
-        worked = any(attempt.saves or attempt.finished_at for attempt in started)
-        if worked or (started and not watched) or (long and not uses_torch):
-            return False
-    return all("steps" not in a.node.unobserved for a in timeline.downtimes[-1].transition.ended)
-
-
-def _next_start(downtime: Downtime, timeline: JobTimeline) -> float:
-    return downtime.following.start if downtime.following else timeline.end
-
-
-def _book_all(breakdown: TimeBreakdown, timeline: JobTimeline) -> None:
+def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -> None:
     breakdown.median_step = step = median_step(run.progress for run in breakdown.runs)
-    for it in breakdown.runs:
-        it.pauses = find_pauses(it.progress, it.ended_by.start if it.ended_by else timeline.end)
-        attempts = it.progress.attempts
-        it.periods = periods_of(attempts)
-        it.lags = attempts[0].lags or find_lags(attempts, it.periods)
     shares = dict.fromkeys(SHARES, 0.0)
-    for downtime in timeline.downtimes:
-        run, stepped = breakdown.run_after.get(downtime), downtime.ended_by == "step"
-        credit = _book_cycle(shares, downtime, step if run and stepped else None)
-        breakdown.first_steps[downtime] = credit
-        if downtime.kind != "startup":
-            breakdown.lost[downtime] -= credit
-        elif not stepped and _failed(timeline):
-            breakdown.lost[downtime] = downtime.end - downtime.start
+    for summary in rounds:
+        run, stepped = breakdown.run_after.get(summary), summary.cycle.ended_by == "step"
+        credit = _book_cycle(shares, summary, step if run and stepped else None)
+        breakdown.first_steps[summary] = credit
+        if summary.cycle.kind != "startup":
+            breakdown.lost[summary] -= credit
+        elif not stepped and failed:
+            breakdown.lost[summary] = summary.end - summary.start
         if run:
-            booked = _training(run, downtime.end, _next_start(downtime, timeline), credit)
+            booked = _training(run, summary.end, summary.until, credit)
             shares.update({name: shares[name] + spent for name, spent in booked.items()})
             run.redone_s += booked["redone"]
-            breakdown.lost[run.ended_by or downtime] += booked["redone"]
-            breakdown.stalled[downtime] = booked["stalled"]
-    wall = seconds(timeline.end - timeline.start)
+            breakdown.lost[run.ended_by or summary] += booked["redone"]
+            breakdown.stalled[summary] = booked["stalled"]
+    wall = seconds(rounds[-1].until - rounds[0].start)
     rounded = {name: seconds(value) for name, value in shares.items()}
     breakdown.goodput = Goodput(
         ratio=round(min(1.0, rounded["productive"] / wall), 6) if wall else 0.0,
@@ -113,47 +80,48 @@ def _book_all(breakdown: TimeBreakdown, timeline: JobTimeline) -> None:
     )
 
 
-def _book_cycle(shares: dict[Share, float], downtime: Downtime, first_step: float | None) -> float:
+def _book_cycle(shares: dict[Share, float], summary: Round, first_step: float | None) -> float:
     """Returns the time taken off the cycle for its first step."""
-    rescheduling = downtime.time_in("rescheduling")
-    own = downtime.end - downtime.start - rescheduling
+    own = summary.end - summary.start - summary.rescheduling_s
     credit = min(first_step or 0.0, own)
-    shares["rescheduling"] += rescheduling
-    shares["startup" if downtime.kind == "startup" else "restart"] += own - credit
+    shares["rescheduling"] += summary.rescheduling_s
+    shares["startup" if summary.cycle.kind == "startup" else "restart"] += own - credit
     return credit
 
 
 def _training(run: TrainingRun, start: float, end: float, first_step: float) -> dict[Share, float]:
-    """Divide the time between two cycles. Each pause notes how much of it counted."""
-    progress, first_redone = run.progress, run.first_redone
+    """Divide the time between two cycles. The run notes how much of each pause and lag counted."""
+    progress, first_redone, pauses = run.progress, run.first_redone, run.training.pauses
+    first_at, last_at = progress.times[0], progress.times[-1]
     # Side work is done again with the steps around it, but not if it came before them all.
-    kept_until = progress.last_at if first_redone is None else progress.time_of(first_redone - 1)
+    kept_until = last_at if first_redone is None else progress.time_of(first_redone - 1)
     side_work_until = end if first_redone is None else min(end, progress.time_of(first_redone))
     until = {"stall": end, "side_work": side_work_until}
+    paused, counted = dict.fromkeys(until, 0.0), []
+    for index, (_, intervals, slowdown) in enumerate(pauses):
+        own = Coverage((max(a, start), min(b, until[slowdown.kind])) for a, b in intervals)
+        paused[slowdown.kind] += own.within(start, end)
+        run.paused_s[index] = run.paused_s.get(index, 0.0) + own.within(start, end)
+        counted += own.intervals
+    pausing = Coverage(counted)
 
     def in_steps(since: float, to: float) -> float:
         since, to = clamp(since, start, end), clamp(to, start, end)
-        paused = sum(it.within(since, min(to, until[it.kind])) for it in run.pauses)
-        return progress.working(since, to) - paused
+        return progress.working(since, to) - pausing.within(since, to)
 
     def at_its_own_pace(since: float, to: float) -> tuple[float, float]:
         """Return that time, and what lags added to it."""
         slow = 0.0
-        for index, lag in enumerate(run.lags):
-            overlapping = (it for it in lag.tolls if it.start < to and it.end > since)
+        for index, lag in enumerate(run.training.lags):
+            overlapping = (cost for cost in lag.costs if cost.start < to and cost.end > since)
             spent = sum(share * in_steps(max(since, a), min(to, b)) for a, b, share in overlapping)
             spent = min(spent, in_steps(since, to) - slow)
             run.slow_s[index] = run.slow_s.get(index, 0.0) + spent
             slow += 0.0 if lag.slowdown.at_most else spent
         return in_steps(since, to) - slow, slow
 
-    kept, slow_in_kept = at_its_own_pace(progress.first_at, kept_until)
-    redone, slow_in_redone = at_its_own_pace(kept_until, end if run.cut_short else progress.last_at)
-    paused = dict.fromkeys(until, 0.0)
-    for pause in run.pauses:
-        spent = pause.within(start, until[pause.kind])
-        paused[pause.kind] += spent
-        pause.seconds += spent
+    kept, slow_in_kept = at_its_own_pace(first_at, kept_until)
+    redone, slow_in_redone = at_its_own_pace(kept_until, end if run.cut_short else last_at)
     first_is_kept = first_redone != progress.first
     return {
         "productive": kept + first_step * first_is_kept,

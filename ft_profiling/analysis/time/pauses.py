@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ft_profiling.analysis.timeline import pace
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, first_part, union
-from ft_profiling.analysis.timeline.progress import MOST_NODES_PLACED, StepProgress, Stride
+from ft_profiling.analysis.timeline.progress import MOST_NODES_PLACED, StepInterval, StepProgress
+from ft_profiling.model.history import Attempt, RankActivity
 from ft_profiling.model.vocabulary import SlowdownKind
 
 _NEIGHBOURS = 11
@@ -20,25 +21,25 @@ _SLIVER = 0.05
 
 @dataclass
 class Pause:
-    """Its intervals have the right length, and lie in the right stride."""
+    """Its intervals have the right length, and lie in the right interval between steps."""
 
     kind: SlowdownKind
-    stride: Stride
+    between: StepInterval
     intervals: list[Interval] = field(default_factory=list)
-    seconds: float = 0.0  # that count under its kind's share of goodput
     name: str | None = None  # this and the rest only of side work
     ranks: set[int] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)
 
-    def within(self, start: float, end: float) -> float:
-        return sum(max(0.0, min(end, b) - max(start, a)) for a, b in self.intervals)
+    @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self.intervals)
 
 
-def find_pauses(progress: StepProgress, end: float) -> list[Pause]:
+def find_pauses(progress: StepProgress, attempts: Sequence[Attempt], end: float) -> list[Pause]:
     """Only what makes a step longer than its neighbours is a pause."""
-    side_work = _side_work_by_stride(progress, end)
+    side_work = _side_work_by_interval(progress, attempts, end)
     paces = _Paces(progress, side_work)
-    pauses = side_work.pop(len(progress.strides), [])
+    pauses = side_work.pop(len(progress.intervals), [])
     for index in sorted({*side_work, *paces.suspicious}):
         pauses += _pauses_in(progress, index, side_work.get(index, []), paces)
     return sorted((it for it in pauses if it.intervals), key=lambda it: it.intervals[0])
@@ -47,18 +48,18 @@ def find_pauses(progress: StepProgress, end: float) -> list[Pause]:
 def _pauses_in(
     progress: StepProgress, index: int, side_work: list[Pause], paces: "_Paces"
 ) -> Iterator[Pause]:
-    stride, usual = progress.strides[index], paces.around(index)
-    excess = progress.working(stride.start, stride.end) - usual * stride.steps
+    between, usual = progress.intervals[index], paces.around(index)
+    excess = progress.working(between.start, between.end) - usual * between.steps
     for pause in side_work:
         pause.intervals = first_part(pause.intervals, excess)
-        excess -= pause.within(stride.start, stride.end)
+        excess -= pause.seconds
         yield pause
-    long = excess + usual * stride.steps >= pace.long_after(usual, paces.spread, stride.steps)
-    if long and stride.end not in progress.waits_end_at:
+    long = excess + usual * between.steps >= pace.long_after(usual, paces.spread, between.steps)
+    if long and between.end not in progress.waits_end_at:
         taken = Coverage(it for pause in side_work for it in pause.intervals)
-        gaps = progress.saving.gaps(stride.start, stride.end)
+        gaps = progress.saving.gaps(between.start, between.end)
         yield Pause(
-            "stall", stride, first_part((it for gap in gaps for it in taken.gaps(*gap)), excess)
+            "stall", between, first_part((it for gap in gaps for it in taken.gaps(*gap)), excess)
         )
 
 
@@ -71,7 +72,7 @@ class _Paces:
         for index, (time, steps) in enumerate(progress.step_times):
             own = time
             if index in side_work:
-                own -= sum(it.within(*it.stride[:2]) for it in side_work[index]) / steps
+                own -= sum(pause.seconds for pause in side_work[index]) / steps
             if own >= _LEAST_OWN_SHARE * time:
                 self._indexes.append(index)
                 self._times.append((own, steps))
@@ -99,30 +100,37 @@ def _steps_in(times: list[pace.StepTime]) -> int:
     return sum(steps for _, steps in times)
 
 
-def _side_work_by_stride(progress: StepProgress, end: float) -> dict[int, list[Pause]]:
+def _side_work_by_interval(
+    progress: StepProgress, attempts: Sequence[Attempt], end: float
+) -> dict[int, list[Pause]]:
     found: dict[int, dict[str, Pause]] = defaultdict(dict)
-    joining = [it for it in progress.attempts if any(work.since for work in it.side_work)]
-    for attempt in progress.attempts:
+    joining = [a for a in attempts if any(work.since for work in a.side_work)][:MOST_NODES_PLACED]
+    for attempt in attempts:
         for work in attempt.side_work:
-            intervals = [(work.start, work.end)]
-            if work.since:
-                placed = attempt in joining[:MOST_NODES_PLACED]
-                intervals = progress.place(work.since, work.end, work.end - work.start) * placed
-            for since, until in intervals:
-                for index in progress.strides_in(since, until):
-                    stride = progress.stride(index, end)
-                    if min(until, stride.end) - max(since, stride.start) < _SLIVER * (
-                        until - since
-                    ):
-                        continue
-                    pause = found[index].get(work.name) or Pause(
-                        "side_work", stride, name=work.name
-                    )
-                    pause.intervals.append((max(since, stride.start), min(until, stride.end)))
-                    pause.ranks.update(work.ranks)
-                    pause.nodes.add(attempt.node.id)
-                    found[index][work.name] = pause
+            for index, part in _parts_of(work, progress, end, attempt in joining):
+                if work.name not in found[index]:
+                    between = progress.interval(index, end)
+                    found[index][work.name] = Pause("side_work", between, name=work.name)
+                pause = found[index][work.name]
+                pause.intervals.append(part)
+                pause.ranks.update(work.ranks)
+                pause.nodes.add(attempt.node.id)
     return {index: _apart(list(named.values()), progress.saving) for index, named in found.items()}
+
+
+def _parts_of(
+    work: RankActivity, progress: StepProgress, end: float, placed: bool
+) -> Iterator[tuple[int, Interval]]:
+    """Yield each with the index of its interval between steps."""
+    whole = [(work.start, work.end)]
+    if work.since:
+        whole = progress.place(work.since, work.end, work.end - work.start) if placed else []
+    for since, until in whole:
+        for index in progress.intervals_in(since, until):
+            between = progress.interval(index, end)
+            part = max(since, between.start), min(until, between.end)
+            if part[1] - part[0] >= _SLIVER * (until - since):
+                yield index, part
 
 
 def _apart(pauses: list[Pause], saving: Coverage) -> list[Pause]:
@@ -130,7 +138,7 @@ def _apart(pauses: list[Pause], saving: Coverage) -> list[Pause]:
     for pause in pauses:
         pause.intervals = [gap for it in union(pause.intervals) for gap in saving.gaps(*it)]
     # Where both are as long, the script's own name says more than "evaluation".
-    pauses.sort(key=lambda it: -it.within(*it.stride[:2]) * (0.9 if it.name == "evaluation" else 1))
+    pauses.sort(key=lambda it: -it.seconds * (0.9 if it.name == "evaluation" else 1))
     taken: list[Interval] = []
     for pause in pauses:
         earlier = Coverage(taken)

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
-from ft_profiling.analysis.slow.periods import Period
-from ft_profiling.analysis.time.cycles import Downtime
-from ft_profiling.analysis.time.pauses import Pause
-from ft_profiling.analysis.timeline.progress import StepProgress, lead_attempt
-from ft_profiling.model.history import Attempt
-from ft_profiling.model.splits import Lag
+from ft_profiling.analysis.time.rounds import Round
+from ft_profiling.analysis.time.training import Training
+from ft_profiling.analysis.timeline.progress import StepProgress
 
 
 class Position(NamedTuple):
@@ -22,26 +19,33 @@ class Position(NamedTuple):
 
 @dataclass(eq=False)
 class TrainingRun:
-    """The steps of one attempt, and the downtime that put an end to them."""
+    """The training of one attempt, and what became of it."""
 
-    progress: StepProgress
+    training: Training
     index: int
-    ended_by: Downtime | None = None
+    ended_by: Round | None = None
     resumed_from: Position | None = None
     first_redone: int | None = None  # all its steps from this one on were thrown away
     estimated: bool = False  # what was kept of it
-    pauses: list[Pause] = field(default_factory=list)
-    periods: list[Period] = field(default_factory=list)
-    lags: list[Lag] = field(default_factory=list)
+    paused_s: dict[int, float] = field(default_factory=dict)  # by the index of the pause
     slow_s: dict[int, float] = field(default_factory=dict)  # by the index of the lag
     redone_s: float = 0.0
 
     @property
+    def progress(self) -> StepProgress:
+        return self.training.progress
+
+    @property
+    def checkpoints(self) -> dict[int, int]:
+        """The steps whose save all ranks finished, with the size of the largest file, or 0."""
+        return self.training.checkpoints.sizes
+
+    @property
     def cut_short(self) -> bool:
-        downtime = self.ended_by
-        if downtime is None or downtime.cause is None or downtime.cause.type == "relaunch":
+        ending = self.ended_by
+        if ending is None or ending.cause is None or ending.cause.type == "relaunch":
             return False
-        return downtime.cause.is_failure or downtime.kind == "restart"
+        return ending.failed or ending.cycle.kind == "restart"
 
     @property
     def beginning(self) -> Position:
@@ -51,25 +55,19 @@ class TrainingRun:
     def redone_steps(self) -> int:
         return 0 if self.first_redone is None else self.progress.last - self.first_redone + 1
 
-    @property
-    def loaded(self) -> set[str]:
-        return {key for it in self.progress.attempts if it.loaded for key in it.loaded.keys}
 
-
-def runs_after(downtimes: Sequence[Downtime]) -> dict[Downtime, TrainingRun]:
+def runs_after(rounds: Sequence[Round]) -> dict[Round, TrainingRun]:
     """Return the run that followed each cycle. A run outlasts cycles of other nodes only."""
-    by_lead: dict[Attempt, TrainingRun] = {}
-    runs = {}
-    for downtime in downtimes:
-        running = downtime.transition.running
-        if (lead := lead_attempt(running)) and lead.steps:
-            if lead not in by_lead:
-                by_lead[lead] = TrainingRun(StepProgress(lead, lead.steps, running), len(by_lead))
-            runs[downtime] = by_lead[lead]
-            runs[downtime].ended_by = downtime.following
-    if by_lead:
-        _mark_redone(list(by_lead.values()))
-    return runs
+    runs: list[TrainingRun] = []
+    found = {}
+    for summary, following in zip_longest(rounds, rounds[1:]):
+        if summary.training:
+            runs.append(TrainingRun(summary.training, len(runs)))
+        if summary.training or summary.same_run:
+            found[summary], runs[-1].ended_by = runs[-1], following
+    if runs:
+        _mark_redone(runs)
+    return found
 
 
 def _mark_redone(runs: list[TrainingRun]) -> None:
@@ -90,7 +88,7 @@ def _left_behind(run: TrainingRun) -> Position:
     """Guess where a run would be resumed from: its last checkpoint, if it was cut short."""
     if not run.cut_short:
         return Position(run, run.progress.last)
-    run.estimated, saved = True, run.progress.checkpointed
+    run.estimated, saved = True, max(run.checkpoints, default=None)
     return run.beginning if saved is None else Position(run, saved)
 
 
@@ -107,21 +105,21 @@ class _Lineage:
         if self._runs:
             run.resumed_from = self._origin(run, self._runs[-1])
         self._runs.append(run)
-        self._begun_with[frozenset(run.loaded)] = run
-        for step, save in run.progress.saves:
-            self._saved.update(dict.fromkeys(save.keys, Position(run, step)))
-            self._loads_are_seen |= save.for_torch
+        checkpoints = run.training.checkpoints
+        self._begun_with[frozenset(checkpoints.loaded)] = run
+        self._saved.update({key: Position(run, step) for key, step in checkpoints.saved.items()})
+        self._loads_are_seen |= checkpoints.loads_are_seen
 
     def _origin(self, run: TrainingRun, previous: TrainingRun) -> Position | None:
-        loaded = self._checkpoint_among(run.loaded)
-        if run.progress.numbered and previous.progress.numbered:
+        keys, unsure = run.training.checkpoints.loaded, run.training.checkpoints.loaded_more
+        loaded = self._checkpoint_among(keys)
+        if run.training.numbered and previous.training.numbered:
             # A script may number its steps anew in each attempt, or save before it calls step().
             renumbered = loaded is not None and loaded.step > run.progress.first
             return loaded if renumbered else self._holder_of(run.progress.first - 1)
         if loaded:
             return loaded
-        unsure = any(it.loaded and it.loaded.and_more for it in run.progress.attempts)
-        alike = self._begun_with.get(frozenset(run.loaded)) if run.loaded else self._runs[0]
+        alike = self._begun_with.get(frozenset(keys)) if keys else self._runs[0]
         if alike and previous.cut_short and self._loads_are_seen and not unsure:
             return alike.beginning
         return _left_behind(previous)
@@ -139,7 +137,7 @@ class _Lineage:
         The last steps before a checkpoint may have gone unrecorded, so the furthest run will do.
         """
         begun = []
-        for run in takewhile(lambda run: run.progress.numbered, reversed(self._runs)):
+        for run in takewhile(lambda run: run.training.numbered, reversed(self._runs)):
             if run.progress.first - 1 <= step:
                 begun.append(run)
                 if step <= run.progress.last:

@@ -1,114 +1,125 @@
-"""Corrects nodes' clocks, using the fact that all nodes leave a rendezvous at the same moment."""
+"""Corrects nodes' clocks, using the fact that all nodes leave a rendezvous at the same moment.
+
+A node's clock is judged by the round in which it joined, so that no later round changes an
+earlier one's times.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import zip_longest
 from operator import add
 from statistics import median
 
+from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
 from ft_profiling.analysis.timeline.transitions import counted_rounds
-from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.history import Attempt, NodeHistory
 from ft_profiling.model.retiming import convert_times
 
-TRUSTED_WITHIN_S = 2.0
-
-_Ends = dict[str, float]  # when a round's rendezvous ended, by journal
+_BySource = dict[str, float]
 
 
-def align_clocks(nodes: Sequence[NodeHistory]) -> None:
+def with_aligned_clocks(nodes: list[NodeHistory]) -> list[NodeHistory]:
+    """Return the nodes of a launch, with a corrected copy in place of each whose clock is off."""
     if len({node.source for node in nodes}) < 2:
-        return
-    rounds = _round_ends(nodes)
-    if all(max(ends.values()) - min(ends.values()) <= TRUSTED_WITHIN_S for ends in rounds):
-        return
-    offsets = _estimate_offsets(rounds)
-    for source in _only_late(offsets, [*rounds, *_shared_moments(nodes)]):
-        offsets[source] = 0.0
-    if len(rounds) == 1 and (together := _only_late(offsets, [_first_arrivals(nodes)])):
+        return nodes
+    offsets = {node.source: node.clock_offset for node in nodes if node.folded}
+    doubts: _BySource = {}
+    rounds = _rounds(nodes)
+    for met, following in zip_longest(rounds, rounds[1:], fillvalue=list[Attempt]()):
+        off = _newcomers_that_seem_off(met, offsets)
+        for source in _only_late(off, offsets, _shared_moments(met, following)):
+            del off[source]
         # That its start agrees too may be chance, so its failures are not ordered for certain.
-        for node in nodes:
-            node.clock_error = abs(offsets[node.source]) if node.source in together else 0.0
-        offsets.update(dict.fromkeys(together, 0.0))
-    if max(offsets.values()) - min(offsets.values()) <= TRUSTED_WITHIN_S:
-        return
-    for node in nodes:
-        convert_times(node, partial(add, -offsets.get(node.source, 0.0)))
-        node.clock_error = max(node.clock_error, TRUSTED_WITHIN_S)
-    spread = max(offsets.values()) - min(offsets.values())
-    nodes[0].warn(
-        f"The nodes' clocks differ by up to {spread:.1f} s. They were aligned by the ends of "
-        f"their rendezvous, so times on different nodes are uncertain by {TRUSTED_WITHIN_S:g} s."
-    )
+        arrivals = [_moments(met, "rendezvous_started")] if len(rounds) == 1 else []
+        doubts |= {source: abs(off.pop(source)) for source in _only_late(off, offsets, arrivals)}
+        offsets |= off
+    usable = _began_together(nodes)
+    nodes = [_corrected(n, offsets.get(n.source, 0.0), doubts.get(n.source), usable) for n in nodes]
+    if usable and (spread := max(0.0, *offsets.values(), 0.0) - min(0.0, *offsets.values(), 0.0)):
+        nodes[0] = nodes[0].copy()
+        nodes[0].warn(
+            f"The nodes' clocks differ by up to {spread:.1f} s. They were aligned by the ends of "
+            f"their rendezvous, so times on different nodes are uncertain by {CLOCKS_DIFFER_S:g} s."
+        )
+    return nodes
 
 
-def _only_late(offsets: dict[str, float], moments: list[_Ends]) -> set[str]:
+def _corrected(node: NodeHistory, offset: float, doubt: float | None, usable: bool) -> NodeHistory:
+    if not offset:
+        return node.copy(clock_error=doubt) if doubt and usable else node
+    node = node.copy(clock_offset=offset)
+    if usable:
+        convert_times(node, partial(add, -offset), shared=True)
+        node.clock_error = CLOCKS_DIFFER_S
+    return node
+
+
+def _newcomers_that_seem_off(met: list[Attempt], offsets: _BySource) -> _BySource:
+    """The other newcomers are entered in `offsets` as true."""
+    ends = _moments(met, "rendezvous_completed")
+    known = [end - offsets[source] for source, end in ends.items() if source in offsets]
+    true_end = median(known) if known else _majority_time(list(ends.values()))
+    readings = {source: end - true_end for source, end in ends.items() if source not in offsets}
+    offsets.update(dict.fromkeys(readings, 0.0))
+    return {source: lead for source, lead in readings.items() if abs(lead) > CLOCKS_DIFFER_S}
+
+
+def _only_late(off: _BySource, offsets: _BySource, moments: Iterable[_BySource]) -> set[str]:
     """Return the journals that seem off, but agree with the others on a moment that all share.
 
     A node can leave a rendezvous late, as when it is stopped or a name is slow to resolve.
     """
-    off = {source for source, offset in offsets.items() if abs(offset) > TRUSTED_WITHIN_S}
     found: set[str] = set()
-    for moment in moments:
-        if trusted := [at for source, at in moment.items() if source not in off]:
-            true_time = median(trusted)
-            doubted = off.intersection(moment)
-            found.update(it for it in doubted if abs(moment[it] - true_time) <= TRUSTED_WITHIN_S)
+    for moment in moments if off else ():
+        if trusted := [
+            at - offsets[s] for s, at in moment.items() if s in offsets and s not in off
+        ]:
+            true_time, doubted = median(trusted), off.keys() & moment.keys()
+            found.update(s for s in doubted if abs(moment[s] - true_time) <= CLOCKS_DIFFER_S)
     return found
 
 
-def _shared_moments(nodes: Sequence[NodeHistory]) -> list[_Ends]:
+def _shared_moments(met: list[Attempt], following: list[Attempt]) -> Iterable[_BySource]:
     """Collectives make the first step such a moment, and the exit barrier a job's success."""
-    moments: dict[object, _Ends] = defaultdict(dict)
-    for node in nodes:
-        for attempt in node.attempts:
-            if attempt.first_step is not None and (
-                attempt.round is not None or not attempt.ordinal
-            ):
-                moments[attempt.round][node.source] = attempt.first_step
-        if node.outcome == "succeeded" and node.ended_at is not None:
-            moments["end"][node.source] = node.ended_at
-    return list(moments.values())
+    yield _moments(met, "first_step")
+    yield _moments(following, "rendezvous_completed")
+    done = (a.node for a in met if a.node.outcome == "succeeded" and not a.following)
+    yield {node.source: node.until for node in done}
 
 
-def _first_arrivals(nodes: Sequence[NodeHistory]) -> _Ends:
-    arrivals = ((node.source, a.rendezvous_started) for node in nodes for a in node.attempts[:1])
-    return {source: at for source, at in arrivals if at is not None}
+def _moments(attempts: list[Attempt], name: str) -> _BySource:
+    return {a.node.source: at for a in attempts if (at := getattr(a, name)) is not None}
 
 
-def _round_ends(nodes: Sequence[NodeHistory]) -> list[_Ends]:
-    rounds: dict[int, _Ends] = defaultdict(dict)
-    # Without round numbers, nodes with equally many attempts are taken to have begun together.
-    unnumbered = all(attempt.round is None for node in nodes for attempt in node.attempts[:1])
-    together = unnumbered and len({sum(a.started for a in node.attempts) for node in nodes}) == 1
-    nodes = sorted(nodes, key=_first_group_rank)
-    counted = {a: number for number, met in enumerate(counted_rounds(nodes)) for a in met}
-    for node in nodes:
-        # The static back end waits for all nodes the first time only.
-        static = (together and not counted) or node.static
-        for attempt in node.attempts[:1] if static else node.attempts:
-            number = 0 if static else counted.get(attempt, attempt.round)
-            if number is not None and attempt.rendezvous_completed is not None:
-                rounds[number][node.source] = attempt.rendezvous_completed
-    return [rounds[number] for number in sorted(rounds)]
+def _rounds(nodes: Sequence[NodeHistory]) -> list[list[Attempt]]:
+    """Without rounds only the first rendezvous is of all nodes, and not of their replacements."""
+    met = [a for node in nodes for a in node.attempts if a.rendezvous_completed is not None]
+    counted = {a: number for number, own in enumerate(counted_rounds(nodes)) for a in own}
+    rounds: dict[int, dict[object, Attempt]] = defaultdict(dict)
+    for attempt in met:
+        number = None if attempt.node.static else counted.get(attempt, attempt.round)
+        if number is not None:
+            rounds[number][attempt.node] = attempt
+        elif not attempt.ordinal:
+            place = attempt.node if attempt.group_rank is None else attempt.group_rank
+            rounds[0].setdefault(place, attempt)
+    return [sorted(rounds[number].values(), key=_place_in_round) for number in sorted(rounds)]
 
 
-def _first_group_rank(node: NodeHistory) -> tuple[int, str]:
-    return (node.attempts[0].group_rank or 0 if node.attempts else 0, node.id)
+def _place_in_round(attempt: Attempt) -> tuple[int, str]:
+    return attempt.group_rank or 0, attempt.node.id
 
 
-def _estimate_offsets(rounds: list[_Ends]) -> dict[str, float]:
-    rough: dict[str, float] = {}
-    readings: dict[str, list[float]] = defaultdict(list)
-    for ends in rounds:
-        known = [end - rough[source] for source, end in ends.items() if source in rough]
-        true_end = median(known) if known else _majority_time(list(ends.values()))
-        for source, end in ends.items():
-            rough.setdefault(source, end - true_end)
-            readings[source].append(end - true_end)
-    return {source: median(values) for source, values in readings.items()}
+def _began_together(nodes: Sequence[NodeHistory]) -> bool:
+    """Where nothing else shows it, nodes with equally many attempts are taken to have."""
+    if any(node.static or (node.attempts and node.attempts[0].round is not None) for node in nodes):
+        return True
+    counts = {n.folded + sum(a.started for a in n.attempts[bool(n.folded) :]) for n in nodes}
+    return len(counts) == 1
 
 
 def _majority_time(ends: list[float]) -> float:
     """Return the first node's time, or the median if most of the others disagree with it."""
-    agreeing = sum(abs(end - ends[0]) <= TRUSTED_WITHIN_S for end in ends)
+    agreeing = sum(abs(end - ends[0]) <= CLOCKS_DIFFER_S for end in ends)
     return ends[0] if 2 * agreeing >= len(ends) else sorted(ends)[len(ends) // 2]

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
-from ft_profiling.analysis.timeline.clocks import align_clocks
-from ft_profiling.analysis.timeline.presence import infer_presence
+from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
+from ft_profiling.analysis.timeline.clocks import with_aligned_clocks
+from ft_profiling.analysis.timeline.presence import with_presence
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.launchers import Launcher
 from ft_profiling.model.vocabulary import BlindSpot
-
-_CLOCKS_DIFFER_S = 2.0
 
 
 @dataclass(eq=False)
@@ -45,6 +46,17 @@ class Launch:
         return next(filter(None, (node.settings.get("entrypoint") for node in self.nodes)), None)
 
     @property
+    def launcher(self) -> Launcher:
+        return max(
+            (node.launcher for node in self.nodes),
+            key=lambda own: (bool(own.name), own != Launcher()),
+        )
+
+    @property
+    def stepped(self) -> bool:
+        return any(node.latest_step for node in self.nodes)
+
+    @property
     def succeeded(self) -> bool:
         """By the nodes that were there for its last attempt."""
         last = max((n.attempts[-1].begun_at for n in self.nodes if n.attempts), default=0.0)
@@ -73,15 +85,13 @@ class JobHistory:
 def group_jobs(nodes: Iterable[NodeHistory]) -> list[JobHistory]:
     """Return the jobs, the one launched last at the end.
 
-    Changes the histories in place: their clocks, their names, and how long each node was there.
+    A history whose clock, name or end has to be corrected is replaced by a copy.
     """
     launches = list(_group_launches(_without_copies(nodes)))
     for launch in launches:
         if any(node.unobserved for node in launch.nodes):
-            infer_presence(launch.nodes)
-            launch.nodes.sort(key=_start_and_name)
-        align_clocks(launch.nodes)
-        _tell_namesakes_apart(launch)
+            launch.nodes = sorted(with_presence(launch.nodes), key=_start_and_name)
+        launch.nodes = _namesakes_told_apart(with_aligned_clocks(launch.nodes))
     jobs = _Jobs()
     for launch in sorted(launches, key=lambda launch: (launch.started_at, launch.id)):
         jobs.add(launch)
@@ -112,8 +122,8 @@ def meeting_place(node: NodeHistory) -> Hashable:
         return ("endpoint", endpoint, node.settings.get("run_id"), node.job_id)
     if endpoint is None and node.job_id is not None:
         return ("job", node.job_id)
-    if endpoint is None and node.slurm_job is not None:
-        return ("slurm", node.slurm_job, node.slurm_restarts)
+    if endpoint is None and node.scheduler_job is not None:
+        return ("scheduler", node.scheduler_job, node.requeues)
     return ("alone", node.source)
 
 
@@ -143,17 +153,18 @@ def _overlap(node: NodeHistory, launch: Launch, until: dict[Launch, float]) -> b
     return node.started_at < until[launch] and first.started_at < node.until
 
 
-def _tell_namesakes_apart(launch: Launch) -> None:
+def _namesakes_told_apart(nodes: list[NodeHistory]) -> list[NodeHistory]:
     """A name that is used again later is a node that came back. Used at once, it is two nodes."""
     taken_until: dict[str, float] = {}
-    for node in sorted(launch.nodes, key=lambda node: node.started_at):
+    renamed = {}
+    for node in sorted(nodes, key=lambda node: node.started_at):
         name, number = node.id, 1
-        while node.started_at < taken_until.get(node.id, node.started_at):
+        while node.started_at < taken_until.get(name, node.started_at):
             number += 1
-            node.id = f"{name}-{number}"
-        taken_until[node.id] = node.until
-        for used in node.resources.values() if number > 1 else ():
-            used.node = node.id
+            name = f"{node.id}-{number}"
+        taken_until[name] = node.until
+        renamed[node] = node if number == 1 else node.copy(id=name)
+    return [renamed[node] for node in nodes]
 
 
 def _given_id(launch: Launch) -> str | None:
@@ -166,9 +177,9 @@ class _Jobs:
     def __init__(self) -> None:
         self.all: list[JobHistory] = []
         self._by_given_id: dict[str, list[JobHistory]] = defaultdict(list)
-        self._by_slurm_job: dict[str | None, dict[JobHistory, None]] = defaultdict(dict)
+        self._by_scheduler_job: dict[str | None, dict[JobHistory, None]] = defaultdict(dict)
         self._by_last_launch: dict[str, JobHistory] = {}
-        self._by_checkpoint: dict[tuple[str | None, str], JobHistory] = {}  # entry point and key
+        self._by_checkpoint: dict[str | None, dict[str, JobHistory]] = defaultdict(dict)
 
     def add(self, launch: Launch) -> None:
         given, node = _given_id(launch), launch.nodes[0]
@@ -184,16 +195,18 @@ class _Jobs:
         else:
             job = self._begin(launch, given)
         self._by_last_launch[launch.id] = job
-        self._by_slurm_job[node.slurm_job][job] = None
-        saves = (save for it in launch.nodes for attempt in it.attempts for save in attempt.saves)
-        entrypoint = launch.entrypoint
-        self._by_checkpoint.update({(entrypoint, key): job for save in saves for key in save.keys})
+        self._by_scheduler_job[node.scheduler_job][job] = None
+        keys = [save.keys for n in launch.nodes for attempt in n.attempts for save in attempt.saves]
+        keys += (node.forgotten_saves for node in launch.nodes)
+        self._by_checkpoint[launch.entrypoint].update(dict.fromkeys(chain(*keys), job))
 
     def warn_of_overlaps(self) -> None:
         for given, jobs in self._by_given_id.items():
             names = ", ".join(job.id for job in jobs[:10]) + ", ..." * (len(jobs) > 10)
             for job in jobs if len(jobs) > 1 else ():
-                job.launches[0].nodes[0].warn(
+                nodes = job.launches[0].nodes
+                nodes[0] = nodes[0].copy()
+                nodes[0].warn(
                     f"Launches with the id {given} ran at the same time, as replica groups do, so "
                     f"they are {len(jobs)} jobs: {names}. This report is of {job.id} alone."
                 )
@@ -222,13 +235,13 @@ class _Jobs:
 
     def _requeued(self, launch: Launch) -> JobHistory | None:
         node = launch.nodes[0]
-        if node.slurm_job is None or not node.slurm_restarts:
+        if node.scheduler_job is None or not node.requeues:
             return None
         requeued = [
             (last.entrypoint == launch.entrypoint, last.started_at, job)
-            for job in self._by_slurm_job[node.slurm_job]
-            if (earlier := (last := job.launches[-1]).nodes[0]).slurm_job == node.slurm_job
-            and earlier.slurm_restarts < node.slurm_restarts
+            for job in self._by_scheduler_job[node.scheduler_job]
+            if (earlier := (last := job.launches[-1]).nodes[0]).scheduler_job == node.scheduler_job
+            and earlier.requeues < node.requeues
             and earlier.job_id is None
             and not earlier.unobserved
         ]
@@ -247,20 +260,20 @@ class _Jobs:
 
     def _saver(self, launch: Launch) -> JobHistory | None:
         """The job that saved what it loaded. A key of the contents beats one of the path."""
-        entrypoint = launch.entrypoint
+        saved = self._by_checkpoint[launch.entrypoint]
         keys = {key for node in launch.nodes for key in loaded_at_first(node)}
         savers = [
             (key.startswith("f"), job.launches[-1].started_at, job)
             for key in keys
-            if (job := self._by_checkpoint.get((entrypoint, key)))
+            if (job := saved.get(key))
         ]
         return max(savers, key=lambda match: match[:2])[2] if savers else None
 
 
 def loaded_at_first(node: NodeHistory) -> tuple[str, ...]:
     """The keys of the checkpoints that it loaded before its very first step."""
-    keys: tuple[str, ...] = ()
-    for attempt in node.attempts:
+    keys = node.forgotten_loads
+    for attempt in () if node.forgotten_step else node.attempts:
         keys += attempt.loaded.keys if attempt.loaded else ()
         if attempt.steps:
             break
@@ -269,16 +282,15 @@ def loaded_at_first(node: NodeHistory) -> tuple[str, ...]:
 
 def _presume_no_longer(launch: Launch, replaced_at: float) -> None:
     """A silent node is taken to be alive for a while, but not once its launch is replaced."""
-    for node in launch.nodes:
-        if node.presumed_s and node.last_seen - node.presumed_s < replaced_at:
-            node.last_seen -= node.presumed_s
-            node.alive, node.presumed_s = False, 0.0
+    for index, node in enumerate(launch.nodes):
+        if node.presumed_s and (heard_at := node.last_seen - node.presumed_s) < replaced_at:
+            launch.nodes[index] = node.copy(last_seen=heard_at, alive=False, presumed_s=0.0)
 
 
 def _is_over(earlier: Launch, later: Launch) -> bool:
     """Whether it had stopped working when the later began. It may take long to leave after that."""
     hosts = {node.host for node in (*earlier.nodes, *later.nodes)}
-    margin = _CLOCKS_DIFFER_S if len(hosts) > 1 else 0.0
+    margin = CLOCKS_DIFFER_S if len(hosts) > 1 else 0.0
     return max(map(_worked_until, earlier.nodes)) <= later.started_at + margin
 
 

@@ -34,7 +34,7 @@ class PhaseLayout:
     def add_teardown(self, transition: Transition, timed: bool) -> None:
         """Add detection and termination. `timed`: the cycle starts at the failure itself."""
         stops = union(self._stops(transition))
-        if stops and _under_exec(transition.ended):
+        if stops and not any(a.node.launcher.has_agents for a in transition.ended):
             stops = [(stops[0][0], stops[-1][1])]  # from the first death to the last, on any host
         for start, end in stops:
             if timed or start > self._cursor:
@@ -47,7 +47,8 @@ class PhaseLayout:
         # A node that noticed only after the others had restarted was not on their path.
         cutoff = transition.restarted_at if transition.restarted and transition.begun else self._end
         for attempt in transition.ended:
-            if not attempt.stops and attempt.replaced:
+            following = attempt.following
+            if not attempt.stops and following and following.started and not following.in_process:
                 self.missing.add("FAILURE_DETECTED")
             for stop in attempt.stops:
                 if stop.detected is None:
@@ -59,6 +60,7 @@ class PhaseLayout:
                     yield stop.detected, clamp(end, stop.detected, cutoff)
 
     def add_start(self, attempts: Sequence[Attempt]) -> None:
+        attempts = [attempt for attempt in attempts if not attempt.in_process]
         started = any(attempt.started for attempt in attempts)
         waiting = not started and any(a.rendezvous_completed is None for a in attempts)
         met = [a.rendezvous_completed for a in attempts if a.rendezvous_completed is not None]
@@ -66,7 +68,7 @@ class PhaseLayout:
             "rendezvous",
             [a.rendezvous_started for a in attempts if a.rendezvous_started is not None],
             [] if waiting else met,
-            went_on=started and not _under_exec(attempts),
+            went_on=started and any(a.node.launcher.has_rendezvous for a in attempts),
         )
         if started:
             self._add_between(
@@ -91,11 +93,6 @@ class PhaseLayout:
         starts = [a.start_completed for a in attempts if a.start_completed is not None]
         if starts:
             self.add("initialization", max(starts), self._end)
-
-
-def _under_exec(attempts: Sequence[Attempt]) -> bool:
-    """There no agent notices a failure, and there is no rendezvous."""
-    return all(attempt.node.settings.get("launcher") == "exec" for attempt in attempts)
 
 
 def _ran_to_the_end(attempt: Attempt) -> bool:

@@ -12,8 +12,9 @@ from ft_profiling.model.history import NodeHistory
 _JUST_AFTER_S = 0.001
 
 
-def infer_presence(nodes: Sequence[NodeHistory]) -> None:
+def with_presence(nodes: Sequence[NodeHistory]) -> list[NodeHistory]:
     """Take each such node to have run throughout the launch, unless it missed a rendezvous."""
+    nodes = [node.copy() for node in nodes]
     start, end = min(node.started_at for node in nodes), max(node.last_seen for node in nodes)
     noticed = sorted(at for node in nodes for attempt in node.attempts for at in attempt.noticed)
     last_met = 0.0 if counted_rounds(nodes) else _last_rendezvous(nodes)
@@ -28,6 +29,7 @@ def infer_presence(nodes: Sequence[NodeHistory]) -> None:
         elif (index := bisect_left(noticed, node.last_seen)) < len(noticed):
             # It went at some time before the others noticed.
             node.last_seen = noticed[index] + _JUST_AFTER_S
+    return nodes
 
 
 def _presume_running(node: NodeHistory, launch_start: float) -> None:

@@ -1,15 +1,14 @@
 """Matches attempts across nodes, to find which belong to the same restart."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
+from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.signatures import blames_a_peer
 from ft_profiling.model.history import Attempt, NodeHistory
-
-# Without rounds or steps, a failure this soon after another node's restart is taken as its echo.
-_ECHO_S = 5.0
 
 
 @dataclass(eq=False)
@@ -30,6 +29,10 @@ class Transition:
     def world_size(self) -> int | None:
         return world_size(self.begun)
 
+    @cached_property
+    def clock_error(self) -> float:
+        return max((a.node.clock_error for a in (*self.ended, *self.begun)), default=0.0)
+
     @property
     def restarted_at(self) -> float:
         return max(attempt.begun_at for attempt in self.begun)
@@ -43,37 +46,52 @@ def node_count(attempts: Sequence[Attempt]) -> int | None:
     return next((attempt.node_count for attempt in attempts if attempt.node_count), None)
 
 
-def match_attempts(nodes: Sequence[NodeHistory]) -> list[Transition]:
-    """Return the startup, each restart, and last whatever followed the last worker start."""
+def match_attempts(nodes: Sequence[NodeHistory], running: Collection[str] = ()) -> list[Transition]:
+    """Return the startup, each restart, and last whatever followed the last worker start.
+
+    Where the earlier rounds are summed up, it begins with the restart that ended the last of them.
+    `running` then has the sources of that round's nodes.
+    """
     firsts = [node.attempts[0] for node in nodes if node.attempts]
+    before = [attempt for attempt in firsts if attempt.node.source in running]
     if rounds := _numbered_rounds(nodes) or counted_rounds(nodes):
-        found = [Transition(old, new, new) for old, new in pairwise([[], *rounds])]
-    elif started := [attempt for node in nodes for attempt in node.attempts if attempt.started]:
-        found = _by_time(started)
+        found = [Transition(old, new, new) for old, new in pairwise([before, *rounds])]
+    elif started := [a for node in nodes for a in node.attempts if _is_open(a)]:
+        found = _by_time(started, before, any(node.latest_step for node in nodes))
     else:
-        found = [Transition([], firsts, firsts)]
+        found = [] if before else [Transition([], firsts, firsts)]
     # A failure before any worker started ends the startup, and what follows is a restart.
-    begun = set(found[0].begun)
+    begun = set() if before else set(found[0].begun)
     if failed := [a for a in firsts if not a.started and a.following in begun]:
         found[0].ended = failed
         found.insert(0, Transition([], failed, failed))
-    last = found[-1].running
+    last = found[-1].running if found else before
     waiting = [a.following for a in last if a.following and not a.replaced]
     return [*found, Transition(last, waiting, [], restarted=False)]
 
 
-def _numbered_rounds(nodes: Sequence[NodeHistory]) -> list[list[Attempt]]:
-    """Return each round's attempts, or nothing unless every node's round numbers rise."""
+def _is_open(attempt: Attempt) -> bool:
+    return attempt.started and attempt.ordinal >= attempt.node.folded
+
+
+def are_in_order(nodes: Sequence[NodeHistory]) -> bool:
+    """False where rounds have numbers that cannot be used, so that time has to do."""
+    numbered = any(a.round is not None for node in nodes for a in node.attempts)
+    return not numbered or _numbered_rounds(nodes) is not None
+
+
+def _numbered_rounds(nodes: Sequence[NodeHistory]) -> list[list[Attempt]] | None:
+    """Return each round's attempts, or None unless every node's round numbers rise."""
     rounds: dict[int, list[Attempt]] = defaultdict(list)
     for node in nodes:
         previous = float("-inf")
         for attempt in node.attempts:
             if attempt.round is not None and attempt.round > previous:
                 previous = attempt.round
-                if attempt.started:
+                if _is_open(attempt):
                     rounds[attempt.round].append(attempt)
             elif attempt.started:
-                return []
+                return None
     return [rounds[number] for number in sorted(rounds)]
 
 
@@ -92,21 +110,21 @@ def _shows_every_rendezvous(node: NodeHistory) -> bool:
     return meets_others and "rounds" in node.unobserved and "launcher_start" not in node.unobserved
 
 
-def _by_time(attempts: list[Attempt]) -> list[Transition]:
+def _by_time(attempts: list[Attempt], before: list[Attempt], job_steps: bool) -> list[Transition]:
     """Match attempts by time where rounds have no numbers, as under the static back end."""
     transitions = [Transition()]
-    current: dict[NodeHistory, Attempt] = {}
+    current = {attempt.node: attempt for attempt in before}
     joined: set[NodeHistory] = set()
-    job_steps = any(attempt.steps for attempt in attempts)
     resumed = _Resumption()
     for attempt in _in_time_order(attempts):
         previous = current.get(attempt.node)
         if previous:
             late = resumed.before_end_of(previous, job_steps)
-            opens_another = attempt.node in joined or len(transitions) == 1 or late
+            starting_up = len(transitions) == 1 and not before
+            opens_another = attempt.node in joined or starting_up or late
         else:
             opens_another = resumed.stopped_before(attempt)
-        if opens_another:
+        if opens_another and transitions[-1].begun:
             transitions[-1].running = _still_running(current, transitions[-1])
             transitions.append(Transition())
             joined, resumed = set(), _Resumption()
@@ -132,12 +150,17 @@ def _in_time_order(attempts: list[Attempt]) -> list[Attempt]:
 
 def _still_running(current: dict[NodeHistory, Attempt], transition: Transition) -> list[Attempt]:
     """Return the attempts that go on, and move those of nodes left behind into `ended`."""
+    attempts = sorted(current.values(), key=lambda a: (a.node.started_at, a.node.id))
     if transition.ended:
         begun, restarted_at = set(transition.begun), transition.restarted_at
-        for node, attempt in list(current.items()):
-            if attempt not in begun and node.until < restarted_at and not node.alive:
-                transition.ended.append(current.pop(node))
-    return list(current.values())
+        for attempt in attempts:
+            if (
+                attempt not in begun
+                and attempt.node.until < restarted_at
+                and not attempt.node.alive
+            ):
+                transition.ended.append(current.pop(attempt.node))
+    return [attempt for attempt in attempts if attempt.node in current]
 
 
 class _Resumption:
@@ -160,4 +183,4 @@ class _Resumption:
         own = [it.at for it in attempt.failures if not (it.only_left or blames_a_peer(it))]
         if job_steps:
             return self._stepped < min(own or attempt.noticed, default=float("-inf"))
-        return bool(own) and self._started + _ECHO_S < min(own)
+        return bool(own) and self._started + thresholds.ECHO_S < min(own)

@@ -69,8 +69,7 @@ def saving(advice: Advice) -> str | None:
 
 
 def cause_kind(cause: Cause) -> str:
-    kind = cause.type if cause.type == "hang" else cause.category or cause.type
-    return _KINDS.get(kind) or label(kind)
+    return _KINDS.get(cause.kind) or label(cause.kind)
 
 
 def _card(title: str, *children: Content) -> Markup:

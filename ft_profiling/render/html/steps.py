@@ -7,7 +7,7 @@ from itertools import groupby
 from markupsafe import Markup
 
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.analysis.slow.periods import Period, mean_share
+from ft_profiling.analysis.slow.periods import Period, mean_share, periods_of
 from ft_profiling.analysis.timeline import pace
 from ft_profiling.model.report import Job
 from ft_profiling.render.html.markup import Content, aside, section, tag
@@ -25,9 +25,9 @@ def steps(analysis: JobAnalysis) -> Markup | None:
 
 def _step_times(analysis: JobAnalysis) -> Content:
     job, columns = analysis.report.job, defaultdict(list)
-    for progress in (run.progress for run in analysis.runs):
-        for stride, time in zip(progress.strides, progress.step_times, strict=True):
-            for column in range(_column(job, stride.start), _column(job, stride.end) + 1):
+    for progress in (run.progress for run in analysis.breakdown.runs):
+        for (start, end, _), time in zip(progress.intervals, progress.step_times, strict=True):
+            for column in range(_column(job, start), _column(job, end) + 1):
                 columns[column].append(time)
     medians = {column: pace.quantile(times, 0.5) for column, times in sorted(columns.items())}
     if len(medians) < 2 or not job.step_s:
@@ -52,7 +52,11 @@ def _step_times(analysis: JobAnalysis) -> Content:
 
 
 def _lateness(analysis: JobAnalysis) -> Content:
-    runs = [run.periods for run in analysis.runs if run.periods and len(run.periods[0].ranks) > 1]
+    both = zip(analysis.downtimes, analysis.rounds, strict=True)
+    runs = [
+        periods_of(downtime.transition.running) for downtime, summary in both if summary.training
+    ]
+    runs = [periods for periods in runs if periods and len(periods[0].ranks) > 1]
     runs = [periods for periods in runs if not any(it.peers_unseen for it in periods)]
     late_s: dict[int, float] = defaultdict(float)
     for periods in runs:

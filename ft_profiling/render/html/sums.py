@@ -12,7 +12,7 @@ def of_a_cycle(analysis: JobAnalysis, cycle: Cycle) -> str | None:
     """From what a cycle took to what it lost."""
     if cycle.kind == "startup" and not cycle.lost_s:
         return _of_the_startup(analysis.report)
-    first_step = analysis.first_steps.get(analysis.downtimes[cycle.index], 0.0)
+    first_step = analysis.breakdown.first_steps.get(analysis.rounds[cycle.index], 0.0)
     rest = "redone steps" if analysis.report.goodput else "the attempt after it, which made no step"
     terms = [("took", cycle.length_s), ("its first step", -first_step)]
     return _sum("Lost", cycle.lost_s, *terms, (rest, cycle.lost_s - cycle.length_s + first_step))

@@ -4,14 +4,13 @@ import codecs
 import contextlib
 import io
 import json
-import os
 import pickle
 import re
 from pathlib import Path
 
 import msgspec
 
-from ft_profiling.journal import SUFFIX
+from ft_profiling.journal.scan import files_below
 from ft_profiling.model.errors import InputError
 from ft_profiling.sources.dumps.schema import Dump, as_dump
 from ft_profiling.sources.files import InputFile, open_input
@@ -43,26 +42,16 @@ def rank_in(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def find_dumps(folder: Path, depth: int = _DEEPEST) -> list[Path]:
+def find_dumps(folder: Path) -> list[Path]:
     """Return the dumps in a folder, among the checkpoints and data that may lie there too."""
-    found = []
-    with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.name.startswith(".") or entry.name.endswith(SUFFIX):
-                continue
-            with contextlib.suppress(OSError, InputError):
-                if depth and entry.is_dir(follow_symlinks=False):
-                    found += find_dumps(Path(entry), depth - 1)
-                elif (
-                    rank_in(entry.name) is not None and entry.is_file() and _holds_one(Path(entry))
-                ):
-                    found.append(Path(entry))
-    return found
+    named = (file for file in files_below(folder, _DEEPEST) if rank_in(file.name) is not None)
+    return list(filter(_holds_one, map(Path, named)))
 
 
 def _holds_one(path: Path) -> bool:
-    with open_input(path, lambda warning: None) as file:
+    with contextlib.suppress(OSError, InputError), open_input(path, lambda warning: None) as file:
         return is_dump(file.beginning) and bool(_KEYS.search(file.beginning))
+    return False
 
 
 def read_dump(file: InputFile) -> Dump:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from statistics import median_low
 
-from ft_profiling.analysis.blame.hangs import open_stall
+from ft_profiling.analysis.blame.hang_detection import open_stall
+from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import Attempt, Failure, NodeHistory, RankState, Stall
 from ft_profiling.model.ranks import ranks_in_words
@@ -16,7 +17,6 @@ from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.reader import Collected, Reader
 
 _USUAL_TIMEOUT_S = 600.0
-_CLOCKS_DIFFER_S = 2.0
 _NO_TIMES = (
     "Flight Recorder's dumps show who waited for whom, but no steps and no launcher. "
     "So the time lost is not known; give the profile folder or the job's log with them."
@@ -102,7 +102,7 @@ def _attempts_at(at: float, nodes: list[NodeHistory]) -> list[Attempt]:
         attempt
         for node in nodes
         for attempt in node.attempts
-        if attempt.started and attempt.begun_at - _CLOCKS_DIFFER_S <= at <= _end_of(attempt)
+        if attempt.started and attempt.begun_at - CLOCKS_DIFFER_S <= at <= _end_of(attempt)
     ]
     found = list({attempt.node: attempt for attempt in running}.values())
     found = [attempt for attempt in found if not attempt.node.unobserved] or found
@@ -113,7 +113,7 @@ def _attempts_at(at: float, nodes: list[NodeHistory]) -> list[Attempt]:
 
 
 def _end_of(attempt: Attempt) -> float:
-    return min([attempt.node.until, *attempt.noticed]) + _CLOCKS_DIFFER_S
+    return min([attempt.node.until, *attempt.noticed]) + CLOCKS_DIFFER_S
 
 
 def _add_to(attempts: list[Attempt], states: Iterable[RankState], at: float) -> None:

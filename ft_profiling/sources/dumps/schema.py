@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ft_profiling.model.collectives import CommState, Operation, ProcessGroup
-from ft_profiling.model.ranks import MOST_RANKS
+from ft_profiling.model.ranks import MOST_RANKS, as_runs
 
 _P2P = re.compile(r"(send|recv) (\d{1,7})(?:->|<-)(\d{1,7})")
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce", "all_gather_base", "reduce_scatter_base")
@@ -103,7 +103,7 @@ def comm_state(dumps: Sequence[Dump], from_file: bool = False) -> CommState:
             operation = _operation(entry, backend, own)
             pending.append((entry.time_created_ns if len(dumps) > 1 else 0, operation))
             if operation.group not in own and not isinstance(entry.process_group, str):
-                own[operation.group] = ProcessGroup("".join(entry.process_group[1:2]), None)
+                own[operation.group] = ProcessGroup("".join(entry.process_group[1:2]))
         pending += ((0, operation) for operation in _by_counters(dump))
         groups.update(own)
     ordered = tuple(operation for _, operation in sorted(pending, key=lambda entry: entry[0]))
@@ -123,7 +123,7 @@ def _group(config: GroupConfig) -> ProcessGroup:
 @lru_cache(maxsize=256)
 def _parsed_group(description: str, listed: str) -> ProcessGroup:
     members = tuple(map(int, re.findall(r"\d{1,7}", listed)))
-    return ProcessGroup(description, members if 0 < len(members) <= MOST_RANKS else None)
+    return ProcessGroup(description, tuple(as_runs(members)) if len(members) <= MOST_RANKS else ())
 
 
 def _entered(dump: Dump) -> dict[str, int]:

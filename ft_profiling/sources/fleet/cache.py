@@ -1,29 +1,24 @@
 """Results that are kept between runs, in the user's own cache folder.
 
-An entry's key names all that its value was computed from, so no entry can be stale. A file that
-is damaged, or that other code wrote, is passed over as a whole.
+An entry's key names all that its value was computed from, so no entry can be stale.
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import time
-import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
 
+from ft_profiling.sources.cache_file import read_cache, write_cache
 from ft_profiling.sources.fleet.walk import Stamp
-from ft_profiling.version import __version__
 
 Value = TypeVar("Value")
 
 _UNUSED_FOR_S = 30 * 86_400
-_CHECKSUM_BYTES = 4
-_entries = msgspec.msgpack.Decoder(dict[bytes, msgspec.Raw])
 
 
 class ResultCache(Generic[Value]):
@@ -32,7 +27,7 @@ class ResultCache(Generic[Value]):
     def __init__(self, table: str, kind: type[Value], paths: Sequence[str]) -> None:
         self._decoder = msgspec.msgpack.Decoder(kind)
         self._path = _place_of(table, paths)
-        self._stored = self._load(self._path) if self._path else {}
+        self._stored = (self._path and read_cache(self._path, dict[bytes, msgspec.Raw])) or {}
         self._used: dict[bytes, msgspec.Raw] = {}
         self._changed = False
 
@@ -54,27 +49,11 @@ class ResultCache(Generic[Value]):
 
     def save(self) -> None:
         """Keep what this run has used, if the folder allows it."""
-        if self._path is None or not self._changed:
-            return
-        body = msgspec.msgpack.encode(self._used)
-        draft = self._path.with_suffix(f".{os.urandom(6).hex()}")
-        with contextlib.suppress(OSError):
-            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(_seal(body) + body)
-                draft.replace(self._path)
-            finally:
-                draft.unlink(missing_ok=True)
-            _remove_old(self._path.parent)
-
-    @staticmethod
-    def _load(path: Path) -> dict[bytes, msgspec.Raw]:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            content = memoryview(path.read_bytes() if path.is_file() else b"")
-            size = len(_code_identity()) + _CHECKSUM_BYTES
-            if content[:size] == _seal(content[size:]):
-                return _entries.decode(content[size:])
-        return {}
+        if self._path and self._changed:
+            with contextlib.suppress(OSError):
+                self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                write_cache(self._path, self._used)
+                _remove_old(self._path.parent)
 
 
 def key_of(files: Iterable[tuple[str, Stamp | None]], *more: str) -> bytes:
@@ -93,25 +72,8 @@ def _place_of(table: str, paths: Sequence[str]) -> Path | None:
     if not paths or not os.path.isabs(home):
         return None
     root = os.path.commonpath([os.path.realpath(path) for path in paths])
-    return Path(home, "ft-profiling", f"{key_of([(root, None)]).hex()}-{table}")
-
-
-def _seal(body: bytes | memoryview) -> bytes:
-    return _code_identity() + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "big")
-
-
-@functools.cache
-def _code_identity() -> bytes:
-    """The version is not enough for an install from a clone. Logs are dated in the local zone."""
-    package = Path(__file__).parents[2]
-    zone = ascii((os.environ.get("TZ"), time.tzname, time.timezone))
-    sources = sorted(
-        os.path.join(folder, name)
-        for folder, _, names in os.walk(package)
-        for name in names
-        if name.endswith(".py")
-    )
-    return key_of(((it, Stamp.of(os.stat(it))) for it in sources), __version__, zone)
+    zone = ascii((os.environ.get("TZ"), time.tzname, time.timezone))  # in which logs are dated
+    return Path(home, "ft-profiling", f"{key_of([(root, None)], zone).hex()}-{table}")
 
 
 def _remove_old(folder: Path) -> None:

@@ -11,7 +11,7 @@ from ft_profiling.journal import PULSE_SUFFIX
 from ft_profiling.journal.scan import COPY_SUFFIXES
 from ft_profiling.model.errors import InputError
 from ft_profiling.sources.fleet.cache import ResultCache
-from ft_profiling.sources.fleet.ties import Ties, families, ties_of
+from ft_profiling.sources.fleet.join_keys import JoinKeys, families, join_keys_of
 from ft_profiling.sources.fleet.walk import Found
 from ft_profiling.sources.registry import is_evidence
 
@@ -33,17 +33,17 @@ class Family(NamedTuple):
 
 
 def divide(
-    found: Found, cache: ResultCache[Ties], warn: Callable[[str], None]
+    found: Found, cache: ResultCache[JoinKeys], warn: Callable[[str], None]
 ) -> tuple[list[Family], list[str]]:
     """Return the families, and the files that the user named as evidence for all of them."""
-    ties, logs, evidence, named = dict[str, Ties](), [], [], set(found.named)
+    keys, logs, evidence, named = dict[str, JoinKeys](), [], [], set(found.named)
     for path, stamp in found.files.items():
         try:
             if path.endswith(PULSE_SUFFIX):
                 continue
             suffixed = path.endswith(COPY_SUFFIXES)
-            if (suffixed or path in named) and (own := ties_of(path, stamp, cache)).anywhere:
-                ties[path] = own
+            if (suffixed or path in named) and (own := join_keys_of(path, stamp, cache)).anywhere:
+                keys[path] = own
             elif path in named and is_evidence(Path(path)):
                 evidence.append(path)
             elif path in named or not suffixed:
@@ -54,16 +54,16 @@ def divide(
             warn(f"Skipped {error}.")
         except OSError as error:
             warn(f"Skipped {path}: {error.strerror}.")
-    of_journals = [Family(it, []) for it in families(ties, lambda it: _profile_folder(it, ties))]
-    by_id = {name: it for it in of_journals for path in it.journals for name in ties[path].anywhere}
+    of_journals = [Family(it, []) for it in families(keys, lambda it: _profile_folder(it, keys))]
+    by_id = {name: it for it in of_journals for path in it.journals for name in keys[path].anywhere}
     alone = _without_journals(logs, by_id)
     of_logs = [*_together(alone), *([stream] for stream in found.streams)]
     return [*of_journals, *(Family([], it) for it in of_logs)], evidence
 
 
-def _profile_folder(path: str, ties: Mapping[str, Ties]) -> str:
+def _profile_folder(path: str, keys: Mapping[str, JoinKeys]) -> str:
     folder = os.path.dirname(path)
-    return os.path.dirname(folder) if ties[path].in_a_nodes_folder else folder
+    return os.path.dirname(folder) if keys[path].in_a_nodes_folder else folder
 
 
 def _slurm_job(path: str) -> str | None:

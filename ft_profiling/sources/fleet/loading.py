@@ -15,8 +15,8 @@ from ft_profiling.model.report import Report
 from ft_profiling.sources.fleet.cache import ResultCache, has_settled, key_of
 from ft_profiling.sources.fleet.duplicates import without_duplicates
 from ft_profiling.sources.fleet.families import Family, divide
+from ft_profiling.sources.fleet.join_keys import JoinKeys
 from ft_profiling.sources.fleet.reading import Reading, jobs_in, read_family
-from ft_profiling.sources.fleet.ties import Ties
 from ft_profiling.sources.fleet.walk import Stamp, pulse_beside, walk
 from ft_profiling.sources.reader import Collected
 from ft_profiling.sources.registry import progress_bar, read_paths
@@ -46,9 +46,9 @@ class JobSearch:
         self._warn, self._paths = self.warnings.append, paths
         self._found = walk(paths, self._warn)
         self._named = {*self._found.named, *self._found.streams}
-        ties = ResultCache("ties", Ties, paths if cached else ())
-        self._families, self._evidence = divide(self._found, ties, self._warn)
-        ties.save()
+        keys = ResultCache("keys", JoinKeys, paths if cached else ())
+        self._families, self._evidence = divide(self._found, keys, self._warn)
+        keys.save()
         self._cached = cached and not self._evidence and not self._found.streams
 
     @property
@@ -103,7 +103,10 @@ class JobSearch:
 
     def _read(self, families: Sequence[Family]) -> Iterator[list[Reading]]:
         """One family at a time, to spare memory, unless there is evidence to share out."""
-        readings = (read_family(family, self._named, self._warn) for family in families)
+        readings = (
+            read_family(family, self._named, bool(self._evidence), self._warn)
+            for family in families
+        )
         if not self._evidence:
             return readings
         whole = list(readings)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ft_profiling.analysis.fleet.digest import digest_of
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
-from ft_profiling.analysis.timeline.jobs import JobHistory, group_jobs
-from ft_profiling.journal.reader import DAMAGED_LINES
+from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.fleet import JobDigest
 from ft_profiling.sources.fleet.families import Family
+from ft_profiling.sources.follower import Follower
 from ft_profiling.sources.logs.reader import NotALog
 from ft_profiling.sources.reader import Collected
 from ft_profiling.sources.registry import read_paths
@@ -25,12 +25,12 @@ class Reading(NamedTuple):
     collected: Collected
 
 
-def read_family(family: Family, named: Container[str], warn: Warn) -> list[Reading]:
+def read_family(family: Family, named: Container[str], whole: bool, warn: Warn) -> list[Reading]:
     """If its files cannot be read together, the journals and each log are tried by themselves."""
     paths = [*family.journals, *family.logs]
     if len(paths) > 1:
         try:
-            return [Reading(paths, read_paths(paths, False))]
+            return [Reading(paths, read_paths(paths, False, None, None if whole else Follower()))]
         except Exception:  # it comes again below, with the name of the file
             pass
     readings = [it for path in paths if (it := _read([path], named, warn))]
@@ -55,14 +55,13 @@ def _read(paths: list[str], named: Container[str], warn: Warn) -> Reading | None
 
 def jobs_in(reading: Reading, warn: Warn) -> list[tuple[JobDigest, JobAnalysis]]:
     nodes, warnings, found = reading.collected.nodes, reading.collected.warnings, []
-    for text in dict.fromkeys(text for node in nodes for text in node.warnings):
-        if DAMAGED_LINES in text:
-            warn(text)
+    for text in dict.fromkeys(filter(None, (node.damaged_lines for node in nodes))):
+        warn(text)
     # A log that came along for its Slurm job's sake tells of the same job as the journals.
     wanted = "journal" if any(node.source_kind == "journal" for node in nodes) else "log"
-    jobs: list[JobHistory] = []
+    jobs: Sequence[JobHistory] = []
     with _or_a_warning(f"the jobs of {reading.paths[0]}", warn):
-        jobs = group_jobs(nodes)
+        jobs = reading.collected.jobs()
     for job in (job for job in jobs if job.nodes[0].source_kind == wanted):
         with _or_a_warning(f"job {job.id} of {reading.paths[0]}", warn):
             analysis = analyse_job(job, warnings)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ft_profiling.journal import PULSE_SUFFIX
-from ft_profiling.journal.scan import COPY_SUFFIXES
+from ft_profiling.journal.scan import COPY_SUFFIXES, files_below, find_journals
 from ft_profiling.model.errors import InputError
 from ft_profiling.sources.logs.folders import is_named_like_a_log
 
 _WANTED = (*COPY_SUFFIXES, PULSE_SUFFIX)
+_DEEPEST = 500
 
 
 class Stamp(NamedTuple):
@@ -67,36 +68,24 @@ def _pulse_of(journal: str) -> dict[str, Stamp]:
 def _below(
     root: str, seen: set[tuple[int, int]], warn: Callable[[str], None]
 ) -> Iterator[tuple[str, Stamp]]:
-    folders = [root]
-    while folders:
-        folder = folders.pop()
+    def enters(folder: str) -> bool:
+        above, name = os.path.split(folder)
+        of_a_job = (
+            name == "captures" and folder != root and find_journals(above)
+        )  # stacks read like logs
+        return not of_a_job and _is_new(os.stat(folder), seen)
+
+    def failed(path: str, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):  # as a pulse, when its agent ends
+            warn(f"Skipped {path}: {error.strerror}.")
+
+    for entry in files_below(root, _DEEPEST, True, enters, failed):
         try:
-            entries = _listing(folder) if _is_new(os.stat(folder), seen) else []
+            wanted = entry.name.endswith(_WANTED) or is_named_like_a_log(entry.name)
+            if wanted and _is_new(status := entry.stat(), seen):
+                yield entry.path, Stamp.of(status)
         except OSError as error:
-            warn(f"Skipped {folder}: {error.strerror}.")
-            continue
-        for entry in entries:
-            try:
-                if entry.is_dir():
-                    folders.append(entry.path)
-                elif _is_wanted(entry) and _is_new(status := entry.stat(), seen):
-                    yield entry.path, Stamp.of(status)
-            except FileNotFoundError:
-                continue  # as a pulse, when its agent ends
-            except OSError as error:
-                warn(f"Skipped {entry.path}: {error.strerror}.")
-
-
-def _listing(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as listing:
-        entries = sorted((it for it in listing if it.name[0] != "."), key=lambda it: it.name)
-    if any(entry.name.endswith(COPY_SUFFIXES) for entry in entries):
-        return [entry for entry in entries if entry.name != "captures"]  # stacks read like logs
-    return entries
-
-
-def _is_wanted(entry: os.DirEntry[str]) -> bool:
-    return (entry.name.endswith(_WANTED) or is_named_like_a_log(entry.name)) and entry.is_file()
+            failed(entry.path, error)
 
 
 def _is_new(status: os.stat_result, seen: set[tuple[int, int]]) -> bool:

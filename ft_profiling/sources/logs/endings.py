@@ -48,7 +48,7 @@ def interruption(run: Run, at: float) -> Failure:
 def explain(failure: Failure, run: Run) -> None:
     """Give an interruption the scheduler's words."""
     if cancel := run.cancel:
-        failure.message, failure.reason = cancel.text, cancel.reason
+        failure.message, failure.reason, failure.scheduler = cancel.text, cancel.reason, "slurm"
         failure.signal = failure.signal or cancel.signal
 
 

@@ -1,10 +1,10 @@
 """Which files of a folder are logs, and what their paths say of whose output they hold."""
 
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
 
+from ft_profiling.journal.scan import files_below
 from ft_profiling.sources.logs.run import Run
 
 _DEEPEST = 3  # as in torchrun's --log-dir: RUN/attempt_0/3/stderr.log
@@ -16,18 +16,8 @@ _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?<!node.)(?<!lora.)rank[._-]?(\d{1,5
 _JOB_IN_NAME = re.compile(r"slurm-(\d{1,12})\.")
 
 
-def find_logs(folder: Path, depth: int = _DEEPEST) -> list[Path]:
-    """Return the files named like logs, sorted. Hidden and linked folders are left out."""
-    found = []
-    with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.name.startswith("."):
-                continue
-            if entry.is_file() and is_named_like_a_log(entry.name):
-                found.append(Path(entry))
-            elif depth and entry.is_dir(follow_symlinks=False) and os.access(entry, os.R_OK):
-                found += find_logs(Path(entry), depth - 1)
-    return found
+def find_logs(folder: Path) -> list[Path]:
+    return [Path(file) for file in files_below(folder, _DEEPEST) if is_named_like_a_log(file.name)]
 
 
 def is_named_like_a_log(name: str) -> bool:

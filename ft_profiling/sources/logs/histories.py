@@ -122,6 +122,7 @@ def _nodes_without_agents(
         message = f"Slurm reported a node failure on {lost}."
         lost_at = min(at, run.cancel.at) if run.cancel else at
         failure = Failure("node_lost", lost_at, False, message=message, reason="node_failure")
+        failure.scheduler = "slurm"
         by_host[lost].append(failure)
     if not by_host and not launch.agents:
         by_host[None] = []

@@ -86,7 +86,8 @@ class LogReader(Reader):
                 node.unobserved = caveats.blind_spots(launch, agents.get(node), assumed)
                 convert_times(node, self._calendar.unix)
                 node.host = in_full.get(node.host or "", node.host)
-                node.warnings, node.slurm_job = [*warnings], run.slurm.job
+                node.warnings, node.scheduler_job = [*warnings], run.slurm.job
+                node.settings["torchelastic"] = node in agents
                 _redact(node)
                 collected.nodes.append(node)
             name_launch(launch, others, taken)

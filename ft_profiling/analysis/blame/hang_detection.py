@@ -1,23 +1,23 @@
 """Whether the pause in which attempts ended was a hang, and when it began."""
 
+import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import nlargest
 from itertools import pairwise
 from statistics import median
 from typing import Literal
 
+from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.blame.stacks import is_waiting
-from ft_profiling.analysis.blame.suspects import Suspects
+from ft_profiling.analysis.blame.stall_suspects import Suspects
 from ft_profiling.analysis.timeline.transitions import Transition
-from ft_profiling.model.history import Attempt, Stall, Steps
+from ft_profiling.model.history import Attempt, RankActivity, Save, Stall, Steps
 
-SHORTEST_HANG_S = 5.0
-LONGER = 1.25  # than the longest earlier save or evaluation
-_SHORTEST_WITHOUT_PROOF_S = 10.0
-_STEPS_MISSED = 5
-_STEPPED_ON_S = 2.0
 _SAVE_OR_EVALUATION = re.compile(r"(?i)save|eval|valid|test")
+
+USUAL_OF_STEPS = 50
 
 Stalls = Sequence[tuple[Attempt, Stall]]
 
@@ -41,7 +41,8 @@ def is_save_or_evaluation(phase: str | None) -> bool:
 
 def usual_step(attempts: Sequence[Attempt]) -> float:
     steps = next((attempt.steps for attempt in attempts if attempt.steps), None)
-    recent = list(zip(steps.numbers[-50:], steps.times[-50:], strict=True)) if steps else []
+    last = slice(-USUAL_OF_STEPS, None)
+    recent = list(zip(steps.numbers[last], steps.times[last], strict=True)) if steps else []
     times = [(until - since) / (b - a) for (a, since), (b, until) in pairwise(recent) if b > a]
     return median(times) if times else 0.0
 
@@ -56,7 +57,9 @@ def began_at(attempts: Sequence[Attempt], stalls: Stalls, suspects: Suspects) ->
         return min(waiting) if waiting else still
     own = min((it.last_step_at for it in suspects.states if it.last_step_at), default=last_step)
     # Ranks that do not need it have trained on.
-    return own if last_step - own < _STEPPED_ON_S + 3 * usual_step(attempts) else last_step
+    return (
+        own if last_step - own < thresholds.TRAINED_ON_S + 3 * usual_step(attempts) else last_step
+    )
 
 
 def judge_pause(
@@ -69,16 +72,21 @@ def judge_pause(
     if any(state.moving for state in states):
         return "no"
     stepped, step = any(attempt.steps for attempt in attempts), usual_step(attempts)
-    usual = max(_earlier(transition, suspects.phase, step), default=None) if stepped else None
-    if usual is not None and lasted <= LONGER * usual:
+    usual = _longest_earlier(transition, suspects.phase, step) if stepped else None
+    if usual is not None and lasted <= thresholds.LONGER_THAN_USUAL * usual:
         return "no"
     still = _stand_still(stalls, lasted)
     if not stepped or (usual is None and is_save_or_evaluation(suspects.phase)):
         # Nothing says how long this should take.
-        if still and (reported or (suspects.ranks and lasted >= _SHORTEST_WITHOUT_PROOF_S)):
+        if still and (
+            reported or (suspects.ranks and lasted >= thresholds.SHORTEST_UNPROVEN_HANG_S)
+        ):
             return "hang" if reported and not stepped else "maybe"
         return "no"
-    least = max(SHORTEST_HANG_S if waited_for else _SHORTEST_WITHOUT_PROOF_S, _STEPS_MISSED * step)
+    least = max(
+        thresholds.SHORTEST_HANG_S if waited_for else thresholds.SHORTEST_UNPROVEN_HANG_S,
+        thresholds.STEPS_MISSED * step,
+    )
     if reported:
         # Another node may have logged it long after what ended it.
         soonest = min(stall.seen_at - stall.since for _, stall in stalls)
@@ -98,33 +106,49 @@ def _stand_still(stalls: Stalls, lasted: float) -> bool:
     )
 
 
-def _earlier(transition: Transition, phase: str | None, step: float) -> Iterator[float]:
-    """Yield how long the job's earlier pauses of this kind were, from step to step."""
-    attempts = [it for node in transition.predecessors for it in node.attempts]
-    attempts += (it for last in transition.ended for it in last.node.attempts[: last.ordinal + 1])
+def _longest_earlier(transition: Transition, phase: str | None, step: float) -> float | None:
+    """Return how long the job's pauses of this kind have been, from step to step."""
+    attempts = [attempt for node in transition.predecessors for attempt in node.attempts]
+    attempts += (
+        a for last in transition.ended for a in last.node.attempts if a.ordinal <= last.ordinal
+    )
+    pause, alone = longest_pauses(attempts).get(_kind_of(phase or ""), (None, -math.inf))
+    return None if pause is None else max(pause, alone + step)
+
+
+def longest_pauses(attempts: Iterable[Attempt]) -> dict[str, tuple[float, float]]:
+    """By phase: the longest from step to step, and the longest whose steps went unrecorded."""
+    longest: dict[str, tuple[float, float]] = {}
     for attempt in attempts:
-        if attempt.steps is None:
-            continue
-        if phase is None:
-            # One long pause is a stall that passed; two are a habit, such as an epoch's end.
-            yield from sorted(_single_steps(attempt.steps))[-2:-1]
-            continue
-        for start, end in _stretches(attempt, phase):
-            if end <= attempt.steps.times[-1]:
-                yield _pause_around(attempt.steps, start, end) or end - start + step
+        for kind, (pause, alone) in (*(attempt.forgotten_pauses or {}).items(), *_pauses(attempt)):
+            known = longest.get(kind, (pause, alone))
+            longest[kind] = max(pause, known[0]), max(alone, known[1])
+    return longest
 
 
-def _stretches(attempt: Attempt, phase: str) -> Iterator[tuple[float, float]]:
-    if phase == "checkpoint_save":
-        yield from ((it.start, it.end) for it in attempt.saves if it.completed and not it.since)
-    name = phase.rstrip("0123456789")
-    alike = (it for it in attempt.side_work if it.name.rstrip("0123456789") == name)
-    yield from ((it.start, it.end) for it in alike if not it.since)
+def _pauses(attempt: Attempt) -> Iterator[tuple[str, tuple[float, float]]]:
+    if (steps := attempt.steps) is None:
+        return
+    # One long pause is a stall that passed; two are a habit, such as an epoch's end.
+    for seconds, _ in longest_steps(steps)[1:]:
+        yield "", (seconds, -math.inf)
+    named: list[tuple[str, Save | RankActivity]] = [(work.name, work) for work in attempt.side_work]
+    named += (("checkpoint_save", save) for save in attempt.saves if save.completed)
+    for name, work in named:
+        if not work.since and work.end <= steps.times[-1]:
+            pause = _pause_around(steps, work.start, work.end)
+            yield _kind_of(name), (pause, -math.inf) if pause else (0.0, work.end - work.start)
 
 
-def _single_steps(steps: Steps) -> Iterator[float]:
-    pairs = pairwise(zip(steps.numbers, steps.times, strict=True))
-    return (until - since for (a, since), (b, until) in pairs if b == a + 1)
+def _kind_of(phase: str) -> str:
+    return phase and phase.rstrip("0123456789") + "#"
+
+
+def longest_steps(steps: Steps) -> list[tuple[float, int]]:
+    """The two longest that were recorded with the step before: their seconds and their index."""
+    numbers, times = steps.numbers, steps.times
+    single = (n for n in range(1, len(numbers)) if numbers[n] == numbers[n - 1] + 1)
+    return nlargest(2, [(times[n] - times[n - 1], n) for n in single])
 
 
 def _pause_around(steps: Steps, start: float, end: float) -> float | None:

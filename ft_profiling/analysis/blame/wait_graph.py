@@ -49,7 +49,7 @@ class WaitGraph:
         groups: dict[str, ProcessGroup] = {}
         for comms in self.comms.values():
             for key, group in comms.groups.items():
-                if key not in groups or groups[key].members is None:
+                if key not in groups or not groups[key].runs:
                     groups[key] = group
         return groups
 

@@ -1,7 +1,9 @@
 """A hang that is known only from the ranks that timed out. They are its victims."""
 
-from ft_profiling.analysis.blame import hangs
 from ft_profiling.analysis.blame.evidence import Evidence, ranks_that_gave_up
+from ft_profiling.analysis.blame.hang_detection import open_stalls
+from ft_profiling.analysis.blame.stall_suspects import behind_by_counts
+from ft_profiling.analysis.blame.wait_graph import WaitGraph
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Failure
 from ft_profiling.model.ranks import ranks_in_words
@@ -42,14 +44,13 @@ def _raised_by_itself(entry: Evidence) -> bool:
 
 def _suspects(transition: Transition, gave_up: set[int]) -> tuple[list[int], bool]:
     """Return the ranks that the others waited for, and whether that is certain."""
-    states = [it for a in transition.ended if (stall := hangs.open_stall(a)) for it in stall.ranks]
+    states = [state for _, stall in open_stalls(transition.ended) for state in stall.ranks]
     heard = gave_up | {state.rank for state in states}
     known = heard.union(*(attempt.ranks for attempt in transition.ended))
     size = world_size(transition.ended) or max(known, default=-1) + 1
     unheard = size - sum(rank < size for rank in heard)
-    furthest = max((state.collectives or 0 for state in states), default=0)
-    idle = [state for state in states if not state.waiting and state.rank not in gave_up]
-    behind = sorted({state.rank for state in idle if (state.collectives or 0) < furthest})
+    found = behind_by_counts(WaitGraph(states, size, gave_up))
+    behind = [rank for finding in found for rank in finding.ranks]
     # If most did not wait, it is the few that did which went astray.
     if behind and 2 * len(behind) <= size:
         return behind, not unheard and 2 * len(behind) < size

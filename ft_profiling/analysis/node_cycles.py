@@ -1,14 +1,30 @@
 """Cycles as one node saw them, for its log lines and its telemetry."""
 
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ft_profiling.analysis.describe import describe_cycle
 from ft_profiling.analysis.time.cycles import Downtime, build_timeline
+from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.jobs import Launch
-from ft_profiling.analysis.timeline.phases import Phase
+from ft_profiling.analysis.timeline.phases import Phase, phase_seconds
 from ft_profiling.model.events import ProfilingEvent
 from ft_profiling.model.history import Attempt, NodeHistory
-from ft_profiling.model.report import Cycle
+from ft_profiling.model.report import Cause, Cycle
+
+
+class Requeue(NamedTuple):
+    """The part of a restart that lay before a launch."""
+
+    start: float
+    phases: list[Phase]  # the last is the rescheduling
+    cause: Cause | None
+
+    @classmethod
+    def among(cls, start: float, phases: list[Phase], cause: Cause | None) -> "Requeue | None":
+        waits = [index for index, phase in enumerate(phases, 1) if phase.name == "rescheduling"]
+        return cls(start, phases[: waits[0]], cause) if waits else None
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,14 @@ class NodeCycle:
     phases: tuple[Phase, ...]
     events: tuple[tuple[ProfilingEvent, float], ...]
 
+    def after(self, requeue: Requeue) -> "NodeCycle":
+        """What was a startup for the node is the end of a restart for the job."""
+        total = seconds(self.cycle.started_at + self.cycle.length_s - requeue.start)
+        phases = (*requeue.phases, *self.phases)
+        cycle = replace(self.cycle, kind="restart", started_at=requeue.start, cause=requeue.cause)
+        cycle = replace(cycle, total_s=total, phases_s=phase_seconds(phases, total))
+        return replace(self, cycle=cycle, phases=phases)
+
 
 def node_cycles(node: NodeHistory, first: int = 0) -> list[NodeCycle]:
     """Return the node's cycles from `first` on. Cycle n leads to attempt n."""
@@ -32,9 +56,10 @@ def node_cycles(node: NodeHistory, first: int = 0) -> list[NodeCycle]:
 
 def views_by_downtime(node: NodeHistory, first: int = 0) -> dict[Downtime, NodeCycle]:
     skipped = max(0, first - 1)  # this keeps the cost flat in a long job
-    recent = replace(node, attempts=node.attempts[skipped:])
-    node_steps = any(attempt.steps for attempt in reversed(node.attempts))
-    downtimes = enumerate(build_timeline([Launch([recent])], node_steps).downtimes, skipped)
+    recent = copy(node)
+    recent.attempts = node.attempts[skipped:]
+    timeline = build_timeline([Launch([recent])], node.latest_step is not None)
+    downtimes = enumerate(timeline.downtimes, skipped)
     return {it: _view(node, it, index) for index, it in downtimes if index >= first}
 
 
@@ -48,7 +73,7 @@ def _view(node: NodeHistory, downtime: Downtime, index: int) -> NodeCycle:
         node_id=node.id,
         group_rank=ranks[0] if ranks else None,
         round=_round(ended, begun),
-        cycle=describe_cycle(downtime, index, downtime.lost, [node], node.unobserved),
+        cycle=describe_cycle(downtime, index, [node], node.unobserved),
         phases=tuple(downtime.phases),
         events=_events(ended, begun),
     )

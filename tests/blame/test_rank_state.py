@@ -2,7 +2,7 @@
 
 import types
 
-from ft_profiling.monitor.standing import state_of
+from ft_profiling.monitor.rank_state import state_of
 
 BACKWARD = (
     '  File "train.py", line 7, in <module>\n'

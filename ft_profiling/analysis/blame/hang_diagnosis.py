@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.blame import hangs, stacks
+from ft_profiling.analysis import thresholds
+from ft_profiling.analysis.blame import stacks
 from ft_profiling.analysis.blame.evidence import (
     Evidence,
     echoes_a_signal,
@@ -11,16 +12,22 @@ from ft_profiling.analysis.blame.evidence import (
     silent_attempts,
     timed_out,
 )
-from ft_profiling.analysis.blame.suspects import Suspects, suspects_of
-from ft_profiling.analysis.blame.timeouts import hang_behind
+from ft_profiling.analysis.blame.hang_detection import (
+    Stalls,
+    began_at,
+    judge_pause,
+    open_stall,
+    open_stalls,
+    usual_step,
+)
+from ft_profiling.analysis.blame.logged_timeouts import hang_behind
+from ft_profiling.analysis.blame.stall_suspects import Suspects, suspects_of
 from ft_profiling.analysis.signatures import category_of, recognise
 from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Failure, RankState
 from ft_profiling.model.report import Cause, EvidenceItem
 from ft_profiling.model.vocabulary import WORKER_FAILURES
 
-_SHORTEST_STALL_S = 2.0
-_AT_ONCE_S = 1.0
 _SENT_BY_OTHERS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
@@ -29,11 +36,12 @@ class Hang(NamedTuple):
     began: float
     cut_short: bool = False  # something other than its own timeout ended it, or nothing has
     step: int | None = None
+    phase: str | None = None
 
 
 def find_hang(transition: Transition, evidence: list[Evidence], until: float) -> Hang | None:
     """`until` is the first sign that the attempts were ending, or else their last record."""
-    stalls = hangs.open_stalls(transition.ended)
+    stalls = open_stalls(transition.ended)
     states = {state.rank: state for _, stall in stalls for state in stall.ranks}
     if ending := _end_of_a_wait(evidence, stalls, states):
         if ending.waited_s is None or any(state.comms for state in states.values()):
@@ -44,16 +52,16 @@ def find_hang(transition: Transition, evidence: list[Evidence], until: float) ->
 
 
 def _end_of_a_wait(
-    evidence: list[Evidence], stalls: hangs.Stalls, states: dict[int, RankState]
+    evidence: list[Evidence], stalls: Stalls, states: dict[int, RankState]
 ) -> Failure | None:
     """Return the timeout or abort that came before any rank's own error."""
     reported = any(stall.reported for _, stall in stalls)
-    for index, (failure, attempt, secondary) in enumerate(evidence):
+    for index, (failure, _, secondary) in enumerate(evidence):
         state = states.get(-1 if failure.rank is None else failure.rank)
         waited = reported or (state is not None and stacks.is_waiting(state))
         dumped = failure.type == "hang" and any(state.comms for state in states.values())
         if dumped or timed_out(failure) or (waited and aborted_without_words(failure)):
-            margin = attempt.node.clock_error
+            margin = max(entry.attempt.node.clock_error for entry in evidence)
             explained = any(
                 not later.secondary and later.failure.at < failure.at + margin
                 for later in evidence[index + 1 :]
@@ -74,7 +82,7 @@ def aborted_without_words(failure: Failure) -> bool:
 def _timed_out(
     transition: Transition,
     evidence: list[Evidence],
-    stalls: hangs.Stalls,
+    stalls: Stalls,
     ending: Failure,
     states: dict[int, RankState],
 ) -> Hang | None:
@@ -85,9 +93,10 @@ def _timed_out(
         gave_up.add(ending.rank)
     suspects = suspects_of(stalls, gave_up)
     stepped = any(attempt.steps for attempt in attempts)
-    began = hangs.began_at(attempts, stalls, suspects) if stepped else None
+    began = began_at(attempts, stalls, suspects) if stepped else None
     if not stalls and (
-        began is None or ending.at - began <= max(_SHORTEST_STALL_S, 3 * hangs.usual_step(attempts))
+        began is None
+        or ending.at - began <= max(thresholds.SHORTEST_STALL_S, 3 * usual_step(attempts))
     ):
         return None
     who = "a rank" if ending.rank is None else f"rank {ending.rank}"
@@ -99,13 +108,13 @@ def _timed_out(
         cause = replace(cause, evidence=[*cause.evidence, told])
     # Before the first step, the wait stays in the initialization that it is part of.
     began = min(it.failure.began for it in evidence) if began is None else began
-    return Hang(cause, began, step=suspects.step)
+    return Hang(cause, began, step=suspects.step, phase=suspects.phase)
 
 
 def _cut_short(
     transition: Transition,
     evidence: list[Evidence],
-    stalls: hangs.Stalls,
+    stalls: Stalls,
     until: float,
     states: dict[int, RankState],
 ) -> Hang | None:
@@ -113,10 +122,10 @@ def _cut_short(
     suspects = suspects_of(stalls, ranks_that_gave_up(evidence))
     reported = any(stall.reported for _, stall in stalls)
     stepped = any(attempt.steps for attempt in attempts)
-    began = hangs.began_at(attempts, stalls, suspects)
+    began = began_at(attempts, stalls, suspects)
     began = min(stall.since for _, stall in stalls) if began is None else began
     first = [it.failure for it in evidence if not it.secondary]
-    first = [it for it in first if it.at <= first[0].at + _AT_ONCE_S]
+    first = [it for it in first if it.at <= first[0].at + thresholds.AT_ONCE_S]
     if any(_is_its_own(it, states, reported, stepped) for it in first):
         return None
     if evidence and not first and not (suspects.states or reported):
@@ -124,18 +133,18 @@ def _cut_short(
     over = (
         bool(evidence) or any(a.stops for a in attempts) or not any(a.node.alive for a in attempts)
     )
-    verdict = hangs.judge_pause(transition, stalls, suspects, until - began, over)
+    verdict = judge_pause(transition, stalls, suspects, until - began, over)
     if verdict == "no":
         return None
     cause = (None if over else _node_gone(transition)) or _as_cause(suspects, "", stepped)
     cause = replace(cause, certain=cause.certain and verdict == "hang")
-    return Hang(cause, began, cut_short=True, step=suspects.step)
+    return Hang(cause, began, cut_short=True, step=suspects.step, phase=suspects.phase)
 
 
 def _node_gone(transition: Transition) -> Cause | None:
     """The ranks of a job that still runs may be waiting for a node that is no longer there."""
     silent = (attempt for attempt in silent_attempts(transition) if not attempt.node.alive)
-    gone = [attempt.node for attempt in silent if not hangs.open_stall(attempt)]
+    gone = [attempt.node for attempt in silent if not open_stall(attempt)]
     if len(gone) != 1:
         return None
     return Cause(type="node_lost", node=gone[0].name, message="It is silent, and the others wait.")

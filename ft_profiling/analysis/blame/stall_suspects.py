@@ -3,15 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ft_profiling.analysis.blame.culprits import Implication, find_culprits
+from ft_profiling.analysis import thresholds
+from ft_profiling.analysis.blame.blocking_ranks import Finding, find_blocking_ranks
 from ft_profiling.analysis.blame.stacks import is_waiting, place_of
-from ft_profiling.analysis.blame.waits import WaitGraph
+from ft_profiling.analysis.blame.wait_graph import WaitGraph
 from ft_profiling.model.history import Attempt, RankState, Stall
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import EvidenceItem
 
 _MOST_FINDINGS = 5
-_STEPPED_ON_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,15 @@ def suspects_among(
     nodes: Mapping[int, str | None] | None = None,
 ) -> Suspects:
     graph = WaitGraph(states, world_size, gave_up)
-    findings = _by_old_counts(graph) or find_culprits(graph) or _not_stepping(graph)
+    findings = behind_by_counts(graph) or find_blocking_ranks(graph) or _not_stepping(graph)
     ranks = sorted({rank for finding in findings for rank in finding.ranks})
     seen = [graph.states[rank] for rank in ranks if rank in graph.states]
     on = {(nodes or {}).get(rank) for rank in ranks}
     whole = not graph.unheard and not any(state.moving for state in states)
     evidence = [EvidenceItem(source=it.source, text=it.text) for it in findings[:_MOST_FINDINGS]]
-    waiting = ranks_in_words(graph.waiting - set(ranks))
-    if ranks and graph.waiting - set(ranks) and not evidence[0].text.startswith(f"{waiting} w"):
-        evidence.append(EvidenceItem(source=findings[0].source, text=f"in all, {waiting} waited"))
+    if ranks and (waiting := graph.waiting - set(ranks)) and waiting != set(findings[0].waiters):
+        text = f"in all, {ranks_in_words(waiting)} waited"
+        evidence.append(EvidenceItem(source=findings[0].source, text=text))
     if ranks and (unheard := graph.unheard - set(ranks)):
         text = f"there is no record of {ranks_in_words(unheard)}"
         evidence.append(EvidenceItem(source=findings[0].source, text=text))
@@ -84,29 +84,27 @@ def _shared_phase(states: Sequence[RankState]) -> str | None:
     return phases.pop() if len(phases) == 1 else None
 
 
-def _by_old_counts(graph: WaitGraph) -> list[Implication]:
-    """The first release's journals hold only how many collectives the default group had."""
-    counts = {it.rank: it.collectives for it in graph.states.values() if it.collectives is not None}
-    if graph.comms or len(set(counts.values())) < 2:
-        return []
-    fewest = min(counts.values())
-    last = [graph.states[rank] for rank, count in counts.items() if count == fewest]
-    behind = [state.rank for state in last if not state.waiting and state.rank not in graph.waiting]
-    ahead = ranks_in_words(rank for rank, count in counts.items() if count > fewest)
-    text = f"{ahead} waited in the default group for {ranks_in_words(behind)}"
-    return [Implication(behind, True, text)] if behind else []
+def behind_by_counts(graph: WaitGraph) -> list[Finding]:
+    """Logs, and journals of the first release, hold only how many collectives a rank entered."""
+    counts = {s.rank: s.collectives for s in graph.states.values() if s.collectives is not None}
+    furthest = 0 if graph.comms else max(counts.values(), default=0)
+    behind = sorted(rank for rank in counts.keys() - graph.waiting if counts[rank] < furthest)
+    fewest = min((counts[rank] for rank in behind), default=furthest)
+    ahead = [rank for rank, count in counts.items() if count > fewest and rank not in behind]
+    text = f"{ranks_in_words(ahead)} waited in the default group for {ranks_in_words(behind)}"
+    return [Finding(behind, True, text, waiters=ahead)] if behind else []
 
 
-def _not_stepping(graph: WaitGraph) -> list[Implication]:
+def _not_stepping(graph: WaitGraph) -> list[Finding]:
     """Where ranks do not need one another, the others step on."""
     steps = {it.rank: it.last_step_at for it in graph.states.values() if it.last_step_at}
     latest = max(steps.values(), default=0.0)
     late = [
         rank
         for rank, at in steps.items()
-        if latest - at > _STEPPED_ON_S
+        if latest - at > thresholds.STEPPED_ON_S
         and not is_waiting(state := graph.states[rank])
         and state.absence != "left"
     ]
     text = f"{ranks_in_words(late)} stopped stepping before the others did"
-    return [Implication(late, False, text, "stacks")] if late else []
+    return [Finding(late, False, text, "stacks")] if late else []

@@ -5,11 +5,11 @@ unfinished. A rank holds the job up if its host has stopped asking, or its devic
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ft_profiling.analysis.blame.stacks import group_by_likeness, place_of, torch_call
-from ft_profiling.analysis.blame.waits import Wait, WaitGraph
+from ft_profiling.analysis.blame.wait_graph import Wait, WaitGraph
 from ft_profiling.model.collectives import Operation
 from ft_profiling.model.history import RankState
 from ft_profiling.model.ranks import ranks_in_words
@@ -20,15 +20,16 @@ _ROOTED = ("broadcast", "reduce", "gather", "scatter", "coalesced")
 _FEW = 2
 
 
-class Implication(NamedTuple):
+class Finding(NamedTuple):
     ranks: Iterable[int]
     sure: bool
     text: str
     source: EvidenceSource = "flight_recorder"
     disagreement: bool = False  # the program asked its ranks for different things
+    waiters: Collection[int] = ()  # whom the text names as waiting for them
 
 
-def find_culprits(graph: WaitGraph) -> list[Implication]:
+def find_blocking_ranks(graph: WaitGraph) -> list[Finding]:
     """Return the findings, the most telling first. One without ranks says why there are none."""
     if found := list(_mismatches(graph)):
         return found
@@ -37,7 +38,7 @@ def find_culprits(graph: WaitGraph) -> list[Implication]:
     named = {rank for finding in found for rank in finding.ranks}
     found += _last_to_finish(graph, named)
     found += _host_behind(graph, {rank for finding in found for rank in finding.ranks})
-    fallbacks: tuple[Callable[[WaitGraph], Iterable[Implication]], ...] = (
+    fallbacks: tuple[Callable[[WaitGraph], Iterable[Finding]], ...] = (
         _without_records,
         _all_inside,
         _deadlock,
@@ -48,7 +49,7 @@ def find_culprits(graph: WaitGraph) -> list[Implication]:
     return found
 
 
-def _mismatches(graph: WaitGraph) -> Iterator[Implication]:
+def _mismatches(graph: WaitGraph) -> Iterator[Finding]:
     for wait in graph.waits:
         sides: dict[tuple[str, str | None], list[int]] = defaultdict(list)
         for rank, operation in wait.waiting.items():
@@ -64,7 +65,7 @@ def _mismatches(graph: WaitGraph) -> Iterator[Implication]:
         )
         text = f"ranks disagree about {graph.describe(wait.operation._replace(kind=None))}: {calls}"
         sure = len(most) > len(odd) + len(wait.absent) + len(wait.unseen)
-        yield Implication(odd, sure, text, disagreement=True)
+        yield Finding(odd, sure, text, disagreement=True)
         return
 
 
@@ -74,7 +75,7 @@ def _is_idle(graph: WaitGraph, state: RankState) -> bool:
     return bool(state.comms or state.stack or state.phase or state.absence)
 
 
-def _idle(graph: WaitGraph) -> Iterator[Implication]:
+def _idle(graph: WaitGraph) -> Iterator[Finding]:
     idle = {rank for rank, state in graph.states.items() if _is_idle(graph, state)}
     # Without Flight Recorder, a rank that stands where a waiting one does is waiting too.
     for group in group_by_likeness(it for it in graph.states.values() if it.stack and not it.comms):
@@ -89,15 +90,15 @@ def _idle(graph: WaitGraph) -> Iterator[Implication]:
     needed: set[int] = set()
     for wait, ranks in _waits_for(graph, idle):
         needed.update(ranks)
-        yield Implication(ranks, outnumbered, _waited(graph, wait, ranks))
+        yield _waited(graph, wait, ranks, outnumbered)
     for peer, waiters in _by_stacks_peer(graph, idle).items():
         needed.add(peer)
-        yield Implication([peer], outnumbered, _waited_blindly(graph, waiters, [peer]), "stacks")
+        yield _waited_blindly(graph, waiters, [peer], outnumbered)
     if (blind := _blind_waiters(graph)) and (rest := idle - needed):
-        yield Implication(rest, len(idle) == 1, _waited_blindly(graph, blind, rest), "stacks")
+        yield _waited_blindly(graph, blind, rest, len(idle) == 1)
 
 
-def _lone_caller(graph: WaitGraph, idle: set[int]) -> Implication | None:
+def _lone_caller(graph: WaitGraph, idle: set[int]) -> Finding | None:
     """One rank is in a collective, and nothing shows the many others to be stuck."""
     if len(graph.waiting) != 1 or len(idle) < 2:
         return None
@@ -109,7 +110,7 @@ def _lone_caller(graph: WaitGraph, idle: set[int]) -> Implication | None:
     if rank not in graph.pending:
         return None
     text = f"rank {rank} alone called {graph.describe(graph.pending[rank][0])}"
-    return Implication([rank], False, text, disagreement=True)
+    return Finding([rank], False, text, disagreement=True)
 
 
 def _waits_for(graph: WaitGraph, ranks: set[int]) -> Iterator[tuple[Wait, list[int]]]:
@@ -126,9 +127,12 @@ def _waits_for(graph: WaitGraph, ranks: set[int]) -> Iterator[tuple[Wait, list[i
             yield wait, missed
 
 
-def _waited(graph: WaitGraph, wait: Wait, ranks: Iterable[int]) -> str:
+def _waited(
+    graph: WaitGraph, wait: Wait, ranks: list[int], sure: bool, remark: str = ""
+) -> Finding:
     what = graph.describe(wait.operation)
-    return f"{ranks_in_words(wait.waiting)} waited in {what} for {ranks_in_words(ranks)}"
+    text = f"{ranks_in_words(wait.waiting)} waited in {what} for {ranks_in_words(ranks)}{remark}"
+    return Finding(ranks, sure, text, waiters=wait.waiting)
 
 
 def _by_stacks_peer(graph: WaitGraph, ranks: set[int]) -> dict[int, list[int]]:
@@ -146,7 +150,9 @@ def _blind_waiters(graph: WaitGraph) -> set[int]:
     return (graph.waiting - graph.pending.keys() - told) | open_ended
 
 
-def _waited_blindly(graph: WaitGraph, waiters: Iterable[int], ranks: Iterable[int]) -> str:
+def _waited_blindly(
+    graph: WaitGraph, waiters: Collection[int], ranks: Iterable[int], sure: bool, remark: str = ""
+) -> Finding:
     states = [graph.states[rank] for rank in waiters if rank in graph.states]
     calls = Counter(state.call or torch_call(state.stack) for state in states)
     places = {place_of(state) for state in states}
@@ -155,10 +161,11 @@ def _waited_blindly(graph: WaitGraph, waiters: Iterable[int], ranks: Iterable[in
         what = f" in {' or '.join(named)}"
     elif len(places) == 1 and None not in places:
         what = f" at {places.pop()}"
-    return f"{ranks_in_words(waiters)} waited{what} for {ranks_in_words(ranks)}"
+    text = f"{ranks_in_words(waiters)} waited{what} for {ranks_in_words(ranks)}{remark}"
+    return Finding(ranks, sure, text, "stacks", waiters=waiters)
 
 
-def _unresponsive(graph: WaitGraph, alone: bool) -> Iterator[Implication]:
+def _unresponsive(graph: WaitGraph, alone: bool) -> Iterator[Finding]:
     states = [it for it in graph.states.values() if it.rank not in graph.waiting]
     stopped = {state.rank for state in states if state.absence == "stopped"}
     silent = {state.rank for state in states if state.absence == "silent" and graph.waiting}
@@ -167,13 +174,11 @@ def _unresponsive(graph: WaitGraph, alone: bool) -> Iterator[Implication]:
         told: set[int] = set()
         for wait, missed in _waits_for(graph, ranks):
             told.update(missed)
-            yield Implication(missed, sure, f"{_waited(graph, wait, missed)} ({why})")
+            yield _waited(graph, wait, missed, sure, f" ({why})")
         if (rest := ranks - told) and graph.waiting:
-            yield Implication(
-                rest, sure, f"{_waited_blindly(graph, graph.waiting, rest)} ({why})", "stacks"
-            )
+            yield _waited_blindly(graph, graph.waiting, rest, sure, f" ({why})")
         elif rest and len(rest) < len(graph.states):
-            yield Implication(rest, sure, f"{ranks_in_words(rest)}: {why}", "stacks")
+            yield Finding(rest, sure, f"{ranks_in_words(rest)}: {why}", "stacks")
 
 
 def _passed_by_peers(graph: WaitGraph) -> dict[int, list[Operation]]:
@@ -195,7 +200,7 @@ def _passed_by_peers(graph: WaitGraph) -> dict[int, list[Operation]]:
     return {rank: operations for rank, operations in passed.items() if operations}
 
 
-def _overtaken(graph: WaitGraph) -> Iterator[Implication]:
+def _overtaken(graph: WaitGraph) -> Iterator[Finding]:
     """After a device's error its rank's record stands still, while the others' go on for a bit."""
     for rank, passed in sorted(_passed_by_peers(graph).items()):
         known = passed[0].kind is not None
@@ -205,10 +210,10 @@ def _overtaken(graph: WaitGraph) -> Iterator[Implication]:
                 f"rank {rank} never finished {graph.describe(passed[0])}, nor {count} later "
                 "one(s), though its peers did: its device failed, and the others waited for it"
             )
-            yield Implication([rank], known, text)
+            yield Finding([rank], known, text)
 
 
-def _last_to_finish(graph: WaitGraph, named: set[int]) -> Iterator[Implication]:
+def _last_to_finish(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
     for rank, (operation, *_) in sorted(_passed_by_peers(graph).items()):
         peers = [it for it in graph.members(operation.group) or () if it != rank]
         if rank in named or operation.kind is None or not named.isdisjoint(peers):
@@ -216,20 +221,20 @@ def _last_to_finish(graph: WaitGraph, named: set[int]) -> Iterator[Implication]:
         seen = (peer for peer in peers if peer in graph.comms)
         if all(graph.last_finished(peer, operation.group) >= operation.sequence for peer in seen):
             text = f"rank {rank} alone did not finish {graph.describe(operation)}"
-            yield Implication([rank], False, text)
+            yield Finding([rank], False, text)
 
 
-def _not_started(graph: WaitGraph) -> Iterator[Implication]:
+def _not_started(graph: WaitGraph) -> Iterator[Finding]:
     """A device that has finished all earlier operations and begun no other is stuck in a kernel."""
     busy = {rank for rank, ops in graph.pending.items() if any(it.started for it in ops)}
     stuck = graph.pending.keys() - busy - _passed_by_peers(graph).keys()
     # If most show no start, only some groups are timed.
     for rank in sorted(stuck) if busy and len(stuck) <= len(busy) else ():
         what = graph.describe(graph.pending[rank][0])
-        yield Implication([rank], True, f"rank {rank} queued {what}, but its device never began it")
+        yield Finding([rank], True, f"rank {rank} queued {what}, but its device never began it")
 
 
-def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Implication]:
+def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Finding]:
     """A host that stopped asking, where another ran on whose device had got no further.
 
     The first and the last rank also stop to log a loss, which follows a collective.
@@ -252,7 +257,7 @@ def _host_behind(graph: WaitGraph, named: set[int]) -> Iterator[Implication]:
     ]
     for rank, twins in behind if len(behind) <= _FEW else ():
         text = f"rank {rank} stopped queuing operations earlier than {ranks_in_words(twins)}"
-        yield Implication([rank], False, text)
+        yield Finding([rank], False, text)
 
 
 def _ran_further(
@@ -267,27 +272,27 @@ def _ran_further(
     ]
 
 
-def _without_records(graph: WaitGraph) -> Iterator[Implication]:
+def _without_records(graph: WaitGraph) -> Iterator[Finding]:
     """A rank that died, or whose host is stuck for good, leaves no dump."""
     clear = [wait for wait in graph.waits if wait.is_clear and wait.unseen]
     clear = [wait for wait in clear if not wait.operation.p2p] or clear
     unseen = {rank for wait in clear for rank in wait.unseen} - graph.waiting
     few = max(_FEW if len(graph.states) > _FEW else 1, len(graph.states) // 8)
+    remark = ", of which there is no record"
     if unseen:
         wait = max(clear, key=lambda wait: len(wait.waiting))
-        text = f"{_waited(graph, wait, wait.unseen)}, of which there is no record"
-        yield Implication(unseen if len(unseen) <= few else [], False, text)
+        found = _waited(graph, wait, wait.unseen, False, remark)
+        yield found._replace(ranks=unseen if len(unseen) <= few else [])
     elif graph.unheard and graph.waiting and not graph.pending:
-        waited = _waited_blindly(graph, graph.waiting, graph.unheard)
-        named = graph.unheard if len(graph.unheard) <= few and graph.states else set()
-        yield Implication(named, False, f"{waited}, of which there is no record", "stacks")
+        found = _waited_blindly(graph, graph.waiting, graph.unheard, False, remark)
+        yield found if len(graph.unheard) <= few and graph.states else found._replace(ranks=[])
 
 
-def _all_inside(graph: WaitGraph) -> Iterator[Implication]:
+def _all_inside(graph: WaitGraph) -> Iterator[Finding]:
     if clear := [wait for wait in graph.waits if wait.is_clear and not wait.unseen]:
         wait = min(clear, key=lambda wait: (wait.operation.p2p, len(wait.waiting)))
         ranks = {*wait.waiting, *([] if wait.operation.peer is None else [wait.operation.peer])}
-        yield Implication(
+        yield Finding(
             [],
             False,
             f"{ranks_in_words(ranks)} all entered {graph.describe(wait.operation)} and none "
@@ -295,7 +300,7 @@ def _all_inside(graph: WaitGraph) -> Iterator[Implication]:
         )
 
 
-def _deadlock(graph: WaitGraph) -> Iterator[Implication]:
+def _deadlock(graph: WaitGraph) -> Iterator[Finding]:
     """Every rank waits for another. The one that the fewest agree with is likeliest at fault."""
     firsts = [
         wait
@@ -309,28 +314,28 @@ def _deadlock(graph: WaitGraph) -> Iterator[Implication]:
     sends_only = {rank for rank, ops in graph.pending.items() if all(it.p2p for it in ops)}
     if 0 < len(late := sends_only & {r for wait in collectives for r in wait.absent}) <= _FEW:
         for wait, ranks in _waits_for(graph, late):
-            yield Implication(ranks, False, _waited(graph, wait, ranks))
+            yield _waited(graph, wait, ranks, False)
         return
     waits = collectives or firsts
     first, *others = waits
     ordered = all(wait.operation.kind for wait in firsts) and not _blind_waiters(graph)
     in_groups = ordered and len(collectives) == len(firsts) > 1
     alone = in_groups and _agreement(first) < _agreement(others[0])
-    told = "; ".join(_waited(graph, wait, wait.absent) for wait in waits[:2])
+    told = "; ".join(_waited(graph, wait, wait.absent, False).text for wait in waits[:2])
     text = ("ranks disagree about the group: " if in_groups else "all ranks waited: ") + told
-    yield Implication(first.waiting if alone else [], False, text, disagreement=in_groups)
+    yield Finding(first.waiting if alone else [], False, text, disagreement=in_groups)
 
 
 def _agreement(wait: Wait) -> float:
     return len(wait.waiting) / (len(wait.waiting) + len(wait.absent))
 
 
-def _odd_stack(graph: WaitGraph) -> Iterator[Implication]:
+def _odd_stack(graph: WaitGraph) -> Iterator[Finding]:
     groups = group_by_likeness(state for state in graph.states.values() if state.stack)
     if len(groups) == 2 and len(groups[0]) == 1 < len(groups[1]):
         [odd], others = groups
         if odd.rank not in graph.waiting:
             alike = ranks_in_words(state.rank for state in others)
-            yield Implication(
+            yield Finding(
                 [odd.rank], False, f"rank {odd.rank} alone differs from {alike}", "stacks"
             )

@@ -1,0 +1,43 @@
+"""What a running agent needs to know of its job: small enough to come back from the sidecar."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ft_profiling.analysis.health import failures_in_a_row
+from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.analysis.node_cycles import Requeue
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.report import Report, Slowdown
+from ft_profiling.render import text
+
+
+class JobStatus(NamedTuple):
+    report: Report  # without its nodes and cycles
+    failures_in_a_row: int
+    requeue: Requeue | None  # that led to this launch
+    came_later: bool  # the job had trained before this node came
+    slow_now: list[Slowdown]  # the stragglers of the present attempt, and a drop in pace
+    summary: str  # once the node has ended
+    verdict: str | None  # one line, for below the launcher's own account of a failure
+
+
+def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) -> JobStatus:
+    report, rounds, ended = analysis.overview, analysis.rounds, own.ended_at is not None
+    requeues = (Requeue.among(r.start, r.phases, r.cause) for r in reversed(rounds))
+    run = analysis.breakdown.run_after.get(rounds[-1])
+    late = [lag.slowdown.ranks for lag in run.training.lags] if run else []
+    slow_now = [
+        found
+        for found in report.slowdowns
+        if (found.kind == "straggler" and found.ranks in late)
+        or (found.kind == "pace" and (found.started_at or 0.0) >= own.started_at)
+    ]
+    return JobStatus(
+        replace(report, nodes=[], cycles=[]),
+        failures_in_a_row(analysis),
+        next(filter(None, requeues), None),
+        len(analysis.job.launches) > 1 or (first_round or 0) > (rounds[0].cycle.round or 0),
+        slow_now,
+        text.render(report) if ended else "",
+        text.verdict(report) if ended else None,
+    )
