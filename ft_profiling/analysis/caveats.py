@@ -38,7 +38,9 @@ def caveats(
         if slow and "liveness" not in unobserved
         else None,
         *_stalls(rounds),
-        *_about_steps(rounds, breakdown, outcome != "running", "steps" not in unobserved),
+        *_about_steps(
+            rounds, breakdown, outcome != "running", "steps" not in unobserved, source == "journal"
+        ),
         _UNTIMED if any(run.training.peers_unseen for run in breakdown.runs) else None,
         unobserved.get("date"),
     ]
@@ -114,14 +116,19 @@ def _stalls(rounds: Sequence[Round]) -> Iterator[str]:
 
 
 def _about_steps(
-    rounds: Sequence[Round], breakdown: TimeBreakdown, over: bool, observable: bool
+    rounds: Sequence[Round],
+    breakdown: TimeBreakdown,
+    over: bool,
+    observable: bool,
+    journalled: bool,
 ) -> Iterator[str]:
     if goodput := breakdown.goodput:
-        if goodput.estimated and not any(run.checkpoints for run in breakdown.runs):
+        if goodput.redone_steps is None:
+            cure = ' Mark saves with ft_profiling.phase("checkpoint_save").'
             yield (
-                "No checkpoint was seen, so all steps of an attempt that failed are taken as "
-                'redone. Mark saves with ft_profiling.phase("checkpoint_save").'
-            )
+                f"Up to {goodput.redone_steps_at_most:,} step(s) were redone, or will be. The job "
+                "may have saved where we cannot see it, so the lost time leaves them out."
+            ) + cure * journalled
     elif not any(summary.started for summary in rounds):
         if over and rounds[0].began:
             yield "No worker ever started."

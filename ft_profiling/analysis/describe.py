@@ -10,7 +10,7 @@ from ft_profiling.analysis.timeline.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.timeline.phases import initialization_seconds, phase_seconds
 from ft_profiling.model.history import Initialization, NodeHistory
 from ft_profiling.model.report import Cause, Cycle, Node, Resources, WaitedFor
-from ft_profiling.model.vocabulary import BlindSpot, NodeState
+from ft_profiling.model.vocabulary import BlindSpot, NodeState, Recovery
 
 
 def describe_cycle(
@@ -46,7 +46,13 @@ def describe_cycle(
         victims=downtime.diagnosis.victims if downtime.diagnosis else [],
         force_killed=sorted(rank for attempt in transition.ended for rank in attempt.force_killed),
         resources=_resources(downtime),
+        recovery=_recovery(downtime) if downtime.kind == "restart" else None,
     )
+
+
+def _recovery(downtime: Downtime) -> Recovery:
+    begun = downtime.transition.begun
+    return "in_process" if begun and all(a.in_process for a in begun) else "new_workers"
 
 
 def _resources(downtime: Downtime) -> list[Resources]:
@@ -101,14 +107,17 @@ def _waited_for(downtime: Downtime) -> WaitedFor | None:
 
 
 def describe_nodes(
-    histories: Sequence[NodeHistory], causes: list[Cause], unrecorded: Container[NodeHistory]
+    histories: Sequence[NodeHistory],
+    causes: list[Cause],
+    unrecorded: Container[NodeHistory],
+    offset: int,
 ) -> list[Node]:
     """Return a row for each node. One that was launched several times is shown as it last was."""
     caused = Counter(cause.node for cause in causes if cause.is_failure and cause.certain)
     lost = {cause.node for cause in causes if cause.type == "node_lost"}
     latest = _distinct(histories, {cause.node for cause in causes})
     return [
-        _row(node, caused[name], "unknown" if node in unrecorded else _state(node, lost))
+        _row(node, caused[name], "unknown" if node in unrecorded else _state(node, lost), offset)
         for name, node in sorted(latest.items())
     ]
 
@@ -124,14 +133,14 @@ def _distinct(histories: Sequence[NodeHistory], blamed: set[str | None]) -> dict
     return latest
 
 
-def _row(node: NodeHistory, failures: int, state: NodeState) -> Node:
+def _row(node: NodeHistory, failures: int, state: NodeState, offset: int) -> Node:
     step = node.latest_step
     return Node(
         id=node.id,
         host=node.host,
         failures_caused=failures,
         state=state,
-        step=step[0] if step else None,
+        step=step[0] + offset if step else None,
         last_step_at=round(step[1], 6) if step else None,
     )
 

@@ -15,6 +15,7 @@ from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.time.goodput import TimeBreakdown, break_down_time
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.slowdowns import slowdowns_of
+from ft_profiling.analysis.time.step_numbers import cycles_with_steps, last_checkpoint, last_step
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.model.report import Capture, Cycle, Job, Report
@@ -49,12 +50,19 @@ def analyse_job(
     job = history if isinstance(history, JobFold) else JobFold(history.id, history.launches)
     rounds = job.rounds()
     breakdown = break_down_time(rounds, job.timeline.outcome)
-    cycles = [replace(summary.cycle, lost_s=seconds(breakdown.lost[summary])) for summary in rounds]
+    cycles = [
+        replace(cycle, lost_s=seconds(breakdown.lost[summary]))
+        for summary, cycle in zip(
+            rounds, cycles_with_steps(rounds, breakdown.run_after), strict=True
+        )
+    ]
     unrecorded = {node for summary in rounds for node in summary.unrecorded}
     went_on = {node for node in job.nodes if (node.source, node.id) in unrecorded}
+    causes = [cycle.cause for cycle in cycles if cycle.cause]
+    offset = breakdown.runs[-1].offset if breakdown.runs else None
     report = Report(
         job=_totals(job, rounds, breakdown, cycles),
-        nodes=describe_nodes(job.nodes, [cycle.cause for cycle in cycles if cycle.cause], went_on),
+        nodes=describe_nodes(job.nodes, causes, went_on, offset or 0),
         cycles=cycles,
         goodput=breakdown.goodput,
         warnings=[*caveats(job, rounds, breakdown, went_on), *warnings],
@@ -74,6 +82,9 @@ def _totals(
     size = next((cycle.world_size for cycle in reversed(cycles) if cycle.world_size), None)
     at_work = seconds(wall - sum(summary.rescheduling_s for summary in rounds))
     steps_unseen = breakdown.goodput is None and not breakdown.never_trained
+    redone_unknown = breakdown.goodput is not None and breakdown.goodput.redone_steps is None
+    ending = None if last.restarted else end_cause(last.diagnosis, outcome)
+    last_cause = cycles[-1].cause
     timed = bool(wall) or any(cycle.total_s is not None for cycle in cycles)
     whole = timed and job.launches[0].start_seen
     categories = Counter(cause.category or "unknown" for cause in failures)
@@ -84,9 +95,9 @@ def _totals(
         wall_s=wall,
         world_size=size,
         restarts=sum(r.cycle.kind == "restart" and not r.only_hangs for r in rounds),
-        end_cause=None if last.restarted else end_cause(last.diagnosis, outcome),
+        end_cause=ending and replace(ending, step=last_cause.step if last_cause else None),
         lost_s=breakdown.lost_s,
-        lost_is_lower_bound=steps_unseen or outcome == "unknown",
+        lost_is_lower_bound=steps_unseen or redone_unknown or outcome == "unknown",
         mean_time_between_failures_s=seconds(at_work / len(failures))
         if failures and whole
         else None,
@@ -96,6 +107,9 @@ def _totals(
         step_s=None if breakdown.median_step is None else seconds(breakdown.median_step),
         failures_by_category=dict(categories.most_common()),
         launcher=job.launches[-1].launcher.name,
+        entrypoint=job.launches[-1].nodes[0].settings.get("entrypoint"),
+        step=last_step(breakdown.runs),
+        checkpoint=last_checkpoint(breakdown.runs),
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
         user=next((node.user for node in reversed(job.nodes) if node.user), None),
         scheduler_ids=list(

@@ -104,6 +104,7 @@ class Save(Struct, gc=False):
     size: int = 0  # of the largest of them
     for_torch: bool = False  # it cannot be loaded without a record of that
     since: float | None = None  # if it stands for many, which lay anywhere from here to its end
+    path: str | None = None  # of the checkpoint, or of the file that a cut save left damaged
 
 
 @dataclass(slots=True)

@@ -13,6 +13,13 @@ SCHEMA = "ft_profiling.report/1"
 
 
 @dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    step: int | None
+    path: str | None
+    saved_at: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
     outcome: vocabulary.Outcome
@@ -31,6 +38,9 @@ class Job:
     lost_is_lower_bound: bool = False
     step_s: float | None = None
     launcher: str | None = None
+    entrypoint: str | None = None
+    step: int | None = None
+    checkpoint: Checkpoint | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +74,7 @@ class Cause:
     evidence: list[EvidenceItem] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
     reason: vocabulary.Reason | None = None
+    step: int | None = None
 
     @property
     def is_failure(self) -> bool:
@@ -115,6 +126,8 @@ class Cycle:
     victims: list[int]
     force_killed: list[int]
     resources: list[Resources] = field(default_factory=list)
+    recovery: vocabulary.Recovery | None = None
+    resumed_from: int | None = None
 
     @property
     def length_s(self) -> float:
@@ -125,9 +138,11 @@ class Cycle:
 @dataclass(frozen=True, kw_only=True)
 class Goodput:
     ratio: float
-    redone_steps: int
+    redone_steps: int | None  # None where saves may have gone unseen
     estimated: bool
     seconds: dict[vocabulary.Share, float]
+    redone_steps_at_most: int = 0
+    maybe_redone_s: float = 0.0  # of the productive time
 
 
 @dataclass(frozen=True, kw_only=True)

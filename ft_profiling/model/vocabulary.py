@@ -33,6 +33,7 @@ Ending = Literal["succeeded", "failed", "interrupted", "unknown"]
 Outcome = Literal[Ending, "running"]
 NodeState = Literal["starting", "running", "stalled", "restarting", "ended", "lost", "unknown"]
 CycleKind = Literal["startup", "restart", "final"]
+Recovery = Literal["new_workers", "in_process", "replica"]
 CycleEnd = Literal["step", "worker_start", "failure", "job_end"]
 PhaseName = Literal[
     "detection",

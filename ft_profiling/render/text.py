@@ -220,6 +220,7 @@ def _totals(report: Report) -> Iterator[str]:
         yield from _wrapped(f"Lost{least} {as_a_sum(terms, report.job.lost_s)}", "", "  ")
     if goodput := report.goodput:
         estimated = " (estimated)" if goodput.estimated else ""
+        estimated = " at most" if goodput.redone_steps is None else estimated
         shares = as_a_sum(sorted(goodput.seconds.items(), key=lambda it: -it[1]), report.job.wall_s)
         yield from _wrapped(f"Goodput {goodput.ratio:.1%}{estimated} of {shares}", "", "  ")
     if sum(report.job.failures_by_category.values()) >= _MOST_ROWS:

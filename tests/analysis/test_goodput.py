@@ -71,27 +71,36 @@ STARTED = (0, "worker_start_completed", {})
 
 
 @pytest.mark.parametrize(
-    ("source", "outcome", "completed", "redone"),
+    ("source", "outcome", "redone"),
     [
-        ("script", "failed", True, 2),
-        ("optimizer", "failed", True, 2),
-        ("optimizer", "failed", False, 5),
-        ("script", "interrupted", True, 0),
-        ("optimizer", "succeeded", True, 0),
+        ("script", "failed", 2),
+        ("optimizer", "failed", 2),
+        ("script", "interrupted", 0),
+        ("optimizer", "succeeded", 0),
     ],
 )
-def test_after_a_failure_never_resumed_from_the_last_checkpoint_decides(
-    source, outcome, completed, redone
-):
+def test_after_a_failure_never_resumed_from_the_last_checkpoint_decides(source, outcome, redone):
     before, after = steps([1, 2, 3], 1, source), steps([4, 5], 6, source)
     report = play(
-        [STARTED, before, save(3, 5, completed=completed), after, (7, "end", {"outcome": outcome})]
+        [STARTED, before, save(3, 5, completed=True), after, (7, "end", {"outcome": outcome})]
     )
 
     expected = {"productive": 5 - redone, "redone": redone, "checkpoint": 2}
     assert report.goodput.seconds == {**dict.fromkeys(report.goodput.seconds, 0), **expected}
     assert (report.goodput.redone_steps, report.goodput.estimated) == (redone, bool(redone))
-    assert any("No checkpoint" in text for text in report.warnings) == (not completed)
+
+
+def test_where_no_save_was_seen_the_redone_steps_are_unknown_and_not_lost():
+    before, after = steps([1, 2, 3], 1, "optimizer"), steps([4, 5], 6, "optimizer")
+    report = play(
+        [STARTED, before, save(3, 5, completed=False), after, (7, "end", {"outcome": "failed"})]
+    )
+
+    goodput = report.goodput
+    assert (goodput.redone_steps, goodput.redone_steps_at_most) == (None, 5)
+    assert (goodput.seconds["redone"], goodput.maybe_redone_s) == (0, 5)
+    assert (report.job.lost_s, report.job.lost_is_lower_bound) == (0, True)
+    assert any("Up to 5 step(s)" in text for text in report.warnings)
 
 
 def test_a_save_on_several_ranks_counts_once():

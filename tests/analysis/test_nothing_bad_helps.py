@@ -75,11 +75,11 @@ def checked_goodput(plan):
     for kind, share in (("stall", "stalled"), ("side_work", "side_work")):
         listed = sum(it.seconds for it in report.slowdowns if it.kind == kind)
         assert listed == approx(seconds[share], abs=0.01)
-    return report.goodput.ratio
+    return (seconds["productive"] - report.goodput.maybe_redone_s) / job.wall_s
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_adding_trouble_never_raises_goodput(seed):
+def test_adding_trouble_never_raises_the_goodput_that_is_sure(seed):
     """A stall has to be longer than the steps' own spread explains, or nobody could tell."""
     chance = random.Random(seed)
     step_s, sigma = chance.choice([0.1, 1, 10]), chance.choice([0, 0.02, 0.1, 0.25])

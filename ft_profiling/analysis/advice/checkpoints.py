@@ -7,13 +7,13 @@ from statistics import median
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
 from ft_profiling.analysis.time.runs import TrainingRun
+from ft_profiling.analysis.time.step_numbers import SAME_KIND_OF_FILE
 from ft_profiling.analysis.timeline.progress import median_step
 
 # Few failures say little of their rate, so the interval must be further off, and for longer.
 _NEAR_ENOUGH, _NEAR_ENOUGH_FOR_FEW, _FEW_FAILURES = 1.5, 3.0, 2
 _LONG_ENOUGH_FOR_ONE_S = 3600.0
 _SLOW_SHARE, _FAIR_SHARE = 0.1, 0.05
-_SAME_KIND_OF_FILE = 0.9  # by size: the best weights alone are no checkpoint to resume from
 
 
 def checkpoint_not_loaded(facts: JobFacts) -> Suggestion:
@@ -34,7 +34,7 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
     if not earlier.cut_short or earlier.estimated or earlier.first_redone is None:
         return
     anew = origin is None or (origin.run.index == 0 and origin.step < origin.run.progress.first)
-    least = _SAME_KIND_OF_FILE * origin.run.checkpoints.get(origin.step, 0) if origin else 0
+    least = SAME_KIND_OF_FILE * origin.run.checkpoints.get(origin.step, 0) if origin else 0
     saved = max((step for step, size in earlier.checkpoints.items() if size >= least), default=None)
     # A script may call step() just after its save or just before, so one step proves nothing.
     if saved is not None and saved > earlier.first_redone:

@@ -18,7 +18,13 @@ class Checkpoints:
     loaded_more: bool = False  # than the keys identify
     loads_are_seen: bool = False  # one of them cannot be loaded without a record of that
     joined: bool = False  # some records stand for several saves
-    last_saved_at: float | None = None
+    saved_at: dict[int, float] = field(default_factory=dict)  # when each became whole
+    paths: dict[int, str] = field(default_factory=dict)
+    cut: dict[int, str | None] = field(default_factory=dict)  # the paths of saves that never ended
+
+    @property
+    def last_saved_at(self) -> float | None:
+        return max(self.saved_at.values(), default=None)
 
     def then(self, later: "Checkpoints") -> "Checkpoints":
         return Checkpoints(
@@ -28,15 +34,18 @@ class Checkpoints:
             later.loaded_more,
             self.loads_are_seen or later.loads_are_seen,
             self.joined or later.joined,
-            later.last_saved_at or self.last_saved_at,
+            self.saved_at | later.saved_at,
+            self.paths | later.paths,
+            self.cut | later.cut,
         )
 
 
 def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attempt]) -> Checkpoints:
     """`source` is what counted the steps of `progress`."""
-    found, cut = Checkpoints(), set()
+    found = Checkpoints()
     naming = _lowest(a for a in attempts if any(save.keys for save in a.saves))
-    for attempt in attempts:
+    # The lowest node comes last, so that its path is the one that stays.
+    for attempt in sorted(attempts, key=lambda a: -(a.group_rank or 0)):
         counts_alike = attempt.steps is not None and attempt.steps.source == source
         for save in attempt.saves:
             if save.step is not None and counts_alike:
@@ -46,14 +55,17 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
                 step = progress.first - 1 if early else progress.step_at(save.end)
             if save.completed:
                 found.sizes[step] = max(save.size, found.sizes.get(step, 0))
-                found.last_saved_at = max(save.end, found.last_saved_at or save.end)
+                found.saved_at[step] = max(save.end, found.saved_at.get(step, save.end))
+                found.paths.update({step: save.path} if save.path else {})
             elif save.step is not None and not save.keys:
-                cut.add(step)
+                found.cut[step] = save.path or found.cut.get(step)
             if attempt in naming:
-                found.saved.update(dict.fromkeys(save.keys, step))
+                found.saved.update(
+                    {key: max(step, found.saved.get(key, step)) for key in save.keys}
+                )
             found.loads_are_seen |= save.for_torch
             found.joined |= bool(save.since)
-    whole = (step for step in found.sizes if step >= progress.first and step not in cut)
+    whole = (step for step in found.sizes if step >= progress.first and step not in found.cut)
     found.sizes = {step: found.sizes[step] for step in whole}
     loads = filter(None, (a.loaded for a in _lowest(a for a in attempts if a.loaded)))
     found.loaded = {key for load in loads for key in load.keys}

@@ -68,14 +68,19 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
             booked = _training(run, summary.end, summary.until, credit)
             shares.update({name: shares[name] + spent for name, spent in booked.items()})
             run.redone_s += booked["redone"]
+            run.kept_s += booked["productive"]
             breakdown.lost[run.ended_by or summary] += booked["redone"]
             breakdown.stalled[summary] = booked["stalled"]
     wall = seconds(rounds[-1].until - rounds[0].start)
     rounded = {name: seconds(value) for name, value in shares.items()}
+    runs = breakdown.runs
+    unknown = [run for run in runs if run.unknown and run.redone_steps < run.redone_steps_at_most]
     breakdown.goodput = Goodput(
         ratio=round(min(1.0, rounded["productive"] / wall), 6) if wall else 0.0,
-        redone_steps=sum(run.redone_steps for run in breakdown.runs),
-        estimated=any(run.estimated for run in breakdown.runs),
+        redone_steps=None if unknown else sum(run.redone_steps for run in runs),
+        redone_steps_at_most=sum(run.redone_steps_at_most for run in runs),
+        maybe_redone_s=seconds(sum(run.kept_s for run in unknown)),
+        estimated=any(run.estimated for run in runs),
         seconds={**rounded, "other": seconds(wall - sum(rounded.values()))},
     )
 

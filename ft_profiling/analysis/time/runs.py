@@ -16,6 +16,11 @@ class Position(NamedTuple):
     run: "TrainingRun"
     step: int
 
+    @property
+    def number(self) -> int | None:
+        """As the trainer numbers the step."""
+        return None if self.run.offset is None else self.step + self.run.offset
+
 
 @dataclass(eq=False)
 class TrainingRun:
@@ -27,9 +32,12 @@ class TrainingRun:
     resumed_from: Position | None = None
     first_redone: int | None = None  # all its steps from this one on were thrown away
     estimated: bool = False  # what was kept of it
+    unknown: bool = False  # the same, since it may have saved unseen; its steps count as kept
+    offset: int | None = 0  # from its steps' numbers to the trainer's, if that is known
     paused_s: dict[int, float] = field(default_factory=dict)  # by the index of the pause
     slow_s: dict[int, float] = field(default_factory=dict)  # by the index of the lag
     redone_s: float = 0.0
+    kept_s: float = 0.0
 
     @property
     def progress(self) -> StepProgress:
@@ -55,6 +63,10 @@ class TrainingRun:
     def redone_steps(self) -> int:
         return 0 if self.first_redone is None else self.progress.last - self.first_redone + 1
 
+    @property
+    def redone_steps_at_most(self) -> int:
+        return self.progress.last - self.progress.first + 1 if self.unknown else self.redone_steps
+
 
 def runs_after(rounds: Sequence[Round]) -> dict[Round, TrainingRun]:
     """Return the run that followed each cycle. A run outlasts cycles of other nodes only."""
@@ -72,11 +84,11 @@ def runs_after(rounds: Sequence[Round]) -> dict[Round, TrainingRun]:
 
 def _mark_redone(runs: list[TrainingRun]) -> None:
     """Only the steps that lead to the job's last state were kept."""
-    lineage = _Lineage()
+    lineage = _Lineage(any(run.checkpoints for run in runs))
     for run in runs:
         lineage.add(run)
         run.first_redone = run.progress.first
-    kept: Position | None = _left_behind(runs[-1])
+    kept: Position | None = lineage.left_behind(runs[-1])
     while kept:
         progress = kept.run.progress
         first = max(kept.step + 1, progress.first)
@@ -84,18 +96,11 @@ def _mark_redone(runs: list[TrainingRun]) -> None:
         kept = kept.run.resumed_from
 
 
-def _left_behind(run: TrainingRun) -> Position:
-    """Guess where a run would be resumed from: its last checkpoint, if it was cut short."""
-    if not run.cut_short:
-        return Position(run, run.progress.last)
-    run.estimated, saved = True, max(run.checkpoints, default=None)
-    return run.beginning if saved is None else Position(run, saved)
-
-
 class _Lineage:
     """Works out where each run resumed from, given the runs in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, saves_are_seen: bool) -> None:
+        self._saves_are_seen = saves_are_seen
         self._runs: list[TrainingRun] = []
         self._saved: dict[str, Position] = {}  # by the keys of its files
         self._begun_with: dict[frozenset[str], TrainingRun] = {}  # by what it loaded
@@ -103,26 +108,39 @@ class _Lineage:
 
     def add(self, run: TrainingRun) -> None:
         if self._runs:
-            run.resumed_from = self._origin(run, self._runs[-1])
+            run.resumed_from = origin = self._origin(run, self._runs[-1])
+            if not run.training.numbered:
+                number = origin.number if origin and not origin.run.estimated else None
+                run.offset = None if number is None else number - run.beginning.step
+            if origin and not origin.run.estimated and _was_saved_unseen(origin):
+                self._saves_are_seen = False
         self._runs.append(run)
         checkpoints = run.training.checkpoints
         self._begun_with[frozenset(checkpoints.loaded)] = run
         self._saved.update({key: Position(run, step) for key, step in checkpoints.saved.items()})
         self._loads_are_seen |= checkpoints.loads_are_seen
 
+    def left_behind(self, run: TrainingRun) -> Position:
+        """Guess where a run would be resumed from: its last checkpoint, if it was cut short."""
+        if run.cut_short:
+            run.estimated, run.unknown = True, not self._saves_are_seen
+        if run.unknown or not run.cut_short:
+            return Position(run, run.progress.last)
+        return Position(run, max(run.checkpoints, default=run.beginning.step))
+
     def _origin(self, run: TrainingRun, previous: TrainingRun) -> Position | None:
         keys, unsure = run.training.checkpoints.loaded, run.training.checkpoints.loaded_more
         loaded = self._checkpoint_among(keys)
-        if run.training.numbered and previous.training.numbered:
+        if run.training.numbered and _are_numbered_alike(previous, run):
             # A script may number its steps anew in each attempt, or save before it calls step().
-            renumbered = loaded is not None and loaded.step > run.progress.first
-            return loaded if renumbered else self._holder_of(run.progress.first - 1)
+            renumbered = loaded is not None and (loaded.number or 0) > run.progress.first
+            return loaded if renumbered else self._holder_of(run)
         if loaded:
             return loaded
         alike = self._begun_with.get(frozenset(keys)) if keys else self._runs[0]
         if alike and previous.cut_short and self._loads_are_seen and not unsure:
             return alike.beginning
-        return _left_behind(previous)
+        return self.left_behind(previous)
 
     def _checkpoint_among(self, keys: set[str]) -> Position | None:
         """A key that begins with "f" is of a file's contents, and one with "p" only of its path."""
@@ -131,16 +149,30 @@ class _Lineage:
         found = (self._saved[key] for key in exact or known)
         return max(found, key=lambda it: (it.run.index, it.step), default=None)
 
-    def _holder_of(self, step: int) -> Position | None:
-        """Return the latest run that reached this step.
+    def _holder_of(self, resumed: TrainingRun) -> Position | None:
+        """Return the latest run that reached the step before this one's first.
 
         The last steps before a checkpoint may have gone unrecorded, so the furthest run will do.
         """
         begun = []
-        for run in takewhile(lambda run: run.training.numbered, reversed(self._runs)):
-            if run.progress.first - 1 <= step:
-                begun.append(run)
+        for run in takewhile(lambda run: _are_numbered_alike(run, resumed), reversed(self._runs)):
+            step = resumed.beginning.step - (run.offset or 0)
+            if run.beginning.step <= step:
+                begun.append(Position(run, step))
                 if step <= run.progress.last:
                     break  # or a long chain of launches would take quadratic time
-        furthest = max(begun, key=lambda run: min(step, run.progress.last), default=None)
-        return Position(furthest, step) if furthest else None
+        return max(begun, key=lambda at: min(0, at.run.progress.last - at.step), default=None)
+
+
+def _are_numbered_alike(earlier: TrainingRun, numbered: TrainingRun) -> bool:
+    """An optimizer's steps are counted from 1, until a resume restores its own count."""
+    counted_alike = earlier.training.source == numbered.training.source
+    return earlier.training.numbered or (counted_alike and earlier.offset is not None)
+
+
+def _was_saved_unseen(position: Position) -> bool:
+    """A script may number a checkpoint by the step before it, or by the one after."""
+    run, step = position
+    seen = (*run.checkpoints, run.beginning.step)
+    missed = all(abs(step - saved) > 1 for saved in seen)
+    return missed and run.cut_short and not run.training.checkpoints.joined

@@ -26,6 +26,7 @@ class ExplainedPause(NamedTuple):
 @dataclass(frozen=True)
 class Training:
     progress: StepProgress
+    source: str  # what counted the steps
     numbered: bool
     on_accelerator: bool
     world_size: int | None
@@ -38,6 +39,7 @@ class Training:
     def then(self, later: "Training") -> "Training":
         return Training(
             self.progress.then(later.progress),
+            later.source,
             later.numbered,
             later.on_accelerator,
             later.world_size,
@@ -59,6 +61,7 @@ def training_of(attempts: Sequence[Attempt], end: float) -> Training | None:
     explained = zip(pauses, explain(pauses, attempts), strict=True)
     return Training(
         progress,
+        steps.source,
         steps.numbered,
         steps.on_accelerator,
         world_size(attempts),

@@ -86,6 +86,7 @@ def _goodput(report: Report) -> Markup:
         unknown = tag("p", "Not measured", class_="figure absent")
         return _card("Goodput", unknown, aside("no training step was seen"))
     title = "Goodput (estimated)" if goodput.estimated else "Goodput"
+    title = "Goodput, at most" if goodput.redone_steps is None else title
     kept = f"{duration(goodput.seconds['productive'])} went into steps that were kept"
     return _figure(title, f"{goodput.ratio:.1%}", kept)
 

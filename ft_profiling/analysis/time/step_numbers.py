@@ -1,0 +1,49 @@
+"""The steps that a report names, as the trainer numbers them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ft_profiling.analysis.time.rounds import Round
+from ft_profiling.analysis.time.runs import Position, TrainingRun
+from ft_profiling.model.report import Checkpoint, Cycle
+
+SAME_KIND_OF_FILE = 0.9  # by size: the best weights alone are no checkpoint to resume from
+
+
+def cycles_with_steps(
+    rounds: Sequence[Round], run_after: Mapping[Round, TrainingRun]
+) -> Iterator[Cycle]:
+    before: TrainingRun | None = None
+    for summary in rounds:
+        cause, step, run = summary.cause, summary.teardown.step, run_after.get(summary)
+        if cause and before and step is not None:
+            cause = replace(cause, step=Position(before, step).number)
+        resumed = _resumed_from(run) if run and run is not before else None
+        yield replace(summary.cycle, cause=cause, resumed_from=resumed)
+        before = run
+
+
+def _resumed_from(run: TrainingRun) -> int | None:
+    number = run.beginning.number
+    if number is None or (run.index == 0 and number <= 0):
+        return None
+    return max(0, number)
+
+
+def last_step(runs: Sequence[TrainingRun]) -> int | None:
+    return Position(runs[-1], runs[-1].progress.last).number if runs else None
+
+
+def last_checkpoint(runs: Sequence[TrainingRun]) -> Checkpoint | None:
+    """A save that was cut short has destroyed what lay at its path."""
+    damaged: set[str | None] = set()
+    largest = max((size for run in runs for size in run.checkpoints.values()), default=0)
+    for run in reversed(runs):
+        made = run.training.checkpoints
+        damaged.update(filter(None, made.cut.values()))
+        for step, size in sorted(run.checkpoints.items(), reverse=True):
+            path = made.paths.get(step)
+            if path not in damaged and (not size or size >= SAME_KIND_OF_FILE * largest):
+                number = Position(run, step).number
+                return Checkpoint(step=number, path=path, saved_at=round(made.saved_at[step], 6))
+    return None
