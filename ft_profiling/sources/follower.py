@@ -88,19 +88,25 @@ class Follower:
             except JournalChanged:
                 return None
             jobs = self._jobs(horizon)
-            # A file of several nodes, or a copy of a journal, cannot be forgotten by node.
-            plain = len(self.nodes) == len(self._by_source) == len(set(self._by_source.values()))
-            resumed = sum(job.state.settled_at is not None for job in jobs)
-            if resumed != len(self._states) or (resumed and not plain):
+            if not self._settle_all(jobs, horizon if horizon == math.inf else horizon - lag):
                 return None
-            if not all(job.holds() for job in jobs):
-                return None
-            for job in jobs if plain else ():
-                self._settle(job, horizon if horizon == math.inf else horizon - lag)
             if horizon == math.inf:
                 return jobs
             jobs, self.nodes = [], []
             gc.collect(0)  # those copies refer to each other, and a command pauses the collector
+
+    def _settle_all(self, jobs: list[JobFold], horizon: float) -> bool:
+        """False if a summary does not hold."""
+        # A file of several nodes, or a copy of a journal, cannot be forgotten by node.
+        plain = len(self.nodes) == len(self._by_source) == len(set(self._by_source.values()))
+        resumed = sum(job.state.settled_at is not None for job in jobs)
+        if resumed != len(self._states) or (resumed and not plain):
+            return False
+        if not all(job.holds() for job in jobs):
+            return False
+        for job in jobs if plain else ():
+            self._settle(job, horizon)
+        return True
 
     def _read_on(self, has_read: Callable[[int], object]) -> float:
         """Read the journals that are furthest behind. Returns the time up to which all are read."""
