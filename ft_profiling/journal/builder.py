@@ -42,6 +42,7 @@ class HistoryBuilder:
             job_name=header.job_name,
             user=header.user,
             array_task=header.slurm_array,
+            pod=header.pod,
         )
         return cls(header, primary)
 

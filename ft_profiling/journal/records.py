@@ -35,6 +35,7 @@ class Header(Struct, kw_only=True):
     job_name: str | None = None
     user: str | None = None
     slurm_array: str | None = None
+    pod: str | None = None
     redacted: bool = False
 
 

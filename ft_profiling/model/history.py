@@ -315,6 +315,7 @@ class NodeHistory:
     job_name: str | None = None  # the scheduler's
     user: str | None = None
     array_task: str | None = None  # an array task's id, such as "4711_3"
+    pod: str | None = None  # its own host name, which is also `host` if its node is not known
     machine_events: tuple[MachineEvent, ...] = ()
     memory: MemoryUse | None = None  # at its last sign of life
     verdict: SchedulerVerdict | None = None  # on the end of its launch

@@ -20,6 +20,15 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What to do with the job now."""
+
+    action: vocabulary.Action = "restart"
+    hosts: list[str] = field(default_factory=list)  # to leave out
+    why: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
     outcome: vocabulary.Outcome
@@ -41,6 +50,7 @@ class Job:
     entrypoint: str | None = None
     step: int | None = None
     checkpoint: Checkpoint | None = None
+    verdict: Verdict = field(default_factory=Verdict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,15 @@ _SHORTEST = 6  # a shorter value, such as "true", stands in many a harmless text
 def secret_values() -> list[str]:
     """The longest first, since one may hold another."""
     values = {os.environ.get(name, "").strip() for name in os.environ if _is_secret(name)}
+    values |= _receivers()
     values |= {repr(value)[1:-1] for value in values}
     return sorted((value for value in values if len(value) >= _SHORTEST), key=len, reverse=True)
+
+
+def _receivers() -> set[str]:
+    """Whoever has the URL of a receiver of our messages can write to it."""
+    urls = os.environ.get("FT_PROFILING_NOTIFY", "").strip()
+    return {urls, *(word for word in urls.replace(",", " ").split() if "://" in word)}
 
 
 def _is_secret(name: str) -> bool:

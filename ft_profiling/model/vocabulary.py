@@ -16,7 +16,7 @@ Category = Literal[
     "user_code",
     "crash",
 ]
-Reason = Literal["time_limit", "preempted", "cancelled", "requeued", "node_failure"]
+Reason = Literal["time_limit", "preempted", "cancelled", "requeued", "node_failure", "evicted"]
 EvidenceSource = Literal[
     "worker",
     "agent",
@@ -26,11 +26,13 @@ EvidenceSource = Literal[
     "kernel_log",
     "nvml",
     "slurm",
+    "kubernetes",
     "log",
 ]
 Absence = Literal["stopped", "silent", "left"]  # why a rank did not say where it stood
 Ending = Literal["succeeded", "failed", "interrupted", "unknown"]
 Outcome = Literal[Ending, "running"]
+Action = Literal["done", "restart", "exclude", "stop", "wait"]
 NodeState = Literal["starting", "running", "stalled", "restarting", "ended", "lost", "unknown"]
 CycleKind = Literal["startup", "restart", "final"]
 Recovery = Literal["new_workers", "in_process", "replica"]

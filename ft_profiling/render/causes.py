@@ -5,7 +5,13 @@ from ft_profiling.model.report import Cause
 from ft_profiling.render.words import plain
 
 _MOST_REASONS = 2
-_SOURCES = {"kernel_log": "Kernel log", "nvml": "NVML", "slurm": "Slurm", "cgroup": "Why"}
+_SOURCES = {
+    "kernel_log": "Kernel log",
+    "nvml": "NVML",
+    "slurm": "Slurm",
+    "kubernetes": "Kubernetes",
+    "cgroup": "Why",
+}
 
 
 def reasons(cause: Cause) -> list[str]:

@@ -25,6 +25,7 @@ _AGENT_SIGNALS = {
 _REASONS = {
     "time_limit": "reached its time limit",
     "preempted": "was preempted",
+    "evicted": "was evicted",
     "cancelled": "was cancelled",
     "requeued": "was requeued",
     "node_failure": "was stopped because a node failed",
