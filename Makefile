@@ -10,7 +10,7 @@ SEED ?= 0
 COMPAT ?= 2.4-3.10 2.8-3.12 2.14-3.13
 REAL_AGENTS := tests/launchers tests/worker tests/system tests/recording/test_folder_trouble.py
 
-.PHONY: demo test test-quick test-heavy test-gpu lint bench chaos compat
+.PHONY: demo test test-quick test-heavy test-trainers test-gpu lint bench chaos compat
 
 demo: .venv/.product
 	$(BIN)/ft-profile demo
@@ -27,6 +27,12 @@ test-heavy: .venv/.development
 	PATH=$(abspath $(BIN)):$$PATH DS_ACCELERATOR=cpu $(BIN)/python -c \
 		'from deepspeed.ops.op_builder.cpu import ShareMemCommBuilder as B; B().load()'
 	$(BIN)/pytest -m heavy
+
+test-trainers: .venv/.development
+	$(BIN)/pip install -q -c requirements-dev.txt accelerate datasets deepspeed keras lightning \
+		mmengine-lite opencv-python-headless stable-baselines3 transformers trl
+	$(BIN)/pip install -q --no-deps megatron-core
+	$(BIN)/pytest -m trainers
 
 test-gpu: .venv/.development
 	$(BIN)/pytest -m gpu

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ft_profiling.analysis.fold import JobFold
+from ft_profiling.analysis.thresholds import SKIPPED_STEPS
 from ft_profiling.analysis.time.goodput import TimeBreakdown
+from ft_profiling.analysis.time.pauses import COMPUTING
 from ft_profiling.analysis.time.rounds import Round
+from ft_profiling.analysis.time.runs import Position, TrainingRun
 from ft_profiling.model.history import NodeHistory
 
 _MOST_STALLS = 5
@@ -41,6 +44,7 @@ def caveats(
         *_about_steps(
             rounds, breakdown, outcome != "running", "steps" not in unobserved, source == "journal"
         ),
+        *_about_progress(breakdown.runs),
         _UNTIMED if any(run.training.peers_unseen for run in breakdown.runs) else None,
         unobserved.get("date"),
     ]
@@ -113,6 +117,25 @@ def _stalls(rounds: Sequence[Round]) -> Iterator[str]:
         )
     if len(stalls) > _MOST_STALLS:
         yield f"There were {len(stalls) - _MOST_STALLS} earlier stalls."
+
+
+def _about_progress(runs: Sequence[TrainingRun]) -> Iterator[str]:
+    if skipping := [run for run in runs if run.training.skipped >= SKIPPED_STEPS]:
+        run, count = skipping[-1], skipping[-1].training.skipped
+        first = Position(run, max(run.progress.first, run.progress.last - count + 1)).number
+        since = "" if first is None else f", from step {first:,} on"
+        yield (
+            f"A gradient scaler skipped the last {count:,} steps of an attempt{since}: their "
+            "gradients were not finite, so they trained nothing."
+        )
+    for run in runs[-1:]:
+        pauses = (pause for pause in run.training.pauses if pause.after == run.progress.times[-1])
+        unseen = (b - a for p in pauses if p.slowdown.reason == COMPUTING for a, b in p.intervals)
+        if (spent := sum(unseen)) > run.kept_s / 2:
+            yield (
+                f"The ranks worked for {spent:.0f} s after the last step that we saw. If that was "
+                "training, the goodput is too low: call ft_profiling.step(n)."
+            )
 
 
 def _about_steps(

@@ -64,4 +64,5 @@ def _from(attempt: Attempt, moment: float) -> Attempt:
         kept = sorted({0, *recent, *(n - back for _, n in longest_steps(steps) for back in (0, 1))})
         steps.numbers = array("q", [steps.numbers[n] for n in kept])
         steps.times = array("d", [steps.times[n] for n in kept])
+        steps.long = steps.long and {n: steps.long[n] for n in steps.numbers if n in steps.long}
     return rest

@@ -36,8 +36,10 @@ SHORTEST_STALL_S = 2.0  # before a timeout; the agent looks at no shorter pause
 AT_ONCE_S = 1.0  # in which whatever ends a hang strikes all ranks
 SHORTEST_TIMEOUT_S = 60.0  # torch waits as long for dumps before it aborts
 STEPPED_ON_S = 1.0  # ranks that need each other end a step closer together
+BUSY_SHARE = 0.1  # of a core; a rank that polls for a file or a peer uses less
 
 # Progress
+SKIPPED_STEPS = 10  # in a row; a gradient scaler skips a few while it finds its scale
 LOOP_FAILURES = 3  # in a row; two may be bad luck
 LASTING_ATTEMPT_S = 600.0  # a job that fails at its start does so sooner
 RANKS_APART_STEPS = 1  # a rank that does not fail may get so much further than one that does

@@ -71,19 +71,21 @@ def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
     steps = attempt.steps
     if steps is None or steps.rank != record.rank or steps.source != record.source:
         source, packed = intern(record.source), (array("q", numbers), array("d", times))
-        attempt.steps = history.Steps(record.rank, source, record.numbered, *packed)
-        attempt.steps.on_accelerator = record.on_accelerator
-        return
-    if new := bisect_right(numbers, steps.numbers[-1]):
-        numbers, times = numbers[new:], times[new:]
-    steps.numbers.fromlist(numbers)
-    steps.times.fromlist(times)
+        steps = attempt.steps = history.Steps(record.rank, source, record.numbered, *packed)
+    else:
+        new = bisect_right(numbers, steps.numbers[-1])
+        steps.numbers.fromlist(numbers[new:])
+        steps.times.fromlist(times[new:])
     steps.numbered, steps.on_accelerator = record.numbered, record.on_accelerator
+    steps.resumed_at, steps.skipped = record.resumed_at, record.skipped
+    for long in record.long:
+        steps.long = {} if steps.long is None else steps.long
+        steps.long[long.number] = history.LongSteps(long.busy_s, long.waits, long.waited_s)
 
 
 def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     end, keys = max(record.start, record.t), tuple(map(intern, record.keys))
-    made = record.step, keys, record.size, record.for_torch, record.since
+    made = record.step, keys, record.size, record.for_torch, record.since, record.path
     save = history.Save(record.start, end, record.by_lead, record.completed, *made)
     running_attempt(node).saves.append(save)
 
@@ -141,7 +143,9 @@ def _initialization(node: NodeHistory, record: records.InitializationRecord) -> 
 
 
 def _stall(node: NodeHistory, record: records.StallRecord) -> None:
-    stall = history.Stall(record.since, record.t, record.reported, ranks_in(record))
+    stall = history.Stall(
+        record.since, record.t, record.reported, ranks_in(record), record.worked_until
+    )
     attempt = running_attempt(node)
     attempt.stalls = (*(it for it in attempt.stalls if it.since != record.since), stall)
 

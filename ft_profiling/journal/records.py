@@ -107,6 +107,13 @@ class FinishedRecord(NodeRecord, tag="finished"):
     pass
 
 
+class LongSteps(Struct, gc=False, array_like=True, omit_defaults=True):
+    number: Whole
+    busy_s: Number
+    waits: Whole = 0
+    waited_s: Number = 0.0
+
+
 class StepsRecord(NodeRecord, tag="steps", kw_only=True):
     rank: Whole | None = None
     source: str
@@ -114,6 +121,9 @@ class StepsRecord(NodeRecord, tag="steps", kw_only=True):
     numbers: list[int]
     times: list[Number]
     on_accelerator: bool = False
+    long: list[LongSteps] = []
+    resumed_at: Whole | None = None
+    skipped: Whole = 0
 
 
 class SaveRecord(NodeRecord, tag="save"):
@@ -125,6 +135,7 @@ class SaveRecord(NodeRecord, tag="save"):
     size: Whole = 0
     for_torch: bool = False
     since: Number | None = None
+    path: str | None = None
 
 
 class LoadRecord(NodeRecord, tag="load"):
@@ -188,6 +199,7 @@ class StalledRank(Struct, gc=False, omit_defaults=True):
     error: str | None = None
     since: Number | None = None
     moving: bool = False
+    working: bool = False
     step: Whole | None = None
 
 
@@ -202,6 +214,7 @@ class StallRecord(NodeRecord, tag="stall"):
     ranks: list[StalledRank]
     stacks: list[str | None]
     groups: dict[str, StalledGroup] | None = None  # those in which a rank waits
+    worked_until: Number | None = None
 
 
 class MachineRecord(NodeRecord, tag="machine"):

@@ -12,6 +12,7 @@ _FREE_TEXT: dict[type, tuple[str, ...]] = {
     records.StallRecord: ("stacks", "ranks"),
     records.StalledRank: ("error", "where", "phase"),
     records.InitializationRecord: ("names",),
+    records.SaveRecord: ("path",),
     records.SideWorkRecord: ("name",),
     records.SpanStarted: ("name",),
     records.MachineRecord: ("text",),

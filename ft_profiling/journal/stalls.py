@@ -15,7 +15,7 @@ from ft_profiling.model.vocabulary import Absence
 _STACKS_LIMIT = 9_000
 _AS_THEY_ARE = (
     *("rank", "last_step_at", "phase", "collectives", "waiting", "where", "call", "waits_for"),
-    *("error", "since", "moving", "step"),
+    *("error", "since", "moving", "working", "step"),
 )
 
 
@@ -33,7 +33,8 @@ def record_of(stall: Stall) -> StallRecord:
     ]
     each = _STACKS_LIMIT // max(1, len(stacks))
     cut = [stack and stack[-each:] for stack in stacks]
-    return StallRecord(stall.seen_at, stall.since, stall.reported, ranks, cut, _groups(stall.ranks))
+    head = stall.seen_at, stall.since, stall.reported
+    return StallRecord(*head, ranks, cut, _groups(stall.ranks), stall.worked_until)
 
 
 def _groups(states: Sequence[RankState]) -> dict[str, StalledGroup] | None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
@@ -81,6 +81,14 @@ class Failure:
         return next((seen.category for seen in self.observations if seen.category), None)
 
 
+class LongSteps(NamedTuple):
+    """Of the steps between two that are listed, those that were longer than the others."""
+
+    busy_s: float  # for which the least busy rank computed in them
+    waits: int  # how many were far longer because a rank waited
+    waited_s: float  # and by how much
+
+
 class Steps(Struct, gc=False):
     """When the node's lowest rank that reports steps completed them. Not every step is listed."""
 
@@ -90,6 +98,9 @@ class Steps(Struct, gc=False):
     numbers: Numbers
     times: Times
     on_accelerator: bool = False  # the times are the host's, which may run ahead of it
+    long: dict[int, LongSteps] | None = None  # by the later step, where that was measured
+    resumed_at: int | None = None  # the steps before the first, by the optimizer's own count
+    skipped: int = 0  # so many of the latest, by a gradient scaler
 
 
 class Save(Struct, gc=False):
@@ -155,6 +166,7 @@ class RankState:
     error: str | None = None  # one that it is handling, or that it is leaving with
     since: float | None = None  # when it was first seen to stand there
     moving: bool = False  # it went on with its collectives, though without a step
+    working: bool = False  # it uses its CPU, and its stack moves
     step: int | None = None
     placed: bool = True  # it ran on the node whose stall lists it
 
@@ -167,6 +179,7 @@ class Stall:
     seen_at: float
     reported: bool  # it outlasted FT_PROFILING_HANG_S
     ranks: list[RankState]
+    worked_until: float | None = None  # the ranks were at work up to then, with no step that we saw
 
     @property
     def middle(self) -> float:

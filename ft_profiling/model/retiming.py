@@ -37,7 +37,7 @@ def convert_times(
         for name in ("saves", "side_work", "collections"):
             setattr(attempt, name, moved(getattr(attempt, name), "start", "end", "since"))
         attempt.splits = moved(attempt.splits, "start", "end")
-        attempt.stalls = moved(attempt.stalls, "since", "seen_at")
+        attempt.stalls = moved(attempt.stalls, "since", "seen_at", "worked_until")
         for stall in attempt.stalls:
             stall.ranks = moved(stall.ranks, "last_step_at", "since")
         attempt.unfinished = moved(attempt.unfinished, "first_step", "times")

@@ -60,7 +60,9 @@ class SaveLog:
         record.step = self._step
         if self._held_back and self._since < start - _JOINED_S:
             record.since = round(self._since, 3)
-        if all(save.kind != slot.SAVE_CUT for save in self._files):
+        cut = [save for save in self._files if save.kind == slot.SAVE_CUT]
+        record.path = _path_of(cut or self._files)
+        if not cut:
             largest_first = sorted(self._files, key=lambda save: -save.size)
             keys = dict.fromkeys(key for save in largest_first for key in save.keys)
             record.keys = list(keys)[:_MOST_SAVED_KEYS]
@@ -68,6 +70,12 @@ class SaveLog:
             record.for_torch = any(save.kind == slot.SAVED_FOR_TORCH for save in self._files)
         self._blocked, self._step, self._files = None, None, []
         return record
+
+
+def _path_of(saves: list[Event]) -> str | None:
+    """That of the largest, as it was last named."""
+    named = (save for save in reversed(saves) if save.path)
+    return max(named, key=lambda save: save.size, default=Event(0, 0, 0)).path or None
 
 
 def load_record(loads: list[Event]) -> LoadRecord:

@@ -11,12 +11,17 @@ from ft_profiling.system import py_spy
 from ft_profiling.system.mapping import map_file
 from ft_profiling.worker import slot
 
-_SOURCES = {slot.BY_SCRIPT: "script", slot.BY_NEXT_OPTIMIZER: "next_optimizer"}
+_SOURCES = {
+    slot.BY_SCRIPT: "script",
+    slot.BY_NEXT_OPTIMIZER: "next_optimizer",
+    slot.BY_TRAINER: "trainer",
+    slot.BY_TRAINERS_COUNT: "trainers_count",
+}
 _NO_SLOT = memoryview(bytes(slot.SIZE))
 
 
 class Event(NamedTuple):
-    """A save, a load or side work; `slot` lists the kinds."""
+    """A save, a load, side work or a long step; `slot` lists the kinds."""
 
     end: float
     start: float
@@ -24,6 +29,7 @@ class Event(NamedTuple):
     number: int = 0
     size: int = 0
     text: str = ""
+    path: str = ""
 
     @property
     def keys(self) -> list[str]:
@@ -72,7 +78,7 @@ class ProbedProcess:
         self._parts: dict[int, list[Any]] = {}
         self._notes_read, self._notes_offset = 0.0, 0
         self._events_read, self._collected_s = 0, float("inf")
-        self._splits_read = 0
+        self._splits_read, self._path = 0, ""
         self.refresh()
 
     def refresh(self) -> None:
@@ -153,6 +159,16 @@ class ProbedProcess:
         return int(self.cells[slot.RECOUNTED_AFTER])
 
     @property
+    def resumed_at(self) -> int | None:
+        """By its optimizer's own count."""
+        counted = self.cells[slot.SOURCE] in (slot.BY_OPTIMIZER, slot.BY_NEXT_OPTIMIZER)
+        return (int(self.cells[slot.RESUMED_AT]) or None) if counted else None
+
+    @property
+    def skipped(self) -> int:
+        return int(self.cells[slot.SKIPPED])
+
+    @property
     def evaluating(self) -> bool:
         return bool(self.cells[slot.EVALUATING_SINCE])
 
@@ -192,7 +208,13 @@ class ProbedProcess:
         count = int(self.cells[slot.EVENTS])
         unread = range(max(self._events_read, count - slot.EVENT_CAPACITY + 1), count)
         self._events_read = count
-        return [self._event(position % slot.EVENT_CAPACITY) for position in unread]
+        found = []
+        for event in (self._event(position % slot.EVENT_CAPACITY) for position in unread):
+            if event.kind == slot.PATH:
+                self._path = self._path[: event.size] + event.text
+            else:
+                found.append(event._replace(path=self._path))
+        return found
 
     def _event(self, index: int) -> Event:
         entry = slot.EVENT_RING + slot.EVENT_CELLS * index
@@ -246,7 +268,7 @@ class ProbedProcess:
             (None if saving else self._time(slot.PHASE_SINCE), slot.SIDE_WORK, self._named_phase),
         )
         return [
-            Event(at if kind == slot.SAVE_CUT else end, since, kind, number, 0, text)
+            Event(at if kind == slot.SAVE_CUT else end, since, kind, number, 0, text, self._path)
             for since, kind, text in begun
             if since and last_step <= since < at
         ]

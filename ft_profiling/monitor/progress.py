@@ -1,8 +1,10 @@
 """Turns what the workers' slots show into records of steps, what lay between, and what before."""
 
+import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from ft_profiling.analysis.thresholds import SKIPPED_STEPS
 from ft_profiling.journal.records import CollectionRecord, InitializationRecord
 from ft_profiling.monitor.event_logs import SaveLog, SideWorkLog, load_record
 from ft_profiling.monitor.probed_process import Event, ProbedProcess
@@ -30,10 +32,11 @@ class ProgressSampler:
 
     def begin_attempt(self) -> None:
         self._lead: tuple[ProbedProcess, str] | None = None
-        self._next_step = 0
+        self._next_step, self._told_of_skips = 0, False
         self._slowest: tuple[float, bool] | None = None
         self._later: list[tuple[Event, ProbedProcess]] = []  # than the steps that were read
         self._loads: list[Event] = []
+        self._occupied = False  # the present step holds a save or side work
         self._splits.begin_attempt()
 
     def sample(self, pythons: Sequence[ProbedProcess], ranks_at_work: int, now: float) -> None:
@@ -86,18 +89,26 @@ class ProgressSampler:
             log.restart(lead.rank, source, leads=lead.rank == 0)
         log.on_accelerator |= any(python.on_accelerator for python in pythons)
         steps, self._next_step = lead.steps_from(self._next_step)
+        log.resumed_at, log.skipped = lead.resumed_at, lead.skipped
         events = deque(self._new_events(pythons, max(now, steps[-1][1]) if steps else now))
+        busy = _least_busy(event for event, _ in (*events, *self._later))
         for number, at in steps:
             if events and events[0][0].end <= at:
                 while events and events[0][0].end <= at:
                     self._take(*events.popleft())
                 self._write_saves(everything=False)
-            log.add(number, at, both_ends=self._side_work.pending and self._end_step(at))
+            both_ends = self._side_work.pending and self._end_step(at)
+            log.add(number, at, both_ends, busy.get(number), self._occupied)
+            self._occupied = False
         for event, python in events:
             self._take(event, python)
         self._write_loads()
         self._write_saves(everything=False)
         log.flush(everything=False)
+        if lead.skipped >= SKIPPED_STEPS and not self._told_of_skips:
+            self._told_of_skips = True
+            said = f"The gradient scaler has skipped the last {lead.skipped} steps."
+            self._recording.say(f"{said} Their gradients are not finite.", logging.WARNING)
         if step := lead.recounted_after:
             self._recording.warn(
                 f"After step {step}, another optimizer's steps were counted, because the first "
@@ -115,11 +126,12 @@ class ProgressSampler:
         return events[: len(events) - len(self._later)]
 
     def _take(self, event: Event, python: ProbedProcess) -> None:
+        self._occupied |= event.start < event.end and event.kind != slot.USUAL_SIDE_WORK
         if event.kind == slot.LOADED:
             self._loads.append(event)
         elif event.kind in (slot.SIDE_WORK, slot.USUAL_SIDE_WORK):
             self._side_work.add(event, python.rank)
-        else:
+        elif event.kind != slot.LONG_STEP:
             lead, source = self._lead or (None, None)
             counts_alike = source is not None and python.source == source
             before_any = event.end <= (python.first_step_at or event.end)
@@ -154,3 +166,11 @@ class ProgressSampler:
         if ranks and self._collections.has_room(now):
             self._collections.spend(now)
             self._recording.write(CollectionRecord(now, round(max(spent.values()), 3), ranks))
+
+
+def _least_busy(events: Iterable[Event]) -> dict[int, float]:
+    """By the number of each long step, the least time for which a rank computed in it."""
+    long = sorted(
+        (event for event in events if event.kind == slot.LONG_STEP), key=lambda e: -e.size
+    )
+    return {event.number: event.size / 1e6 for event in long}

@@ -11,18 +11,20 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from ft_profiling.analysis.blame.hang_detection import is_save_or_evaluation
-from ft_profiling.analysis.thresholds import LONGER_THAN_USUAL, SHORTEST_HANG_S
+from ft_profiling.analysis.thresholds import BUSY_SHARE, LONGER_THAN_USUAL, SHORTEST_HANG_S
 from ft_profiling.journal import records
 from ft_profiling.journal.stalls import record_of
 from ft_profiling.journal.writer import as_lines
-from ft_profiling.model.history import RankState, Stall
+from ft_profiling.model.history import RankState
 from ft_profiling.monitor import rank_state
 from ft_profiling.monitor.machine import MachineMonitor
+from ft_profiling.monitor.open_pause import OpenPause
 from ft_profiling.monitor.questions import StackQuestion
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.own_job import stall_of_the_job
 from ft_profiling.recording.recording import Recording
-from ft_profiling.render.stalls import stall_text, stall_text_of_a_node
+from ft_profiling.render.stalls import stall_text, stall_text_of_a_node, work_text
+from ft_profiling.system import processes
 from ft_profiling.system.sidecar import NoResult, result_of
 from ft_profiling.worker import slot
 from ft_profiling.worker.progress import Message
@@ -37,44 +39,16 @@ _MOST_PHASES = 100
 _NO_PYTHON = "  (its Python has not started, or runs without the probe)"
 
 
-class OpenPause:
-    def __init__(self, since: float, noticed_at: float, stepped: bool) -> None:
-        self.since, self.noticed_at, self.stepped = since, noticed_at, stepped
-        self.looked_at = float("-inf")
-        self.states: dict[int, RankState] = {}
-        self.operations: dict[int, int] = {}
-        self.phases: set[str] = set()
-        self.steady: Stall | None = None  # the last look in which nobody had moved, or the first
-        self.reporting = False
-        self.reported_at: float | None = None
-        self.logged = False
-
-    def stall(self, at: float) -> Stall:
-        reported = self.reported_at is not None
-        states = [rank_state.shortened(state, reported) for _, state in sorted(self.states.items())]
-        return Stall(self.since, at, reported, states)
-
-    def see(self, state: RankState, operations: int | None = None) -> None:
-        known, before = self.states.get(state.rank), self.operations.get(state.rank)
-        state.moving = operations is not None and before is not None and operations != before
-        still = known and not state.moving and rank_state.stands_still(known, state)
-        state.since = known.since if known and still else self.looked_at
-        self.states[state.rank] = state
-        if operations is not None:
-            self.operations[state.rank] = operations
-
-    def idle_s(self, now: float) -> float:
-        """Before the first step only standing still counts: by a rank that waits, or by all."""
-        if self.stepped:
-            return now - self.since
-        waiting = [state.since or now for state in self.states.values() if state.waiting]
-        everyone = (state.since or now for state in self.states.values())
-        return now - min(waiting, default=max(everyone, default=now))
-
-
 class _Look(NamedTuple):
     question: StackQuestion
     steps: float  # the rank's count when it was asked
+    asked_at: float
+    cpu_s: float | None  # that it had used by then
+
+    def was_busy(self) -> bool:
+        used = processes.cpu_seconds(self.question.python.pid)
+        least = BUSY_SHARE * (time.monotonic() - self.asked_at)
+        return used is not None and self.cpu_s is not None and used - self.cpu_s >= least
 
 
 class _Gathering(NamedTuple):
@@ -82,6 +56,7 @@ class _Gathering(NamedTuple):
     deadline: float
     own: list[RankState]
     idle_s: float
+    level: int
 
 
 class StallDetector:
@@ -122,9 +97,13 @@ class StallDetector:
         pause.phases.update(python.phase for python in pythons if python.phase)
         if self._looks:
             return
+        if pause.at_work and pause.reported_at is None:
+            pause.reporting = False
+            if now - since >= self._hang_s() and not pause.mentioned:
+                self._mention(pause, now)
         if pause.reporting:
             self._report(pause, now)
-        stalled = not pause.reporting and self._is_a_stall(pause, now)
+        stalled = not (pause.reporting or pause.at_work) and self._is_a_stall(pause, now)
         if stalled or now - pause.looked_at >= (_PAUSE_S if now - since < _LEAST_HANG_S else 10.0):
             pause.looked_at, pause.reporting = now, pause.reporting or stalled
             self._look(pause, workers, now)
@@ -134,6 +113,12 @@ class StallDetector:
         steps = [at for it in workers if it.python and (at := it.python.last_step_at)]
         if self._pause and steps and min(steps) > self._pause.noticed_at:
             self._resume(self._pause, min(steps))
+
+    def finish(self, workers: Sequence[WorkerProcess], now: float) -> None:
+        """Workers that succeed may have worked for long since the last step that we saw."""
+        self.catch_up(workers)
+        if (pause := self._pause) and pause.stepped and pause.worked_until:
+            self.end_attempt(workers, now)
 
     def end_attempt(self, workers: Sequence[WorkerProcess], now: float) -> None:
         self._collect(now)
@@ -159,7 +144,8 @@ class StallDetector:
         for worker in workers:
             if python := worker.python:
                 question = StackQuestion(python, now, self._recording.executor, "standing")
-                self._looks.append(_Look(question, python.cells[slot.STEPS]))
+                used = time.monotonic(), processes.cpu_seconds(python.pid)
+                self._looks.append(_Look(question, python.cells[slot.STEPS], *used))
             elif not pause.stepped and worker.died_at is None:
                 pause.see(RankState(worker.rank, stack=_NO_PYTHON, absence="silent"))
 
@@ -193,14 +179,35 @@ class StallDetector:
                 self._overdue += [look.question] if "absence" in answer else []
                 if pause and answer.get("steps", look.steps) == look.steps:
                     answered = True
-                    _take(pause, look.question, answer)
+                    _take(pause, look, answer)
         if pause and answered and not self._looks:
+            pause.end_look()
             stall = pause.stall(pause.looked_at)
-            if pause.steady is None or all(it.since != pause.looked_at for it in stall.ranks):
-                pause.steady = stall
             # There `status` finds it, and so does a report if this agent is killed.
             if stall.reported or now - pause.since >= _PAUSE_S:
                 self._recording.in_pulse["stall"] = record_of(stall)
+
+    def _mention(self, pause: OpenPause, now: float) -> None:
+        """Other nodes' ranks may be waiting for these, so the leader looks at them all."""
+        pause.mentioned, node = True, self._recording.node
+        if not pause.stepped or (node.attempts[-1].node_count or 1) == 1:
+            if not node.group_rank:
+                self._recording.say(work_text([*pause.states.values()], now - pause.since))
+        elif node.group_rank == 0:
+            self._gather(pause, now, logging.INFO)
+
+    def _gather(self, pause: OpenPause, now: float, level: int) -> None:
+        states, idle_s = list(pause.states.values()), now - pause.since
+        job = (
+            self._recording.job.leader(),
+            states,
+            idle_s,
+            self._recording.node.attempts[-1].world_size,
+        )
+        reading = self._recording.executor.submit(stall_of_the_job, *job)
+        self._gathering = _Gathering(
+            reading, time.monotonic() + _READ_PEERS_S, states, idle_s, level
+        )
 
     def _report(self, pause: OpenPause, now: float) -> None:
         if pause.reported_at is None:
@@ -217,9 +224,7 @@ class StallDetector:
         states, idle_s = list(pause.states.values()), now - pause.since
         size = node.attempts[-1].world_size
         if gathers:
-            job = self._recording.job.leader(), states, idle_s, size
-            reading = self._recording.executor.submit(stall_of_the_job, *job)
-            self._gathering = _Gathering(reading, time.monotonic() + _READ_PEERS_S, states, idle_s)
+            self._gather(pause, now, logging.WARNING)
         elif alone:
             self._recording.say(stall_text(states, idle_s, size), logging.WARNING)
         else:
@@ -230,19 +235,20 @@ class StallDetector:
         """With the other nodes' ranks once they are read, or without them when time is up."""
         if self._gathering is None:
             return
-        reading, deadline, states, idle_s = self._gathering
+        reading, deadline, states, idle_s, level = self._gathering
         if reading.done() or time.monotonic() > deadline:
             self._gathering, text = None, result_of(reading)
             why = "failed" if text is NoResult.FAILED else "took too long"
             unread = f"The suspect is not known, because reading the other nodes' ranks {why}."
             said = text or f"{stall_text_of_a_node(states, idle_s, '')}\n{unread}"
-            self._recording.say(said, logging.WARNING)
+            if text or level == logging.WARNING:
+                self._recording.say(said, level)
 
 
-def _take(pause: OpenPause, asked: StackQuestion, answer: Message) -> None:
+def _take(pause: OpenPause, look: _Look, answer: Message) -> None:
     """What a rank does as it dies or gives up says less than where it stood until then."""
-    python, known = asked.python, pause.states.get(asked.python.rank)
-    absence = answer.get("absence")
+    python, absence = look.question.python, answer.get("absence")
+    known = pause.states.get(python.rank)
     if known and (absence == "left" or python.raised or (absence == "stopped" and known.waiting)):
         return
     if answer.get("unknown"):
@@ -251,4 +257,5 @@ def _take(pause: OpenPause, asked: StackQuestion, answer: Message) -> None:
         return
     state = rank_state.state_of(python, answer)
     if not (known and known.waiting and state.waiting and state.error):
-        pause.see(state, rank_state.operations_in(answer) if "recorders" in answer else None)
+        operations = rank_state.operations_in(answer) if "recorders" in answer else None
+        pause.see(state, operations, look.was_busy(), bool(answer.get("moves")))

@@ -111,7 +111,7 @@ class WorkerMonitor(Observer):
     def finish(self, at: float) -> None:
         if self.workers:
             self._recording.guarded(self._end_sampling, self.stopping_at or at)
-            self._recording.guarded(self._stalls.catch_up, self.workers)
+            self._recording.guarded(self._stalls.finish, self.workers, at)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         self.workers, self._folder = [], None

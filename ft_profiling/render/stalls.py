@@ -1,8 +1,9 @@
 """What the log and `status` say while a job hangs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from ft_profiling.analysis.blame.stacks import group_by_likeness, is_waiting, place_of
+from ft_profiling.analysis.blame.stacks import are_at_work, group_by_likeness, is_waiting, place_of
 from ft_profiling.analysis.blame.stall_suspects import Suspects, suspects_among
 from ft_profiling.model.history import RankState
 from ft_profiling.model.ranks import ranks_in_words
@@ -15,8 +16,16 @@ _ABSENCES = {"stopped": "stopped", "silent": "not answering", "left": "leaving"}
 
 def stall_text(states: Sequence[RankState], idle_s: float, world_size: int | None) -> str:
     """Describe a stall, given the ranks of all nodes."""
+    if are_at_work(states):
+        return work_text(states, idle_s)
     suspects = suspects_among(states, world_size)
     return _text(states, suspects, idle_s, suspect_in_words(suspects))
+
+
+def work_text(states: Sequence[RankState], idle_s: float) -> str:
+    at_work = next(state for state in states if state.moving or state.working)
+    doing = _state_in_words(replace(at_work, waiting=False, comms=None, stack=None))
+    return f"No step for {duration(idle_s)}, but the ranks are at work{plain(doing)}."
 
 
 def stall_text_of_a_node(states: Sequence[RankState], idle_s: float, verdict: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ft_profiling.system.guard import catching
 
-_STATE, _FLAGS, _START_TICKS, _EXIT_STATUS = 0, 6, 19, 49
+_STATE, _FLAGS, _USER_TICKS, _SYSTEM_TICKS, _START_TICKS, _EXIT_STATUS = 0, 6, 11, 12, 19, 49
 _EXITING = 0x4
 _EXITING_OR_DUMPING_CORE = 0x4 | 0x8 | 0x200 | 0x400
 
@@ -67,6 +67,13 @@ def is_running(pid: int) -> bool:
     except PermissionError:
         pass
     return True
+
+
+def cpu_seconds(pid: int) -> float | None:
+    """Of all its threads."""
+    stat = _stat(pid)
+    ticks = int(stat[_USER_TICKS]) + int(stat[_SYSTEM_TICKS]) if stat else None
+    return None if ticks is None else ticks / os.sysconf("SC_CLK_TCK")
 
 
 def is_stopped(pid: int) -> bool:

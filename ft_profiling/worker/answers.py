@@ -20,6 +20,7 @@ from ft_profiling.worker.progress import Message, Progress
 from ft_profiling.worker.stacks import is_ours, stack_text
 
 _CARRIED_ON_S = 2.0
+_GLANCES, _GLANCE_EVERY_S = 12, 0.007
 
 
 def answer(progress: Progress, line: bytes) -> None:
@@ -67,18 +68,35 @@ def _format(innermost: FrameType) -> str:
 
 def _standing(progress: Progress, request: Message) -> Message:
     """The stacks, and all else that shows whom the training thread waits for."""
-    steps = progress.cells[slot.STEPS]
+    steps, moves = progress.cells[slot.STEPS], _moves(progress.training_thread)
     frame = _of_all_threads(sys._current_frames).get(progress.training_thread)
     while frame is not None and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return {
         **_stacks(progress, request),
         "steps": steps,
+        "moves": moves,
         "recorders": flight_recorders(),
         "calling": _method_called(frame) if frame else None,
         "peer": _peer(frame) if frame else None,
         "handling": _error_in_flight(progress, frame),
     }
+
+
+def _moves(thread: int) -> bool:
+    """Whether it is seen in different calls. One look could meet a loop at its usual place."""
+    seen = set()
+    for _ in range(_GLANCES):
+        seen.add(_calls_of(thread))
+        if len(seen) > 1:
+            return True
+        time.sleep(_GLANCE_EVERY_S)
+    return False
+
+
+def _calls_of(thread: int) -> tuple[int, ...]:
+    frame = _of_all_threads(sys._current_frames).get(thread)
+    return tuple(id(caller.f_code) for caller, _ in traceback.walk_stack(frame)) if frame else ()
 
 
 def _method_called(frame: FrameType) -> str | None:

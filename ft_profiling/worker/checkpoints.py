@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import stat
 import sys
 from time import monotonic
 
-from ft_profiling.system.guard import catching
-from ft_profiling.worker import attachment, phases, slot
+from ft_profiling.worker import attachment, phases, renames, slot
 from ft_profiling.worker.annotations import timed
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
+from ft_profiling.worker.saved_files import SavedFiles, identify, path_of, real_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,52 +32,16 @@ _allowance = iter(range(1, 500))  # of loads to look into: a data set may be rea
 
 
 def argument(position: int, name: str) -> Locate:
-    return lambda args, kwargs: _path(args[position] if len(args) > position else kwargs.get(name))
+    return lambda args, kwargs: path_of(
+        args[position] if len(args) > position else kwargs.get(name)
+    )
 
 
 def dcp_metadata(args: Any, kwargs: Any) -> str:
     """The file that makes a distributed checkpoint whole."""
     storage = kwargs.get("storage_writer", kwargs.get("storage_reader", (*args, None, None)[1]))
-    folder = _path(kwargs.get("checkpoint_id") or getattr(storage, "path", None))
+    folder = path_of(kwargs.get("checkpoint_id") or getattr(storage, "path", None))
     return os.path.join(folder, ".metadata") if folder else ""
-
-
-def _path(target: Any) -> str | None:
-    """torch also serializes to memory, for collectives and for pickle."""
-    with catching(Exception):
-        if isinstance(target, str | bytes | os.PathLike):
-            return os.fsdecode(target)
-        if getattr(target, "_rolled", None) is False:
-            return None  # fileno() would move a SpooledTemporaryFile to the disk
-        if not hasattr(target, "fs"):
-            target.fileno()
-        name = target.path if hasattr(target, "fs") else getattr(target, "name", "")
-        return os.fsdecode(name) if isinstance(name, str | os.PathLike) else ""
-    return None
-
-
-def _identify(path: str) -> tuple[str, int]:
-    """Keys and size. The key of the size and the time of change outlasts a rename."""
-    with catching(ValueError, ImportError):
-        from hashlib import sha256
-
-        names, size = {"p": path}, 0
-        if path and "://" not in path:
-            with catching(OSError):
-                names["p"] = _real_path(path)
-                if stat.S_ISREG((status := os.stat(path)).st_mode):
-                    names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
-        digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
-        return "".join(digest[: slot.KEY_LENGTH] for digest in digests) if path else "", size
-    return "", 0
-
-
-def _real_path(path: str) -> str:
-    """Unless it is strict, realpath() drops every OSError, a signal handler's TimeoutError too."""
-    with catching(FileNotFoundError):
-        return os.path.realpath(path, strict=True)
-    folder, name = os.path.split(os.path.abspath(path))
-    return os.path.join(_real_path(folder), name)
 
 
 def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
@@ -87,13 +50,17 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
             progress, path = attachment.progress, locate(args, kwargs)
             if progress is None or path is None or path.endswith(_INSIDE_DCP):
                 return function(*args, **kwargs)
-            if not progress.trains_here and (_async_saves or not path):
+            around = phases.innermost(progress, SAVE) if progress.trains_here else None
+            unnamed_elsewhere = not progress.trains_here and (_async_saves or not path)
+            if unnamed_elsewhere or (around and around.in_background):
                 return function(*args, **kwargs)
             number = progress.number
             progress.share()  # it shows that a Python works, whose steps we may not see
             with timed(SAVE):
+                if progress.trains_here:
+                    progress.name_checkpoint(real_path(path))
                 result = function(*args, **kwargs)
-                _saved(progress, path, outcome, number)
+                _saved(progress, identify(path), outcome, number)
             return result
 
         return save
@@ -101,14 +68,13 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
     return wrap
 
 
-def _saved(progress: Progress, path: str, outcome: int, number: float) -> None:
+def _saved(progress: Progress, file: SavedFiles, outcome: int, number: float) -> None:
     whole = phases.innermost(progress, SAVE) if progress.trains_here else None
-    keys, size = _identify(path)
     if whole is None:
-        now = monotonic()
-        progress.event(outcome, now, now, number, size, keys)
+        progress.saved(outcome, 0.0, number, file)
+        renames.follow(progress, outcome, number, file)
     else:
-        whole.add_file(keys, size)
+        whole.add_file(file)
         if whole.outcome != slot.SAVED_FOR_TORCH:
             whole.outcome = outcome
 
@@ -155,23 +121,26 @@ def saving_asynchronously(function: Any) -> Any:
 def _follow(progress: Progress, response: Any, path: str) -> None:
     """The checkpoint is whole once its future is done, and waiting for that is part of the save."""
     upload, number = getattr(response, "upload_completion", response), progress.number
-    around = phases.innermost(progress, SAVE)
-    if around and not around.keys:
-        around.outcome = slot.BLOCKED_BY_SAVE
-    begun = monotonic()
-    progress.event(slot.SAVE_BEGUN, begun, begun, number, 0, _identify(path)[0][: slot.KEY_LENGTH])
+    begin_in_background(progress, path)
 
     def done(future: Any) -> None:
         global _async_saves
         _async_saves -= 1
         if not future.cancelled() and type(future).exception(future) is None:
-            now, (keys, size) = monotonic(), _identify(path)
-            progress.event(slot.SAVED_FOR_TORCH, now, now, number, size, keys)
+            progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, identify(path))
 
     if hasattr(upload, "add_done_callback"):
         upload.add_done_callback(done)
         for future in {upload, getattr(response, "staging_completion", upload)}:
             future.result, future.exception = blocking(future.result), blocking(future.exception)
+
+
+def begin_in_background(progress: Progress, path: str) -> None:
+    around = phases.innermost(progress, SAVE)
+    if around and not around.files:
+        around.outcome = slot.BLOCKED_BY_SAVE
+    by_path = SavedFiles(keys=identify(path).keys[: slot.KEY_LENGTH])
+    progress.saved(slot.SAVE_BEGUN, 0.0, progress.number, by_path)
 
 
 def loading(locate: Locate) -> Wrap:
@@ -187,12 +156,15 @@ def loading(locate: Locate) -> Wrap:
                 return function(*args, **kwargs)
             with timed(LOAD):
                 if whole := phases.innermost(progress, LOAD):
-                    whole.add_file(*_identify(path))
+                    whole.add_file(identify(path))
                 return function(*args, **kwargs)
 
         return load
 
     return wrap
+
+
+loading_as_a_whole = loading(lambda args, kwargs: "")
 
 
 def _loaded_something(progress: Progress) -> None:

@@ -1,28 +1,28 @@
 """Finds evaluations: from a module's `eval()` until it is back in training mode.
 
-`train()` is not wrapped. It calls itself for every submodule, some trainers call it in every
-step, and Lightning sets the mode without it. A thread looks at the module instead.
+`train()` calls itself for every submodule, and some trainers call it in every step. So it is
+wrapped only while an evaluation lasts.
 """
 
 from __future__ import annotations
 
-from _thread import allocate_lock
-from time import monotonic, sleep
+import sys
+from time import monotonic
 
 from ft_profiling.system.guard import catching
 from ft_profiling.worker import attachment, dynamo, slot
 from ft_profiling.worker.progress import Progress
-from ft_profiling.worker.threads import start_thread
+from ft_profiling.worker.wrapping import proxy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _MOST_MODULES = 10_000
-_SHORTEST_LOOK_S, _LONGEST_LOOK_S = 0.01, 0.5
 
 _last_step: dict[int, int] = {}  # in which each module's eval() was called, by its id
 _current: Evaluation | None = None
+_train: tuple[Any, Any] | None = None  # torch's, and ours
 
 
 def watching(function: Any) -> Any:
@@ -55,38 +55,81 @@ def _begin(progress: Progress, module: Any, was_training: bool) -> None:
     if in_every_step or not progress.source or not progress.trains_here:
         return
     if _current is None or _current.over:
-        _current = Evaluation(progress, module, was_training)
+        _current = Evaluation(progress, module if was_training else None)
+
+
+def begin() -> None:
+    """For a trainer that says when it evaluates. It may have called `eval()` just before."""
+    global _current
+    progress = attachment.progress
+    if progress and progress.source and progress.trains_here:
+        end()
+        _current = Evaluation(progress, None)
+
+
+def end() -> None:
+    if _current and _current.progress is attachment.progress:
+        _current.end(counts=True)
+
+
+def evaluating(function: Any) -> Any:
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        begin()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            end()
+
+    return evaluate
 
 
 class Evaluation:
-    def __init__(self, progress: Progress, module: Any, was_training: bool) -> None:
+    """Without a module to return to training mode, it lasts until it is ended, or the next step."""
+
+    def __init__(self, progress: Progress, module: Any) -> None:
         import weakref
 
-        self._progress, self._module = progress, weakref.ref(module)
-        self._was_training, self._start = was_training, monotonic()
-        self._ending, self.over = allocate_lock(), False
+        self.progress, self._module = progress, None if module is None else weakref.ref(module)
+        self._start, self.over = monotonic(), False
         progress.cells[slot.EVALUATING_SINCE] = self._start
         progress.before_step = self._step_completes
-        if was_training:
-            with catching(RuntimeError):  # without a thread, the next step ends it
-                start_thread(self._watch)
+        if module is not None:
+            _watch_train(True)
 
-    def _trains_again(self) -> bool:
-        return (module := self._module()) is None or _is_training(module)
-
-    def _watch(self) -> None:
-        while not self.over and not self._trains_again():
-            sleep(min(_LONGEST_LOOK_S, max(_SHORTEST_LOOK_S, (monotonic() - self._start) / 200)))
-        self._end(counts=True)
+    def trains_again(self) -> bool:
+        return self._module is None or (module := self._module()) is None or _is_training(module)
 
     def _step_completes(self) -> None:
         """A module that went from training to eval and stays there was frozen, not evaluated."""
-        self._end(counts=not self._was_training or self._trains_again())
+        self.end(counts=self.trains_again())
 
-    def _end(self, counts: bool) -> None:
-        if self._ending.acquire(blocking=False):
-            progress = self._progress
+    def end(self, counts: bool) -> None:
+        if not self.over:
+            progress, self.over = self.progress, True
             progress.before_step, progress.cells[slot.EVALUATING_SINCE] = None, 0
             if counts:
                 progress.event(slot.SIDE_WORK, self._start, monotonic(), 0, 0, slot.EVALUATION)
-            self.over = True
+            if self._module is not None:
+                _watch_train(False)
+
+
+def _watch_train(watch: bool) -> None:
+    """Ours stays, and does nothing, if another library has wrapped it in its turn."""
+    global _train
+    module = sys.modules["torch"].nn.Module
+    if _train is None:
+        dynamo.keep_eager(wrapper := _ending_the_evaluation(original := vars(module)["train"]))
+        _train = original, proxy(wrapper, original, traceable=True)
+    present, wanted = _train if watch else _train[::-1]
+    if vars(module)["train"] is present:
+        module.train = wanted
+
+
+def _ending_the_evaluation(function: Any) -> Any:
+    def train(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if not dynamo.is_compiling() and _current and _current.trains_again():
+            end()
+        return result
+
+    return train

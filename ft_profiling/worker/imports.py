@@ -13,17 +13,25 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    Patches = dict[str, Callable[[Any], None]]
+
 
 class ImportWatch:
-    """`after[name]` gets the module before its importer does. `around[name]()` is a context."""
+    """`after[name]` gets the module before its importer does. `around[name]()` is a context.
+
+    `more(package)` adds to `after`, once for each package.
+    """
 
     def __init__(
-        self, after: dict[str, Callable[[Any], None]], around: dict[str, Callable[[], Any]]
+        self, after: Patches, around: dict[str, Callable[[], Any]], more: Callable[[str], Patches]
     ) -> None:
-        self._after, self._around = after, around
+        self._after, self._around, self._more = after, around, more
+        self._packages: set[str] = set()
         self._finding: set[str] = set()
 
     def install(self) -> None:
+        for name in list(sys.modules):
+            self._meet_package(name)
         for name in list(self._after):
             if name in sys.modules:
                 self._imported(name, sys.modules[name])
@@ -32,6 +40,7 @@ class ImportWatch:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        self._meet_package(name)
         # Another import hook may ask all finders in its turn.
         if (name not in self._after and name not in self._around) or name in self._finding:
             return None
@@ -44,6 +53,12 @@ class ImportWatch:
         finally:
             self._finding.discard(name)
         return None
+
+    def _meet_package(self, module: str) -> None:
+        if (package := module.partition(".")[0]) not in self._packages:
+            self._packages.add(package)
+            with guarded(f"{package} is not profiled"):
+                self._after.update(self._more(package))
 
     def _watch(self, loader: Any, name: str) -> None:
         # Only a loader made for this one module can be patched without touching others.

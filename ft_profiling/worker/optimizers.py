@@ -1,4 +1,4 @@
-"""Counts optimizer steps, until the script counts its own.
+"""Counts optimizer steps, until a trainer or the script counts its own.
 
 One optimizer counts, and of that one the steps on its first parameter: ZeRO steps one optimizer
 once for each group. Another takes over when it steps several times and the counted one does not.
@@ -10,7 +10,7 @@ import sys
 from time import monotonic
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import attachment, dynamo, slot
+from ft_profiling.worker import attachment, dynamo, resumed_count, slot
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
 from ft_profiling.worker.slot import BY_NEXT_OPTIMIZER, BY_OPTIMIZER, BY_SCRIPT
@@ -31,6 +31,8 @@ def _no_optimizer() -> None:
 
 
 paused = 0  # while torch steps an optimizer only to create its state
+trainer_counts = False
+calls = 0  # of the hook
 _counted: Callable[[], object] = _no_optimizer
 _plain = _counted  # the same, once it is known that each of its steps is one
 _had_rivals = False
@@ -41,36 +43,58 @@ _rivals: dict[tuple[int, int], list[float]] = {}  # when others stepped since th
 _patience = 3  # so many steps in a row make a rival take over
 
 
+def after_step(optimizer: Any, args: object = None, kwargs: object = None) -> None:
+    global calls, _number, _plain
+    if dynamo.is_compiling():
+        return
+    calls += 1
+    progress = attachment.enlisted or attachment.enlist()
+    if progress is None or paused or trainer_counts or progress.source == BY_SCRIPT:
+        return
+    if _plain() is optimizer:
+        _number += 1.0
+        progress.step(_number)
+        return
+    _plain = _no_optimizer
+    parameter = _first_parameter(optimizer)
+    if parameter != _parameter or _counted() is not optimizer or not progress.source:
+        _challenge(progress, optimizer, parameter, sys._getframe(1))
+    elif not (_may_nest and _is_nested(sys._getframe(1))):
+        if _rivals:
+            _learn_patience()
+        elif not _may_nest and not _had_rivals and _number > _SETTLED_STEPS:
+            _plain = _counted
+        _number += 1.0
+        progress.step(_number)
+    if _number <= resumed_count.STEPS_LOOKED_AT and _counted() is optimizer:
+        resumed_count.look(progress, optimizer, int(_number))
+
+
+def step_again() -> None:
+    if (optimizer := _counted()) is not None:
+        after_step(optimizer)
+
+
+def _first_parameter(optimizer: Any) -> int:
+    """ZeRO-3 empties the groups that it is not stepping."""
+    with _UNUSUAL_OPTIMIZER:
+        for group in optimizer.param_groups:
+            if len(group["params"]):
+                return id(group["params"][0])
+    return 0
+
+
+def leave_to_a_trainer(counts: bool) -> None:
+    """Once the trainer is done, the next optimizer to step goes on from its number."""
+    global trainer_counts, _counted, _plain
+    trainer_counts, _counted, _plain = counts, _no_optimizer, _no_optimizer
+    _rivals.clear()
+
+
 def count_steps(torch: Any) -> None:
     is_compiling = dynamo.is_compiling = torch.compiler.is_dynamo_compiling
-
-    def after_step(optimizer: Any, args: object, kwargs: object) -> None:
-        global _number, _plain
-        if is_compiling():
-            return
-        progress = attachment.enlisted or attachment.enlist()
-        if progress is None or paused or progress.source == BY_SCRIPT:
-            return
-        if _plain() is optimizer:
-            _number += 1.0
-            progress.step(_number)
-            return
-        _plain = _no_optimizer
-        parameter = 0
-        with _UNUSUAL_OPTIMIZER:
-            parameter = id(optimizer.param_groups[0]["params"][0])
-        if parameter != _parameter or _counted() is not optimizer or not progress.source:
-            _challenge(progress, optimizer, parameter, sys._getframe(1))
-        elif not (_may_nest and _is_nested(sys._getframe(1))):
-            if _rivals:
-                _learn_patience()
-            elif not _may_nest and not _had_rivals and _number > _SETTLED_STEPS:
-                _plain = _counted
-            _number += 1.0
-            progress.step(_number)
-
     optimizers = sys.modules["torch.optim.optimizer"]
-    keep_eager(after_step, is_compiling, _challenge, _is_nested, _learn_patience)
+    keep_eager(after_step, is_compiling, _challenge, _is_nested, _learn_patience, _first_parameter)
     keep_eager(Progress.step, Progress.first_step)
     # A compiled step breaks the graph anyway, so the few lines that call the hook can stay
     # outside it. Traced, the hook could not count without a break of its own.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from time import monotonic
 
-from ft_profiling.worker import slot, tracebacks
+from ft_profiling.worker import renames, slot, tracebacks
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
+from ft_profiling.worker.saved_files import SavedFiles
 
 SAVE, LOAD = "checkpoint_save", "checkpoint_load"
 _MOST_PARTS = 200
-_MOST_KEYS = 6
 _MOST_NAMES = 1000
 _PLAIN_NAME, _LONGEST_NAME = 20, 100  # characters
 _USUAL_WORTH_TELLING_S = 0.5
@@ -44,9 +44,9 @@ def _as_shown(name: str) -> str:
 class OpenPhase:
     """A save or a load also gathers the files that it touches."""
 
-    size = 0
-    keys = ""
+    files: SavedFiles | None = None
     outcome = slot.SAVED
+    in_background = False  # it is whole only later, whatever files it writes now
 
     def __init__(self, progress: Progress, name: str) -> None:
         self.progress, self.name, self._start = progress, name, monotonic()
@@ -57,11 +57,13 @@ class OpenPhase:
             progress.note({"part": self._part, "name": name, "start": self._start})
         if name == SAVE:
             cells[slot.SAVING_SINCE], self._number = self._start, progress.number
+            progress.name_checkpoint("")
         _open.append(self)
         progress.show_phase(name, self._start)
 
-    def add_file(self, keys: str, size: int) -> None:
-        self.keys, self.size = (self.keys + keys)[: _MOST_KEYS * slot.KEY_LENGTH], self.size + size
+    def add_file(self, file: SavedFiles) -> None:
+        self.files = self.files or SavedFiles()
+        self.files.add(file)
 
     def leave(self, completed: bool) -> None:
         progress, now = self.progress, monotonic()
@@ -75,15 +77,23 @@ class OpenPhase:
         # What goes on while steps complete, such as a phase around the loop, holds up no step.
         start = self._start if progress.count == self._count else now
         if self.name == SAVE:
-            waiting = self.outcome == slot.BLOCKED_BY_SAVE
-            kind = self.outcome if completed or waiting else slot.SAVE_CUT
-            progress.event(kind, start, now, self._number, self.size, self.keys)
-            progress.cells[slot.SAVING_SINCE] = 0
+            self._tell_save(start, completed)
         elif self.name == LOAD and self._count <= TRIAL_STEPS:
             if completed:
-                progress.event(slot.LOADED, start, now, 0, self.size, self.keys)
+                files = self.files or SavedFiles()
+                progress.event(slot.LOADED, start, now, 0, files.size, files.keys)
         elif start < now:
             _tell_side_work(progress, self.name, now - start, now)
+
+    def _tell_save(self, start: float, completed: bool) -> None:
+        progress, files = self.progress, self.files or SavedFiles()
+        if completed or self.outcome == slot.BLOCKED_BY_SAVE:
+            progress.saved(self.outcome, start, self._number, files)
+            if files.path:
+                renames.follow(progress, self.outcome, self._number, files)
+        else:  # about the file that it was writing
+            progress.event(slot.SAVE_CUT, start, monotonic(), self._number)
+        progress.cells[slot.SAVING_SINCE] = 0
 
 
 def _tell_side_work(progress: Progress, name: str, seconds: float, end: float) -> None:

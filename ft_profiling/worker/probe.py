@@ -35,7 +35,7 @@ def _wrap_calls() -> None:
 
         descendant_calls.announce_exit_codes()
         patches = descendant_calls.added_to(patches)
-    ImportWatch(patches, {"torch": _importing_torch}).install()
+    ImportWatch(patches, {"torch": _importing_torch}, torch_calls.patches_for).install()
 
 
 def _importing_torch() -> timed:

@@ -8,6 +8,7 @@ from time import monotonic
 
 from ft_profiling.system.guard import catching
 from ft_profiling.worker import accelerators, slot, tracebacks
+from ft_profiling.worker.busy_clock import READ_EVERY_S, BusyClock
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.slot import STEP_CAPACITY, STEP_RING, STEPS
 
@@ -16,11 +17,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from ft_profiling.worker.saved_files import SavedFiles
+
 Message = dict[str, "Any"]
 
 # Up to so many steps may be a throw-away optimizer's, with initialization still to come.
 TRIAL_STEPS = 5
 NEVER = 2**62
+_LONGEST_PATH = 1024
 _LAST_ENTRY = STEP_RING + 2 * (STEP_CAPACITY - 1)
 _ENDED_BY_EXEC = (
     *(slot.LISTENS, slot.PHASE_LENGTH, slot.PHASE_SINCE),
@@ -47,6 +51,7 @@ class Progress:
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
         self.split: Callable[[float], None] = lambda number: None
         self.split_at = NEVER  # the count of steps at which it is called next
+        self._clock, self._clock_due = BusyClock(), 0.0
         self.pauses = 0  # saves and side work so far
         self._events = RLock()  # a signal handler may save a checkpoint
         self._append({"attached": monotonic()})
@@ -88,14 +93,22 @@ class Progress:
         if self.before_step is not None:
             self.before_step()
         cells, entry = self.cells, self._entry
-        cells[entry] = at or monotonic()
+        cells[entry] = at = at or monotonic()
         cells[entry + 1] = number
+        if at > self._clock_due:
+            self._read_the_clock(number, at)
         self._entry = entry + 2 if entry < _LAST_ENTRY else STEP_RING
         cells[STEPS] = self.count = count = self.count + 1
         if count >= self.split_at:
             self.split(number)
         if self.between_steps is not None:
             self.between_steps()
+
+    def _read_the_clock(self, number: float, at: float) -> None:
+        self._clock_due = at + READ_EVERY_S
+        began = self.cells[STEP_RING + 2 * ((self.count - 1) % STEP_CAPACITY)]
+        if (busy_s := self._clock.read(began, at)) is not None:
+            self.event(slot.LONG_STEP, at, at, number, round(min(busy_s, at - began) * 1e6))
 
     def first_step(self, source: float, number: float, at: float = 0.0) -> None:
         """The first step counted in this way. Those counted before it no longer count."""
@@ -129,6 +142,19 @@ class Progress:
                 self.cells[cell] = value
             self.cells[slot.EVENTS] = count + 1
             self.pauses += kind != slot.USUAL_SIDE_WORK and start < end
+
+    def name_checkpoint(self, path: str) -> None:
+        """For the saves that are told next. A character takes up to four bytes."""
+        most = slot.TEXT_BYTES // 4
+        for start in range(0, min(len(path), _LONGEST_PATH) or 1, most):
+            self.event(slot.PATH, 0.0, 0.0, 0, start, path[start : start + most])
+
+    def saved(self, kind: int, start: float, number: float, files: SavedFiles) -> None:
+        """A `start` of 0 is for one that held up no step."""
+        with self._events:
+            self.name_checkpoint(files.path)
+            now = monotonic()
+            self.event(kind, start or now, now, number, files.size, files.keys)
 
     def add_split(self, *values: float) -> None:
         count = int(self.cells[slot.SPLITS])

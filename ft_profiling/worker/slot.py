@@ -18,7 +18,7 @@ BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 NOTES = ".notes"  # the only one that every attached Python has
 SLOT, REQUESTS, REPLY, HANDLED, ALIVE = ".slot", ".requests", ".reply-", ".handled", ".alive"
 
-LAYOUT_ID = 20264.0
+LAYOUT_ID = 20271.0
 (
     LAYOUT,
     STEPS,  # how many entries the ring of steps has had
@@ -41,9 +41,12 @@ LAYOUT_ID = 20264.0
     STAGE,  # its pipeline stage from 1, or UNKNOWN_STAGE if it only sends and receives
     ON_ACCELERATOR,
     ON_DEVICE,  # its steps are timed by CUDA events
-) = range(21)
+    RESUMED_AT,  # the optimizer's own count of steps before the first that we counted
+    SKIPPED,  # how many of the latest steps a gradient scaler has skipped
+) = range(23)
 UNKNOWN_STAGE = -1.0
 BY_OPTIMIZER, BY_SCRIPT, BY_NEXT_OPTIMIZER = 1.0, 2.0, 3.0
+BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin anew in each attempt
 
 # An event is its kind, start, end, step number, size and length of text, and then the text.
 (
@@ -55,13 +58,15 @@ BY_OPTIMIZER, BY_SCRIPT, BY_NEXT_OPTIMIZER = 1.0, 2.0, 3.0
     LOADED,
     SIDE_WORK,
     USUAL_SIDE_WORK,  # the step before had it too
-) = range(8)
+    PATH,  # a piece of the path that the next saves are about; its size is where it begins
+    LONG_STEP,  # its size is the microseconds for which the training thread computed
+) = range(10)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 6, 22, 128
 KEY_LENGTH = 13
 EVALUATION = "evaluation"
 
-PHASE_OFFSET = 21 * 8
-STEP_RING, STEP_CAPACITY = 37, 4096  # time, number
+PHASE_OFFSET = 23 * 8
+STEP_RING, STEP_CAPACITY = 39, 4096  # time, number
 EVENT_RING, EVENT_CAPACITY = STEP_RING + 2 * STEP_CAPACITY, 1024
 # A split is a step's number and end, and its seconds: in all, for data, for garbage, for peers.
 SPLIT_RING, SPLIT_CELLS, SPLIT_CAPACITY = EVENT_RING + EVENT_CELLS * EVENT_CAPACITY, 6, 256

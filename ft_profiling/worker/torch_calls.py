@@ -1,13 +1,23 @@
-"""Which calls of torch and of the trainers built on it the probe wraps."""
+"""Which calls of torch the probe wraps, and how it finds those of a trainer."""
 
 from __future__ import annotations
 
 import sys
 from time import monotonic
 
-from ft_profiling.worker import attachment, checkpoints, evaluation, handled, optimizers, slot
+from ft_profiling.worker import (
+    attachment,
+    checkpoints,
+    evaluation,
+    handled,
+    optimizers,
+    resumed_count,
+    slot,
+    unhooked_steps,
+)
 from ft_profiling.worker.annotations import phase
 from ft_profiling.worker.checkpoints import argument, blocking, dcp_metadata, loading, saving
+from ft_profiling.worker.trainers import ADAPTERS
 from ft_profiling.worker.wrapping import wrap_functions
 
 TYPE_CHECKING = False
@@ -66,7 +76,6 @@ def _noting_the_stage(function: Any) -> Any:
     return make_stage
 
 
-_WHOLE_LOAD = loading(lambda args, kwargs: "")
 _WRAPPED: dict[str, dict[str, Wrap]] = {
     "torch.serialization": {"save": saving(argument(1, "f")), "load": loading(argument(0, "f"))},
     "torch.distributed.distributed_c10d": {
@@ -89,31 +98,29 @@ _WRAPPED: dict[str, dict[str, Wrap]] = {
         "save_file": saving(argument(1, "filename"), slot.SAVED),  # safe_open reads it unseen
         "load_file": loading(argument(0, "filename")),
     },
-    "transformers.trainer": {
-        **dict.fromkeys(("Trainer._save_checkpoint", "Trainer.save_model"), blocking),
-        "Trainer._load_from_checkpoint": _WHOLE_LOAD,
-    },
-    "accelerate.accelerator": {
-        "Accelerator.save_state": blocking,
-        "Accelerator.load_state": _WHOLE_LOAD,
-    },
-    "deepspeed.runtime.engine": {
-        "DeepSpeedEngine.save_checkpoint": blocking,
-        "DeepSpeedEngine.load_checkpoint": _WHOLE_LOAD,
+    "torch.optim.lr_scheduler": {"LRScheduler.__init__": resumed_count.noting_the_scheduler},
+    "torch.amp.grad_scaler": {"GradScaler._maybe_opt_step": unhooked_steps.counting_skips},
+    "torch.cuda.graphs": {
+        "CUDAGraph.capture_begin": unhooked_steps.beginning_a_capture,
+        "CUDAGraph.capture_end": unhooked_steps.ending_a_capture,
+        "CUDAGraph.replay": unhooked_steps.counting_replays,
     },
 }
-for _fabric in ("lightning.fabric", "lightning_fabric"):
-    # It gives torch.save a buffer, not the file.
-    _WRAPPED[f"{_fabric}.utilities.cloud_io"] = {"_atomic_save": saving(argument(1, "filepath"))}
-    _WRAPPED[f"{_fabric}.fabric"] = {"Fabric.save": blocking, "Fabric.load": _WHOLE_LOAD}
-for _lightning in ("lightning.pytorch", "pytorch_lightning"):
-    _WRAPPED[f"{_lightning}.trainer.trainer"] = {"Trainer.save_checkpoint": blocking}
 _ALSO_EXPORTED_BY = ("torch", "torch.distributed", "torch.distributed.checkpoint")
 
 
 def patches() -> dict[str, Callable[[Any], None]]:
     """What to do to each module as soon as it is imported."""
     return {**dict.fromkeys(_WRAPPED, _wrap_its_functions), "torch": _torch_imported}
+
+
+def patches_for(package: str) -> dict[str, Callable[[Any], None]]:
+    """More of them, as a package's first module is imported."""
+    if package not in ADAPTERS:
+        return {}
+    wrapped = __import__(f"ft_profiling.worker.trainers.{ADAPTERS[package]}", fromlist="*").WRAPPED
+    _WRAPPED.update(wrapped)
+    return {name: _wrap_its_functions for name in wrapped if name.partition(".")[0] == package}
 
 
 def _wrap_its_functions(module: Any) -> None:

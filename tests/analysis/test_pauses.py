@@ -4,8 +4,11 @@ import random
 from itertools import accumulate
 
 import pytest
+from msgspec import to_builtins
 from pytest import approx
 
+from ft_profiling.recording.step_log import StepLog
+from ft_profiling.render.text import render
 from tests.analysis.test_goodput import STARTED, save, shares, steps
 from tests.replay import Node, play, report_of
 
@@ -75,6 +78,61 @@ def test_steps_that_vary_by_nature_hold_no_stalls(tmp_path, sigma, count):
 )
 def test_a_batch_size_that_changes_is_no_stall(tmp_path, durations):
     assert trained(tmp_path, durations).goodput.seconds["stalled"] == 0
+
+
+@pytest.mark.parametrize("every", [2, 3, 4])
+def test_a_wait_is_never_productive_however_often_it_comes(tmp_path, every):
+    report = trained(tmp_path, [0.02 + 0.7 * (step % every == 1) for step in range(120)])
+
+    assert report.goodput.seconds["stalled"] == approx(0.7 * 120 / every, abs=1e-3)
+
+
+def test_steps_that_become_very_much_longer_still_have_a_summary(tmp_path):
+    report = trained(tmp_path, [1e-5] * 500 + [2] * 200)
+
+    assert "steps take" in render(report)
+
+
+def measured(plan):
+    """A real agent's records of steps, each given as its seconds and those of computing."""
+    written, now = [], 0.0
+    log = StepLog(written.append)
+    log.restart(0, "optimizer", leads=True)
+    for number, (seconds, busy_s) in enumerate(plan, 1):
+        log.add(number, now := now + seconds, busy_s=busy_s if seconds >= 0.4 else None)
+    log.flush()
+    records = [(fields.pop("t"), fields.pop("k"), fields) for fields in to_builtins(written)]
+    return play([STARTED, *records, end(now)])
+
+
+SHORT, ROLLOUT, WAIT = (0.125, 0.125), (4.125, 4.125), (4.125, 0.125)
+
+
+@pytest.mark.parametrize("rounds", [2, 20, 3000])
+@pytest.mark.parametrize("burst", [2, 8, 40])
+def test_computing_that_recurs_is_training(burst, rounds):
+    report = measured([SHORT] * 20 + [ROLLOUT, *[SHORT] * burst] * rounds)
+
+    assert (report.job.lost_s, report.goodput.ratio) == (0, 1)
+
+
+def test_a_wait_in_a_rollout_is_a_stall_and_the_rollout_is_not():
+    one_round = [ROLLOUT, *[SHORT] * 8]
+    report = measured([SHORT, *one_round * 5, (14.125, 4.125), *[SHORT] * 8, *one_round * 5])
+
+    assert found(report) == [("stall", None, [], 1, 10)]
+
+
+def test_computing_that_comes_once_is_side_work():
+    report = measured([*[SHORT] * 30, ROLLOUT, *[SHORT] * 30, WAIT, *[SHORT] * 30])
+
+    assert found(report) == [("side_work", "computing", [], 1, 4), ("stall", None, [], 1, 4)]
+
+
+def test_waits_are_still_counted_once_the_journal_keeps_few_steps():
+    report = measured([SHORT] * 20 + [(0.875, 0.125), SHORT, SHORT] * 4000)
+
+    assert found(report) == [("stall", None, [], approx(4000, abs=5), approx(3000, abs=4))]
 
 
 def test_a_stall_stands_out_from_steps_that_vary(tmp_path):

@@ -41,7 +41,9 @@ def test_redone_steps_are_exact_whichever_checkpoint_is_loaded(cluster):
 
     assert (report.goodput.redone_steps, report.goodput.estimated) == (25 + 14 + 4, False)
     assert "checkpoint_not_loaded" in [advice.id for advice in report.advice]
-    assert not any(b".pt" in path.read_bytes() for path in cluster.profile.glob("*.jsonl"))
+    assert [cycle.resumed_from for cycle in report.cycles] == [None, 20, 10, 0]
+    assert [cycle.cause.step for cycle in report.cycles[1:]] == [25, 34, 14]
+    assert report.job.checkpoint.path == str(cluster.state / "30.pt")
 
 
 def test_an_async_save_counts_once_it_is_whole_and_so_does_the_wait_for_it(cluster):

@@ -18,6 +18,7 @@ _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     restarts.last_call_timeout,
     restarts.slow_initialization,
     restarts.cpu_throttling,
+    checkpoints.damaged_checkpoint,
     checkpoints.checkpoint_not_loaded,
     checkpoints.checkpoint_interval,
     checkpoints.slow_checkpoints,

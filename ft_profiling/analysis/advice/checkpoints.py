@@ -1,6 +1,7 @@
 """Advice on checkpoints: loading them, how often to save, and how long a save takes."""
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
@@ -13,6 +14,7 @@ from ft_profiling.analysis.timeline.progress import median_step
 # Few failures say little of their rate, so the interval must be further off, and for longer.
 _NEAR_ENOUGH, _NEAR_ENOUGH_FOR_FEW, _FEW_FAILURES = 1.5, 3.0, 2
 _LONG_ENOUGH_FOR_ONE_S = 3600.0
+_LOADING = re.compile(r", in (?!\w*loader)\w*(load|resume|restore)", re.IGNORECASE)
 _SLOW_SHARE, _FAIR_SHARE = 0.1, 0.05
 
 
@@ -33,6 +35,8 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
     progress, origin = earlier.progress, run.resumed_from
     if not earlier.cut_short or earlier.estimated or earlier.first_redone is None:
         return
+    if (ending := earlier.ended_by) and ending.cause and ending.cause.category == "numerical":
+        return  # the latest may already hold what went wrong
     anew = origin is None or (origin.run.index == 0 and origin.step < origin.run.progress.first)
     least = SAME_KIND_OF_FILE * origin.run.checkpoints.get(origin.step, 0) if origin else 0
     saved = max((step for step, size in earlier.checkpoints.items() if size >= least), default=None)
@@ -43,11 +47,31 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
         yield steps, min(earlier.redone_s, steps * step_s), anew
 
 
+def damaged_checkpoint(facts: JobFacts) -> Suggestion:
+    """A save was cut short, and the attempts after it failed as they loaded."""
+    run = facts.breakdown.runs[-1] if facts.breakdown.runs else None
+    if run is None or run.ended_by is None or not run.training.checkpoints.cut:
+        return None
+    later = facts.report.cycles[run.ended_by.cycle.index + 1 :]
+    if not any(cycle.cause and _LOADING.search(cycle.cause.traceback or "") for cycle in later):
+        return None
+    cut, whole = run.training.checkpoints.cut, facts.report.job.checkpoint
+    path, before = cut[max(cut)], whole and (whole.path or "the one before")
+    if whole and whole.step is not None:
+        before = f"{before} (step {whole.step:,})"
+    return None, (
+        f"The checkpoint {path + ' ' if path else ''}cannot be read, because the failure in cycle "
+        f"{run.ended_by.cycle.index} cut its save short. Remove it"
+        + (f", and resume from {before}." if before else "; no whole one was seen before it.")
+        + " To prevent this, save under another name and then rename."
+    )
+
+
 def checkpoint_interval(facts: JobFacts) -> Suggestion:
     """By Young's formula."""
     job, goodput, failures = facts.report.job, facts.report.goodput, len(facts.failures)
     between, step, cadence = job.mean_time_between_failures_s, job.step_s, _cadence(facts)
-    if goodput is None or not between or not step or not cadence:
+    if goodput is None or goodput.redone_steps is None or not between or not step or not cadence:
         return None
     if (failures == 1 and between < _LONG_ENOUGH_FOR_ONE_S) or checkpoint_not_loaded(facts):
         return None

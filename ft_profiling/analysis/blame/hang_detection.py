@@ -10,12 +10,14 @@ from statistics import median
 from typing import Literal
 
 from ft_profiling.analysis import thresholds
-from ft_profiling.analysis.blame.stacks import is_waiting
+from ft_profiling.analysis.blame.stacks import are_at_work, is_waiting
 from ft_profiling.analysis.blame.stall_suspects import Suspects
 from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Attempt, RankActivity, Save, Stall, Steps
 
-_SAVE_OR_EVALUATION = re.compile(r"(?i)save|eval|valid|test")
+_SAVE_OR_EVALUATION = re.compile(
+    r"(?:(?<![A-Za-z])|(?=[A-Z]))(?i:sav|eval|valid|test)"
+)  # as a word begins
 
 USUAL_OF_STEPS = 50
 
@@ -47,14 +49,21 @@ def usual_step(attempts: Sequence[Attempt]) -> float:
     return median(times) if times else 0.0
 
 
+def worked_until(stalls: Sequence[Stall]) -> float | None:
+    """Up to when all the nodes were at work, in a stretch without a step."""
+    return min((stall.worked_until or 0.0 for stall in stalls), default=0.0) or None
+
+
 def began_at(attempts: Sequence[Attempt], stalls: Stalls, suspects: Suspects) -> float | None:
-    """Return the suspects' last step or, before the first, when the ranks came to a stand."""
+    """Return the suspects' last step, or when the ranks came to a stand after other work."""
     last_step = max((at for a in attempts if (at := a.last_step) is not None), default=None)
     if last_step is None:
         states = [state for _, stall in stalls for state in stall.ranks if state.since is not None]
         waiting = [state.since or 0.0 for state in states if is_waiting(state)]
         still = max((state.since or 0.0 for state in states), default=None)
         return min(waiting) if waiting else still
+    if worked := worked_until([stall for _, stall in stalls]):
+        return max(last_step, worked)
     own = min((it.last_step_at for it in suspects.states if it.last_step_at), default=last_step)
     # Ranks that do not need it have trained on.
     return (
@@ -69,9 +78,11 @@ def judge_pause(
     attempts, reported = transition.ended, any(stall.reported for _, stall in stalls)
     states = [state for _, stall in stalls for state in stall.ranks]
     waited_for = bool(suspects.ranks) or any(map(is_waiting, states))
-    if any(state.moving for state in states):
-        return "no"
     stepped, step = any(attempt.steps for attempt in attempts), usual_step(attempts)
+    if any(state.moving for state in states) or are_at_work(states, stepped):
+        return "no"
+    if not (stepped or reported or over):
+        return "no"  # it is starting, and ranks do that at their own pace
     usual = _longest_earlier(transition, suspects.phase, step) if stepped else None
     if usual is not None and lasted <= thresholds.LONGER_THAN_USUAL * usual:
         return "no"

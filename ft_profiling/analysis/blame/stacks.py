@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from ft_profiling.model.history import RankState
@@ -69,6 +69,15 @@ def is_waiting(state: RankState) -> bool:
         return False
     comms = state.comms
     return bool(state.waiting or (comms and comms.pending)) or waits_in(state.stack, bool(comms))
+
+
+def are_at_work(states: Collection[RankState], training: bool = True) -> bool:
+    """Whether ranks that make no step are working all the same, and so do not hang.
+
+    Before they train, it is usual for all to wait while one prepares something.
+    """
+    idle = [state for state in states if not (state.moving or state.working)]
+    return len(idle) < len(states) and not (training and any(map(is_waiting, idle)))
 
 
 def group_by_likeness(states: Iterable[RankState]) -> list[list[RankState]]:

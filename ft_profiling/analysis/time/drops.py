@@ -15,6 +15,7 @@ _LEAST_RATIO = 1.045  # so that a drop of 5% is found although it is measured wi
 _BLOCKS, _FEWEST_BLOCKS, _FEWEST_STEPS_A_BLOCK = 48, 6, 4
 _DEVIATIONS = 6.0
 _LEAST_COST_S = 0.25
+_LARGEST_SHARE = 0.9999
 _LASTING_S = 600.0  # if the pace then recovers
 
 
@@ -83,7 +84,7 @@ def _drop_in(paces: Sequence[Pace]) -> Slowdown | None:
     passed = last < len(blocks) - 1 and after * steps < _LASTING_S
     if after < _LEAST_RATIO * before or cost < _LEAST_COST_S or passed:
         return None
-    share = round(1 - before / after, 4)
+    share = min(_LARGEST_SHARE, round(1 - before / after, 4))
     return Slowdown(
         kind="pace", certain=True, seconds=cost, step_share=share, started_at=round(start, 3)
     )

@@ -107,12 +107,15 @@ class _Lineage:
         self._loads_are_seen = False
 
     def add(self, run: TrainingRun) -> None:
+        run.offset = run.training.resumed_at or 0
         if self._runs:
             run.resumed_from = origin = self._origin(run, self._runs[-1])
-            if not run.training.numbered:
-                number = origin.number if origin and not origin.run.estimated else None
-                run.offset = None if number is None else number - run.beginning.step
-            if origin and not origin.run.estimated and _was_saved_unseen(origin):
+            known = origin if origin and not origin.run.estimated else None
+            if known and known.number is not None and not run.training.numbered:
+                run.offset = known.number - run.beginning.step
+            elif not run.training.numbered:
+                run.offset = run.training.resumed_at
+            if known and _was_saved_unseen(known):
                 self._saves_are_seen = False
         self._runs.append(run)
         checkpoints = run.training.checkpoints
@@ -131,12 +134,14 @@ class _Lineage:
     def _origin(self, run: TrainingRun, previous: TrainingRun) -> Position | None:
         keys, unsure = run.training.checkpoints.loaded, run.training.checkpoints.loaded_more
         loaded = self._checkpoint_among(keys)
-        if run.training.numbered and _are_numbered_alike(previous, run):
+        if run.training.numbered and previous.training.numbered:
             # A script may number its steps anew in each attempt, or save before it calls step().
             renumbered = loaded is not None and (loaded.number or 0) > run.progress.first
             return loaded if renumbered else self._holder_of(run)
         if loaded:
             return loaded
+        if run.training.resumed_at and previous.offset is not None:
+            return self._holder_of(run)
         alike = self._begun_with.get(frozenset(keys)) if keys else self._runs[0]
         if alike and previous.cut_short and self._loads_are_seen and not unsure:
             return alike.beginning
@@ -156,7 +161,7 @@ class _Lineage:
         """
         begun = []
         for run in takewhile(lambda run: _are_numbered_alike(run, resumed), reversed(self._runs)):
-            step = resumed.beginning.step - (run.offset or 0)
+            step = (resumed.beginning.number or 0) - (run.offset or 0)
             if run.beginning.step <= step:
                 begun.append(Position(run, step))
                 if step <= run.progress.last:
@@ -164,10 +169,8 @@ class _Lineage:
         return max(begun, key=lambda at: min(0, at.run.progress.last - at.step), default=None)
 
 
-def _are_numbered_alike(earlier: TrainingRun, numbered: TrainingRun) -> bool:
-    """An optimizer's steps are counted from 1, until a resume restores its own count."""
-    counted_alike = earlier.training.source == numbered.training.source
-    return earlier.training.numbered or (counted_alike and earlier.offset is not None)
+def _are_numbered_alike(earlier: TrainingRun, later: TrainingRun) -> bool:
+    return earlier.training.numbered == later.training.numbered and earlier.offset is not None
 
 
 def _was_saved_unseen(position: Position) -> bool:

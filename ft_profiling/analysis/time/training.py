@@ -2,32 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ft_profiling.analysis.slow.lags import find_lags
 from ft_profiling.analysis.slow.periods import CpuWait, cpu_wait_in, periods_of
 from ft_profiling.analysis.time.checkpoints import Checkpoints, checkpoints_of
+from ft_profiling.analysis.time.computing import ExplainedPause, without_training
 from ft_profiling.analysis.time.pause_causes import explain
 from ft_profiling.analysis.time.pauses import find_pauses
-from ft_profiling.analysis.timeline.intervals import Interval
 from ft_profiling.analysis.timeline.progress import StepProgress, lead_attempt
 from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.history import Attempt
-from ft_profiling.model.report import Slowdown
 from ft_profiling.model.splits import Lag
-
-
-class ExplainedPause(NamedTuple):
-    after: float  # the time of the step before it
-    intervals: list[Interval]
-    slowdown: Slowdown
 
 
 @dataclass(frozen=True)
 class Training:
     progress: StepProgress
-    source: str  # what counted the steps
     numbered: bool
+    resumed_at: int | None  # by the optimizer's own count
+    skipped: int  # of the last steps, by a gradient scaler
     on_accelerator: bool
     world_size: int | None
     checkpoints: Checkpoints
@@ -39,8 +32,9 @@ class Training:
     def then(self, later: "Training") -> "Training":
         return Training(
             self.progress.then(later.progress),
-            later.source,
             later.numbered,
+            later.resumed_at,
+            later.skipped,
             later.on_accelerator,
             later.world_size,
             self.checkpoints.then(later.checkpoints),
@@ -58,15 +52,16 @@ def training_of(attempts: Sequence[Attempt], end: float) -> Training | None:
         return None
     progress, periods = StepProgress.of(lead, steps, attempts), periods_of(attempts)
     pauses = find_pauses(progress, attempts, end)
-    explained = zip(pauses, explain(pauses, attempts), strict=True)
+    reasons = list(explain(pauses, attempts))
     return Training(
         progress,
-        steps.source,
         steps.numbered,
+        steps.resumed_at,
+        steps.skipped,
         steps.on_accelerator,
         world_size(attempts),
         checkpoints_of(progress, steps.source, attempts),
-        [ExplainedPause(pause.between.start, pause.intervals, why) for pause, why in explained],
+        list(without_training(pauses, reasons, steps.on_accelerator)),
         find_lags(attempts, periods),
         [cpu_wait_in(periods)] if periods else [],
         any(period.peers_unseen for period in periods) if periods else steps.on_accelerator,

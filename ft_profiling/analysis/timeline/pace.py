@@ -15,6 +15,11 @@ _SHARE, _SHARE_WITHIN = 0.7, 1.04  # of a normal distribution, and within so man
 _PRIOR_SPREAD, _PRIOR_STEPS = 0.5, 3
 _WIDEST_SPREAD = 1.0
 _TINY_S = 1e-6
+# Between two kinds of step. Steps that merely vary leave no such gap. Where nothing shows whether
+# the long ones computed, only a wide one is unlikely to be work.
+_GAP_RATIO, _UNMEASURED_GAP_RATIO = 3.0, 8.0
+_FEWEST_OF_A_KIND, _LEAST_SHARE_OF_A_KIND = 3, 0.2
+_LEAST_WORK = 0.25  # a rank that computes also waits for its environments, its device and its peers
 
 
 def median_of(times: Iterable[StepTime]) -> float | None:
@@ -40,12 +45,31 @@ def quantile(values: Iterable[StepTime], fraction: float) -> float:
     return 0.0
 
 
-def rough_paces(times: Sequence[StepTime], fraction: float = 0.5) -> list[float]:
-    """For each entry, the median of its block of neighbours, or another quantile."""
+def in_blocks(times: Sequence[StepTime]) -> list[Sequence[StepTime]]:
     blocks = [times[start : start + _BLOCK] for start in range(0, len(times), _BLOCK)]
     if len(blocks) > 1:
         blocks[-2:] = [[*blocks[-2], *blocks[-1]]]
-    return [pace for block in blocks for pace in [quantile(block, fraction)] * len(block)]
+    return blocks
+
+
+def rough_paces(times: Sequence[StepTime], fraction: float = 0.5) -> list[float]:
+    """For each entry, the median of its block of neighbours, or another quantile."""
+    return [pace for block in in_blocks(times) for pace in [quantile(block, fraction)] * len(block)]
+
+
+def below_any_gap(times: Sequence[StepTime], measured: bool = True) -> Sequence[StepTime]:
+    """Pauses can be too many to stand out as outliers. Then the steps are of two kinds."""
+    ordered, ratio = sorted(times), _GAP_RATIO if measured else _UNMEASURED_GAP_RATIO
+    fewest = max(_FEWEST_OF_A_KIND, math.ceil(_LEAST_SHARE_OF_A_KIND * len(ordered)))
+    for index in range(fewest, len(ordered) - fewest + 1):
+        short, long = ordered[index - 1][0], ordered[index][0]
+        if long >= max(ratio * short, short + LEAST_PAUSE_S):
+            return ordered[:index]
+    return times
+
+
+def is_mostly_work(computed_s: float, pause_s: float) -> bool:
+    return computed_s >= _LEAST_WORK * pause_s
 
 
 def spread_of(times: Sequence[StepTime], paces: Sequence[float]) -> float:

@@ -1,0 +1,41 @@
+"""Follows a checkpoint that is written under one name, and then given another."""
+
+from __future__ import annotations
+
+import os
+
+from ft_profiling.worker import attachment
+from ft_profiling.worker.progress import Progress
+from ft_profiling.worker.saved_files import SavedFiles, path_of, real_path
+from ft_profiling.worker.wrapping import wrap_functions
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_latest: tuple[Progress, int, float, SavedFiles] | None = None
+
+
+def follow(progress: Progress, outcome: int, number: float, files: SavedFiles) -> None:
+    """The renames are wrapped only in a process that has saved."""
+    global _latest
+    if _latest is None:
+        wrap_functions(os, dict.fromkeys(("rename", "replace"), _following), exported_by=["posix"])
+    _latest = progress, outcome, number, files
+
+
+def _following(function: Any) -> Any:
+    def rename(*args: Any, **kwargs: Any) -> Any:
+        latest = _latest
+        if latest is None or latest[0] is not attachment.progress or kwargs or len(args) != 2:
+            return function(*args, **kwargs)
+        progress, outcome, number, files = latest
+        old = path_of(args[0]) or ""
+        old = real_path(old) if os.path.basename(old.rstrip("/")) in files.path.split("/") else ""
+        result = function(*args)
+        if old and f"{files.path}/".startswith(f"{old}/"):
+            files.path = real_path(path_of(args[1]) or "") + files.path[len(old) :]
+            progress.saved(outcome, 0.0, number, files)
+        return result
+
+    return rename

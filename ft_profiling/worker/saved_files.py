@@ -1,0 +1,80 @@
+"""Which checkpoint a save or a load is about: its path, and keys by which it is known again."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from ft_profiling.system.guard import catching
+from ft_profiling.worker import slot
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MOST_KEYS = 6
+_MAKE_A_FOLDER_WHOLE = (".metadata", "metadata.json")
+
+
+class SavedFiles:
+    def __init__(self, path: str = "", keys: str = "", size: int = 0) -> None:
+        self.path, self.keys, self.size = path, keys, size
+
+    def add(self, other: SavedFiles) -> None:
+        """Files that are saved together go by the folder that holds them, if they have one."""
+        paths = [path for path in (self.path, other.path) if path]
+        folders = (*paths, *map(os.path.dirname, paths))
+        shared = [f for f in folders if all(f"{path}/".startswith(f"{f}/") for path in paths)]
+        if shared:
+            self.path = max(shared, key=len)
+        elif other.size > self.size:
+            self.path = other.path
+        self.keys = (self.keys + other.keys)[: _MOST_KEYS * slot.KEY_LENGTH]
+        self.size += other.size
+
+
+def path_of(target: Any) -> str | None:
+    """Empty for a file without a name. None for memory, to which torch also serializes."""
+    with catching(Exception):
+        if isinstance(target, str | bytes | os.PathLike):
+            return os.fsdecode(target)
+        if getattr(target, "_rolled", None) is False:
+            return None  # fileno() would move a SpooledTemporaryFile to the disk
+        if not hasattr(target, "fs"):
+            target.fileno()
+        name = target.path if hasattr(target, "fs") else getattr(target, "name", "")
+        return os.fsdecode(name) if isinstance(name, str | os.PathLike) else ""
+    return None
+
+
+def identify(path: str) -> SavedFiles:
+    """The key of the size and the time of change outlasts a rename."""
+    with catching(ValueError, ImportError):
+        from hashlib import sha256
+
+        names, size = {"p": real_path(path)}, 0
+        if "://" not in path:
+            with catching(OSError):
+                if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
+        digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
+        keys = "".join(digest[: slot.KEY_LENGTH] for digest in digests)
+        folder, name = os.path.split(names["p"])
+        shown = folder if name in _MAKE_A_FOLDER_WHOLE else names["p"]
+        return SavedFiles(shown, keys, size) if path else SavedFiles()
+    return SavedFiles()
+
+
+def real_path(path: str) -> str:
+    if path and "://" not in path:
+        with catching(OSError, ValueError):
+            return _resolved(path)
+    return path
+
+
+def _resolved(path: str) -> str:
+    """Unless it is strict, realpath() drops every OSError, a signal handler's TimeoutError too."""
+    with catching(FileNotFoundError):
+        return os.path.realpath(path, strict=True)
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(_resolved(folder), name)

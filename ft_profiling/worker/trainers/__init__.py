@@ -1,0 +1,19 @@
+"""One module for each well-known trainer, which says what its steps, saves and loads are.
+
+Each has a table, `WRAPPED`. A function that a version lacks is passed over, and the general
+rules then apply in its place.
+"""
+
+# By the package whose import calls for it.
+ADAPTERS = {
+    "accelerate": "accelerate",
+    "deepspeed": "deepspeed",
+    "keras": "keras",
+    "lightning": "lightning",
+    "lightning_fabric": "lightning",
+    "megatron": "megatron",
+    "mmengine": "mmengine",
+    "pytorch_lightning": "lightning",
+    "stable_baselines3": "stable_baselines",
+    "transformers": "hugging_face",
+}
