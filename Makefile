@@ -15,7 +15,7 @@ REAL_AGENTS := tests/launchers tests/worker tests/system tests/recording/test_fo
 demo: .venv/.product
 	$(BIN)/ft-profile demo
 
-test: .venv/.development
+test: .venv/.development .venv/nvrx
 	$(BIN)/pytest -n 3 --dist worksteal
 
 test-quick: .venv/.development

@@ -1,4 +1,4 @@
-"""NVIDIA's resiliency extension, where `make bench` put it or NVRX_PATH says."""
+"""NVIDIA's resiliency extension, where `make test` put it or NVRX_PATH says."""
 
 import os
 import sys

@@ -53,6 +53,7 @@ class JobDigest:
     stays: list[Stay]
     incidents: list[Incident]
     node_ids: list[str] = field(default_factory=list)  # those that are not their hosts' names
+    parked_s: float = 0.0
 
     @property
     def until(self) -> float:

@@ -209,6 +209,15 @@ class Report:
     captures: list[Capture] = field(default_factory=list)
     slowdowns: list[Slowdown] = field(default_factory=list)
 
+    @property
+    def parked_s(self) -> float:
+        return self.goodput.seconds["parked"] if self.goodput else 0.0
+
+    @property
+    def unparked_s(self) -> float:
+        """The time of which goodput and the time lost are shares."""
+        return self.job.wall_s - self.parked_s
+
     def to_dict(self) -> dict[str, Any]:
         """The report as `ft-profile report --format json` prints it."""
         as_dict: dict[str, Any] = msgspec.to_builtins(self)

@@ -33,7 +33,9 @@ Absence = Literal["stopped", "silent", "left"]  # why a rank did not say where i
 Ending = Literal["succeeded", "failed", "interrupted", "unknown"]
 Outcome = Literal[Ending, "running"]
 Action = Literal["done", "restart", "exclude", "stop", "wait"]
-NodeState = Literal["starting", "running", "stalled", "restarting", "ended", "lost", "unknown"]
+NodeState = Literal[
+    "starting", "standby", "running", "stalled", "restarting", "ended", "lost", "unknown"
+]
 CycleKind = Literal["startup", "restart", "final"]
 Recovery = Literal["new_workers", "in_process", "replica"]
 CycleEnd = Literal["step", "worker_start", "failure", "job_end"]
@@ -57,6 +59,8 @@ Share = Literal[
     "stalled",
     "side_work",
     "slow",
+    "degraded",
+    "parked",
 ]
 SlowdownKind = Literal["stall", "side_work", "straggler", "imbalance", "input", "pace"]
 SlowdownOrigin = Literal["stage", "cpu", "node"]

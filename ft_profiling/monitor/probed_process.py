@@ -72,6 +72,7 @@ class ProbedProcess:
         self._bytes, self.cells = _NO_SLOT, _NO_SLOT.cast("d")
         self._epoch, self._spawned_at = epoch, spawned_at
         self.raised: RaisedError | None = None
+        self.signals: list[tuple[float, int]] = []  # the last that it handled: when, and which
         self.unseen: str | None = None  # why it has no slot, though it should
         self.unreadable: py_spy.Forbidden | None = None  # each try would go into the kernel's log
         self._moments: dict[str, float | None] = {}
@@ -309,6 +310,9 @@ class ProbedProcess:
         if "raised" in note:
             at = round(note["raised"] + self._epoch, 6)
             self.raised = RaisedError(at, note["message"], note["traceback"])
+        elif "signalled" in note:
+            at = round(note["signalled"] + self._epoch, 6)
+            self.signals = [*self.signals[-7:], (at, note["number"])]
         elif "interpreter" in note:
             self._parts[0] = ["interpreter", self._spawned_at, note["interpreter"] + self._epoch]
         elif "start" in note:

@@ -19,6 +19,7 @@ class ProcessState:
     folder_sidecar: Any = None  # shared by all recorders
     profiled_agents: set[int] = field(default_factory=set)  # the ids of those that run
     has_had_agent: bool = False
+    worker_profile: Any = None  # of a launcher in which we met no agent
     warned: set[str] = field(default_factory=set)
     # By thread, since torch gives us no way to pass these from one hook to the next.
     awaiting_agent: dict[int, Any] = field(default_factory=dict)

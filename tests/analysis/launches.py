@@ -8,7 +8,8 @@ def write_launch(
 ):
     """It begins at `start`, and makes a step every 10 s from 20 s on. Returns its end.
 
-    `loads` names a checkpoint, and `saves` one and the step after which it is written.
+    `loads` names a checkpoint, and `saves` one and the step after which it is written. An
+    `outcome` that is a signal's name interrupts it.
     """
     name = f"launch-{start}"
     times = [start + 20 + 10 * index for index in range(len(steps))]
@@ -28,6 +29,9 @@ def write_launch(
     if outcome == "failed":
         records.append((end, "failure", {"type": "exit", "at": end, "rank": 0, "exit_code": 1}))
         records += [(end, "failure_detected", {}), (end, "worker_terminated", {})]
+    if outcome in ("SIGINT", "SIGTERM"):
+        records.append((end, "failure", {"type": "interrupted", "at": end, "signal": outcome}))
+        outcome = "interrupted"
     if outcome:
         records.append((end, "end", {"outcome": outcome}))
     first = {"format": "ft_profiling.journal", "version": 1, "started_at": start, "host": "n1"}

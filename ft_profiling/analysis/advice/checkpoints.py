@@ -94,7 +94,7 @@ def checkpoint_interval(facts: JobFacts) -> Suggestion:
 def slow_checkpoints(facts: JobFacts) -> Suggestion:
     job, goodput = facts.report.job, facts.report.goodput
     spent = goodput.seconds["checkpoint"] if goodput else 0.0
-    running = job.wall_s - (goodput.seconds["rescheduling"] if goodput else 0.0)
+    running = facts.report.unparked_s - (goodput.seconds["rescheduling"] if goodput else 0.0)
     if spent < max(WORTH_SAYING_S, _SLOW_SHARE * running):
         return None
     text = (

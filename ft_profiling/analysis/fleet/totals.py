@@ -57,7 +57,7 @@ def _totals(digests: Sequence[JobDigest]) -> FleetTotals:
 def _goodput(digests: Sequence[JobDigest]) -> float | None:
     """Each job weighs as much as its device time."""
     weighed = [
-        (it.goodput, it.job.wall_s * (it.job.world_size or 1))
+        (it.goodput, (it.job.wall_s - it.parked_s) * (it.job.world_size or 1))
         for it in digests
         if it.goodput is not None
     ]
