@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ft_profiling.system import py_spy
+from ft_profiling.system import processes, py_spy
 from ft_profiling.system.mapping import map_file
 from ft_profiling.worker import slot
 
@@ -257,6 +257,12 @@ class ProbedProcess:
                 return time.monotonic(), int(file.read().split()[1]) / 1e9
         except (OSError, IndexError, ValueError):
             return None
+
+    @property
+    def busy_s(self) -> float | None:
+        """How long it has used a CPU, or waited for one."""
+        used, waited = processes.cpu_seconds(self.pid), self.waited_for_cpu
+        return None if used is None else used + (waited[1] if waited else 0.0)
 
     def events_cut_short(self, at: float) -> list[Event]:
         """What it has begun since its last step, and not finished."""

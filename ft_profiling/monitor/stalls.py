@@ -24,7 +24,6 @@ from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.own_job import stall_of_the_job
 from ft_profiling.recording.recording import Recording
 from ft_profiling.render.stalls import stall_text, stall_text_of_a_node, work_text
-from ft_profiling.system import processes
 from ft_profiling.system.sidecar import NoResult, result_of
 from ft_profiling.worker import slot
 from ft_profiling.worker.progress import Message
@@ -46,7 +45,7 @@ class _Look(NamedTuple):
     cpu_s: float | None  # that it had used by then
 
     def was_busy(self) -> bool:
-        used = processes.cpu_seconds(self.question.python.pid)
+        used = self.question.python.busy_s
         least = BUSY_SHARE * (time.monotonic() - self.asked_at)
         return used is not None and self.cpu_s is not None and used - self.cpu_s >= least
 
@@ -144,7 +143,7 @@ class StallDetector:
         for worker in workers:
             if python := worker.python:
                 question = StackQuestion(python, now, self._recording.executor, "standing")
-                used = time.monotonic(), processes.cpu_seconds(python.pid)
+                used = time.monotonic(), python.busy_s
                 self._looks.append(_Look(question, python.cells[slot.STEPS], *used))
             elif not pause.stepped and worker.died_at is None:
                 pause.see(RankState(worker.rank, stack=_NO_PYTHON, absence="silent"))

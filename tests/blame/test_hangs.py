@@ -147,6 +147,14 @@ def test_a_first_save_may_or_may_not_hang():
     assert (cause.type, cause.rank, cause.certain) == ("hang", 0, False)
 
 
+@pytest.mark.parametrize(
+    ("phase", "kind"),
+    [("retrieval", "hang"), ("run_eval", "interrupted"), ("runTests", "interrupted")],
+)
+def test_only_a_whole_word_makes_a_phase_an_evaluation(phase, kind):
+    assert last_cause(hanging(15, {0: STUCK | {"phase": phase}}) + cancelled(15)).type == kind
+
+
 def test_a_first_evaluation_that_moves_on_is_no_hang_however_long():
     busy = {0: STUCK | {"phase": "evaluation", "since": 295}, 1: WAITING}
 

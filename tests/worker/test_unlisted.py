@@ -29,7 +29,9 @@ def test_work_without_a_step_is_mentioned_and_hangs_only_once_it_stands_still(cl
         UNLISTED, "unseen_steps", cluster.state, workers=1, restarts=0, FT_PROFILING_HANG_S=3
     )
     agent.wait_for_output("but the ranks are at work")
-    working = cluster.wait_for_report(lambda report: report.goodput.seconds["side_work"] > 5)
+    working = cluster.wait_for_report(
+        lambda report: report.goodput and report.goodput.seconds["side_work"] > 5
+    )
     checked = ft_profile("jobs", cluster.profile, "--check")
     cluster.release("hang")
     agent.wait_for_output("Stall: no step")
