@@ -21,7 +21,7 @@ test: .venv/.development .venv/nvrx
 test-quick: .venv/.development
 	RANDOM_JOBS=50 $(BIN)/pytest -n 3 --dist loadgroup -m 'not agents and not heavy and not gpu'
 
-test-heavy: .venv/.development
+test-heavy: .venv/.development .venv/nvrx-inprocess
 	$(BIN)/pip install -q lightning transformers accelerate deepspeed
 	# DeepSpeed compiles this at its first start, for longer than a test waits.
 	PATH=$(abspath $(BIN)):$$PATH DS_ACCELERATOR=cpu $(BIN)/python -c \
@@ -68,6 +68,11 @@ compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
 	$(BIN)/pip install -q defusedxml httpx nvidia-ml-py packaging psutil pyyaml
 	$(BIN)/pip install -q --no-deps --only-binary :all: --platform manylinux_2_39_x86_64 \
 		--python-version 3.12 --target $@ nvidia-resiliency-ext==0.7.1
+
+# The last release whose wheel has the in-process restart.
+.venv/nvrx-inprocess: | .venv/nvrx
+	$(BIN)/pip install -q --no-deps --only-binary :all: --platform manylinux_2_39_x86_64 \
+		--python-version 3.12 --target $@ nvidia-resiliency-ext==0.6.0
 
 # Made with micromamba, whose CPU builds of torch are small.
 .venv/compat/%: | .venv/.product

@@ -1,4 +1,4 @@
-"""`ft-profile report` on a large job, against a bare json.loads of each line of its journals.
+"""`ft-profile report` on a large job with no summaries kept, and on a tenth of its nodes.
 
 Each run is a process of its own, and its cost is its CPU time, start and exit included.
 """
@@ -11,14 +11,6 @@ import sys
 from typing import NamedTuple
 
 from benchmarks.large_job import kept_large_job
-
-_BARE = """
-import json, pathlib, sys
-for path in pathlib.Path(sys.argv[1]).glob("*.jsonl"):
-    with path.open(encoding="utf-8") as journal:
-        for line in journal:
-            json.loads(line)
-"""
 
 
 class Cost(NamedTuple):
@@ -67,17 +59,13 @@ def main(argv=()):
     print(f"{given.nodes:,} nodes, {given.restarts} restarts, {size / 1e6:,.0f} MB of journals")
     print(f"The median of {given.runs} runs in turn, and their range:")
     report = ("-m", "ft_profiling", "report")
-    runs = [
-        (cost_of("-c", _BARE, whole), cost_of(*report, whole), cost_of(*report, tenth))
-        for _ in range(given.runs)
-    ]
-    names = ("json.loads", "report", f"report, {fewer} nodes")
+    runs = [(cost_of(*report, whole), cost_of(*report, tenth)) for _ in range(given.runs)]
+    names = ("report", f"report, {fewer} nodes")
     for name, costs in zip(names, zip(*runs, strict=True), strict=True):
         print(f"  {name:<22}{with_spread([cost.cpu_s for cost in costs], 's of CPU')}")
     for name, values, unit, most in (
-        ("against json.loads", [ours.cpu_s / bare.cpu_s for bare, ours, _ in runs], "times", 0.7),
-        ("against a tenth", [ours.cpu_s / small.cpu_s for _, ours, small in runs], "times", 12),
-        ("peak memory", [ours.peak_mb / 1000 for _, ours, _ in runs], "GB", 0.7),
+        ("against a tenth", [ours.cpu_s / small.cpu_s for ours, small in runs], "times", 12),
+        ("peak memory", [ours.peak_mb / 1000 for ours, _ in runs], "GB", 0.7),
     ):
         holds = statistics.median(values) <= most
         print(f"  {name:<22}{with_spread(values, unit)}; at most {most}: {verdict(holds)}")

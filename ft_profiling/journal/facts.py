@@ -63,6 +63,14 @@ def _finished(node: NodeHistory, record: records.FinishedRecord) -> None:
     running_attempt(node).finished_at = record.t
 
 
+def _recovery(node: NodeHistory, record: records.RecoveryRecord) -> None:
+    before, attempt = running_attempt(node), node.begin_attempt()
+    attempt.generation, attempt.same_state = before.generation + 1, record.same_state
+    attempt.start_completed = record.t
+    for name in ("round", "world_size", "node_count", "group_rank", "ranks"):
+        setattr(attempt, name, getattr(before, name))
+
+
 def _steps(node: NodeHistory, record: records.StepsRecord) -> None:
     numbers, times = record.numbers, record.times
     if not numbers or len(numbers) != len(times):
@@ -172,6 +180,7 @@ FACTS: dict[type, Callable[[NodeHistory, Any], None]] = {
     records.ExitedRecord: _exited,
     records.ForceKilledRecord: _force_killed,
     records.FinishedRecord: _finished,
+    records.RecoveryRecord: _recovery,
     records.StepsRecord: _steps,
     records.SaveRecord: _save,
     records.LoadRecord: _load,

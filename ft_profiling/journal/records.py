@@ -107,6 +107,10 @@ class FinishedRecord(NodeRecord, tag="finished"):
     pass
 
 
+class RecoveryRecord(NodeRecord, tag="recovery"):
+    same_state: bool = False
+
+
 class LongSteps(Struct, gc=False, array_like=True, omit_defaults=True):
     number: Whole
     busy_s: Number

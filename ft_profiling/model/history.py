@@ -237,7 +237,8 @@ class Attempt(_OfANode):
     force_killed: tuple[int, ...] = ()
     start_unseen: bool = False  # its workers ran, but the source does not show their start
     ranks: Collection[int] = ()  # those known to have run here, where no record lists them
-    in_process: bool = False
+    generation: int = 0  # how many attempts its workers had made before
+    same_state: bool = False  # it trains on with the weights that the one before left
     # Of steps that were summed up and dropped: their longest pauses, as `longest_pauses` gives.
     forgotten_pauses: dict[str, tuple[float, float]] | None = None
 
@@ -245,6 +246,10 @@ class Attempt(_OfANode):
         twin = replace(self, **changes)
         twin.node = self.node
         return twin
+
+    @property
+    def in_process(self) -> bool:
+        return self.generation > 0
 
     @property
     def following(self) -> Attempt | None:

@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 WorkerFailure = Literal["exception", "signal", "exit", "unknown"]
-NotAFailure = Literal["interrupted", "relaunch", "membership_change"]
+NotAFailure = Literal["interrupted", "relaunch", "membership_change", "rollback"]
 CauseType = Literal[WorkerFailure, NotAFailure, "hang", "node_lost", "agent_error"]
 Category = Literal[
     "out_of_memory",

@@ -1,10 +1,13 @@
 """A stretch without a step that still lasts, and what the ranks have been seen to do in it."""
 
+from collections import deque
+
 from ft_profiling.analysis.blame.stacks import are_at_work
 from ft_profiling.model.history import RankState, Stall
 from ft_profiling.monitor import rank_state
 
 _MOVED_WITHIN_LOOKS = 3
+_MOST_LOOKS = 60
 
 
 class OpenPause:
@@ -19,6 +22,7 @@ class OpenPause:
         self.reported_at: float | None = None
         self.logged = self.mentioned = False
         self.worked_until: float | None = None
+        self.looks: deque[Stall] = deque(maxlen=_MOST_LOOKS)
         self._looks_since_a_move: dict[int, int] = {}
 
     def stall(self, at: float) -> Stall:
@@ -53,6 +57,7 @@ class OpenPause:
 
     def end_look(self) -> None:
         stall = self.stall(self.looked_at)
+        self.looks.append(stall)
         if self.steady is None or all(state.since != self.looked_at for state in stall.ranks):
             self.steady = stall
         if self.at_work and 0 in self._looks_since_a_move.values():

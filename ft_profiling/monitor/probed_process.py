@@ -20,6 +20,10 @@ _SOURCES = {
 _NO_SLOT = memoryview(bytes(slot.SIZE))
 
 
+def _entry(position: int) -> int:
+    return slot.STEP_RING + 2 * (position % slot.STEP_CAPACITY)
+
+
 class Event(NamedTuple):
     """A save, a load, side work or a long step; `slot` lists the kinds."""
 
@@ -62,6 +66,19 @@ class HandledError(NamedTuple):
     leaving: bool
 
 
+class Recovery(NamedTuple):
+    """A return to training inside the process."""
+
+    stepped_at: float
+    steps_before: int
+    began: float | None  # to join its peers or to load
+    interrupted_at: float | None
+    error: RaisedError | None
+    parts: list[list[Any]]
+    loaded: Event | None
+    same_state: bool
+
+
 class ProbedProcess:
     """It is as of the last `refresh`, but for what is in its slot, once it has one."""
 
@@ -80,6 +97,8 @@ class ProbedProcess:
         self._notes_read, self._notes_offset = 0.0, 0
         self._events_read, self._collected_s = 0, float("inf")
         self._splits_read, self._path = 0, ""
+        self.recoveries: list[Recovery] = []  # its steps are shown only up to the first of these
+        self._steps_before, self._first_at = 0, 0.0  # of an attempt that began in this process
         self.refresh()
 
     def refresh(self) -> None:
@@ -120,20 +139,41 @@ class ProbedProcess:
 
     @property
     def source(self) -> str | None:
-        if self.cells[slot.STEPS] <= self.cells[slot.FIRST_INDEX]:
+        if self._steps <= max(self._steps_before, self.cells[slot.FIRST_INDEX]):
             return None
         return _SOURCES.get(self.cells[slot.SOURCE], "optimizer")
 
     @property
+    def _steps(self) -> int:
+        count = int(self.cells[slot.STEPS])
+        if self.has_slot:
+            self.refresh()  # a recovery is noted before its first step
+        return self.recoveries[0].steps_before if self.recoveries else count
+
+    @property
     def first_step_at(self) -> float | None:
-        return self._time(slot.FIRST_AT) if self.source else None
+        if not self.source:
+            return None
+        if self._steps_before <= self.cells[slot.FIRST_INDEX]:
+            return self._time(slot.FIRST_AT)
+        self._first_at = self._first_at or self._time(_entry(self._steps_before)) or 0.0
+        return self._first_at
 
     @property
     def last_step_at(self) -> float | None:
-        count = int(self.cells[slot.STEPS])
-        return (
-            self._time(slot.STEP_RING + 2 * ((count - 1) % slot.STEP_CAPACITY)) if count else None
-        )
+        count = self._steps
+        return self._time(_entry(count - 1)) if count > self._steps_before else None
+
+    @property
+    def last_step(self) -> int | None:
+        return int(self.cells[_entry(self._steps - 1) + 1]) if self.source else None
+
+    def begin_attempt(self, recovery: Recovery | None) -> None:
+        """Its node has returned to training. Without a `recovery`, it has not said so itself."""
+        self._steps_before = recovery.steps_before if recovery else self._steps
+        self._first_at = recovery.stepped_at if recovery else 0.0
+        self._parts = {-1 - n: part for n, part in enumerate(recovery.parts if recovery else ())}
+        self.recoveries = [later for later in self.recoveries if later is not recovery]
 
     @property
     def leaving_at(self) -> float | None:
@@ -189,12 +229,12 @@ class ProbedProcess:
     def steps_from(self, index: int) -> tuple[list[tuple[int, float]], int]:
         """Numbers and times, and the index to go on from. A fast worker overwrites some."""
         cells = self.cells
-        count, first = int(cells[slot.STEPS]), int(cells[slot.FIRST_INDEX])
-        index = max(index, first)
+        count, first = self._steps, int(cells[slot.FIRST_INDEX])
+        index = max(index, first, self._steps_before)
         entries = [
             (int(cells[entry + 1]), cells[entry] + self._epoch)
             for position in range(max(index, count - slot.STEP_CAPACITY), count)
-            for entry in [slot.STEP_RING + 2 * (position % slot.STEP_CAPACITY)]
+            for entry in [_entry(position)]
         ]
         overwritten = int(cells[slot.STEPS]) + 1 - slot.STEP_CAPACITY - (count - len(entries))
         if overwritten > 0:
@@ -266,8 +306,7 @@ class ProbedProcess:
 
     def events_cut_short(self, at: float) -> list[Event]:
         """What it has begun since its last step, and not finished."""
-        count, last_step = int(self.cells[slot.STEPS]), self.last_step_at or at
-        number = int(self.cells[slot.STEP_RING + 2 * ((count - 1) % slot.STEP_CAPACITY) + 1])
+        number, last_step = self.last_step or 0, self.last_step_at or at
         saving, end = self._time(slot.SAVING_SINCE), min(at, self.leaving_at or at)
         begun = (
             (saving, slot.SAVE_CUT, ""),
@@ -312,6 +351,22 @@ class ProbedProcess:
                     with contextlib.suppress(SyntaxError, ValueError, KeyError):
                         self._take_note(ast.literal_eval(line.decode()))
 
+    def _recovery_in(self, note: dict[str, Any]) -> Recovery:
+        def placed(at: Any) -> Any:
+            return at and round(at + self._epoch, 6)
+
+        at, error, keys = placed(note["recovered"]), note["error"], note["keys"]
+        return Recovery(
+            at,
+            note["index"],
+            placed(note["began"]),
+            placed(note["interrupted"]),
+            error and RaisedError(placed(error[0]), *error[1:]),
+            [[name, placed(start), placed(end)] for name, start, end in note["parts"]],
+            None if keys is None else Event(at, at, slot.LOADED, text=keys),
+            note["same_state"],
+        )
+
     def _take_note(self, note: dict[str, Any]) -> None:
         if "raised" in note:
             at = round(note["raised"] + self._epoch, 6)
@@ -319,6 +374,8 @@ class ProbedProcess:
         elif "signalled" in note:
             at = round(note["signalled"] + self._epoch, 6)
             self.signals = [*self.signals[-7:], (at, note["number"])]
+        elif "recovered" in note:
+            self.recoveries.append(self._recovery_in(note))
         elif "interpreter" in note:
             self._parts[0] = ["interpreter", self._spawned_at, note["interpreter"] + self._epoch]
         elif "start" in note:

@@ -50,8 +50,25 @@ class ProgressSampler:
             self._splits.sample(stepping, self._recording.steps.long_after)
 
     def end_attempt(self, pythons: Sequence[ProbedProcess], now: float) -> None:
+        self._end_training(pythons, now, float("inf"))
+        for python in pythons:
+            if python.source:
+                self._stepped_before.add(python.rank)
+            else:
+                unfinished = InitializationRecord(now, python.rank, *python.parts(now))
+                unfinished.expected_to_step = python.rank in self._stepped_before
+                self._recording.write(unfinished)
+
+    def end_in_process(self, pythons: Sequence[ProbedProcess], at: float, until: float) -> None:
+        """What came after `until` is left for the next attempt."""
+        self._end_training(pythons, at, until)
+        later = self._later
+        self.begin_attempt()
+        self._later = later
+
+    def _end_training(self, pythons: Sequence[ProbedProcess], now: float, until: float) -> None:
         self.sample(pythons, 0, now)
-        events = self._new_events(pythons, float("inf"))
+        events = self._new_events(pythons, until)
         events += [(event, python) for python in pythons for event in python.events_cut_short(now)]
         for event, python in events:
             self._take(event, python)
@@ -61,13 +78,6 @@ class ProgressSampler:
         self._write_loads()
         self._write_saves(everything=True)
         self._write_side_work(now, everything=True)
-        for python in pythons:
-            if python.source:
-                self._stepped_before.add(python.rank)
-            else:
-                unfinished = InitializationRecord(now, python.rank, *python.parts(now))
-                unfinished.expected_to_step = python.rank in self._stepped_before
-                self._recording.write(unfinished)
 
     def _record_slowest(self, stepping: list[ProbedProcess], awaited: bool, now: float) -> None:
         slowest = max(stepping, key=lambda python: python.first_step_at or 0.0)
@@ -89,7 +99,8 @@ class ProgressSampler:
             log.restart(lead.rank, source, leads=lead.rank == 0)
         log.on_accelerator |= any(python.on_accelerator for python in pythons)
         steps, self._next_step = lead.steps_from(self._next_step)
-        log.resumed_at, log.skipped = lead.resumed_at, lead.skipped
+        if not lead.recoveries:  # or these are already the next attempt's
+            log.resumed_at, log.skipped = lead.resumed_at, lead.skipped
         events = deque(self._new_events(pythons, max(now, steps[-1][1]) if steps else now))
         busy = _least_busy(event for event, _ in (*events, *self._later))
         for number, at in steps:

@@ -29,6 +29,7 @@ from ft_profiling.worker import slot
 from ft_profiling.worker.progress import Message
 
 _PAUSE_S = 2.0
+_LOOK_TAKES_S = 0.5
 _LEAST_HANG_S = 60.0
 _PEERS_RECORD_WITHIN_S = 2.0
 _READ_PEERS_S = 10.0
@@ -126,6 +127,13 @@ class StallDetector:
         if self._pause and self._pause.states:
             self._recording.write(record_of(self._pause.stall(now)))
         self._pause, self._looks = None, []
+
+    def end_in_process(self, noticed_at: float | None, began: float) -> None:
+        """Only the looks before the ranks noticed show what had held them up."""
+        looks = self._pause.looks if self._pause and noticed_at else ()
+        if before := [look for look in looks if look.seen_at + _LOOK_TAKES_S < (noticed_at or 0.0)]:
+            self._recording.write(record_of(before[-1]))
+        self.begin_attempt(began)
 
     def _hang_s(self) -> float:
         step = self._recording.steps.median_step or 0.0

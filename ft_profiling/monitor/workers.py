@@ -9,9 +9,11 @@ from pathlib import Path
 
 from ft_profiling.journal import records
 from ft_profiling.monitor.deaths import failure_of
+from ft_profiling.monitor.event_logs import load_record
 from ft_profiling.monitor.machine import MachineMonitor
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.progress import ProgressSampler
+from ft_profiling.monitor.recoveries import due_recovery
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.stalls import StallDetector
 from ft_profiling.monitor.worker_process import WorkerProcess
@@ -122,14 +124,43 @@ class WorkerMonitor(Observer):
         self._recording.guarded(self._stalls.log_gathered)
         if self.workers and self.stopping_at is None:
             self._recording.guarded(self._sample, now)
-            self._recording.guarded(self._stalls.tick, self.workers, now)
+            if not any(worker.python and worker.python.recoveries for worker in self.workers):
+                self._recording.guarded(self._stalls.tick, self.workers, now)
 
     def _sample(self, now: float) -> None:
-        at_work = 0 if self.stopping_at else sum(worker.at_work for worker in self.workers)
-        self._sampler.sample(self._refresh(), at_work, now)
+        at_work = [] if self.stopping_at else [worker for worker in self.workers if worker.at_work]
+        pythons = self._refresh()
+        training = [worker.python for worker in at_work if worker.python and worker.python.source]
+        self._take_recoveries(pythons, training, now)
+        first_steps = (recovery.stepped_at for python in pythons for recovery in python.recoveries)
+        self._sampler.sample(pythons, len(at_work), min(first_steps, default=now))
+
+    def _take_recoveries(
+        self, pythons: list[ProbedProcess], training: list[ProbedProcess], now: float
+    ) -> None:
+        """A restart inside the workers is known only once they train again."""
+        write = self._recording.write
+        while recovery := due_recovery(pythons, training, now):
+            began, noticed = recovery.began, recovery.noticed
+            self._sampler.end_in_process(pythons, min([began, *noticed]), recovery.stepped_at)
+            self._stalls.end_in_process(noticed[0] if noticed else None, began)
+            for failure in recovery.failures():
+                write(failure)
+            if noticed:
+                self._machine.inspect(self._started_at, now)
+                write(records.FailureDetected(noticed[-1]))
+                write(records.WorkerTerminated(began))
+            own = recovery.ranks.values()
+            write(records.RecoveryRecord(began, all(rank.same_state for rank in own)))
+            if loads := [rank.loaded for rank in own if rank.loaded]:
+                write(load_record(loads))
+            for python in pythons:
+                if python.source or python in recovery.ranks:
+                    python.begin_attempt(recovery.ranks.get(python))
 
     def _end_sampling(self, now: float) -> None:
         pythons = self._refresh()
+        self._take_recoveries(pythons, [], now)
         self._sampler.end_attempt(pythons, now)
         if any(python.exec_at and python.exec_at < now - _EXEC_TAKES_S for python in pythons):
             self._recording.warn(

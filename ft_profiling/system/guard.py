@@ -1,7 +1,8 @@
 """The one way to catch an error on a thread of the job's.
 
 A signal's handler can run, and raise, on any line of ours. What it raises is the script's, even
-where its type is one that we expect: TimeoutError is an OSError.
+where its type is one that we expect: TimeoutError is an OSError. So is an error that another thread
+raises into this one.
 """
 
 from __future__ import annotations
@@ -28,7 +29,9 @@ class catching:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, self._kinds) or is_from_a_signal_handler(error):
+        if not isinstance(error, self._kinds):
+            return False
+        if is_from_a_signal_handler(error) or _is_from_another_thread(error):
             return False
         if self._then:
             self._then(error)
@@ -42,6 +45,20 @@ def is_from_a_signal_handler(error: BaseException) -> bool:
     return any(
         frame.f_code in codes or _was_given_its_caller(frame) for frame, _ in frames_of(error)
     )
+
+
+def _raises() -> None:
+    raise
+
+
+def _is_from_another_thread(error: BaseException) -> bool:
+    """Only a class can be sent, so it has no arguments, and it comes from no `raise`."""
+    entry = error.__traceback__
+    if error.args or entry is None or isinstance(error, MemoryError | StopIteration):
+        return False
+    while entry.tb_next is not None:
+        entry = entry.tb_next
+    return entry.tb_frame.f_code.co_code[entry.tb_lasti] != _raises.__code__.co_code[-2]
 
 
 def frames_of(error: BaseException) -> Iterator[tuple[FrameType, int]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import attachment, dynamo, phases
+from ft_profiling.worker import attachment, dynamo, phases, recovery
 from ft_profiling.worker.complaints import warn
 from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.slot import BY_SCRIPT
@@ -22,6 +22,8 @@ def step(n: int) -> None:
     if type(n) is not int or not -_LARGEST < n < _LARGEST:
         n = _usable(n, progress)
     if progress.source == BY_SCRIPT:
+        if n < progress.number:
+            recovery.interlude()
         progress.step(n)
     else:
         progress.first_step(BY_SCRIPT, n)

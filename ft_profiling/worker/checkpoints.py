@@ -6,7 +6,7 @@ import os
 import sys
 from time import monotonic
 
-from ft_profiling.worker import attachment, phases, renames, slot
+from ft_profiling.worker import attachment, phases, recovery, renames, slot
 from ft_profiling.worker.annotations import timed
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
@@ -147,17 +147,17 @@ def loading(locate: Locate) -> Wrap:
     def wrap(function: Any) -> Any:
         def load(*args: Any, **kwargs: Any) -> Any:
             progress = attachment.progress
-            if progress is None or progress.count > _WARM_UP_STEPS:
+            if progress is None or (path := locate(args, kwargs)) is None:
+                if progress and sys._getframe(1).f_globals.get("__name__") != "torch.storage":
+                    _loaded_something(progress)  # unless it is a tensor in a pickle
                 return function(*args, **kwargs)
-            path, early = locate(args, kwargs), progress.count <= TRIAL_STEPS
-            if path is None or not (early and progress.trains_here and next(_allowance, 0)):
-                if sys._getframe(1).f_globals.get("__name__") != "torch.storage":  # in a pickle
-                    _loaded_something(progress)
-                return function(*args, **kwargs)
+            if not (progress.count <= TRIAL_STEPS and progress.trains_here and next(_allowance, 0)):
+                _loaded_something(progress)
+                return recovery.reloading(path, function, args, kwargs)
             with timed(LOAD):
                 if whole := phases.innermost(progress, LOAD):
                     whole.add_file(identify(path))
-                return function(*args, **kwargs)
+                return recovery.reloading(path, function, args, kwargs)
 
         return load
 
@@ -170,6 +170,7 @@ loading_as_a_whole = loading(lambda args, kwargs: "")
 def _loaded_something(progress: Progress) -> None:
     """It may have been a checkpoint, so nobody must conclude that none was loaded."""
     global _untimed_load_told
-    if not _untimed_load_told and not phases.innermost(progress, SAVE, LOAD):
+    early = progress.count <= _WARM_UP_STEPS
+    if early and not _untimed_load_told and not phases.innermost(progress, SAVE, LOAD):
         _untimed_load_told = True
         progress.event(slot.LOADED, monotonic(), monotonic(), 0)

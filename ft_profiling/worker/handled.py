@@ -28,8 +28,13 @@ class HandledError:
         self.serious = False  # it was reported as an error, or the script left in its handler
         self.leaving = False  # the script has begun to leave its process group, or to exit
 
+    @property
+    def texts(self) -> tuple[str, str]:
+        return self.message, f"{self.frames}{self.message}\n"
+
 
 _latest: HandledError | None = None
+_first: HandledError | None = None  # serious one since a step, even if the script has carried on
 _published_at = float("-inf")
 _remembering = False  # an error's __str__ may log
 
@@ -50,7 +55,7 @@ def remember(
 
 
 def _take(progress: Progress, error: Exception, serious: bool, leaving: bool) -> None:
-    global _latest
+    global _latest, _first
     known, message = current(progress), tracebacks.headline(error)
     if known is None or not (_is_about(known, error, message) or _broke_teardown(known, error)):
         if known and known.serious > serious and monotonic() - known.seen < _LEADS_TO_TEARDOWN_S:
@@ -58,6 +63,8 @@ def _take(progress: Progress, error: Exception, serious: bool, leaving: bool) ->
         known = _latest = HandledError(error, message, progress.count)
     known.seen = monotonic()
     known.serious, known.leaving = known.serious or serious, known.leaving or leaving
+    if known.serious and (_first is None or _first.steps != known.steps):
+        _first = known
     if leaving or known.seen - _published_at >= _PUBLISH_EVERY_S:
         publish(progress, known)
 
@@ -75,6 +82,15 @@ def current(progress: Progress) -> HandledError | None:
     return known if known and known.steps == progress.count else None
 
 
+def first_since_the_step(progress: Progress, handling: BaseException | None) -> HandledError | None:
+    if _first and _first.steps == progress.count:
+        return _first
+    if isinstance(handling, Exception) and not isinstance(handling, _CONTROL_FLOW):
+        with catching(Exception, then=debug):
+            return HandledError(handling, tracebacks.headline(handling), progress.count)
+    return None
+
+
 def first_seen(progress: Progress, error: BaseException) -> float | None:
     known = current(progress)
     return known.at if known and _is_about(known, error, tracebacks.headline(error)) else None
@@ -88,7 +104,7 @@ def confirm(progress: Progress, known: HandledError) -> None:
 def publish(progress: Progress, known: HandledError) -> None:
     global _published_at
     _published_at = monotonic()
-    texts = map(tracebacks.to_pass_on, (known.message, f"{known.frames}{known.message}\n"))
+    texts = map(tracebacks.to_pass_on, known.texts)
     facts = known.at, known.seen, known.steps, known.serious, known.leaving, *texts
     progress.write_whole(slot.HANDLED, ascii(facts))
 
@@ -115,8 +131,8 @@ def _broke_teardown(known: HandledError, error: BaseException) -> bool:
 
 
 def _forget_the_parents() -> None:
-    global _latest
-    _latest = None
+    global _latest, _first
+    _latest = _first = None
 
 
 os.register_at_fork(after_in_child=_forget_the_parents)

@@ -33,12 +33,12 @@ def _no_optimizer() -> None:
 paused = 0  # while torch steps an optimizer only to create its state
 trainer_counts = False
 calls = 0  # of the hook
-_counted: Callable[[], object] = _no_optimizer
-_plain = _counted  # the same, once it is known that each of its steps is one
+counted: Callable[[], object] = _no_optimizer
+_plain = counted  # the same, once it is known that each of its steps is one
 _had_rivals = False
-_parameter = 0  # the id of its first
+counted_parameter = 0  # the id of its first
 _may_nest = True  # whether a step of the counted optimizer can call another step of its own
-_number = 0.0
+_number = _began_after = 0.0
 _rivals: dict[tuple[int, int], list[float]] = {}  # when others stepped since the last counted step
 _patience = 3  # so many steps in a row make a rival take over
 
@@ -57,21 +57,21 @@ def after_step(optimizer: Any, args: object = None, kwargs: object = None) -> No
         return
     _plain = _no_optimizer
     parameter = _first_parameter(optimizer)
-    if parameter != _parameter or _counted() is not optimizer or not progress.source:
+    if parameter != counted_parameter or counted() is not optimizer or not progress.source:
         _challenge(progress, optimizer, parameter, sys._getframe(1))
     elif not (_may_nest and _is_nested(sys._getframe(1))):
         if _rivals:
             _learn_patience()
         elif not _may_nest and not _had_rivals and _number > _SETTLED_STEPS:
-            _plain = _counted
+            _plain = counted
         _number += 1.0
         progress.step(_number)
-    if _number <= resumed_count.STEPS_LOOKED_AT and _counted() is optimizer:
-        resumed_count.look(progress, optimizer, int(_number))
+    if 0 < _number - _began_after <= resumed_count.STEPS_LOOKED_AT and counted() is optimizer:
+        resumed_count.look(progress, optimizer, int(_number - _began_after))
 
 
 def step_again() -> None:
-    if (optimizer := _counted()) is not None:
+    if (optimizer := counted()) is not None:
         after_step(optimizer)
 
 
@@ -86,9 +86,21 @@ def _first_parameter(optimizer: Any) -> int:
 
 def leave_to_a_trainer(counts: bool) -> None:
     """Once the trainer is done, the next optimizer to step goes on from its number."""
-    global trainer_counts, _counted, _plain
-    trainer_counts, _counted, _plain = counts, _no_optimizer, _no_optimizer
+    global trainer_counts
+    trainer_counts = counts
+    expect_another()
+
+
+def expect_another() -> None:
+    global counted, _plain
+    counted = _plain = _no_optimizer
     _rivals.clear()
+
+
+def count_anew(progress: Progress) -> None:
+    """Our numbers go on through a restart, but the optimizer's own may have gone back."""
+    global _began_after, _plain
+    _began_after, _plain, progress.cells[slot.RESUMED_AT] = progress.number, _no_optimizer, 0
 
 
 def count_steps(torch: Any) -> None:
@@ -120,26 +132,26 @@ def _learn_patience() -> None:
 def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameType) -> None:
     import weakref
 
-    global _counted, _parameter, _may_nest
+    global counted, counted_parameter, _may_nest
     times = _rivals.setdefault((id(optimizer), parameter), [])
     times.append(monotonic())
-    counted = _counted() if progress.source else None
-    if counted is not None and len(times) < _patience:
+    so_far = counted() if progress.source else None
+    if so_far is not None and len(times) < _patience:
         return
     if _is_nested(step):
         times.clear()
         return
-    _take_over(progress, times, same_optimizer=counted is optimizer)
+    replaces = so_far is not optimizer and counted is not _no_optimizer  # it is that after an exec
+    counted, counted_parameter = weakref.ref(optimizer), parameter
+    _take_over(progress, times, replaces)
     _rivals.clear()
-    _counted, _parameter = weakref.ref(optimizer), parameter
     # Its classes have the base's step, which is never called, and at least one more.
     steps = (getattr(kind, "step", None) for kind in type(optimizer).__mro__)
     _may_nest = len({getattr(step, "__qualname__", id(step)) for step in steps if step}) > 2
 
 
-def _take_over(progress: Progress, times: list[float], same_optimizer: bool) -> None:
+def _take_over(progress: Progress, times: list[float], replaces: bool) -> None:
     global _number
-    replaces = not same_optimizer and _counted is not _no_optimizer  # it is that after an exec
     thrown_away = replaces and progress.source == BY_OPTIMIZER and progress.count <= TRIAL_STEPS
     if thrown_away or not progress.source:
         progress.first_step(BY_NEXT_OPTIMIZER if progress.source else BY_OPTIMIZER, 1, times[0])

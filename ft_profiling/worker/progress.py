@@ -48,6 +48,7 @@ class Progress:
         self._entry = STEP_RING + 2 * (self.count % STEP_CAPACITY)  # of the next step
         cells[slot.TRAINING_THREAD] = self.training_thread = self.main_thread = get_ident()
         self.before_step: Callable[[], None] | None = None  # set only during an evaluation
+        self.on_return: Callable[[float], None] | None = None  # set only where one may be due
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
         self.split: Callable[[float], None] = lambda number: None
         self.split_at = NEVER  # the count of steps at which it is called next
@@ -85,6 +86,10 @@ class Progress:
         return self.cells[STEP_RING + 2 * ((self.count - 1) % STEP_CAPACITY) + 1]
 
     @property
+    def last_step_at(self) -> float:
+        return self.cells[STEP_RING + 2 * ((self.count - 1) % STEP_CAPACITY)]
+
+    @property
     def trains_here(self) -> bool:
         """Whether the time of the calling thread is the training's."""
         return get_ident() in (self.training_thread, self.main_thread)
@@ -92,6 +97,8 @@ class Progress:
     def step(self, number: float, at: float = 0.0) -> None:
         if self.before_step is not None:
             self.before_step()
+        if self.on_return is not None:
+            self.on_return(number)
         cells, entry = self.cells, self._entry
         cells[entry] = at = at or monotonic()
         cells[entry + 1] = number
@@ -106,13 +113,14 @@ class Progress:
 
     def _read_the_clock(self, number: float, at: float) -> None:
         self._clock_due = at + READ_EVERY_S
-        began = self.cells[STEP_RING + 2 * ((self.count - 1) % STEP_CAPACITY)]
+        began = self.last_step_at
         if (busy_s := self._clock.read(began, at)) is not None:
             self.event(slot.LONG_STEP, at, at, number, round(min(busy_s, at - began) * 1e6))
 
     def first_step(self, source: float, number: float, at: float = 0.0) -> None:
         """The first step counted in this way. Those counted before it no longer count."""
         self.cells[slot.TRAINING_THREAD] = self.training_thread = get_ident()
+        self.on_return = None
         self.uses_an_accelerator()
         self.cells[slot.FIRST_AT] = at or monotonic()
         self.cells[slot.FIRST_NUMBER] = number

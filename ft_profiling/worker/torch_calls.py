@@ -11,6 +11,7 @@ from ft_profiling.worker import (
     evaluation,
     handled,
     optimizers,
+    recovery,
     resumed_count,
     slot,
     unhooked_steps,
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 
 def _joining_peers(function: Any) -> Any:
+    function = recovery.rejoining(function)
+
     def join(*args: Any, **kwargs: Any) -> Any:
         with phase("process_group"):
             if attachment.progress:
@@ -130,6 +133,7 @@ def _wrap_its_functions(module: Any) -> None:
 def _torch_imported(torch: Any) -> None:
     optimizers.count_steps(torch)
     wrap_functions(torch.nn, {"Module.eval": evaluation.watching}, traceable=True)
+    wrap_functions(torch.nn, {"Module.load_state_dict": recovery.restoring})
     attachment.when_enlisted(_time_the_parts_of_steps)
 
 

@@ -33,7 +33,7 @@ def test_an_attempt_may_go_on_in_the_workers_of_the_one_before():
     node = node_that_trains()
     node.attempts[0].failures = (Failure("exception", 4.5, rank=0, message="KeyError: 0"),)
     node.outcome, again = "succeeded", node.begin_attempt()
-    again.in_process, again.start_completed, again.steps = True, 5.0, steps([2, 3, 4], [9, 10, 11])
+    again.generation, again.start_completed, again.steps = 1, 5.0, steps([2, 3, 4], [9, 10, 11])
 
     report = report_of(node)
 

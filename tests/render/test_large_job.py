@@ -6,9 +6,11 @@ from ft_profiling.journal.records import KINDS
 
 # A launcher's own spans, and what an agent writes only when it is in trouble itself.
 NOT_FROM_A_SOUND_AGENT = {"span_started", "span_ended", "warning", "dropped"}
+NOT_FROM_A_SOUND_AGENT.add("recovery")  # nor from one whose script leaves restarts to it
 # Flags that depend on the very moment at which an agent looks.
 BY_CHANCE = {"died_slowly", "only_left", "expected_to_step"}
-BY_CHANCE |= {f"ranks.{name}" for name in ("absence", "error", "moving", "phase")}
+BY_CHANCE |= {f"ranks.{name}" for name in ("absence", "error", "moving", "phase", "working")}
+BY_CHANCE |= {"long", "worked_until"}
 
 
 def fields_in(folder):

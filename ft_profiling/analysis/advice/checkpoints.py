@@ -35,7 +35,11 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
     progress, origin = earlier.progress, run.resumed_from
     if not earlier.cut_short or earlier.estimated or earlier.first_redone is None:
         return
-    if (ending := earlier.ended_by) and ending.cause and ending.cause.category == "numerical":
+    if (
+        (ending := earlier.ended_by)
+        and ending.cause
+        and ending.cause.kind in ("numerical", "rollback")
+    ):
         return  # the latest may already hold what went wrong
     anew = origin is None or (origin.run.index == 0 and origin.step < origin.run.progress.first)
     least = SAME_KIND_OF_FILE * origin.run.checkpoints.get(origin.step, 0) if origin else 0

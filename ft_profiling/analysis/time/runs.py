@@ -107,14 +107,15 @@ class _Lineage:
         self._loads_are_seen = False
 
     def add(self, run: TrainingRun) -> None:
-        run.offset = run.training.resumed_at or 0
+        restored = run.training.resumed_at and run.training.resumed_at - run.beginning.step
+        run.offset = restored or 0
         if self._runs:
             run.resumed_from = origin = self._origin(run, self._runs[-1])
             known = origin if origin and not origin.run.estimated else None
             if known and known.number is not None and not run.training.numbered:
                 run.offset = known.number - run.beginning.step
             elif not run.training.numbered:
-                run.offset = run.training.resumed_at
+                run.offset = restored
             if known and _was_saved_unseen(known):
                 self._saves_are_seen = False
         self._runs.append(run)
@@ -142,6 +143,8 @@ class _Lineage:
             return loaded
         if run.training.resumed_at and previous.offset is not None:
             return self._holder_of(run)
+        if run.training.same_state:
+            return Position(previous, previous.progress.last)
         alike = self._begun_with.get(frozenset(keys)) if keys else self._runs[0]
         if alike and previous.cut_short and self._loads_are_seen and not unsure:
             return alike.beginning

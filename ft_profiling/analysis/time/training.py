@@ -20,6 +20,7 @@ class Training:
     progress: StepProgress
     numbered: bool
     resumed_at: int | None  # by the optimizer's own count
+    same_state: bool  # as the training before, in the same processes
     skipped: int  # of the last steps, by a gradient scaler
     on_accelerator: bool
     world_size: int | None
@@ -34,6 +35,7 @@ class Training:
             self.progress.then(later.progress),
             later.numbered,
             later.resumed_at,
+            later.same_state,
             later.skipped,
             later.on_accelerator,
             later.world_size,
@@ -57,6 +59,7 @@ def training_of(attempts: Sequence[Attempt], end: float) -> Training | None:
         progress,
         steps.numbered,
         steps.resumed_at,
+        lead.same_state,
         steps.skipped,
         steps.on_accelerator,
         world_size(attempts),

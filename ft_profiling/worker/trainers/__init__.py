@@ -13,6 +13,7 @@ ADAPTERS = {
     "lightning_fabric": "lightning",
     "megatron": "megatron",
     "mmengine": "mmengine",
+    "nvidia_resiliency_ext": "nvrx",
     "pytorch_lightning": "lightning",
     "stable_baselines3": "stable_baselines",
     "transformers": "hugging_face",

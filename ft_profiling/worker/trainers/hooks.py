@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import attachment, optimizers
+from ft_profiling.worker import attachment, optimizers, recovery
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.slot import BY_SCRIPT, BY_TRAINER, BY_TRAINERS_COUNT
 
@@ -61,6 +61,8 @@ def count_step(number: int, by_an_engine: bool = False, numbered: bool = True) -
     if progress.source not in (BY_TRAINER, BY_TRAINERS_COUNT):
         progress.first_step(BY_TRAINER if numbered else BY_TRAINERS_COUNT, number)
     elif number != progress.number:
+        if number < progress.number:
+            recovery.interlude()
         progress.step(number)
 
 
