@@ -83,6 +83,7 @@ def _totals(
     at_work = seconds(wall - sum(summary.rescheduling_s for summary in rounds))
     steps_unseen = breakdown.goodput is None and not breakdown.never_trained
     redone_unknown = breakdown.goodput is not None and breakdown.goodput.redone_steps is None
+    logged = "event_times" in job.unobserved
     ending = None if last.restarted else end_cause(last.diagnosis, outcome)
     last_cause = cycles[-1].cause
     timed = bool(wall) or any(cycle.total_s is not None for cycle in cycles)
@@ -97,7 +98,7 @@ def _totals(
         restarts=sum(r.cycle.kind == "restart" and not r.only_hangs for r in rounds),
         end_cause=ending and replace(ending, step=last_cause.step if last_cause else None),
         lost_s=breakdown.lost_s,
-        lost_is_lower_bound=steps_unseen or redone_unknown or outcome == "unknown",
+        lost_is_lower_bound=steps_unseen or redone_unknown or logged or outcome == "unknown",
         mean_time_between_failures_s=seconds(at_work / len(failures))
         if failures and whole
         else None,

@@ -224,6 +224,7 @@ class Attempt(_OfANode):
     group_rank: int | None = None
     steps: Steps | None = None
     saves: list[Save] = field(default_factory=list)
+    saves_are_shown: bool = False  # its source would show any, so having none means none
     loaded: Load | None = None
     side_work: list[RankActivity] = field(default_factory=list)
     collections: tuple[RankActivity, ...] = ()

@@ -19,6 +19,8 @@ def reasons(cause: Cause) -> list[str]:
     waits = [it for it in cause.evidence if it.source in ("flight_recorder", "stacks")]
     beside = [it for it in cause.evidence if it.source in _SOURCES]
     lines = [f"Why: {item.text}" for item in waits[:_MOST_REASONS]]
+    if cause.type == "exception" and cause.where and " " not in (cause.message or ""):
+        lines.append(f"Where: {cause.where}")  # a bare AssertionError says nothing else
     lines += [
         f"{_SOURCES[item.source]}: {item.text}"
         for item in beside[:_MOST_REASONS]

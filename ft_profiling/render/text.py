@@ -95,6 +95,8 @@ def _headline(report: Report) -> str:
     span = (
         f"of {duration(job.wall_s)}{share}" if shows_a_loss(job) else f"in {duration(job.wall_s)}"
     )
+    if report.goodput and report.goodput.maybe_redone_s:
+        span += f", and up to {duration(job.lost_s + report.goodput.maybe_redone_s)}"
     return (
         f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}; "
         f"{counted(job.restarts, 'restart')}, {lost} {span}"

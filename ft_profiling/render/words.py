@@ -76,6 +76,8 @@ def _what_happened(cause: Cause, hung: str) -> str:
     match cause.type:
         case "exception":
             return f"{who} raised an exception"
+        case "signal" if cause.rank is None and cause.signal == "SIGKILL" and cause.message:
+            return f"a process{where} was killed by SIGKILL"  # its message says which
         case "signal":
             return f"{who} was killed by {cause.signal}{_meaning(cause, cause.signal)}"
         case "exit" if cause.exit_code is None:

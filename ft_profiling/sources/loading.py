@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.job import JobAnalysis, analyse_job
+from ft_profiling.analysis.thresholds import LASTING_ATTEMPT_S
 from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.capture.listing import captures_of
 from ft_profiling.model.errors import InputError
@@ -72,19 +73,27 @@ def _of_several_in_logs(jobs: Sequence[JobHistory], warnings: list[str]) -> JobA
     """Analyse the latest job of which the logs show anything, and list them all."""
     reports = {job: analyse_job(job).report for job in jobs}
     troubled = [job for job, report in reports.items() if report.job.failures_by_category]
-    telling = [
-        job
-        for job, report in reports.items()
-        if report.job.outcome != "unknown" or any(cycle.cause for cycle in report.cycles)
-    ]
-    job = (telling or jobs)[-1]
-    which = "job" if job is jobs[-1] else "job of which the log shows an end or a failure"
+    job = jobs[0]
+    for later in jobs[1:]:
+        job = later if _supersedes(reports[later], reports[job]) else job
+    which = "job" if job is jobs[-1] else "job of which the log shows work, an end or a failure"
     others = _ids([other for other in jobs if other is not job])
     warnings.append(f"This is the latest {which}. Others, for --job: {others}.")
     if troubled:
         listed = "" if troubled == jobs else f": {_ids(troubled)}"
         warnings.append(f"{len(troubled):,} of these {len(jobs):,} jobs had a failure{listed}.")
     return replace(analyse_job(job, warnings), all_jobs=list(reports.values()) if troubled else [])
+
+
+def _supersedes(later: Report, earlier: Report) -> bool:
+    """A launch that shows nothing hides no failure, unless it lasted: then it is the last work."""
+    lasted = later.job.wall_s > LASTING_ATTEMPT_S and earlier.job.outcome != "succeeded"
+    return _tells(later) or lasted or not _tells(earlier)
+
+
+def _tells(report: Report) -> bool:
+    job = report.job
+    return job.outcome != "unknown" or bool(job.step) or any(it.cause for it in report.cycles)
 
 
 def _latest(jobs: Sequence[JobHistory], warnings: list[str]) -> JobHistory:

@@ -80,6 +80,8 @@ def checkpoint_interval(facts: JobFacts) -> Suggestion:
     if (failures == 1 and between < _LONG_ENOUGH_FOR_ONE_S) or checkpoint_not_loaded(facts):
         return None
     cost = goodput.seconds["checkpoint"] / _count(facts)
+    if not cost:
+        return None  # a log may show a save, but not how long it took
     steps = max(1, round(math.sqrt(2 * cost * between) / step))
     near = _NEAR_ENOUGH_FOR_FEW if failures <= _FEW_FAILURES else _NEAR_ENOUGH
     if 1 / near < cadence / steps < near:

@@ -91,7 +91,7 @@ def _timeouts(facts: JobFacts) -> tuple[float, str]:
         if (found := summary.diagnosis) and found.cause.type == "hang"
         if found.phase != "checkpoint_save"
     ]
-    if not facts.breakdown.runs:
+    if not facts.breakdown.runs or "event_times" in facts.job.unobserved:
         return 0.0, ""  # no timeout is known to be long enough
     timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * _longest_wait(facts)))
     on_nccl = any(nccl for _, nccl in hung)

@@ -88,6 +88,8 @@ def _what_was_seen(failure: Failure) -> str | None:
     if failure.type == "exception":
         place = stacks.where(failure.traceback)
         return f"{who} raised first" + (f", at {place}" if place else "")
+    if failure.type == "signal" and failure.rank is None and failure.signal == "SIGKILL":
+        return "a process died of SIGKILL"
     if failure.type == "signal":
         return f"{who} died of {failure.signal} before the launcher stopped it"
     if failure.type == "exit":

@@ -21,6 +21,7 @@ class Checkpoints:
     saved_at: dict[int, float] = field(default_factory=dict)  # when each became whole
     paths: dict[int, str] = field(default_factory=dict)
     cut: dict[int, str | None] = field(default_factory=dict)  # the paths of saves that never ended
+    all_shown: bool = False  # having none means that none was made
 
     @property
     def last_saved_at(self) -> float | None:
@@ -37,12 +38,13 @@ class Checkpoints:
             self.saved_at | later.saved_at,
             self.paths | later.paths,
             self.cut | later.cut,
+            self.all_shown and later.all_shown,
         )
 
 
 def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attempt]) -> Checkpoints:
     """`source` is what counted the steps of `progress`."""
-    found = Checkpoints()
+    found = Checkpoints(all_shown=any(attempt.saves_are_shown for attempt in attempts))
     naming = _lowest(a for a in attempts if any(save.keys for save in a.saves))
     # The lowest node comes last, so that its path is the one that stays.
     for attempt in sorted(attempts, key=lambda a: -(a.group_rank or 0)):

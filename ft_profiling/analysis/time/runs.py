@@ -84,7 +84,7 @@ def runs_after(rounds: Sequence[Round]) -> dict[Round, TrainingRun]:
 
 def _mark_redone(runs: list[TrainingRun]) -> None:
     """Only the steps that lead to the job's last state were kept."""
-    lineage = _Lineage(any(run.checkpoints for run in runs))
+    lineage = _Lineage(any(run.checkpoints or run.training.checkpoints.all_shown for run in runs))
     for run in runs:
         lineage.add(run)
         run.first_redone = run.progress.first

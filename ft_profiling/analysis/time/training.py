@@ -54,6 +54,9 @@ def training_of(attempts: Sequence[Attempt], end: float) -> Training | None:
         return None
     progress, periods = StepProgress.of(lead, steps, attempts), periods_of(attempts)
     pauses = find_pauses(progress, attempts, end)
+    for pause in pauses if steps.source == "log" else ():
+        if pause.kind == "stall":  # a log does not show what went on between its lines
+            pause.kind, pause.name = "side_work", "evaluation or another pause"
     reasons = list(explain(pauses, attempts))
     return Training(
         progress,
