@@ -14,7 +14,8 @@ from ft_profiling.journal.stalls import ranks_in
 from ft_profiling.model import history
 from ft_profiling.model.history import NodeHistory, Observation
 from ft_profiling.model.machine import MachineEvent
-from ft_profiling.model.report import Resources
+from ft_profiling.model.places import Visit
+from ft_profiling.model.report import LastToExit, Resources
 from ft_profiling.model.splits import SplitWindow
 from ft_profiling.model.vocabulary import Category, CauseType, EvidenceSource
 
@@ -57,6 +58,10 @@ def _exited(node: NodeHistory, record: records.ExitedRecord) -> None:
 
 def _force_killed(node: NodeHistory, record: records.ForceKilledRecord) -> None:
     running_attempt(node).force_killed = tuple(record.ranks)
+
+
+def _last_to_exit(node: NodeHistory, record: records.LastToExitRecord) -> None:
+    running_attempt(node).last_to_exit = LastToExit(rank=record.rank, where=record.where)
 
 
 def _finished(node: NodeHistory, record: records.FinishedRecord) -> None:
@@ -133,6 +138,10 @@ def _shared_names(*names: str) -> tuple[str, ...]:
     return names
 
 
+def _is_sound(visit: Visit) -> bool:
+    return -records.LATEST < visit.start < visit.end < records.LATEST > visit.seconds >= 0
+
+
 def _initialization(node: NodeHistory, record: records.InitializationRecord) -> None:
     if len(record.times) != 2 * len(record.names):
         raise ValueError(record)
@@ -143,6 +152,8 @@ def _initialization(node: NodeHistory, record: records.InitializationRecord) -> 
         times=array("d", record.times),
         expected_to_step=record.expected_to_step,
         settled=not record.awaits_others,
+        path=[visit for visit in record.path if _is_sound(visit)],
+        until=record.t,
     )
     if record.first_step is None:
         running_attempt(node).unfinished += (initialization,)
@@ -179,6 +190,7 @@ FACTS: dict[type, Callable[[NodeHistory, Any], None]] = {
     records.FailureRecord: _failure,
     records.ExitedRecord: _exited,
     records.ForceKilledRecord: _force_killed,
+    records.LastToExitRecord: _last_to_exit,
     records.FinishedRecord: _finished,
     records.RecoveryRecord: _recovery,
     records.StepsRecord: _steps,

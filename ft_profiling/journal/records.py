@@ -11,6 +11,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from ft_profiling.journal import FORMAT, VERSION
 from ft_profiling.model.collectives import Operation
 from ft_profiling.model.machine import MemoryUse
+from ft_profiling.model.places import Visit
 
 LATEST = 1e11  # past the year 5000
 LARGEST = 2**53
@@ -103,6 +104,11 @@ class ForceKilledRecord(NodeRecord, tag="force_killed"):
     ranks: list[Whole]
 
 
+class LastToExitRecord(NodeRecord, tag="last_to_exit"):
+    rank: Whole
+    where: str
+
+
 class FinishedRecord(NodeRecord, tag="finished"):
     pass
 
@@ -185,6 +191,7 @@ class InitializationRecord(NodeRecord, tag="initialization"):
     first_step: Number | None = None
     awaits_others: bool = False
     expected_to_step: bool = False
+    path: list[Visit] = []
 
 
 class StalledRank(Struct, gc=False, omit_defaults=True):

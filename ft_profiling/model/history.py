@@ -7,7 +7,7 @@ dataclass and quicker to make.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +17,8 @@ from msgspec import Struct
 from ft_profiling.model.collectives import CommState
 from ft_profiling.model.launchers import Launcher, launcher_of
 from ft_profiling.model.machine import MachineEvent, MemoryUse, SchedulerVerdict
-from ft_profiling.model.report import Resources
+from ft_profiling.model.places import Visit
+from ft_profiling.model.report import LastToExit, Resources
 from ft_profiling.model.splits import Numbers, SplitWindow, Times
 from ft_profiling.model.vocabulary import (
     Absence,
@@ -146,6 +147,8 @@ class Initialization(Struct, gc=False):
     times: Times
     expected_to_step: bool = False  # it has none, but had in an earlier attempt
     settled: bool = True  # no slower rank of this node is still awaited
+    path: Sequence[Visit] = ()  # its node's critical path, if that was sampled
+    until: float = 0.0  # from when the times in that count
 
 
 @dataclass(slots=True)
@@ -235,6 +238,7 @@ class Attempt(_OfANode):
     finished_at: float | None = None
     stops: tuple[Stop, ...] = ()
     failures: tuple[Failure, ...] = ()
+    last_to_exit: LastToExit | None = None  # of its workers, if that took long
     force_killed: tuple[int, ...] = ()
     start_unseen: bool = False  # its workers ran, but the source does not show their start
     ranks: Collection[int] = ()  # those known to have run here, where no record lists them

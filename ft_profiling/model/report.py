@@ -104,6 +104,19 @@ class WaitedFor:
     seconds: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    part: str
+    where: str | None
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class LastToExit:
+    rank: int
+    where: str
+
+
 @dataclass(slots=True)
 class Resources:
     """What a node's cgroup used during a cycle. A limit is None where there is none."""
@@ -138,6 +151,8 @@ class Cycle:
     resources: list[Resources] = field(default_factory=list)
     recovery: vocabulary.Recovery | None = None
     resumed_from: int | None = None
+    initialization_places: list[Place] = field(default_factory=list)
+    last_to_exit: LastToExit | None = None
 
     @property
     def length_s(self) -> float:

@@ -29,6 +29,7 @@ def convert_times(
     node.spans = moved(node.spans, "start", "end")
     if node.forgotten_step:
         node.forgotten_step = node.forgotten_step[0], convert(node.forgotten_step[1])
+    of_a_way = "first_step", "times", "until"
     for attempt in node.attempts:
         move(attempt, "rendezvous_started", "rendezvous_completed")
         move(attempt, "start_started", "start_completed", "finished_at")
@@ -40,6 +41,6 @@ def convert_times(
         attempt.stalls = moved(attempt.stalls, "since", "seen_at", "worked_until")
         for stall in attempt.stalls:
             stall.ranks = moved(stall.ranks, "last_step_at", "since")
-        attempt.unfinished = moved(attempt.unfinished, "first_step", "times")
-        attempt.slowest = attempt.slowest and move(copy(attempt.slowest), "first_step", "times")
+        attempt.unfinished = moved(attempt.unfinished, *of_a_way)
+        attempt.slowest = attempt.slowest and move(copy(attempt.slowest), *of_a_way)
         attempt.steps = attempt.steps and move(copy(attempt.steps), "times")

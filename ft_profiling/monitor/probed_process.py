@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ft_profiling.model.places import Visit
+from ft_profiling.model.redaction import redact
 from ft_profiling.system import processes, py_spy
 from ft_profiling.system.mapping import map_file
 from ft_profiling.worker import slot
@@ -329,6 +331,22 @@ class ProbedProcess:
         parts = [part for part in self._parts.values() if part[1] <= until]
         times = [round(moment or until, 6) for _, start, end in parts for moment in (start, end)]
         return [name for name, _, _ in parts], times
+
+    def sampled(self, until: float) -> list[Visit]:
+        """Where it stood on its way to this attempt's first step, counted from `until`."""
+        for suffix in (slot.PLACES, slot.PLACES_SO_FAR):
+            with (
+                contextlib.suppress(OSError, ValueError, SyntaxError),
+                open(self.stem + suffix) as file,
+            ):
+                steps, visits = ast.literal_eval(file.read())
+                shift = self._epoch - until
+                if steps == self._steps_before:
+                    return [
+                        Visit(part, where and redact(where), start + shift, end + shift, *rest)
+                        for part, where, start, end, *rest in visits
+                    ]
+        return []
 
     def handled_error(self) -> HandledError | None:
         """Return the last error that the script was seen to handle, unless it has stepped since."""

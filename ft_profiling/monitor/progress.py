@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from ft_profiling.analysis.thresholds import SKIPPED_STEPS
-from ft_profiling.journal.records import CollectionRecord, InitializationRecord
+from ft_profiling.journal.records import CollectionRecord
 from ft_profiling.monitor.event_logs import SaveLog, SideWorkLog, load_record
+from ft_profiling.monitor.initialization import initialization_record
 from ft_profiling.monitor.probed_process import Event, ProbedProcess
 from ft_profiling.monitor.split_log import SplitLog
 from ft_profiling.recording.recording import Recording
@@ -51,11 +52,17 @@ class ProgressSampler:
 
     def end_attempt(self, pythons: Sequence[ProbedProcess], now: float) -> None:
         self._end_training(pythons, now, float("inf"))
+        # To keep a restart small, only one has the path: a rank that raised, if any did.
+        with_path = max(
+            pythons, key=lambda python: (not python.source, bool(python.raised)), default=None
+        )
         for python in pythons:
             if python.source:
                 self._stepped_before.add(python.rank)
             else:
-                unfinished = InitializationRecord(now, python.rank, *python.parts(now))
+                unfinished = initialization_record(
+                    python, now, pythons if python is with_path else None
+                )
                 unfinished.expected_to_step = python.rank in self._stepped_before
                 self._recording.write(unfinished)
 
@@ -86,7 +93,7 @@ class ProgressSampler:
         if state != self._slowest:
             self._slowest = state
             slowest.refresh()
-            record = InitializationRecord(first_step, slowest.rank, *slowest.parts(first_step))
+            record = initialization_record(slowest, first_step, None if state[1] else stepping)
             record.first_step, record.awaits_others = state
             self._recording.write(record)
 

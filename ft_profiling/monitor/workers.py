@@ -15,6 +15,7 @@ from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.progress import ProgressSampler
 from ft_profiling.monitor.recoveries import due_recovery
 from ft_profiling.monitor.resources import ResourceMonitor
+from ft_profiling.monitor.slow_exits import SlowExits
 from ft_profiling.monitor.stalls import StallDetector
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Observer, Recording
@@ -42,6 +43,7 @@ class WorkerMonitor(Observer):
         self._dying: list[WorkerProcess] = []
         self._survivors: list[WorkerProcess] = []
         self._failed: set[int] = set()  # ranks
+        self._exits = SlowExits(recording.executor, at)
 
     def started(self, at: float, workers: list[WorkerProcess], folder: Path | None) -> None:
         self.finish(at)
@@ -60,6 +62,7 @@ class WorkerMonitor(Observer):
     ) -> None:
         """Failures are recorded now, in case the agent does not live to see the others leave."""
         self.stopping_at, self._lingering, self._dying, self._failed = at, [], [], set()
+        self._exits = SlowExits(self._recording.executor, at)
         self._survivors = [worker for worker in self.workers if exit_codes.get(worker.rank) is None]
         self._recording.guarded(self._sample, at)
         self._recording.steps.flush()
@@ -107,6 +110,8 @@ class WorkerMonitor(Observer):
         unseen = not self.workers  # an agent of another kind shows us no workers
         deaths = [at] if unseen else [worker.died_at or at for worker in self._survivors]
         gone = min(max([began, *deaths]), at)
+        if last := self._exits.record(self._survivors, gone):
+            self._recording.write(last)
         self.finish(at)
         self._recording.write(records.WorkerTerminated(gone))
 
@@ -126,6 +131,8 @@ class WorkerMonitor(Observer):
             self._recording.guarded(self._sample, now)
             if not any(worker.python and worker.python.recoveries for worker in self.workers):
                 self._recording.guarded(self._stalls.tick, self.workers, now)
+        elif self.workers:
+            self._recording.guarded(self._exits.tick, self._survivors, now)
 
     def _sample(self, now: float) -> None:
         at_work = [] if self.stopping_at else [worker for worker in self.workers if worker.at_work]

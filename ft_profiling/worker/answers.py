@@ -1,7 +1,6 @@
 """What a worker answers when its agent asks. Runs on the listener's thread."""
 
 import dis
-import gc
 import json
 import sys
 import threading
@@ -16,6 +15,7 @@ from ft_profiling.system.guard import catching
 from ft_profiling.worker import handled, slot, tracebacks
 from ft_profiling.worker.collectives import flight_recorders
 from ft_profiling.worker.complaints import debug
+from ft_profiling.worker.frames import calls_of, of_all_threads
 from ft_profiling.worker.progress import Message, Progress
 from ft_profiling.worker.stacks import is_ours, stack_text
 
@@ -40,25 +40,11 @@ def _stacks(progress: Progress, request: Message) -> Message:
     names = {thread.ident: hide(thread.name, secrets) for thread in threading.enumerate()}
     threads = [
         {"id": ident, "name": names.get(ident), "stack": hide(_format(frame), secrets)}
-        for ident, frame in _of_all_threads(sys._current_frames).items()
+        for ident, frame in of_all_threads(sys._current_frames).items()
         if ident != threading.get_ident()
     ]
     threads.sort(key=lambda thread: thread["id"] != progress.training_thread)
     return {"threads": threads}
-
-
-def _of_all_threads(read: Callable[[], dict[int, Any]]) -> dict[int, Any]:
-    """Before Python 3.12, a garbage collection inside such a call can deadlock the process."""
-    if sys.version_info >= (3, 12):
-        return read()
-    # By the threshold, since scripts switch the collector on and off while we run.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(0)
-    try:
-        return read()
-    finally:
-        if gc.get_threshold()[0] == 0:
-            gc.set_threshold(*thresholds)
 
 
 def _format(innermost: FrameType) -> str:
@@ -69,7 +55,7 @@ def _format(innermost: FrameType) -> str:
 def _standing(progress: Progress, request: Message) -> Message:
     """The stacks, and all else that shows whom the training thread waits for."""
     steps, moves = progress.cells[slot.STEPS], _moves(progress.training_thread)
-    frame = _of_all_threads(sys._current_frames).get(progress.training_thread)
+    frame = of_all_threads(sys._current_frames).get(progress.training_thread)
     while frame is not None and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return {
@@ -87,16 +73,11 @@ def _moves(thread: int) -> bool:
     """Whether it is seen in different calls. One look could meet a loop at its usual place."""
     seen = set()
     for _ in range(_GLANCES):
-        seen.add(_calls_of(thread))
+        seen.add(tuple(id(frame.f_code) for frame in calls_of(thread)))
         if len(seen) > 1:
             return True
         time.sleep(_GLANCE_EVERY_S)
     return False
-
-
-def _calls_of(thread: int) -> tuple[int, ...]:
-    frame = _of_all_threads(sys._current_frames).get(thread)
-    return tuple(id(caller.f_code) for caller, _ in traceback.walk_stack(frame)) if frame else ()
 
 
 def _method_called(frame: FrameType) -> str | None:
@@ -125,7 +106,7 @@ def _is_c10d(frame: FrameType) -> bool:
 
 def _error_in_flight(progress: Progress, frame: FrameType | None) -> str | None:
     """Confirm the noted error if the rank still handles it or leaves, and else withdraw it."""
-    error: Any = _of_all_threads(sys._current_exceptions).get(progress.training_thread)
+    error: Any = of_all_threads(sys._current_exceptions).get(progress.training_thread)
     error = error[1] if isinstance(error, tuple) else error  # a tuple before Python 3.12
     callers = [caller for caller, _ in traceback.walk_stack(frame)] if frame else []
     calls = {caller.f_code.co_name for caller in callers if _is_c10d(caller)}

@@ -10,7 +10,7 @@ import atexit
 import os
 import sys
 
-from ft_profiling.worker import exceptions, listener, slot
+from ft_profiling.worker import exceptions, listener, sampling, slot
 from ft_profiling.worker.complaints import guarded, warn
 from ft_profiling.worker.progress import Progress
 
@@ -96,6 +96,7 @@ def _equip(attached: Progress) -> None:
     # This runs before the script's atexit hooks, and before its threads are joined.
     getattr(threading, "_register_atexit", atexit.register)(leaving)
     listener.start(attached)
+    sampling.begin_at_the_start(attached)
     if parent is not None:
         from ft_profiling.worker.announcements import hold_life_lock
 

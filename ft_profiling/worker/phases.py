@@ -15,9 +15,14 @@ _PLAIN_NAME, _LONGEST_NAME = 20, 100  # characters
 _USUAL_WORTH_TELLING_S = 0.5
 
 _open: list[OpenPhase] = []
+last_left_at = 0.0
 _shown: dict[str, str] = {}
 # For each name: the last step that had it, whether the one before did too, and its seconds there.
 _uses: dict[str, tuple[int, bool, float]] = {}
+
+
+def is_any_open() -> bool:
+    return bool(_open)
 
 
 def innermost(progress: Progress, *names: str) -> OpenPhase | None:
@@ -66,7 +71,9 @@ class OpenPhase:
         self.files.add(file)
 
     def leave(self, completed: bool) -> None:
-        progress, now = self.progress, monotonic()
+        global last_left_at
+        progress = self.progress
+        last_left_at = now = monotonic()
         _open.remove(self)
         if _open and _open[-1].progress is progress:
             progress.show_phase(_open[-1].name, _open[-1]._start)

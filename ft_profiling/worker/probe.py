@@ -6,11 +6,12 @@ import os
 import sys
 from time import monotonic
 
-from ft_profiling.worker import attachment, error_calls, exceptions, slot, torch_calls
+from ft_profiling.worker import attachment, error_calls, exceptions, sampling, slot, torch_calls
 from ft_profiling.worker.annotations import timed
 from ft_profiling.worker.complaints import guarded
 from ft_profiling.worker.exec_calls import follow_exec
 from ft_profiling.worker.imports import ImportWatch
+from ft_profiling.worker.trainers import ADAPTERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +36,16 @@ def _wrap_calls() -> None:
 
         descendant_calls.announce_exit_codes()
         patches = descendant_calls.added_to(patches)
-    ImportWatch(patches, {"torch": _importing_torch}, torch_calls.patches_for).install()
+    ImportWatch(patches, {"torch": _importing_torch}, _meet_package).install()
+
+
+def _meet_package(package: str) -> dict[str, Callable[[Any], None]]:
+    """Below `exec` any Python may be a helper, which should get no thread for a mere import."""
+    ours = package == "ft_profiling" or package.startswith("_") or package in sys.modules
+    third_party = not (ours or package in sys.stdlib_module_names or package.endswith("customize"))
+    if package in (*ADAPTERS, "torch", "jax") or (third_party and attachment.parent is None):
+        sampling.begin_at_the_start(attachment.progress)
+    return torch_calls.patches_for(package)
 
 
 def _importing_torch() -> timed:

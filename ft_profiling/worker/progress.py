@@ -49,6 +49,7 @@ class Progress:
         cells[slot.TRAINING_THREAD] = self.training_thread = self.main_thread = get_ident()
         self.before_step: Callable[[], None] | None = None  # set only during an evaluation
         self.on_return: Callable[[float], None] | None = None  # set only where one may be due
+        self.end_sampling: Callable[[], None] | None = None  # set while its way to a step is
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
         self.split: Callable[[float], None] = lambda number: None
         self.split_at = NEVER  # the count of steps at which it is called next
@@ -99,6 +100,7 @@ class Progress:
             self.before_step()
         if self.on_return is not None:
             self.on_return(number)
+            self._end_sampling()
         cells, entry = self.cells, self._entry
         cells[entry] = at = at or monotonic()
         cells[entry + 1] = number
@@ -120,13 +122,19 @@ class Progress:
     def first_step(self, source: float, number: float, at: float = 0.0) -> None:
         """The first step counted in this way. Those counted before it no longer count."""
         self.cells[slot.TRAINING_THREAD] = self.training_thread = get_ident()
-        self.on_return = None
+        self.on_return, at = None, at or monotonic()
+        self._end_sampling()
         self.uses_an_accelerator()
-        self.cells[slot.FIRST_AT] = at or monotonic()
+        self.cells[slot.FIRST_AT] = at
         self.cells[slot.FIRST_NUMBER] = number
         self.cells[slot.FIRST_INDEX] = self.count
         self.cells[slot.SOURCE] = self.source = source
         self.step(number, at)
+
+    def _end_sampling(self) -> None:
+        if end := self.end_sampling:
+            self.end_sampling = None
+            end()
 
     def uses_an_accelerator(self) -> bool:
         """Looks again, and shows the agent, until it does."""

@@ -11,7 +11,7 @@ import sys
 from time import monotonic, time
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import attachment, handled, optimizers, slot, tracebacks
+from ft_profiling.worker import attachment, handled, optimizers, sampling, slot, tracebacks
 from ft_profiling.worker.complaints import guarded
 from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.saved_files import SavedFiles, identify
@@ -103,6 +103,8 @@ def interlude() -> Interlude | None:
     if _current is None or progress.on_return is None or _current.progress is not progress:
         _current = Interlude(progress)
     _current.error = _current.error or handled.first_since_the_step(progress, sys.exc_info()[1])
+    if _current.error:
+        sampling.begin(progress)
     return _current
 
 
@@ -117,6 +119,8 @@ def interrupted() -> None:
 def rejoining(function: Any) -> Any:
     def join(*args: Any, **kwargs: Any) -> Any:
         between, start = interlude(), monotonic()
+        if between:
+            sampling.begin(between.progress)
         result = function(*args, **kwargs)
         if between:
             between.rejoined = True

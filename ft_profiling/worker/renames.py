@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from ft_profiling.worker import attachment
 from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.saved_files import SavedFiles, path_of, real_path
 from ft_profiling.worker.wrapping import wrap_functions
@@ -14,20 +13,21 @@ if TYPE_CHECKING:
     from typing import Any
 
 _latest: tuple[Progress, int, float, SavedFiles] | None = None
+_pid = 0
 
 
 def follow(progress: Progress, outcome: int, number: float, files: SavedFiles) -> None:
     """The renames are wrapped only in a process that has saved."""
-    global _latest
+    global _latest, _pid
     if _latest is None:
         wrap_functions(os, dict.fromkeys(("rename", "replace"), _following), exported_by=["posix"])
-    _latest = progress, outcome, number, files
+    _latest, _pid = (progress, outcome, number, files), os.getpid()
 
 
 def _following(function: Any) -> Any:
     def rename(*args: Any, **kwargs: Any) -> Any:
         latest = _latest
-        if latest is None or latest[0] is not attachment.progress or kwargs or len(args) != 2:
+        if latest is None or os.getpid() != _pid or kwargs or len(args) != 2:
             return function(*args, **kwargs)
         progress, outcome, number, files = latest
         old = path_of(args[0]) or ""

@@ -18,6 +18,8 @@ BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 NOTES = ".notes"  # the only one that every attached Python has
 SLOT, REQUESTS, REPLY, HANDLED, ALIVE = ".slot", ".requests", ".reply-", ".handled", ".alive"
 
+PLACES, PLACES_SO_FAR = ".places", ".places-so-far"
+
 LAYOUT_ID = 20271.0
 (
     LAYOUT,

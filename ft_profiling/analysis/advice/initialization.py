@@ -1,0 +1,96 @@
+"""Advice on what a restart does before it trains. Where we know no cure, there is none."""
+
+from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
+
+_CACHE_HELPED = 0.6  # a restart with a warm cache spends far less than this of the first start
+_LOAD_WORTH_SAYING_S = 2.0
+_IMPORT_WORTH_SAYING_S = 10.0
+
+
+def _spent(facts: JobFacts, detail: str) -> tuple[float, list[float]]:
+    """In the first start, and in each restart with new workers."""
+    restarts = (r for r in facts.rounds if r.cycle.recovery == "new_workers" and r.details)
+    return facts.rounds[0].details.get(detail, 0.0), [r.details.get(detail, 0.0) for r in restarts]
+
+
+def _worth_saying(spent: list[float]) -> bool:
+    return bool(spent) and sum(spent) / len(spent) > WORTH_SAYING_S
+
+
+def _each(spent: list[float]) -> str:
+    return f"A restart spends {sum(spent) / len(spent):.1f} s"
+
+
+def compile_cache(facts: JobFacts) -> Suggestion:
+    """Dynamo traces anew in any case. What Inductor makes of that can be kept."""
+    first, restarts = _spent(facts, "back_end")
+    cold = [spent for spent in restarts if spent > _CACHE_HELPED * first]
+    if not _worth_saying(cold):
+        return None
+    return sum(cold), (
+        f"{_each(cold)} compiling what was compiled before. Set TORCHINDUCTOR_CACHE_DIR and "
+        "TRITON_CACHE_DIR to a folder that outlives the restart, and that every node can reach."
+    )
+
+
+def bytecode_cache(facts: JobFacts) -> Suggestion:
+    _, restarts = _spent(facts, "bytecode")
+    if not _worth_saying(restarts):
+        return None
+    return sum(restarts), (
+        f"{_each(restarts)} compiling Python source, because its bytecode is not kept. Unset "
+        "PYTHONDONTWRITEBYTECODE and set PYTHONPYCACHEPREFIX to a folder that can be written, or "
+        "run `python -m compileall` on the packages when you build the image."
+    )
+
+
+def replayed_batches(facts: JobFacts) -> Suggestion:
+    first, restarts = _spent(facts, "loader")
+    more = [spent - first for spent in restarts if spent > 2 * first]
+    if not _worth_saying(more):
+        return None
+    return sum(more), (
+        f"{_each(more)} longer in its loader than the first start did, as when it reads the "
+        "batches that it has seen only to skip them. Skip their indexes in the sampler, or save "
+        "the state of a torchdata.stateful_dataloader.StatefulDataLoader with the checkpoint."
+    )
+
+
+def rebuilt_data_set(facts: JobFacts) -> Suggestion:
+    first, restarts = _spent(facts, "data_set")
+    again = [spent for spent in restarts if spent > _CACHE_HELPED * first]
+    if not _worth_saying(again):
+        return None
+    places = (place for cycle in facts.restarts for place in cycle.initialization_places)
+    largest = max((p for p in places if p.part == "data"), key=lambda p: p.seconds, default=None)
+    at = f", at {largest.where}" if largest and largest.where else ""
+    return sum(again), (
+        f"{_each(again)} building its data set again{at}. Build it once and load the result: "
+        "save_to_disk() and load_from_disk() for Hugging Face's datasets, or torch.save()."
+    )
+
+
+def slow_initialization(facts: JobFacts) -> Suggestion:
+    cures = {
+        "checkpoint_load": (
+            _LOAD_WORTH_SAYING_S,
+            "Load a local copy, with torch.load(mmap=True) or from shards.",
+        ),
+        "interpreter": (_LOAD_WORTH_SAYING_S, "Put the Python environment on a local disk."),
+        "import_torch": (
+            _IMPORT_WORTH_SAYING_S,
+            "Put the Python environment on a local disk, with its bytecode compiled.",
+        ),
+    }
+    parts = [cycle.initialization_s for cycle in facts.restarts if cycle.initialization_s]
+    means = {name: sum(own[name] or 0.0 for own in parts) / (len(parts) or 1) for name in cures}
+    slow = [name for name, (usual_s, _) in cures.items() if means[name] > usual_s]
+    if not (name := max(slow, key=means.__getitem__, default=None)):
+        return None
+    return (
+        None,
+        f"A restart spends {means[name]:.1f} s on {name} before it trains. {cures[name][1]}",
+    )
+
+
+RULES = (compile_cache, bytecode_cache, replayed_batches, rebuilt_data_set, slow_initialization)

@@ -1,0 +1,43 @@
+"""The places of an initialization, in words."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ft_profiling.model.report import Cycle, Place
+
+_DOING = {
+    "imports": "importing",
+    "compile": "compiling",
+    "data": "data",
+    "waiting": "waiting for peers",
+    "script": "the script",
+    "import_torch": "importing torch",
+    "interpreter": "starting Python",
+    "process_group": "joining the process group",
+    "checkpoint_load": "loading the checkpoint",
+}
+
+
+def part_in_words(part: str) -> str:
+    return _DOING.get(part, part)
+
+
+def place_in_words(place: Place) -> str:
+    if place.where is None:
+        return "other imports" if place.part == "imports" else part_in_words(place.part)
+    if place.part == "script":
+        return place.where
+    return f"{part_in_words(place.part)} {'at ' * (place.part != 'imports')}{place.where}"
+
+
+def seconds_by_place(cycles: Iterable[Cycle]) -> dict[str, float]:
+    """The largest first. An initialization that was not sampled has only its parts."""
+    spent: Counter[str] = Counter()
+    for cycle in cycles:
+        parts = {name: s for name, s in (cycle.initialization_s or {}).items() if s}
+        if cycle.initialization_places:
+            parts = {"other": parts.get("other", 0.0)}
+        spent.update({part_in_words(name): seconds for name, seconds in parts.items()})
+        for place in cycle.initialization_places:
+            spent.update({place_in_words(place): place.seconds})
+    return dict(spent.most_common())

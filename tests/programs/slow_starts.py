@@ -1,0 +1,99 @@
+"""A DDP script with delays planted before its first step: slow_starts.py STATE [DELAY...]
+
+It fails once, after step 3, and resumes. Each delay writes how long it took to STATE/truth.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+STATE, DELAYS, RANK = Path(sys.argv[1]), sys.argv[2:], int(os.environ["RANK"])
+RESTARTED = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+DELAY_S = 2.0
+
+
+@contextlib.contextmanager
+def timed(what):
+    start = time.time()
+    yield
+    fact = {"what": what, "rank": RANK, "restarted": RESTARTED, "seconds": time.time() - start}
+    with (STATE / "truth").open("a") as truth:
+        truth.write(json.dumps(fact) + "\n")
+
+
+sys.path.insert(0, str(STATE))
+if "import" in DELAYS:
+    with timed("import"):
+        __import__("slow_package")
+
+import torch  # noqa: E402
+from trainer import init_gloo  # noqa: E402
+
+
+class Corpus(torch.utils.data.Dataset):
+    def __init__(self):
+        if "data_set" in DELAYS:
+            with timed("data_set"):
+                time.sleep(DELAY_S)
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        if "replay" in DELAYS and RESTARTED and index < 3:
+            time.sleep(DELAY_S / 2)
+        return torch.ones(8)
+
+
+def build_index():
+    time.sleep(DELAY_S)
+
+
+def prepare_for_all():
+    time.sleep(DELAY_S)
+
+
+def slow_back_end(graph, inputs):
+    with timed("compile"):
+        time.sleep(DELAY_S)
+    return graph
+
+
+def flush_metrics(number, frame):
+    time.sleep(2 * DELAY_S)
+    os._exit(1)
+
+
+def train():
+    init_gloo(STATE, 120)
+    data = Corpus()
+    if "function" in DELAYS:
+        with timed("function"):
+            build_index()
+    torch.distributed.barrier()
+    if "peer" in DELAYS and RANK == 0:
+        with timed("peer"):
+            prepare_for_all()
+    torch.distributed.barrier()
+    if "compile" in DELAYS:
+        torch.compile(lambda x: x + 1, backend=slow_back_end)(torch.ones(1))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    if "exit" in DELAYS:
+        signal.signal(signal.SIGTERM, flush_metrics)
+    for step, batch in enumerate(torch.utils.data.DataLoader(data), 1):
+        if step > 3 * RESTARTED:
+            model(batch).sum().backward()
+            time.sleep(0.1 * RANK)  # so that the rank which only waited is the last to step
+            optimizer.step()
+        if step == 3 and not RESTARTED:
+            time.sleep(600 * (RANK == 0))
+            os._exit(1)
+    os._exit(0)
+
+
+train()

@@ -1,0 +1,60 @@
+"""Where a restart's time goes, against delays that a real script has planted."""
+
+import json
+from array import array
+
+from pytest import approx
+
+from ft_profiling.analysis.timeline.initialization import CriticalPath
+from ft_profiling.analysis.timeline.phases import Phase
+from ft_profiling.model.history import Initialization
+from ft_profiling.model.places import Visit
+from tests.cluster import PROGRAMS, ft_profile
+
+SLOW_STARTS = PROGRAMS / "slow_starts.py"
+
+
+def test_each_planted_delay_is_named_and_timed(cluster):
+    (cluster.state / "slow_package.py").write_text("import time\ntime.sleep(2)\n")
+    delays = "import", "data_set", "function", "peer", "compile", "replay", "exit"
+    agent = cluster.run(SLOW_STARTS, cluster.state, *delays)
+
+    report = cluster.report()
+    restart = report.cycles[1]
+    for delay, part, where in [
+        ("import", "imports", "slow_package"),
+        ("data_set", "data", " in __init__"),
+        ("function", "script", " in build_index"),
+        ("peer", "script", " in prepare_for_all"),
+    ]:
+        truth = cluster.truth(delay, restarted=1)[0]["seconds"]
+        named = (p for p in restart.initialization_places if (p.where or "").endswith(where))
+        assert sum(p.seconds for p in named if p.part == part) == approx(truth, rel=0.1), delay
+    parts = restart.initialization_s
+    assert parts["compile"] > 0.9 * cluster.truth("compile", restarted=1)[0]["seconds"]
+    assert parts["other"] < 0.05 * restart.phases_s["initialization"]
+    assert sum(filter(None, parts.values())) == approx(restart.phases_s["initialization"], abs=1e-4)
+    assert (restart.last_to_exit.rank, restart.last_to_exit.where[-13:]) == (0, "flush_metrics")
+    advice = {advice.id: advice.saves_s for advice in report.advice}
+    assert (advice["rebuilt_data_set"], advice["replayed_batches"]) == approx((2, 3), rel=0.25)
+    assert "in flush_metrics" in agent.output
+    lines = next(cluster.profile.glob("*.jsonl")).read_text().splitlines()
+    assert max(len(line) for line in lines if '"k":"initialization"' in line) < 4000
+    trace = json.loads(ft_profile("report", cluster.profile, "--format", "perfetto").stdout)
+    assert "importing slow_package" in [event["name"] for event in trace["traceEvents"]]
+
+
+def way(until, *path):
+    return Initialization(0, until, (), array("d"), path=path, until=until)
+
+
+def test_a_wait_goes_to_what_the_node_that_worked_longest_was_doing():
+    waiting = way(20, Visit("imports", "a", -20, -15, 5), Visit("waiting", "w", -15, -1, 14))
+    preparing = way(19, Visit("imports", "a", -19, -12, 7), Visit("data", "d", -12, -2, 10))
+    also_waiting = way(19, Visit("imports", "a", -19, -13, 6), Visit("waiting", "w", -13, 0, 13))
+
+    path = CriticalPath(waiting, [also_waiting, preparing], Phase("initialization", 0, 20))
+
+    places = [(place.part, place.where, place.seconds) for place in path.places]
+    assert places == [("data", "d", 10), ("imports", "a", 7), ("waiting", "w", 2)]
+    assert (path.parts["other"], path.parts["compile"], path.parts["interpreter"]) == (1, 0, None)
