@@ -78,12 +78,14 @@ def parts_of_the_loss(report: Report) -> list[Term]:
     terms, startup = [("cycles after startup", cycles)], report.cycles[0].lost_s
     if goodput := report.goodput:
         shares = goodput.seconds
-        terms.append(("their first steps", shares["restart"] + shares["rescheduling"] - cycles))
+        without_steps = shares["restart"] + shares["rescheduling"] + shares["parked"]
+        terms += [("their first steps", without_steps - cycles), ("parked", -shares["parked"])]
         steps = f" ({counted(goodput.redone_steps, 'step')})" if goodput.redone_steps else ""
         terms += [(f"redone{steps}", shares["redone"]), ("stalled", shares["stalled"])]
-        terms.append(("a startup in vain", startup))
+        terms += [("degraded", shares["degraded"]), ("a startup in vain", startup)]
     else:
-        terms.append(("attempts with no step", report.job.lost_s - cycles))
+        rest = report.job.lost_s - cycles
+        terms.append(("attempts with no step" if rest > 0 else "parked", rest))
     return terms
 
 

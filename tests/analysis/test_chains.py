@@ -6,6 +6,7 @@ import pstats
 import pytest
 
 from tests.analysis.launches import write_chain, write_launch
+from tests.cluster import ft_profile
 from tests.replay import report_of
 
 
@@ -40,6 +41,44 @@ def test_what_it_takes_to_continue(tmp_path, first, second, continues):
     write_launch(tmp_path, **{"start": 200, "steps": range(6, 11), "loads": "c", **second})
 
     assert report_of(tmp_path).job.restarts == continues
+
+
+DAY, THREE_WEEKS = 86_400, 21 * 86_400
+
+
+@pytest.mark.parametrize(
+    ("outcome", "wait", "both", "parked"),
+    [
+        ("failed", THREE_WEEKS, {}, THREE_WEEKS - DAY),
+        ("SIGTERM", THREE_WEEKS, {}, THREE_WEEKS - DAY),
+        ("SIGINT", THREE_WEEKS, {}, THREE_WEEKS),
+        ("SIGINT", 600, {}, 600),
+        ("failed", DAY, {}, 0),
+        ("failed", THREE_WEEKS, {"slurm_job": "7"}, 0),
+        ("SIGINT", THREE_WEEKS, {"job_id": "named"}, 0),
+    ],
+)
+def test_the_wait_for_a_launch_by_hand_is_parked(tmp_path, outcome, wait, both, parked):
+    end = write_launch(tmp_path, 0, range(1, 8), saves=("c", 5), outcome=outcome, **both)
+    write_launch(tmp_path, end + wait, range(6, 11), loads="c", outcome="succeeded", **both)
+
+    report = report_of(tmp_path)
+    shares, waited = report.goodput.seconds, wait - parked
+    assert (shares["parked"], shares["rescheduling"], shares["other"]) == (parked, waited, 0)
+    assert report.job.lost_s == report.cycles[1].lost_s == waited + 10 + 20
+    assert report.goodput.ratio == pytest.approx(100 / (140 + waited), abs=1e-6)
+    assert report.job.device_hours_lost == pytest.approx(30 / 3600, abs=1e-6)
+
+
+def test_the_summary_and_the_page_leave_parked_time_out_of_their_shares(tmp_path):
+    end = write_launch(tmp_path, 0, range(1, 8), saves=("c", 5), outcome="SIGINT")
+    write_launch(tmp_path, end + THREE_WEEKS, range(6, 11), loads="c", outcome="succeeded")
+
+    page = ft_profile("report", tmp_path, "--format=html").stdout
+    assert "21.4% of 140.0 s" in page
+    assert "parked for 504.0 h" in page
+    summary = ft_profile("report", tmp_path).stdout
+    assert "30.0 s lost of 140.0 s (21%); parked for 504.0 h" in summary
 
 
 def test_a_job_is_found_by_the_schedulers_id_of_any_of_its_launches(tmp_path):

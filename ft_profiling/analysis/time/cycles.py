@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 
-from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose
+from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose, end_cause
 from ft_profiling.analysis.timeline.intervals import clamp
 from ft_profiling.analysis.timeline.jobs import Launch
 from ft_profiling.analysis.timeline.phases import Phase, PhaseLayout
@@ -12,6 +12,8 @@ from ft_profiling.analysis.timeline.transitions import Transition, match_attempt
 from ft_profiling.model.history import Attempt, NodeHistory
 from ft_profiling.model.report import Cause
 from ft_profiling.model.vocabulary import CycleEnd, CycleKind, Outcome, PhaseName
+
+_NOTICED_WITHIN_S = 24 * 3600.0  # a job that waits longer for a launch by hand was put aside
 
 
 @dataclass(eq=False)
@@ -29,6 +31,7 @@ class Downtime:
     following: "Downtime | None" = field(default=None, repr=False)
     until: float = 0.0  # the start of that one, or the job's end
     launch: int = 0  # in which it ends, as an index
+    parked_s: float = 0.0  # of its rescheduling
 
     @property
     def cause(self) -> Cause | None:
@@ -69,14 +72,14 @@ def build_timeline(
         for downtime in later.downtimes:
             downtime.launch, downtime.until = index, later.end
         if earlier := timeline.downtimes:
-            later.downtimes[:1] = [*earlier[:-1], _requeue(earlier[-1], later.downtimes[0])]
+            later.downtimes[:1] = [*earlier[:-1], _requeue(earlier[-1], later.downtimes[0], launch)]
         timeline = later
     for downtime, following in pairwise(timeline.downtimes):
         downtime.following, downtime.until = following, following.start
     return timeline
 
 
-def _requeue(final: Downtime, startup: Downtime) -> Downtime:
+def _requeue(final: Downtime, startup: Downtime, launch: Launch) -> Downtime:
     return replace(
         startup,
         kind="restart",
@@ -85,7 +88,14 @@ def _requeue(final: Downtime, startup: Downtime) -> Downtime:
         diagnosis=final.diagnosis,
         phases=[*final.phases, Phase("rescheduling", final.end, startup.start), *startup.phases],
         missing=final.missing | startup.missing,
+        parked_s=_parked(final, startup.start - final.end) if launch.by_hand else 0.0,
     )
+
+
+def _parked(final: Downtime, wait: float) -> float:
+    ending = end_cause(final.diagnosis, "interrupted")
+    by_ctrl_c = ending is not None and (ending.type, ending.signal) == ("interrupted", "SIGINT")
+    return max(0.0, wait - (0.0 if by_ctrl_c else _NOTICED_WITHIN_S))
 
 
 def _launch_timeline(
@@ -109,7 +119,8 @@ def _launch_timeline(
     over = relaunched or (outcome != "running" and all_ended)
     if ending := ending or _silent_ending(launch, outcome, end, relaunched):
         records_stop = ending.unnoticed and outcome == "unknown"
-        final = records_stop or (over and (relaunched or outcome != "succeeded"))
+        told_to_end = outcome != "succeeded" and _all_were_interrupted(last)
+        final = records_stop or told_to_end or (over and (relaunched or outcome != "succeeded"))
         downtimes.append(Downtime("final" if final else "restart", start, end, last, ending))
     for downtime, following in zip_longest(downtimes, downtimes[1:]):
         if downtime.diagnosis:
@@ -141,7 +152,19 @@ def _outcome(nodes: list[NodeHistory], last: Transition, ending: Diagnosis | Non
 
 
 def _node_outcome(attempt: Attempt) -> Outcome | None:
+    """A scheduler's SIGKILL, after its SIGTERM, leaves no time for an end record."""
+    if attempt.node.outcome is None and _was_interrupted(attempt):
+        return "interrupted"
     return attempt.node.outcome or (None if attempt.finished_at is None else "succeeded")
+
+
+def _was_interrupted(attempt: Attempt) -> bool:
+    return any(failure.type == "interrupted" for failure in attempt.failures)
+
+
+def _all_were_interrupted(last: Transition) -> bool:
+    """No restart is then to be expected, even while the workers are still leaving."""
+    return bool(last.ended) and not last.begun and all(map(_was_interrupted, last.ended))
 
 
 def _silent_ending(

@@ -1,8 +1,9 @@
 """Where the job's wall time went, by the definitions in docs/goodput.md."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ft_profiling.analysis.time.missing_ranks import missing_ranks
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import TrainingRun, runs_after
 from ft_profiling.analysis.timeline.intervals import Coverage, clamp, seconds
@@ -21,6 +22,8 @@ class TimeBreakdown:
     median_step: float | None = None
     stalled: dict[Round, float] = field(default_factory=dict)  # in the training after each
     first_steps: dict[Round, float] = field(default_factory=dict)  # taken off each cycle
+    degraded: dict[Round, float] = field(default_factory=dict)  # by the cycle that took the ranks
+    idle_device_s: dict[Round, float] = field(default_factory=dict)  # the same, of those ranks
     never_trained: bool = False  # it has no steps because it made none, not because we saw none
 
     @property
@@ -32,31 +35,34 @@ class TimeBreakdown:
         return seconds(sum(self.lost.values()) + sum(self.stalled.values()))
 
     def device_seconds(self, usual_size: int) -> float:
-        """A job in the queue holds no devices."""
-        lost = sum(
-            (spent - summary.rescheduling_s) * (summary.teardown.world_size or usual_size)
-            for summary, spent in self.lost.items()
-        )
+        lost = sum(self.device_seconds_of(summary, usual_size) for summary in self.lost)
         stalled = self.stalled.items()
         return lost + sum(spent * (summary.world_size or usual_size) for summary, spent in stalled)
 
+    def device_seconds_of(self, summary: Round, usual_size: int) -> float:
+        """A job in the queue holds no devices."""
+        queued = summary.rescheduling_s - summary.parked_s
+        held = self.lost[summary] - queued - self.degraded.get(summary, 0.0)
+        size = summary.teardown.world_size or usual_size
+        return held * size + self.idle_device_s.get(summary, 0.0)
+
 
 def break_down_time(rounds: Sequence[Round], outcome: Outcome) -> TimeBreakdown:
-    lost = {r: 0.0 if r.cycle.kind == "startup" else r.end - r.start for r in rounds}
+    lost = {r: 0.0 if r.cycle.kind == "startup" else r.end - r.start - r.parked_s for r in rounds}
     breakdown = TimeBreakdown(lost, runs_after(rounds))
     failed = outcome == "failed" or (rounds[-1].cycle.kind == "final" and rounds[-1].failed)
     if breakdown.run_after:
         _book_all(breakdown, rounds, failed)
     elif failed and not any(summary.may_have_trained for summary in rounds):
         breakdown.never_trained = True
-        breakdown.lost = {summary: summary.until - summary.start for summary in rounds}
+        breakdown.lost = {r: r.until - r.start - r.parked_s for r in rounds}
     return breakdown
 
 
 def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -> None:
     breakdown.median_step = step = median_step(run.progress for run in breakdown.runs)
     shares = dict.fromkeys(SHARES, 0.0)
-    for summary in rounds:
+    for summary, missing in missing_ranks(rounds):
         run, stepped = breakdown.run_after.get(summary), summary.cycle.ended_by == "step"
         credit = _book_cycle(shares, summary, step if run and stepped else None)
         breakdown.first_steps[summary] = credit
@@ -66,6 +72,8 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
             breakdown.lost[summary] = summary.end - summary.start
         if run:
             booked = _training(run, summary.end, summary.until, credit)
+            booked["degraded"] = _book_missing(breakdown, summary, missing, booked["productive"])
+            booked["productive"] -= booked["degraded"]
             shares.update({name: shares[name] + spent for name, spent in booked.items()})
             run.redone_s += booked["redone"]
             run.kept_s += booked["productive"]
@@ -75,8 +83,9 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
     rounded = {name: seconds(value) for name, value in shares.items()}
     runs = breakdown.runs
     unknown = [run for run in runs if run.unknown and run.redone_steps < run.redone_steps_at_most]
+    base = wall - rounded["parked"]
     breakdown.goodput = Goodput(
-        ratio=round(min(1.0, rounded["productive"] / wall), 6) if wall else 0.0,
+        ratio=round(min(1.0, rounded["productive"] / base), 6) if base > 0 else 0.0,
         redone_steps=None if unknown else sum(run.redone_steps for run in runs),
         redone_steps_at_most=sum(run.redone_steps_at_most for run in runs),
         maybe_redone_s=seconds(sum(run.kept_s for run in unknown)),
@@ -85,11 +94,26 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
     )
 
 
+def _book_missing(
+    breakdown: TimeBreakdown, summary: Round, missing: Mapping[Round, int], kept_s: float
+) -> float:
+    """Returns the missing ranks' share of the time in steps that were kept."""
+    full_size, degraded = (summary.world_size or 0) + sum(missing.values()), 0.0
+    for taker, ranks in missing.items():
+        spent = kept_s * ranks / full_size
+        breakdown.lost[taker] += spent
+        breakdown.degraded[taker] = breakdown.degraded.get(taker, 0.0) + spent
+        breakdown.idle_device_s[taker] = breakdown.idle_device_s.get(taker, 0.0) + kept_s * ranks
+        degraded += spent
+    return degraded
+
+
 def _book_cycle(shares: dict[Share, float], summary: Round, first_step: float | None) -> float:
     """Returns the time taken off the cycle for its first step."""
     own = summary.end - summary.start - summary.rescheduling_s
     credit = min(first_step or 0.0, own)
-    shares["rescheduling"] += summary.rescheduling_s
+    shares["rescheduling"] += summary.rescheduling_s - summary.parked_s
+    shares["parked"] += summary.parked_s
     shares["startup" if summary.cycle.kind == "startup" else "restart"] += own - credit
     return credit
 

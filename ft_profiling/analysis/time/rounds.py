@@ -59,6 +59,7 @@ class Round:
     end: float
     until: float  # the next one's start, or the job's end
     phases: list[Phase]
+    parked_s: float  # of its rescheduling
     diagnosis: Diagnosis | None
     teardown: Teardown
     restarted: bool
@@ -113,6 +114,7 @@ def sum_up(
         end=downtime.end,
         until=downtime.until,
         phases=downtime.phases,
+        parked_s=downtime.parked_s,
         diagnosis=downtime.diagnosis,
         teardown=_teardown(downtime),
         restarted=transition.restarted,
@@ -187,8 +189,15 @@ def _nodes_seen(transition: Transition) -> tuple[int, int] | None:
 def _slow_nodes(transition: Transition) -> list[str]:
     if not transition.restarted or transition.round is None:
         return []
-    absent = {a.node for a in transition.ended} - {a.node for a in transition.begun}
-    return sorted(node.id for node in absent if node.until > transition.begun[0].begun_at)
+    met_at, met = transition.begun[0].begun_at, {attempt.node for attempt in transition.begun}
+    absent = (a for a in transition.ended if a.node not in met and a.node.until > met_at)
+    return sorted(attempt.node.id for attempt in absent if not _came_by(attempt, met_at))
+
+
+def _came_by(attempt: Attempt, met_at: float) -> bool:
+    """Whether its node came to the next rendezvous of a launcher that picks among those who do."""
+    came_at = attempt.following.rendezvous_started if attempt.following else None
+    return attempt.node.launcher.keeps_spares and came_at is not None and came_at < met_at
 
 
 def passed_stalls(attempts: Sequence[Attempt], ended_in_a_hang: bool) -> list[PassedStall]:

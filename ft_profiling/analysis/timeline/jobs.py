@@ -18,6 +18,7 @@ class Launch:
     """The nodes that were started together, as by one `srun torchrun`."""
 
     nodes: list[NodeHistory]
+    by_hand: bool = False  # only a checkpoint joins it to its job, and no scheduler is in sight
 
     @property
     def id(self) -> str:
@@ -187,8 +188,8 @@ class _Jobs:
             job = self._named(launch, given)
         elif node.continues:
             job = self._by_last_launch.pop(node.continues, None)
-        else:
-            job = self._requeued(launch) or self._resumed(launch)
+        elif not (job := self._requeued(launch)) and (job := self._resumed(launch)):
+            launch.by_hand = not any(it.scheduler_job for it in launch.nodes)
         if job:
             _presume_no_longer(job.launches[-1], launch.started_at)
             job.launches.append(launch)

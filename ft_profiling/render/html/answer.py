@@ -53,7 +53,7 @@ def header(report: Report) -> Markup:
 
 def answer(analysis: JobAnalysis) -> Markup:
     report = analysis.report
-    figures = [_goodput(report), _time_lost(report.job), _restarts(report.job)]
+    figures = [_goodput(report), _time_lost(report), _restarts(report.job)]
     findings = [_ending(analysis), _top_cause(analysis), _top_advice(report)]
     return tag(
         "section",
@@ -91,16 +91,18 @@ def _goodput(report: Report) -> Markup:
     return _figure(title, f"{goodput.ratio:.1%}", kept)
 
 
-def _time_lost(job: Job) -> Markup:
+def _time_lost(report: Report) -> Markup:
+    job, base = report.job, report.unparked_s
     if job.lost_is_lower_bound and job.lost_s < LEAST_SHOWN_S:
         unknown = tag("p", "Not measured", class_="figure absent")
         what = "length of the failure" if job.failures_by_category else "loss, and cannot show all"
         return _card("Time lost", unknown, aside(f"the records show no {what}"))
-    share = f"{job.lost_s / job.wall_s:.1%} " if job.wall_s else ""
+    share = f"{job.lost_s / base:.1%} " if base else ""
     hours = job.device_hours_lost or 0
     devices = f"{hours:,.{1 if hours < 100 else 0}f} device-hours" if hours >= 0.1 else None
     lost = "At least " * job.lost_is_lower_bound + duration(job.lost_s)
-    return _figure("Time lost", lost, f"{share}of {duration(job.wall_s)}", devices)
+    parked = f"parked for {duration(report.parked_s)}" if report.parked_s else None
+    return _figure("Time lost", lost, f"{share}of {duration(base)}", devices, parked)
 
 
 def _restarts(job: Job) -> Markup:

@@ -20,6 +20,7 @@ MEANINGS = {
     "stalled": "Pauses between steps that passed",
     "side_work": "Evaluation and the script's named phases",
     "slow": "What late ranks and waits for data added to ordinary steps",
+    "degraded": "The missing ranks' share of the time, while the job trained without them",
 }
 
 

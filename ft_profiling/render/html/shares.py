@@ -81,7 +81,8 @@ def _breakdown(title: str, shares: Shares) -> Markup:
 
 def _of_the_job(report: Report) -> Shares:
     if report.goodput:
-        return {name: spent for name, spent in report.goodput.seconds.items() if spent}
+        shares = report.goodput.seconds.items()
+        return {name: spent for name, spent in shares if spent and name != "parked"}
     cycles = _summed(
         {"startup" if cycle.kind == "startup" else "restart": cycle.total_s}
         for cycle in report.cycles

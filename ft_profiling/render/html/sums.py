@@ -12,10 +12,15 @@ def of_a_cycle(analysis: JobAnalysis, cycle: Cycle) -> str | None:
     """From what a cycle took to what it lost."""
     if cycle.kind == "startup" and not cycle.lost_s:
         return _of_the_startup(analysis.report)
-    first_step = analysis.breakdown.first_steps.get(analysis.rounds[cycle.index], 0.0)
+    summary, breakdown = analysis.rounds[cycle.index], analysis.breakdown
     rest = "redone steps" if analysis.report.goodput else "the attempt after it, which made no step"
-    terms = [("took", cycle.length_s), ("its first step", -first_step)]
-    return _sum("Lost", cycle.lost_s, *terms, (rest, cycle.lost_s - cycle.length_s + first_step))
+    terms = [
+        ("took", cycle.length_s),
+        ("its first step", -breakdown.first_steps.get(summary, 0.0)),
+        ("parked", -summary.parked_s),
+        ("degraded", breakdown.degraded.get(summary, 0.0)),
+    ]
+    return _sum("Lost", cycle.lost_s, *terms, (rest, cycle.lost_s - sum(it for _, it in terms)))
 
 
 def of_the_job(report: Report) -> list[str]:
@@ -35,9 +40,9 @@ def _of_the_restarts(report: Report) -> str | None:
     if report.goodput is None:
         return None
     shares = report.goodput.seconds
-    cycles, first_steps, *_ = parts_of_the_loss(report)
+    cycles, first_steps, parked, *_ = parts_of_the_loss(report)
     queue = ("rescheduling", -shares["rescheduling"])
-    return _sum("Restart", shares["restart"], cycles, first_steps, queue)
+    return _sum("Restart", shares["restart"], cycles, first_steps, parked, queue)
 
 
 def _sum(name: str, total: float, *terms: Term) -> str | None:
