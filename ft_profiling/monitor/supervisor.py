@@ -1,7 +1,8 @@
 """What any launcher calls to have a node's workers probed and watched.
 
 For each attempt, in this order: `environment` for each worker, `started`, and then either
-`finished`, or `stopping` and `stopped`. A call out of turn does nothing, and none blocks.
+`finished`, or `stopping` and `stopped`. Last of all, `end`. A call out of turn does nothing, and
+none blocks.
 A launcher that learns of things afterwards gives their time as `at`.
 """
 
@@ -9,8 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from ft_profiling.journal.lifecycle import running_attempt
 from ft_profiling.journal.records import FinishedRecord
+from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.capture_server import CaptureServer
+from ft_profiling.monitor.planned_stops import Signal, planned_stop
 from ft_profiling.monitor.scratch import ScratchFolder
 from ft_profiling.monitor.slow_steps import SlowStepWatch
 from ft_profiling.monitor.totals import TotalsServer
@@ -35,6 +39,8 @@ class Supervisor:
         self._scratch: ScratchFolder | None = None
         self._next_folder: Path | None = None
         self._workers: Sequence[WorkerProcess] = ()
+        self._signals: list[Signal] = []
+        self._stop_was_planned = False  # of the last attempt; for the recorder's thread
         recorder.submit(self._begin)
         if scratch:
             recorder.submit(lambda it, at: it.observe(TotalsServer(it, scratch)))
@@ -66,6 +72,10 @@ class Supervisor:
             self._workers = workers
             self._tell(WorkerMonitor.workers_are, list(workers))
 
+    def signalled(self, number: int, at: float) -> None:
+        """The launcher got a signal, and left it to the workers what to make of it."""
+        self._signals.append((at, number))
+
     def stopping(self, nodes_waiting: bool = False, at: float | None = None) -> None:
         """The launcher is about to stop the workers that are left."""
         if self._state != "running":
@@ -88,14 +98,41 @@ class Supervisor:
         """No worker is left. Those that outlasted `grace_s` were sent SIGKILL."""
         if self._state != "idle":
             self._tell(WorkerMonitor.stopped, self._exit_codes(), grace_s, at=at)
-            self._state, self._workers = "idle", ()
+            self._end_attempt(at)
 
     def finished(self, at: float | None = None) -> None:
         """All workers have succeeded."""
         if self._state == "running":
-            self._state, self._workers = "idle", ()
             self._tell(WorkerMonitor.finish)
             self._recorder.record(FinishedRecord(at or self._recorder.now()))
+            self._end_attempt(at)
+
+    def end(self, outcome: Ending, at: float | None = None) -> None:
+        """Write the journal's last record. A planned stop is `interrupted` whatever is given."""
+        self._recorder.submit(
+            lambda recording, now: recording.end(
+                at or now, "interrupted" if self._stop_was_planned else outcome
+            )
+        )
+
+    def _end_attempt(self, at: float | None) -> None:
+        left_at = at or self._recorder.now()
+        self._recorder.submit(self._look_for_a_plan, self._workers, self._signals, left_at)
+        self._state, self._workers, self._signals = "idle", (), []
+
+    def _look_for_a_plan(
+        self,
+        recording: Recording,
+        now: float,
+        workers: Sequence[WorkerProcess],
+        signals: list[Signal],
+        left_at: float,
+    ) -> None:
+        attempt = running_attempt(recording.node) if recording.node.attempts else None
+        stop = attempt and planned_stop(attempt, workers, signals, left_at)
+        self._stop_was_planned = stop is not None
+        if stop:
+            recording.write(stop)
 
     def _exit_codes(self) -> dict[int, int | None]:
         return {worker.rank: worker.exit_code() for worker in self._workers}

@@ -6,8 +6,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ft_profiling.monitor.probed_process import ProbedProcess
+from ft_profiling.monitor.probed_process import ProbedProcess, RaisedError
 from ft_profiling.system import processes
+
+
+def last_error(python: ProbedProcess) -> RaisedError | None:
+    """Not one that it trained on from, as at a prompt."""
+    raised = python.raised
+    return raised if raised and raised.at >= (python.last_step_at or raised.at) else None
 
 
 @dataclass(eq=False)
@@ -31,7 +37,7 @@ class WorkerProcess:
     def at_work(self) -> bool:
         """Whether more steps can be expected of it."""
         python = self.python
-        done = python and (python.leaving_at or python.raised or python.exec_at)
+        done = python and (python.leaving_at or last_error(python) or python.exec_at)
         return self.died_at is None and not done
 
     def watch_for_death(self, now: Callable[[], float]) -> None:

@@ -20,6 +20,7 @@ _AGENT_SIGNALS = {
     "SIGHUP": "usually a terminal or SSH connection that closed; use tmux or a batch job",
     "SIGINT": "usually Ctrl-C",
     "SIGTERM": "usually the scheduler: preemption, a time limit or a cancel",
+    "SIGUSR1": "usually the scheduler's notice of a time limit",
     "SIGQUIT": "usually Ctrl-\\",
 }
 _REASONS = {
@@ -99,9 +100,8 @@ def _what_happened(cause: Cause, hung: str) -> str:
             return f"the job {_REASONS[cause.reason]}"
         case "interrupted" if cause.signal:
             usually = _AGENT_SIGNALS.get(cause.signal)
-            return f"the {'agent' if where else 'job'}{where} got {cause.signal}" + (
-                f" ({usually})" if usually else ""
-            )
+            who = f"the agent{where}" if where and not cause.message else "the job"
+            return f"{who} got {cause.signal}" + (f" ({usually})" if usually else "")
         case "interrupted":
             return "the job was interrupted"
         case "relaunch":
@@ -129,7 +129,7 @@ def remarks(cycle: Cycle, world_size_before: int | None) -> list[str]:
         found.append(f"{ranks_in_words(cycle.victims)} failed as a result")
     if cycle.force_killed:
         found.append(
-            f"torchrun sent SIGKILL to {ranks_in_words(cycle.force_killed)} "
+            f"the launcher sent SIGKILL to {ranks_in_words(cycle.force_killed)} "
             "after its grace period (not out of memory)"
         )
     if world_size_before and cycle.world_size and cycle.world_size != world_size_before:

@@ -23,21 +23,33 @@ _USUAL_S = {"import_torch": 10.0, "process_group": 10.0, "other": 10.0}
 
 def slow_termination(facts: JobFacts) -> Suggestion:
     """A process that is stopped runs no handler, so its script is not at fault."""
+    if _saves_as_it_leaves(facts):
+        return None
     # Other launchers poll, and under them a victim's own way out counts as termination.
     usual_s = WORTH_SAYING_S if facts.launcher.has_agents else 5 * WORTH_SAYING_S
     slow = [
         wait
         for cycle in facts.report.cycles
         if cycle.cause and (cycle.kind == "restart" or cycle.cause.is_failure)
+        if cycle.cause.type != "interrupted"  # the time that a scheduler grants is there to be used
         if (wait := cycle.phases_s["termination"] or 0) > usual_s
         if not facts.rounds[cycle.index].teardown.was_stopped
     ]
     if not slow:
         return None
     return sum(slow) - _PROMPT_EXIT_S * len(slow), (
-        f"Surviving workers took up to {max(slow):.1f} s to exit. If the script handles SIGTERM, "
-        "make the handler exit at once, or restore signal.signal(signal.SIGTERM, signal.SIG_DFL)."
-        + facts.launcher.on_slow_exits
+        f"Surviving workers took up to {max(slow):.1f} s to exit. If the script handles SIGTERM "
+        "and saves nothing there, make the handler exit at once, or restore "
+        "signal.signal(signal.SIGTERM, signal.SIG_DFL)." + facts.launcher.on_slow_exits
+    )
+
+
+def _saves_as_it_leaves(facts: JobFacts) -> bool:
+    """Whether workers ever finished a save that they were at while they were being stopped."""
+    return any(
+        name == "termination" and (run.training.checkpoints.last_saved_at or start) > start
+        for run in facts.breakdown.runs
+        for name, start, _ in (run.ended_by.phases if run.ended_by else ())
     )
 
 
@@ -102,8 +114,8 @@ def _timeouts(facts: JobFacts) -> tuple[float, str]:
         f"timeout=timedelta(seconds={timeout}), twice this job's longest step, pause or "
         "initialization, to init_process_group and to every new_group: subgroups, those of a "
         "DeviceMesh too, keep a default of their own."
-        + f" NCCL's watchdog takes about {_NCCL_DUMPS_S} s more to abort."
-        * on_nccl
+        + f" NCCL's watchdog takes about {_NCCL_DUMPS_S} s more to abort." * on_nccl
+        + facts.launcher.on_hangs
     )
 
 
@@ -119,7 +131,7 @@ def _longest_wait(facts: JobFacts) -> float:
 
 def last_call_timeout(facts: JobFacts) -> Suggestion:
     last_call, most = facts.settings.get("last_call_timeout"), facts.settings.get("max_nodes")
-    if not last_call or not most:
+    if not last_call or not most or facts.launcher.keeps_spares:
         return None
     short = [met for summary in facts.rounds if (met := summary.rendezvous) and met.nodes < most]
     waits = sum(met.seconds >= last_call for met in short)

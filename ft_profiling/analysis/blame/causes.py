@@ -95,5 +95,5 @@ def _what_was_seen(failure: Failure) -> str | None:
     if failure.type == "exit":
         return f"{who} exited before the launcher stopped it"
     if failure.type == "interrupted" and failure.signal:
-        return f"the launcher got {failure.signal}"
+        return f"the {'job' if failure.message else 'launcher'} got {failure.signal}"
     return _SEEN.get(failure.type)

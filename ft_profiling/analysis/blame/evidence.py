@@ -101,6 +101,9 @@ def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
 
 def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
     """Blame a rank that left without an error, if every other failure only missed a peer."""
+    if others and all(it.failure.type == "unknown" and not it.secondary for it in others):
+        # Only the command failed, as a notebook's runner does once it has shut its kernel down.
+        return [entry for entry in left if entry.failure.type == "exception"]
     if not left or not others or not all(entry.secondary for entry in others):
         return []
     first = min(left, key=lambda entry: (entry.secondary, _time_and_rank(entry)))
@@ -135,7 +138,7 @@ def _time_and_rank(evidence: Evidence) -> tuple[float, int, int]:
 def _own_failures(attempt: Attempt) -> Sequence[Failure]:
     for stop in attempt.failures:
         if stop.type == "interrupted":
-            return [failure for failure in attempt.failures if not _same_signal(failure, stop)]
+            return [failure for failure in attempt.failures if not _obeys(failure, stop)]
     if attempt.node.outcome == "interrupted" and not attempt.following:
         return [_as_interruption(failure) for failure in attempt.failures]
     return attempt.failures
@@ -148,11 +151,13 @@ def _as_interruption(failure: Failure) -> Failure:
     return replace(failure, type="interrupted") if ours else failure
 
 
-def _same_signal(failure: Failure, interruption: Failure) -> bool:
-    if failure is interruption or abs(failure.at - interruption.at) > thresholds.SAME_SIGNAL_S:
+def _obeys(failure: Failure, interruption: Failure) -> bool:
+    """A worker that was told to stop may take its time, and leave with any code."""
+    if failure is interruption or failure.at < interruption.at - thresholds.SAME_SIGNAL_S:
         return False
     same = failure.signal is not None and failure.signal == interruption.signal
-    return same or echoes_a_signal(failure)
+    left = failure.type == "exit" and not failure.message and failure.at > interruption.at
+    return same or left or echoes_a_signal(failure)
 
 
 def silent_attempts(transition: Transition) -> list[Attempt]:

@@ -50,6 +50,7 @@ class PhaseLayout:
             following = attempt.following
             if not attempt.stops and following and following.started and not following.in_process:
                 self.missing.add("FAILURE_DETECTED")
+            yield from _obeying_a_signal(attempt)
             for stop in attempt.stops:
                 if stop.detected is None:
                     self.missing.add("FAILURE_DETECTED")
@@ -93,6 +94,13 @@ class PhaseLayout:
         starts = [a.start_completed for a in attempts if a.start_completed is not None]
         if starts:
             self.add("initialization", max(starts), self._end)
+
+
+def _obeying_a_signal(attempt: Attempt) -> Iterable[Interval]:
+    """Workers that get the signal themselves begin to leave before their launcher notices."""
+    signalled = (it.at for it in attempt.failures if it.type == "interrupted" and it.message)
+    end = next(iter(attempt.noticed), attempt.finished_at)
+    return [(at, end) for at in signalled if end and at < end and not attempt.node.unobserved]
 
 
 def _ran_to_the_end(attempt: Attempt) -> bool:
