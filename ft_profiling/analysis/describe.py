@@ -1,7 +1,7 @@
 """Downtimes and nodes, put into the report's terms."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.blame.hang_detection import open_stall
@@ -116,9 +116,23 @@ def describe_nodes(
     caused = Counter(cause.node for cause in causes if cause.is_failure and cause.certain)
     lost = {cause.node for cause in causes if cause.type == "node_lost"}
     latest = _distinct(histories, {cause.node for cause in causes})
+    states: dict[NodeHistory, NodeState] = {
+        node: "unknown" if node in unrecorded else _state(node, lost) for node in latest.values()
+    }
+    states.update(dict.fromkeys(_standing_by(states), "standby"))
+    return [_row(node, caused[name], states[node], offset) for name, node in sorted(latest.items())]
+
+
+def _standing_by(states: Mapping[NodeHistory, NodeState]) -> list[NodeHistory]:
+    """Return the nodes that wait in a rendezvous while a round that lacks them is under way."""
+    at_work = (n.attempts[-1] for n, state in states.items() if state in ("running", "stalled"))
+    met_at = max((a.rendezvous_completed for a in at_work if a.rendezvous_completed), default=None)
+    waiting = (node for node, state in states.items() if state in ("starting", "restarting"))
     return [
-        _row(node, caused[name], "unknown" if node in unrecorded else _state(node, lost), offset)
-        for name, node in sorted(latest.items())
+        attempt.node
+        for attempt in (node.attempts[-1] for node in waiting if node.attempts)
+        if met_at and attempt.rendezvous_started and not attempt.rendezvous_completed
+        if not attempt.started and (not attempt.ordinal or attempt.rendezvous_started < met_at)
     ]
 
 

@@ -12,6 +12,8 @@ class Launcher(NamedTuple):
     has_agents: bool = True  # each notices a failure and stops its node's workers, as we watch
     to_stop_restarts: str = "do not restart the job"
     on_slow_exits: str = ""
+    on_hangs: str = ""
+    keeps_spares: bool = False  # it runs with its fewest nodes, and the others stand by
 
 
 TORCHRUN = Launcher(
@@ -19,6 +21,14 @@ TORCHRUN = Launcher(
     to_stop_restarts="pass --max-restarts 0",
     on_slow_exits=" --shutdown-timeout does not shorten a restart.",
 )
+FT_LAUNCHER = Launcher(
+    "ft_launcher",
+    to_stop_restarts="pass --max-restarts 0",
+    on_slow_exits=" --workers-stop-timeout sets how long they may take.",
+    on_hangs=" If the script sends heartbeats, a lower --ft-rank-heartbeat-timeout does as well.",
+    keeps_spares=True,
+)
+WITHOUT_AGENT = Launcher("start_processes", has_rendezvous=False)
 EXEC = Launcher(
     "exec",
     has_rendezvous=False,
@@ -26,7 +36,7 @@ EXEC = Launcher(
     to_stop_restarts="do not requeue the job",
     on_slow_exits=" The launcher must also stop them, as srun --kill-on-bad-exit=1 does.",
 )
-_BY_NAME = {launcher.name: launcher for launcher in (TORCHRUN, EXEC)}
+_BY_NAME = {launcher.name: launcher for launcher in (TORCHRUN, FT_LAUNCHER, WITHOUT_AGENT, EXEC)}
 
 
 def launcher_of(settings: Mapping[str, Any]) -> Launcher:

@@ -90,6 +90,8 @@ def test_a_node_that_vanishes(cluster):
     b.kill_with_workers()
     vanished = time.time()
     cluster.wait_for_report(lambda report: report.cycles[-1].world_size == 1)
+    (alone,) = cluster.wait_for_training(1, since=vanished)
+    cluster.wait_for("step", 40, pid=alone)
     cluster.release()
 
     assert a.wait() == 0
@@ -105,6 +107,9 @@ def test_a_node_that_vanishes(cluster):
     assert (restart.waited_for.node, report.job.outcome) == ("B", "succeeded")
     assert restart.waited_for.seconds > 3
     assert "node B was lost" in said(a)
+    first, *_, last = (fact["t"] for fact in cluster.truth("step", pid=alone))
+    at_half_its_size = last - first + report.job.step_s
+    assert report.goodput.seconds["degraded"] == approx(at_half_its_size / 2, abs=0.3)
 
 
 @pytest.mark.skipif(OLD_TORCH, reason="there an agent that is stopped ends the whole job")

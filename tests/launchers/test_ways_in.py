@@ -6,7 +6,8 @@ import sys
 import pytest
 from pytest import approx
 
-from tests.cluster import FT_PROFILE, PROGRAMS, SLACK_S, TORCHRUN, wait_until
+from tests.cluster import FT_PROFILE, OLD_TORCH, PROGRAMS, SLACK_S, TORCHRUN, wait_until
+from tests.launchers.command.jobs import start
 
 SUMMARY = "Fault tolerance summary"
 LAUNCHER = PROGRAMS / "launcher.py"
@@ -66,6 +67,37 @@ def test_instrument_on_an_agent_with_a_handler_of_its_own(cluster):
 def test_install_and_instrument_together(cluster):
     agent = launcher(cluster, "install", "instrument", FT_PROFILING_DIR=cluster.profile)
     check_one_restart(cluster, agent)
+
+
+@pytest.mark.skipif(OLD_TORCH, reason="this torch loads no plug-in")
+def test_a_subclass_with_its_own_run_and_handler_is_reached_by_the_folder_alone(cluster):
+    check_one_restart(cluster, launcher(cluster, "subclass", FT_PROFILING_DIR=cluster.profile))
+
+
+def check_the_workers_alone(cluster, agent):
+    assert agent.wait() == 0
+    report, [fault] = cluster.report(), cluster.truth("fault")
+    _, restart = report.cycles
+    assert (report.job.outcome, restart.cause.rank, restart.cause.exit_code) == ("succeeded", 1, 5)
+    assert restart.started_at == approx(fault["t"], abs=SLACK_S)
+    assert (restart.phases_s["rendezvous"], restart.ended_by) == (None, "step")
+    assert (len(list(cluster.profile.glob("*.jsonl"))), agent.output.count(SUMMARY)) == (1, 1)
+    return report
+
+
+def test_a_launcher_without_an_agent_has_its_workers_watched(cluster):
+    agent = launcher(cluster, "install", "no_agent", FT_PROFILING_DIR=cluster.profile)
+
+    [warning] = check_the_workers_alone(cluster, agent).warnings
+    assert "rendezvous, its own errors and the signals that it gets are not seen" in warning
+
+
+def test_exec_stands_back_only_for_an_agent_that_does_run(cluster):
+    program = [LAUNCHER, "install", "no_agent", "popen", "--", cluster.state, *FAULT]
+    agent = start(cluster, sys.executable, *program)
+
+    assert check_the_workers_alone(cluster, agent).job.launcher == "exec"
+    assert "only its workers were watched" in agent.warnings[0]
 
 
 def test_an_agent_that_is_not_as_expected_runs_with_one_warning(cluster):

@@ -1,5 +1,8 @@
 """A launcher of a user's own: launcher.py HOW... -- TRAINER_ARGS..."""
 
+import itertools
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +11,11 @@ from torch.distributed import HashStore, PrefixStore
 from torch.distributed.elastic import rendezvous
 from torch.distributed.elastic.agent.server.api import WorkerSpec
 from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
-from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SubprocessContext
+from torch.distributed.elastic.multiprocessing import (
+    DefaultLogsSpecs,
+    SubprocessContext,
+    start_processes,
+)
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 import ft_profiling
@@ -52,6 +59,46 @@ def run_own_agent(how, arguments):
     assert (
         not ft_profiling.instrument(LocalElasticAgent(spec, DefaultLogsSpecs())).run().is_failed()
     )
+
+
+class AgentWithItsOwnRun(LocalElasticAgent):
+    def run(self, role="default"):
+        try:
+            return self._invoke_run(role)
+        finally:
+            self._shutdown()
+
+
+def run_subclass(how, arguments):
+    program = (trainer.__file__, *arguments)
+    spec = WorkerSpec("default", 2, OwnHandler(), entrypoint=sys.executable, args=program)
+    assert not AgentWithItsOwnRun(spec, DefaultLogsSpecs()).run().is_failed()
+
+
+def launch_agent(how, arguments):
+    """Named like torch's function, and it meets as that does, but it makes no agent."""
+    parameters = rendezvous.RendezvousParameters("c10d", "127.0.0.1:0", "own", 1, 1, "127.0.0.1")
+    handler = rendezvous.registry.get_rendezvous_handler(parameters)
+    start = start_with_popen if "popen" in how else start_with_torch
+    for attempt in itertools.count():
+        sizes = {"WORLD_SIZE": "2", "TORCHELASTIC_RESTART_COUNT": str(attempt)}
+        if start((trainer.__file__, *arguments), [{**sizes, "RANK": str(n)} for n in range(2)]):
+            break
+    handler.shutdown()
+
+
+def start_with_torch(words, variables):
+    given = {"args": dict.fromkeys(range(2), words), "envs": dict(enumerate(variables))}
+    context = start_processes("own", sys.executable, logs_specs=DefaultLogsSpecs(), **given)
+    return not context.wait(period=0.1).is_failed()
+
+
+def start_with_popen(words, variables):
+    workers = [subprocess.Popen([sys.executable, *words], env=os.environ | it) for it in variables]
+    if failed := workers[1].wait():
+        workers[0].terminate()
+    workers[0].wait()
+    return not failed
 
 
 def launch(how, arguments):
@@ -107,4 +154,5 @@ if __name__ == "__main__":
         break_tickers()
     if "install" in how:
         ft_profiling.install()
-    (run_own_agent if "instrument" in how else launch)(how, arguments)
+    ways = {"instrument": run_own_agent, "subclass": run_subclass, "no_agent": launch_agent}
+    next((ways[word] for word in how if word in ways), launch)(how, arguments)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ft_profiling.journal import records
 from ft_profiling.launchers.torchelastic import rendezvous
+from ft_profiling.launchers.torchelastic.ft_launcher import FtLauncherHooks, is_ft_launcher
 from ft_profiling.launchers.torchelastic.patching import Patches, signal_of
 from ft_profiling.launchers.torchelastic.workers import WorkerHooks, guard_for
 from ft_profiling.model.events import signal_name
@@ -89,6 +90,8 @@ class AgentHooks:
                 for name in HOOKED:
                     patches.wrap(self._agent, name, getattr(self, name))
                 self._record_settings(self._group.spec)
+                if is_ft_launcher(self._agent):
+                    FtLauncherHooks(self._recorder).install(self._agent, patches)
             yield
         finally:
             patches.undo()
@@ -129,7 +132,7 @@ class AgentHooks:
             result = original(*args, **kwargs)
         self._recorder.record(records.WorkerStartCompleted(self._recorder.now()))
         with guard_for(self._recorder):
-            self._workers.started(self._group)
+            self._workers.started({it.local_rank: it.global_rank for it in self._group.workers})
         return result
 
     def _monitor_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:

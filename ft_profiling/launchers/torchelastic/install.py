@@ -4,15 +4,19 @@ import atexit
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ft_profiling.launchers.torchelastic.patching import guard, hook_once
 from ft_profiling.system.state import state
 from ft_profiling.worker.attachment import WAYS_IN, warn_once_on_host
+from ft_profiling.worker.imports import ImportWatch
 from ft_profiling.worker.slot import FOLDER_VARIABLE
 
 Agent = TypeVar("Agent")
+
+_LAST_OF_THE_AGENTS_PACKAGE = "torch.distributed.elastic.agent.server.local_elastic_agent"
 
 
 def install() -> None:
@@ -39,6 +43,7 @@ def _warn_if_unused() -> None:
 def instrument(agent: Agent) -> Agent:
     """Profile this SimpleElasticAgent when it runs. Returns it."""
     with guard(_does_not_fit):
+        _hook_contexts()
         run = agent.run  # type: ignore[attr-defined]
         agent.run = functools.partial(_profiled_run, agent, run)  # type: ignore[attr-defined]
     return agent
@@ -51,13 +56,56 @@ def hook_launcher() -> None:
     hook_once(registry, "get_rendezvous_handler", _profiled_handler)
 
 
+def hook_agents_once_imported() -> None:
+    """For an agent with a rendezvous handler of its own, which never asks the registry."""
+
+    def imported(module: object) -> None:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not watch]
+        _hook_agents()
+
+    watch = ImportWatch({_LAST_OF_THE_AGENTS_PACKAGE: imported}, {})
+    watch.install()
+
+
 def _hook_agents() -> None:
+    """A subclass may have a `run` of its own, and is known at the latest when one is made."""
     from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
 
+    def construct(original: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
+        with guard(_does_not_fit):
+            _hook_runs(type(agent))
+        return original(agent, *args, **kwargs)
+
+    hook_once(SimpleElasticAgent, "__init__", construct)
+    _hook_runs(SimpleElasticAgent)
+    _hook_contexts()
+
+
+def _hook_runs(kind: type[object]) -> None:
     def around(run: Callable[..., Any], agent: Any, *args: Any, **kwargs: Any) -> Any:
         return _profiled_run(agent, functools.partial(run, agent), *args, **kwargs)
 
-    hook_once(SimpleElasticAgent, "run", around)
+    hook_once(kind, "run", around)
+    for subclass in kind.__subclasses__():
+        _hook_runs(subclass)
+
+
+def _hook_contexts() -> None:
+    from torch.distributed.elastic.multiprocessing.api import PContext
+
+    hook_once(PContext, "start", _profiled_start)
+
+
+def _profiled_start(original: Callable[..., Any], context: Any, *args: Any, **kwargs: Any) -> Any:
+    start, profile = functools.partial(original, context, *args, **kwargs), None
+    if hooks := state.starting_workers.get(threading.get_ident()):
+        hooks.prepare(context)
+        return start()
+    with guard(_does_not_fit):
+        from ft_profiling.launchers.torchelastic.profile import profile_without_agent
+
+        profile = profile_without_agent(context)
+    return start() if profile is None else profile.start(context, start)
 
 
 def _profiled_handler(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -89,5 +137,5 @@ def _does_not_fit(error: Exception) -> None:
     from ft_profiling.system.notices import describe_error, warn_once
 
     warn_once(
-        f"This job is not profiled: torchelastic is not as expected ({describe_error(error)})."
+        f"This agent is not profiled: torchelastic is not as expected ({describe_error(error)})."
     )

@@ -10,9 +10,10 @@ from typing import NoReturn
 def load() -> object:
     """torch wants a maker of rendezvous handlers in return."""
     if os.environ.get("FT_PROFILING_DIR"):
-        from ft_profiling.launchers.torchelastic.install import hook_launcher
+        from ft_profiling.launchers.torchelastic import install
 
-        hook_launcher()
+        install.hook_launcher()
+        install.hook_agents_once_imported()
     return _no_handler
 
 

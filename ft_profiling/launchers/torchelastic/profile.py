@@ -1,6 +1,7 @@
 """One agent's profile, from the making of its rendezvous handler to its summary."""
 
 import atexit
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -11,13 +12,17 @@ from ft_profiling.journal.records import SettingsRecord
 from ft_profiling.launchers.torchelastic import rendezvous
 from ft_profiling.launchers.torchelastic.agent import AgentEvents, AgentHooks, check_fit
 from ft_profiling.launchers.torchelastic.patching import Patches, signal_of
+from ft_profiling.launchers.torchelastic.without_agent import WorkerProfile, starts_ranks
 from ft_profiling.launchers.torchelastic.workers import guard_for
 from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.supervisor import Supervisor
-from ft_profiling.recording.recording import Recording
 from ft_profiling.system import notices, processes
 from ft_profiling.system.state import state
 from ft_profiling.worker import announcements
+from ft_profiling.worker.attachment import WAYS_IN
+from ft_profiling.worker.slot import FOLDER_VARIABLE
+
+_MET_NOTHING = "This launcher ran no torchelastic agent that we know, so "
 
 
 def begin_launch(parameters: Any) -> "AgentProfile | None":
@@ -28,30 +33,54 @@ def begin_launch(parameters: Any) -> "AgentProfile | None":
     settings.t = profile.recorder.now()
     profile.recorder.record(settings)
     profile.events.rendezvous_started()
+    atexit.register(_withdraw_those_without_workers)
     return profile
+
+
+def _withdraw_those_without_workers() -> None:
+    """An `exec` around the launcher was not told to stand back, and has watched them."""
+    while state.awaiting_agent:
+        _, profile = state.awaiting_agent.popitem()
+        if not profile.recorder.closed:
+            profile.recorder.withdraw()
+            watched = os.environ.get(FOLDER_VARIABLE)
+            rest = "only its workers were watched." if watched else f"it has no profile. {WAYS_IN}"
+            notices.warn_once(_MET_NOTHING + rest)
 
 
 def profile_for(agent: Any) -> "AgentProfile | None":
     """None if the agent is being profiled already, or profiling is switched off."""
     if id(agent) in state.profiled_agents:
         return None
-    launched: AgentProfile | None = state.awaiting_agent.pop(threading.get_ident(), None)
-    try:
-        check_fit(agent)
-    except AttributeError:
-        if launched:
-            launched.recorder.close("unknown", summary=False)
-        raise
-    if launched and not launched.recorder.closed:
-        return launched
-    return AgentProfile() if profiler.is_enabled() else None
+    check_fit(agent)
+    return _launched() or (AgentProfile() if profiler.is_enabled() else None)
+
+
+def profile_without_agent(context: Any) -> WorkerProfile | None:
+    """None where something else records these workers: an `exec`, an agent, or their launcher."""
+    if not starts_ranks(context) or state.profiled_agents:
+        return None
+    if state.worker_profile is None:
+        profile = _launched()
+        watched = state.recorders or state.has_had_agent or os.environ.get(FOLDER_VARIABLE)
+        if profile is None and (watched or not profiler.is_enabled()):
+            return None
+        profile = profile or AgentProfile()
+        announcements.take_over()
+        state.worker_profile = WorkerProfile(profile.recorder, profile.supervisor)
+    found: WorkerProfile = state.worker_profile
+    return found
+
+
+def _launched() -> "AgentProfile | None":
+    profile: AgentProfile | None = state.awaiting_agent.pop(threading.get_ident(), None)
+    return profile if profile and not profile.recorder.closed else None
 
 
 class AgentProfile:
     def __init__(self) -> None:
-        announcements.take_over()
         self.recorder = profiler.recorder_for_agent()
-        self.events, self._supervisor = AgentEvents(self.recorder), Supervisor(self.recorder)
+        self.events, self.supervisor = AgentEvents(self.recorder), Supervisor(self.recorder)
         self._made_the_handler = False
         if not state.has_had_agent and (age := processes.own_age()) is not None:
             now = self.recorder.now()
@@ -63,6 +92,7 @@ class AgentProfile:
             with self.recorder.giving_way():
                 handler = create()
         except BaseException as error:
+            announcements.take_over()
             self.events.agent_raised(error)
             self.recorder.close(_outcome_of(error))
             raise
@@ -70,7 +100,8 @@ class AgentProfile:
         return handler
 
     def run(self, agent: Any, run: Callable[[], Any]) -> Any:
-        hooks = AgentHooks(agent, self.events, self._supervisor)
+        announcements.take_over()
+        hooks = AgentHooks(agent, self.events, self.supervisor)
         outcome: Ending = "unknown"
         state.profiled_agents.add(id(agent))
         try:
@@ -86,7 +117,7 @@ class AgentProfile:
             raise
         finally:
             state.profiled_agents.discard(id(agent))
-            self.recorder.submit(Recording.end, outcome)
+            self.supervisor.end(outcome)
             self._close(agent, outcome)
 
     def _close(self, agent: Any, outcome: Ending) -> None:

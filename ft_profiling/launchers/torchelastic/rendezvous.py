@@ -35,10 +35,11 @@ def settings_from_handler(at: float, handler: Any) -> SettingsRecord:
 
 def round_of(handler: Any) -> int | None:
     """The one number that all nodes share. Their restart counts differ."""
-    try:
+    with contextlib.suppress(AttributeError):
         return int(handler._state_holder.state.round)
-    except AttributeError:
-        return None
+    with contextlib.suppress(AttributeError, TypeError):
+        return int(handler.round())  # NVRx's
+    return None
 
 
 class LaunchAgreement(Observer):

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ft_profiling.launchers.torchelastic.patching import Patches, guard, hook_once
+from ft_profiling.launchers.torchelastic.patching import Patches, guard
+from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.deaths import record_reported
 from ft_profiling.monitor.supervisor import Supervisor
 from ft_profiling.monitor.worker_process import WorkerProcess
@@ -26,12 +27,6 @@ def guard_for(recorder: Recorder) -> contextlib.AbstractContextManager[None]:
     return guard(lambda error: recorder.warn(text.format(describe_error(error)), kind=text))
 
 
-def _context_start(start: Callable[..., Any], context: Any, *args: Any, **kwargs: Any) -> Any:
-    if hooks := state.starting_workers.get(threading.get_ident()):
-        hooks.prepare(context)
-    return start(context, *args, **kwargs)
-
-
 class WorkerHooks:
     """An agent without a process context still gives its events, through the agent's hooks."""
 
@@ -45,10 +40,6 @@ class WorkerHooks:
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
         self.release()
-        with guard_for(self._recorder):
-            from torch.distributed.elastic.multiprocessing.api import PContext
-
-            hook_once(PContext, "start", _context_start)
         try:
             state.starting_workers[threading.get_ident()] = self
             yield
@@ -68,11 +59,12 @@ class WorkerHooks:
                 probe = self._recorder.settings.probe
                 context.entrypoint = ProbedFunction(context.entrypoint, probe)
 
-    def started(self, group: Any) -> None:
+    def started(self, ranks: dict[int, int]) -> None:
+        """`ranks` are by local rank."""
         self._grace_s = _GRACE_S
         try:
             if self._context is not None:
-                self._watch(self._context, {it.local_rank: it.global_rank for it in group.workers})
+                self._watch(self._context, ranks)
         finally:
             self._supervisor.started(self._workers)
 
@@ -117,6 +109,21 @@ class WorkerHooks:
             if killed_already:  # when that began was not seen, and stays null
                 self._supervisor.stopped(self._grace_s)
         self._supervisor.stopping()
+
+    def outcome(self) -> Ending:
+        """By the workers alone. One that was stopped does not show why."""
+        codes = {worker.exit_code() for worker in self._workers}
+        if codes - {None, 0, *_STOPPED}:
+            return "failed"
+        return "succeeded" if codes == {0} else "unknown"
+
+    def end_unclosed(self) -> None:
+        """A launcher of another kind may leave its workers' context without closing it."""
+        if self.outcome() == "succeeded":
+            self._supervisor.finished()
+        self._supervisor.stopping()
+        self._supervisor.stopped(self._grace_s)
+        self.release()
 
     def release(self) -> None:
         self._patches.undo()
