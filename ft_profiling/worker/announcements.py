@@ -14,6 +14,9 @@ from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot
 from ft_profiling.worker.placement import entry_point, placement
 
+_DIFFER_IN_A_RETRY = ("FT_PROFILING_", "_", "OLDPWD", "MASTER_PORT")
+_LARGE_PRIME = 1_000_000_000_000_037
+
 
 def announce(kind: str, **facts: object) -> None:
     """Never waits, and never raises OSError."""
@@ -46,7 +49,19 @@ def introduce(stem: str, parent: int) -> None:
         world_size=world_size,
         local_size=local_size,
         entrypoint=(entry_point(sys.orig_argv[1:]) or "")[:200] or None,
+        invocation=_digest(sys.orig_argv[1:] + (_settings() if rank is None else [])),
     )
+
+
+def _settings() -> list[str]:
+    """Not for a numbered rank, whose launcher fills its environment with ports and ids."""
+    own = (it for it in os.environ.items() if not it[0].startswith(_DIFFER_IN_A_RETRY))
+    return sorted(map("=".join, own))
+
+
+def _digest(words: list[str]) -> int:
+    """The words may hold secrets, and we import nothing."""
+    return int.from_bytes(ascii(words).encode(), "big") % _LARGE_PRIME
 
 
 def stop_following() -> None:

@@ -1,4 +1,4 @@
-"""The calls in which a script shows an error: the exception hook, logging, traceback and exits."""
+"""The calls in which a script shows an error: the exception hook, logging, a notebook and exits."""
 
 from __future__ import annotations
 
@@ -45,7 +45,9 @@ def patches() -> dict[str, Callable[[Any], None]]:
     """What to do to each module as soon as it is imported."""
     reporting = _first(lambda progress, *arguments: exceptions.look(progress))
     formatters = dict.fromkeys(("print_exception", "format_exception"), reporting)
+    in_a_cell = {"InteractiveShell.showtraceback": reporting}
     return {
+        "IPython.core.interactiveshell": lambda module: wrap_functions(module, in_a_cell),
         "logging": _watch_records,
         "traceback": lambda module: wrap_functions(module, formatters),
     }

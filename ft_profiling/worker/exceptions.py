@@ -10,6 +10,7 @@ from ft_profiling.worker import handled, tracebacks
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Progress
 
+_OUTERMOST = ("<module>", "_run_module_as_main")
 _judged: tuple[int, type] | None = None  # the last error that Python printed
 
 
@@ -27,7 +28,7 @@ def look(
     printed = getattr(sys, "last_value", None)
     if isinstance(printed, BaseException) and _judged != handled.identity(printed):
         _judged = handled.identity(printed)
-        if not _script_still_runs():
+        if _left_the_script() and not _script_still_runs():
             note(progress, printed)
             return
     handled.remember(progress, sys.exc_info()[1] if error is None else error, serious, leaving)
@@ -46,12 +47,20 @@ def look_before_exit(progress: Progress) -> None:
         handled.publish(progress, known)
 
 
+def _left_the_script() -> bool:
+    """Whether the error that was printed last rose all the way, and not only out of a cell."""
+    entry = getattr(sys, "last_traceback", None)
+    if entry is None:
+        return True  # the script did not compile
+    return entry.tb_frame.f_back is None and entry.tb_frame.f_code.co_name in _OUTERMOST
+
+
 def _script_still_runs() -> bool:
     """Native code and consoles print an error in the same way, and then carry on."""
     frame = sys._getframe()
     while frame.f_back is not None:
         frame = frame.f_back
-    return frame.f_code.co_name in ("<module>", "_run_module_as_main")
+    return frame.f_code.co_name in _OUTERMOST
 
 
 def note(progress: Progress, error: BaseException) -> None:

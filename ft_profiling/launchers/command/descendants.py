@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ft_profiling.launchers.command import messages
 from ft_profiling.monitor.probed_process import ProbedProcess
-from ft_profiling.monitor.worker_process import WorkerProcess
+from ft_profiling.monitor.worker_process import WorkerProcess, last_error
 from ft_profiling.system.processes import is_running
 
 # Each keeps a page of /dev/shm for its notes, and one that has saved something its slot as well.
@@ -38,6 +38,8 @@ class Descendant:
     local_size: int | None
     entrypoint: str | None
     numbered: bool  # it was given a rank, and did not just inherit its parent's
+    invocation: int  # equal for runs with the same arguments and settings
+    launches: bool = False  # a Python below it trains
     endpoint: str | None = None
     in_group: bool = False
     joined: bool = False
@@ -50,13 +52,21 @@ class Descendant:
 
     @property
     def trains(self) -> bool:
-        return self.in_group or self.stepped
+        return (self.in_group or self.stepped) and not self.helps_a_trainer
+
+    @property
+    def helps_a_trainer(self) -> bool:
+        """One that steps has started it, and not as another rank. It may step too, as to probe."""
+        if self.in_group and (self.world_size or 1) > 1:
+            return False
+        above = (it for it in self.ancestors() if it.stepped)
+        return any(not self.numbered or (it.rank or 0) == self.rank for it in above)
 
     @property
     def failed(self) -> bool:
         if self.died_at is None or self.exit_code is not None:
             return bool(self.exit_code)
-        return self.python.raised is not None
+        return last_error(self.python) is not None
 
     @property
     def vanished(self) -> bool:
@@ -89,6 +99,8 @@ class Descendants:
         for process in self.pool:
             if process.died_at is None:
                 process.python.refresh()
+            for above in process.ancestors() if process.trains else ():
+                above.launches = True
 
     def take(self, message: messages.Message) -> Descendant | None:
         """Returns the process if the message is the first from it."""
@@ -127,6 +139,7 @@ class Descendants:
             if not before_exec.in_group:
                 before_exec.rank, before_exec.numbered = said.rank, numbered
             return None
+        is_its_script = parent is not None and said.entrypoint in (None, parent.entrypoint)
         self._by_pid[said.pid] = found = Descendant(
             python=ProbedProcess(self._folder / said.stem, self._epoch, at),
             task=parent.task if parent else self.tasks.get(said.parent),
@@ -137,6 +150,7 @@ class Descendants:
             local_size=said.local_size,
             entrypoint=said.entrypoint or (parent.entrypoint if parent else None),
             numbered=numbered,
+            invocation=parent.invocation if parent and is_its_script else said.invocation,
         )
         self._end_predecessors(found)
         self.pool.append(found)

@@ -35,6 +35,7 @@ class PythonStarted(Message, tag="python"):
     world_size: int | None
     local_size: int | None
     entrypoint: str | None
+    invocation: int = 0  # a digest of its arguments and settings
 
 
 class Spawned(Message, tag="spawned"):

@@ -18,6 +18,7 @@ from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.supervisor import Supervisor
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recorder import Recorder
+from ft_profiling.worker.signal_calls import ASK_TO_STOP
 
 _ASKS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _HOW_LAUNCHERS_STOP = (*_ASKS_TO_END, signal.SIGKILL)
@@ -37,11 +38,12 @@ class CommandProfile:
         program: int,
         since: float,
     ) -> None:
-        """`program` counts the command's programs that trained and succeeded before this one."""
+        """`program` counts the command's programs so far."""
         self.recorder, self._descendants = recorder, descendants
         self._supervisor = Supervisor(recorder, scratch)
         self._launch = shared_launch(os.environ, program)
         self._interrupted_at: float | None = None
+        self.another_failed = False  # of the command's programs, which explains its exit code
         recorder.record(records.SettingsRecord(since, launcher="exec", process_started_at=since))
         if self._launch:
             hosts = layout_of({}, os.environ).node_count or 2
@@ -134,10 +136,11 @@ class CommandProfile:
             for it in ranks.values()
             if it.trains and it.died_at and (it.failed or (asked and _obeyed(asked[1], it.died_at)))
         ]
+        excused = self.another_failed and all(_left_well(it) for it in ranks.values())
         ends = [
             it.ended_at
             for it in self._tasks()
-            if it.ended_at and (it.exit_code or self._interrupted_at)
+            if it.ended_at and ((it.exit_code and not excused) or self._interrupted_at)
         ]
         return min([*deaths, *ends], default=None)
 
@@ -179,6 +182,9 @@ class CommandProfile:
 
     def end_attempt(self, ranks: Ranks, at: float) -> None:
         self._describe(ranks)
+        for number, sent_at in (sent for task in self._tasks() for sent in task.signals.items()):
+            if number in ASK_TO_STOP and sent_at >= self._began:
+                self._supervisor.signalled(number, sent_at)
         if self.stopping_at is None:
             self._supervisor.finished(max((it.died_at or at for it in ranks.values()), default=at))
             return
@@ -186,10 +192,11 @@ class CommandProfile:
             self.recorder.warn(f"The launcher did not stop rank {', '.join(left)}, which ran on.")
         self._supervisor.stopped(math.inf, at)
 
-    def close(self, at: float) -> None:
+    def close(self, at: float) -> Ending:
         outcome = self._outcome()
-        self.recorder.submit(lambda recording, now: recording.end(at, outcome))
+        self._supervisor.end(outcome, at)
         self.recorder.close(outcome)
+        return outcome
 
     def _outcome(self) -> Ending:
         """Not by the exit code, which may be 0 after a worker's failure or a SIGTERM."""
@@ -203,6 +210,10 @@ class CommandProfile:
         if self._failed:
             return "failed"
         return "succeeded" if self.stopping_at is None else "interrupted"
+
+
+def _left_well(process: Descendant) -> bool:
+    return process.died_at is not None and not (process.failed or process.vanished)
 
 
 def _obeyed(sent_at: float, died_at: float) -> bool:

@@ -1,5 +1,6 @@
 """Divides what a command's Pythons do into programs, each with a journal, and their attempts."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,13 +11,15 @@ from ft_profiling.launchers.command.descendants import (
     sole_rank,
     successors,
 )
-from ft_profiling.launchers.command.profile import CommandProfile
+from ft_profiling.launchers.command.profile import CommandProfile, Ranks
+from ft_profiling.launchers.command.side_by_side import another_program
 from ft_profiling.recording.identity import NodeName
 from ft_profiling.recording.recorder import Recorder
 from ft_profiling.settings import read_settings
 
 # Most agents show themselves soon after importing torch. A journal opened before one is withdrawn.
 _NO_AGENT_AFTER_S = 5.0
+_EXIT_CODE_COMES_WITHIN_S = 1.0
 _NOTHING_SEEN = (
     "No Python of this command was seen. One that runs on another host or in a container, under "
     "python -I, or with a PYTHONPATH that was replaced and not extended, cannot be."
@@ -24,39 +27,69 @@ _NOTHING_SEEN = (
 
 
 class Programs:
-    """Workers that follow failed ones are a restart. Those that follow a success are a new job."""
+    """Failed workers that are run again in the same way are a restart. Any others are a new job.
+
+    One program is followed from attempt to attempt. Those beside it have one attempt each.
+    """
 
     def __init__(self, descendants: Descendants, scratch: Path) -> None:
         self._descendants, self._scratch = descendants, scratch
         self._profile: CommandProfile | None = None
+        self._followed: Ranks = {}
+        self._beside: dict[CommandProfile, Ranks] = {}
         self._name: NodeName | None = None
         self._count = 0
-        self._taken_over = False
+        self._trainers_only = False  # the command has a job, so no other Python is taken for one
+        self._one_failed = False
 
     def take_over(self) -> None:
         """An agent has come. Workers that train beside or after it still get a journal."""
-        self._taken_over = True
+        self._trainers_only = True
         if self._profile and not any(it.trains for it in self._descendants.pool):
-            self._profile.recorder.withdraw()
-            self._profile = None
+            self._withdraw(self._profile)
 
     def update(self, now: float) -> None:
         self._descendants.refresh()
+        self._leave_helpers(now)
+        while processes := another_program(self._pool(), self._followed.values()):
+            profile = self._open(min(it.started_at for it in processes))
+            self._beside[profile] = ranks_among(processes) or {0: processes[0]}
+        for profile, ranks in list(self._beside.items()):
+            self._follow(profile, ranks)
+            if at := _over_at(ranks, now):
+                self._finish(profile, ranks, at)
+        self._update_the_followed(now)
+
+    def _update_the_followed(self, now: float) -> None:
         ranks, following = self._ranks()
         if self._profile is None and self._is_due(ranks, now):
-            self._profile = self._open(ranks)
+            self._profile = self._open(self._beginning(ranks))
         if (profile := self._profile) is None:
             return
-        profile.follow(ranks)
-        all_gone = all(it.died_at for it in ranks.values() if it.trains)
+        self._followed = ranks
+        self._follow(profile, ranks)
+        trainers = {rank: it for rank, it in ranks.items() if it.trains}
+        all_gone = all(it.died_at for it in trainers.values())
         if following and (all_gone or any(it.joined or it.stepped for it in following)):
-            self._move_on(profile, ranks, min(it.started_at for it in following))
+            self._move_on(profile, ranks, following)
             self.update(now)
+        elif self._beside and (at := _over_at(trainers, now)):
+            self._trainers_only = True
+            self._finish(profile, ranks, at)
+
+    def _leave_helpers(self, now: float) -> None:
+        """One that steps before its parent does is taken for the rank until then."""
+        ranks = self._followed
+        if self._profile and any(it.stepped and it.helps_a_trainer for it in ranks.values()):
+            if at := _over_at(ranks, math.inf):
+                self._finish(self._profile, ranks, at)
+            else:
+                self._withdraw(self._profile)
 
     def awaits_steps(self) -> bool:
         """A first step is the one thing that no process announces."""
-        if self._profile is None:
-            return not self._taken_over
+        if self._profile is None or self._beside:
+            return bool(self._beside) or not self._trainers_only
         return not self._profile.described or self._profile.stopping_at is not None
 
     def awaits_victims(self) -> bool:
@@ -64,48 +97,60 @@ class Programs:
         return failing and not all(it.died_at for it in self._ranks()[0].values())
 
     def flush(self) -> None:
-        if self._profile:
-            self._profile.recorder.flush()
+        for profile in filter(None, (self._profile, *self._beside)):
+            profile.recorder.flush()
 
     def close(self) -> None:
         """All tasks have ended."""
-        if self._profile or not self._taken_over:
+        for profile, ranks in list(self._beside.items()):
+            self._follow(profile, ranks)
+            self._finish(profile, ranks, _over_at(ranks, math.inf) or self._end(ranks))
+        if self._profile or not self._trainers_only:
             self._close_last()
         if self._name:
             self._name.release()
 
     def _close_last(self) -> None:
         ranks = self._ranks()[0] or self._last_python()
-        profile = self._profile = self._profile or self._open(ranks)
-        profile.follow(ranks)
+        profile = self._profile = self._profile or self._open(self._beginning(ranks))
+        self._follow(profile, ranks)
         if not self._descendants.pool and profile.recorder.settings.probe:
             profile.recorder.warn(_NOTHING_SEEN)
-        ends = [it.ended_at for it in self._descendants.tasks.values()]
-        at = max(filter(None, [*ends, *(it.died_at for it in ranks.values())]))
+        at = self._end(ranks)
         profile.end_attempt(ranks, at)
         profile.close(at)
 
-    def _ranks(self) -> tuple[dict[int, Descendant], list[Descendant]]:
+    def _end(self, ranks: Ranks) -> float:
+        ends = [it.ended_at for it in self._descendants.tasks.values()]
+        return max(filter(None, [*ends, *(it.died_at for it in ranks.values())]))
+
+    def _pool(self) -> list[Descendant]:
+        beside = {it for ranks in self._beside.values() for it in ranks.values()}
+        return [it for it in self._descendants.pool if it not in beside]
+
+    def _ranks(self) -> tuple[Ranks, list[Descendant]]:
         """The ranks of the present attempt, and those that train already for the next."""
-        pool = self._descendants.pool
+        pool = self._pool()
         following = successors(pool)
         return ranks_among([it for it in pool if it not in following]), following
 
-    def _last_python(self) -> dict[int, Descendant]:
+    def _last_python(self) -> Ranks:
         """Where nothing trained and all went well."""
         pool = self._descendants.pool
         numbered = {it.rank or 0: it for it in pool if it.numbered}
         return dict(sorted(numbered.items())) or sole_rank(pool)
 
-    def _is_due(self, ranks: dict[int, Descendant], now: float) -> bool:
+    def _is_due(self, ranks: Ranks, now: float) -> bool:
         if any(it.trains for it in ranks.values()):
             return True
-        return not self._taken_over and any(_is_busy(it, now) for it in ranks.values())
+        return not self._trainers_only and any(_is_busy(it, now) for it in ranks.values())
 
-    def _open(self, ranks: dict[int, Descendant]) -> CommandProfile:
-        since = min(task.began for task in self._descendants.tasks.values())
-        if ranks and (self._count or self._taken_over):
-            since = min(it.started_at for it in ranks.values())
+    def _beginning(self, ranks: Ranks) -> float:
+        if ranks and (self._count or self._trainers_only):
+            return min(it.started_at for it in ranks.values())
+        return min(task.began for task in self._descendants.tasks.values())
+
+    def _open(self, since: float) -> CommandProfile:
         self._count += 1
         settings = read_settings()
         # Not among the agents, so that one which takes over still gets the host's own name.
@@ -113,20 +158,64 @@ class Programs:
         recorder = Recorder(replace(settings, node_id=self._name.value))
         return CommandProfile(recorder, self._descendants, self._scratch, self._count, since)
 
-    def _move_on(self, profile: CommandProfile, ranks: dict[int, Descendant], at: float) -> None:
-        vanished = [it.died_at for it in ranks.values() if it.vanished and it.died_at]
-        if profile.stopping_at is None and vanished:
-            profile.stop(ranks, min(vanished))
-        profile.end_attempt(ranks, at)
-        if profile.stopping_at is None:
-            profile.close(at)
-            self._profile = None
+    def _withdraw(self, profile: CommandProfile) -> None:
+        profile.recorder.withdraw()
+        self._profile, self._followed = None, {}
+
+    def _follow(self, profile: CommandProfile, ranks: Ranks) -> None:
+        others = (
+            it for other, own in self._beside.items() if other is not profile for it in own.values()
+        )
+        followed = () if profile is self._profile else self._followed.values()
+        profile.another_failed = self._one_failed or any(it.failed for it in (*others, *followed))
+        profile.follow(ranks)
+
+    def _move_on(self, profile: CommandProfile, ranks: Ranks, following: list[Descendant]) -> None:
+        at = min(it.started_at for it in following)
+        _stop_if_vanished(profile, ranks)
+        invocations = {it.invocation for it in ranks.values()}
+        if profile.stopping_at is None or invocations.isdisjoint(it.invocation for it in following):
+            self._finish(profile, ranks, at)
         else:
+            profile.end_attempt(ranks, at)
             profile.recorder.flush()  # it has yet to read the files that are removed next
             profile.begin_attempt(at)
-        for process in list(self._descendants.pool):
+        for process in self._pool():
             if process in ranks.values() or (process.died_at and process.started_at < at):
                 self._descendants.forget(process)
+
+    def _finish(self, profile: CommandProfile, ranks: Ranks, at: float) -> None:
+        """End a program's journal while the command goes on."""
+        _stop_if_vanished(profile, ranks)
+        never_trained = not any(it.trains for it in ranks.values())
+        if (
+            profile.stopping_at is None
+            and never_trained
+            and any(it.failed for it in ranks.values())
+        ):
+            profile.stop(ranks, at)
+        profile.end_attempt(ranks, at)
+        self._one_failed |= profile.close(at) == "failed"
+        if self._beside.pop(profile, None) is None:
+            self._profile, self._followed = None, {}
+        for process in ranks.values():
+            if process in self._descendants.pool:
+                self._descendants.forget(process)
+
+
+def _stop_if_vanished(profile: CommandProfile, ranks: Ranks) -> None:
+    vanished = [it.died_at for it in ranks.values() if it.vanished and it.died_at]
+    if profile.stopping_at is None and vanished:
+        profile.stop(ranks, min(vanished))
+
+
+def _over_at(ranks: Ranks, now: float) -> float | None:
+    """When the last of them died, once their exit codes are in or no longer to be expected."""
+    deaths = [it.died_at for it in ranks.values() if it.died_at]
+    if not deaths or len(deaths) < len(ranks):
+        return None
+    known = all(it.exit_code is not None for it in ranks.values())
+    return max(deaths) if known or now - max(deaths) > _EXIT_CODE_COMES_WITHIN_S else None
 
 
 def _is_busy(process: Descendant, now: float) -> bool:

@@ -302,4 +302,4 @@ def test_a_monitor_that_comes_late_takes_no_twin_for_a_successor(cluster):
 
     run_unwatched(cluster, f"export RANK=0; {first} & {stepped}; {second}; {release}; wait")
 
-    assert (len(journals(cluster)), cluster.report().job.restarts) == (1, 0)
+    assert [report.job.restarts for report in ft_profiling.load_all(cluster.profile)] == [0, 0]

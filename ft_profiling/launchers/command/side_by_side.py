@@ -1,0 +1,43 @@
+"""Which of a command's Pythons are another program than the one that is being followed."""
+
+import math
+from collections.abc import Collection
+
+from ft_profiling.launchers.command.descendants import Descendant
+
+
+def another_program(pool: list[Descendant], followed: Collection[Descendant]) -> list[Descendant]:
+    """The processes of one such program, or none."""
+    trainers = [it for it in pool if it.trains]
+    stepping = [it for it in trainers if it.stepped]
+    stepping.sort(key=lambda it: (it.rank or 0, it not in followed, it.started_at))
+    for index, process in enumerate(stepping):
+        if any(_are_rivals(process, other) for other in stepping[:index]):
+            return [it for it in trainers if it is process or _are_peers(it, process)]
+    return [it for it in pool if _is_a_failed_trial(it, trainers)][:1]
+
+
+def _are_rivals(one: Descendant, other: Descendant) -> bool:
+    """They train as one rank at one time, as in `a & b & wait`."""
+    related = one in other.ancestors() or other in one.ancestors() or _are_peers(one, other)
+    return (one.rank or 0) == (other.rank or 0) and _overlap(one, other) and not related
+
+
+def _are_peers(one: Descendant, other: Descendant) -> bool:
+    same_group = (one.endpoint, one.world_size) == (other.endpoint, other.world_size)
+    return same_group and (one.world_size or 1) > 1 and _overlap(one, other)
+
+
+def _overlap(one: Descendant, other: Descendant) -> bool:
+    first_death = min(one.died_at or math.inf, other.died_at or math.inf)
+    return max(one.started_at, other.started_at) < first_death
+
+
+def _is_a_failed_trial(process: Descendant, trainers: list[Descendant]) -> bool:
+    """It raised before it trained, and its script trains when it is given other settings."""
+    if process.trains or process.launches or process.numbered or process.helps_a_trainer:
+        return False
+    return bool(process.failed and process.python.raised and process.entrypoint) and any(
+        it.entrypoint == process.entrypoint and it.invocation != process.invocation
+        for it in trainers
+    )
