@@ -101,7 +101,7 @@ def _fails_by_itself(failure: Failure, root: Failure | None) -> bool:
 
 def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]:
     """Blame a rank that left without an error, if every other failure only missed a peer."""
-    if others and all(it.failure.type == "unknown" and not it.secondary for it in others):
+    if others and all(_is_of_no_rank(entry.failure) for entry in others):
         # Only the command failed, as a notebook's runner does once it has shut its kernel down.
         return [entry for entry in left if entry.failure.type == "exception"]
     if not left or not others or not all(entry.secondary for entry in others):
@@ -112,6 +112,10 @@ def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]
         return []
     message = first.failure.message or "It left while its peers still needed it."
     return [first._replace(failure=replace(first.failure, message=message))]
+
+
+def _is_of_no_rank(failure: Failure) -> bool:
+    return failure.type == "exit" and not failure.message and failure.rank is None
 
 
 def _ended_nodes(transition: Transition, others_tell: bool) -> list[Evidence]:

@@ -63,7 +63,7 @@ def hook_agents_once_imported() -> None:
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not watch]
         _hook_agents()
 
-    watch = ImportWatch({_LAST_OF_THE_AGENTS_PACKAGE: imported}, {})
+    watch = ImportWatch({_LAST_OF_THE_AGENTS_PACKAGE: imported}, {}, lambda package: {})
     watch.install()
 
 
