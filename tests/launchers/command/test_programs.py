@@ -34,7 +34,7 @@ for step in range(1, 30):
 raise ValueError("the trainer")
 """
 TRAINS = "for step in range(1, 6): time.sleep(0.02); ft_profiling.step(step)\n"
-CELLS = ["import ft_profiling, time", "1 / 0", TRAINS]
+CELLS = ["import ft_profiling, time", TRAINS, "1 / 0", TRAINS.replace("1, 6", "6, 9")]
 
 
 @pytest.fixture(autouse=True)
@@ -105,11 +105,11 @@ def execute(cluster, cells, *options):
 
 def test_a_notebook_that_trains_on_after_a_bad_cell_has_succeeded(cluster):
     assert execute(cluster, CELLS, "--allow-errors") == 0
-    assert jobs(cluster) == [("succeeded", 0, 5, None)]
+    assert jobs(cluster) == [("succeeded", 0, 8, None)]
 
 
 def test_a_notebook_that_ends_at_a_bad_cell_has_failed_of_it(cluster):
-    assert execute(cluster, [CELLS[0], TRAINS, "1 / 0"]) == 1
+    assert execute(cluster, CELLS[:3]) == 1
     assert jobs(cluster) == [("failed", 0, 5, "ZeroDivisionError: division by zero")]
 
 
@@ -118,4 +118,4 @@ def test_an_error_at_the_prompt_is_not_the_jobs_end(cluster):
     typed = "\n".join(CELLS) + "\n"
     subprocess.run(command, input=typed, text=True, cwd=cluster.root, check=True, timeout=180)
 
-    assert jobs(cluster) == [("succeeded", 0, 5, None)]
+    assert jobs(cluster) == [("succeeded", 0, 8, None)]
