@@ -4,12 +4,13 @@ import contextlib
 import threading
 import time
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ft_profiling.analysis.fold import JobFold
 from ft_profiling.analysis.job import analyse_job
-from ft_profiling.analysis.timeline.jobs import Launch, meeting_place
+from ft_profiling.analysis.timeline.jobs import meeting_place
 from ft_profiling.journal.builder import HistoryBuilder
 from ft_profiling.journal.outline import read_head
 from ft_profiling.journal.pulse import read_pulse
@@ -160,7 +161,7 @@ def _as_the_leader_is(job: JobFold, own: NodeHistory) -> JobFold:
         unseen = own.ended_at is None and node.source == own.source and not node.alive
         return node.copy(alive=True) if unseen else node
 
-    launches = [Launch(list(map(as_it_is, launch.nodes))) for launch in job.launches]
+    launches = [replace(it, nodes=list(map(as_it_is, it.nodes))) for it in job.launches]
     return (
         job
         if launches[-1].nodes == job.launches[-1].nodes

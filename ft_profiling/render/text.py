@@ -91,12 +91,12 @@ def cycle_line(cycle: Cycle, node: str) -> str:
 def _headline(report: Report) -> str:
     job = report.job
     lost = lost_in_words(job)
-    share = f" ({job.lost_s / job.wall_s:.0%})" if job.wall_s and job.lost_s else ""
-    span = (
-        f"of {duration(job.wall_s)}{share}" if shows_a_loss(job) else f"in {duration(job.wall_s)}"
-    )
+    base = report.unparked_s
+    share = f" ({job.lost_s / base:.0%})" if base and job.lost_s else ""
+    span = f"of {duration(base)}{share}" if shows_a_loss(job) else f"in {duration(base)}"
     if report.goodput and report.goodput.maybe_redone_s:
         span += f", and up to {duration(job.lost_s + report.goodput.maybe_redone_s)}"
+    span += f"; parked for {duration(report.parked_s)}" if report.parked_s else ""
     return (
         f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}; "
         f"{counted(job.restarts, 'restart')}, {lost} {span}"
@@ -223,7 +223,8 @@ def _totals(report: Report) -> Iterator[str]:
     if goodput := report.goodput:
         estimated = " (estimated)" if goodput.estimated else ""
         estimated = " at most" if goodput.redone_steps is None else estimated
-        shares = as_a_sum(sorted(goodput.seconds.items(), key=lambda it: -it[1]), report.job.wall_s)
+        counting = (share for share in goodput.seconds.items() if share[0] != "parked")
+        shares = as_a_sum(sorted(counting, key=lambda it: -it[1]), report.unparked_s)
         yield from _wrapped(f"Goodput {goodput.ratio:.1%}{estimated} of {shares}", "", "  ")
     if sum(report.job.failures_by_category.values()) >= _MOST_ROWS:
         by_node = Counter({node.id: node.failures_caused for node in report.nodes})

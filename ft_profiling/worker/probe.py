@@ -6,7 +6,15 @@ import os
 import sys
 from time import monotonic
 
-from ft_profiling.worker import attachment, error_calls, exceptions, sampling, slot, torch_calls
+from ft_profiling.worker import (
+    attachment,
+    error_calls,
+    exceptions,
+    sampling,
+    signal_calls,
+    slot,
+    torch_calls,
+)
 from ft_profiling.worker.annotations import timed
 from ft_profiling.worker.complaints import guarded
 from ft_profiling.worker.exec_calls import follow_exec
@@ -18,6 +26,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_wrapped = False
+
 
 def start_with_interpreter() -> None:
     if progress := attachment.attach():
@@ -26,10 +36,13 @@ def start_with_interpreter() -> None:
 
 
 def _wrap_calls() -> None:
-    if any(isinstance(finder, ImportWatch) for finder in sys.meta_path):
+    global _wrapped
+    if _wrapped:
         return  # a fork of an agent that runs under `ft-profile exec`
+    _wrapped = True
     follow_exec()
     error_calls.watch_for_errors()
+    signal_calls.watch_handlers()
     patches = {**error_calls.patches(), **torch_calls.patches(), "jax": _enlist_a_known_rank}
     if attachment.parent is not None:
         from ft_profiling.worker import descendant_calls

@@ -33,6 +33,7 @@ def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
         stays=_stays(analysis),
         incidents=[it for it in incidents if it.host not in _LOOPBACK],
         node_ids=[node.id for node in report.nodes if node.id != node.host],
+        parked_s=report.parked_s,
     )
 
 
@@ -83,10 +84,9 @@ def _costs(analysis: JobAnalysis) -> list[Cost]:
         )
         if cycle.cause or cycle.lost_s:
             kind = cause.kind if cause else "unknown"
-            size = summary.teardown.world_size or job.world_size or 0
             times[kind] += cycle.cause is not None
             lost[kind] += cycle.lost_s
-            device_s[kind] += (cycle.lost_s - summary.rescheduling_s) * size
+            device_s[kind] += analysis.breakdown.device_seconds_of(summary, job.world_size or 0)
     if report.goodput and (stalled := report.goodput.seconds["stalled"]):
         device_s["stall"] = 3600 * (job.device_hours_lost or 0.0) - sum(device_s.values())
         lost["stall"] = stalled
