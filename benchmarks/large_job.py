@@ -24,6 +24,13 @@ _TIMEOUT_S, _ALIVE_S, _GRACE_S = 600.0, 60.0, 30.0
 _QUEUED_S = 120.0
 _ORDINARY_KINDS = 3
 _PARTS = ["interpreter", "import_torch", "process_group", "checkpoint_load"]
+_PLACES = [("imports", name) for name in ("transformers", "datasets", "triton", "numpy", None)]
+_PLACES += [("script", f"train.py:{line} in build_model") for line in range(40, 50)]
+_PLACES += [
+    ("data", "data.py:31 in __init__"),
+    ("waiting", "train.py:88 in main"),
+    ("compile", None),
+]
 _STACK = (
     '  File "/opt/llm/train.py", line 212, in <module>\n    main()\n'
     '  File "/opt/llm/train.py", line 187, in main\n    loss = train_step(model, next(batches))\n'
@@ -88,6 +95,19 @@ def kept_large_job(nodes, restarts, steps=(10, 110), requeues=False):
         draft = tempfile.mkdtemp(prefix=f"{folder.name}-")
         write_large_job(draft, nodes, restarts, steps=steps, requeues=requeues).rename(folder)
     return folder
+
+
+def _path(times, end):
+    """The timed parts, and as many sampled places as a real agent keeps."""
+    timed = zip(_PARTS, times[::2], times[1::2], strict=True)
+    visits = [(part, None, start, until) for part, start, until in timed]
+    each = (end - times[-1]) / len(_PLACES)
+    for index, (part, where) in enumerate(_PLACES):
+        visits.append((part, where, times[-1] + index * each, times[-1] + (index + 1) * each))
+    return [
+        [part, where, *(round(s, 4) for s in (a - end, b - end, b - a))]
+        for part, where, a, b in visits
+    ]
 
 
 def _plan(chance, nodes, restarts, lengths, queued_s):
@@ -208,7 +228,7 @@ class _Agent:
         way["first_step"] = first_step
         if self._chance.random() < 0.05:  # the agent looked between two ranks' first steps
             self._record(first_step, "initialization", **way, awaits_others=True)
-        self._record(first_step, "initialization", **way)
+        self._record(first_step, "initialization", **way, path=_path(times, first_step))
         used = {
             "cpu_cores": round(between(14, 22), 3),
             "cpu_limit_cores": 96.0,

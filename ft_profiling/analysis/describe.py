@@ -7,9 +7,9 @@ from dataclasses import replace
 from ft_profiling.analysis.blame.hang_detection import open_stall
 from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, seconds
-from ft_profiling.analysis.timeline.phases import initialization_seconds, phase_seconds
-from ft_profiling.model.history import Initialization, NodeHistory
-from ft_profiling.model.report import Cause, Cycle, Node, Resources, WaitedFor
+from ft_profiling.analysis.timeline.phases import phase_seconds
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.report import Cause, Cycle, LastToExit, Node, Resources, WaitedFor
 from ft_profiling.model.vocabulary import BlindSpot, NodeState, Recovery
 
 
@@ -26,8 +26,7 @@ def describe_cycle(
     if coarse:
         exact = {"other"} if phases["rendezvous"] else ()
         phases = {name: spent if name in exact else spent or None for name, spent in phases.items()}
-    phase = next((p for p in downtime.phases if p.name == "initialization"), None)
-    slowest = _slowest(downtime) if phase else None
+    path = downtime.critical_path
     return Cycle(
         index=index,
         kind=downtime.kind,
@@ -38,8 +37,10 @@ def describe_cycle(
         lost_s=0.0 if downtime.kind == "startup" else total,
         ended_by=downtime.ended_by,
         phases_s=phases,
-        initialization_s=initialization_seconds(slowest, phase) if slowest and phase else None,
-        slowest_rank=slowest.rank if slowest else None,
+        initialization_s=path.parts if path else None,
+        initialization_places=path.places if path else [],
+        last_to_exit=_last_to_exit(downtime),
+        slowest_rank=path.rank if path else None,
         spans_s=_span_seconds(downtime, with_spans),
         waited_for=_waited_for(downtime),
         cause=downtime.cause,
@@ -62,14 +63,12 @@ def _resources(downtime: Downtime) -> list[Resources]:
     return [used if used.node == name else replace(used, node=name) for name, used in found if used]
 
 
-def _slowest(downtime: Downtime) -> Initialization | None:
-    unfinished = [init for attempt in downtime.transition.begun for init in attempt.unfinished]
-    if downtime.ended_by != "step" and unfinished:
-        next_cause = downtime.following.cause if downtime.following else None
-        culprit = next_cause.rank if next_cause else None
-        return next((init for init in unfinished if init.rank == culprit), unfinished[0])
-    finished = (attempt.slowest for attempt in downtime.transition.begun if attempt.slowest)
-    return max(finished, key=lambda init: init.first_step or 0.0, default=None)
+def _last_to_exit(downtime: Downtime) -> LastToExit | None:
+    slow = (
+        attempt for attempt in downtime.transition.ended if attempt.last_to_exit and attempt.stops
+    )
+    last = max(slow, key=lambda attempt: attempt.stops[-1].terminated or 0.0, default=None)
+    return last and last.last_to_exit
 
 
 def _span_seconds(downtime: Downtime, nodes: Sequence[NodeHistory]) -> dict[str, float]:

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.analysis.timeline.initialization import laid_out
 from ft_profiling.model.report import Cycle
 from ft_profiling.render.lanes import MOST_PAUSES, Bar, Lanes, with_pauses
+from ft_profiling.render.places import place_in_words
 from ft_profiling.render.words import cause_in_words, plain
 
 _JOB_TRACK = 1
@@ -49,6 +52,9 @@ class _Trace:
         yield from self._slices(_JOB_TRACK, [whole], f',"args":{_encode(_facts(cycle))}')
         run = with_pauses(lanes.job_run(), lanes.pauses())
         yield from self._slices(_JOB_TRACK, lanes.job_phases() + run)
+        for phase in (phase for phase in downtime.phases if phase.name == "initialization"):
+            places = laid_out(cycle.initialization_places, phase)
+            yield from self._slices(_JOB_TRACK, ((place_in_words(p), a, b) for p, a, b in places))
         # The report leaves out nameless nodes that may be named ones again.
         nodes = [node for node in lanes.nodes if node in self._tracks]
         pauses = lanes.pauses(min(MOST_PAUSES, _MOST_PAUSES_OF_ALL_NODES // max(1, len(nodes))))
@@ -61,17 +67,21 @@ class _Trace:
             yield _encode({**mark, "pid": track, "tid": track, "ts": self._micros(downtime.start)})
 
     def _slices(self, track: int, bars: Iterable[Bar], rest: str = "") -> Iterator[str]:
-        """Write a slice for each bar. Their names are our own, and need no escaping."""
         for name, start, end in bars:
             # Rounding the ends, and not the lengths, keeps neighbours from overlapping.
             since, until = self._micros(start), self._micros(end)
             yield (
-                f'{{"ph":"X","name":"{name}","pid":{track},"tid":{track},'
+                f'{{"ph":"X","name":{_name(name)},"pid":{track},"tid":{track},'
                 f'"ts":{since},"dur":{until - since}{rest}}}'
             )
 
     def _micros(self, moment: float) -> int:
         return max(0, round((moment - self._job.started_at) * 1e6))
+
+
+@lru_cache(maxsize=256)
+def _name(text: str) -> str:
+    return _encode(plain(text))
 
 
 def _facts(cycle: Cycle) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from ft_profiling.render.losses import (
     shows_a_loss,
     slowdown_in_words,
 )
+from ft_profiling.render.places import seconds_by_place
 from ft_profiling.render.words import (
     cause_in_words,
     counted,
@@ -33,6 +34,7 @@ _MOST_ROWS = 8
 _WORST_ROWS = 4
 _MOST_WARNINGS = 8
 _MOST_JOBS = 20
+_MOST_PLACES = 3
 _MOST_SLOWDOWNS = 6
 _OUTCOMES = {
     "running": "is running",
@@ -208,14 +210,10 @@ def _slowdowns(report: Report) -> Iterator[str]:
 
 def _totals(report: Report) -> Iterator[str]:
     restarts = [c for c in report.cycles if c.kind == "restart" and c.initialization_s]
-    parts: dict[str, float] = {}
-    for cycle in restarts or report.cycles[:1]:
-        for name, spent in (cycle.initialization_s or {}).items():
-            if spent is not None:
-                parts[name] = parts.get(name, 0.0) + spent
-    if parts:
+    if places := seconds_by_place(restarts or report.cycles[:1]):
         label = "Initialization in restarts" if restarts else "Initialization"
-        yield from _wrapped(f"{label}: {_largest_first(parts.items())}", "", "  ")
+        largest = [*places.items()][:_MOST_PLACES]
+        yield from _wrapped(f"{label}: {_largest_first(largest)}", "", "  ")
     terms = parts_of_the_loss(report)
     if any(abs(spent) >= LEAST_SHOWN_S for _, spent in terms[1:]):
         least = " at least" * report.job.lost_is_lower_bound

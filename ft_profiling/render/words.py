@@ -104,6 +104,8 @@ def _what_happened(cause: Cause, hung: str) -> str:
             return f"{who} got {cause.signal}" + (f" ({usually})" if usually else "")
         case "interrupted":
             return "the job was interrupted"
+        case "rollback":
+            return "the script went back to an earlier step"
         case "relaunch":
             return "the job was launched again"
         case "agent_error":
@@ -132,6 +134,8 @@ def remarks(cycle: Cycle, world_size_before: int | None) -> list[str]:
             f"the launcher sent SIGKILL to {ranks_in_words(cycle.force_killed)} "
             "after its grace period (not out of memory)"
         )
+    if last := cycle.last_to_exit:
+        found.append(f"rank {last.rank} was the last to exit, and stood at {plain(last.where)}")
     if world_size_before and cycle.world_size and cycle.world_size != world_size_before:
         found.append(f"world size {world_size_before} -> {cycle.world_size}")
     if cycle.waited_for and cycle.waited_for.seconds >= 1:

@@ -6,7 +6,7 @@ from ft_profiling.journal.records import KINDS
 
 # A launcher's own spans, and what an agent writes only when it is in trouble itself.
 NOT_FROM_A_SOUND_AGENT = {"span_started", "span_ended", "warning", "dropped"}
-NOT_FROM_A_SOUND_AGENT.add("recovery")  # nor from one whose script leaves restarts to it
+NOT_FROM_A_SOUND_AGENT |= {"recovery", "last_to_exit"}  # and what only some scripts bring about
 # Flags that depend on the very moment at which an agent looks.
 BY_CHANCE = {"died_slowly", "only_left", "expected_to_step"}
 BY_CHANCE |= {f"ranks.{name}" for name in ("absence", "error", "moving", "phase", "working")}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ft_profiling.analysis.advice import checkpoints, failures, restarts, slow_steps
+from ft_profiling.analysis.advice import checkpoints, failures, initialization, restarts, slow_steps
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.model.report import Advice
@@ -16,7 +16,7 @@ _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     restarts.slow_termination,
     restarts.slow_detection,
     restarts.last_call_timeout,
-    restarts.slow_initialization,
+    *initialization.RULES,
     restarts.cpu_throttling,
     checkpoints.damaged_checkpoint,
     checkpoints.checkpoint_not_loaded,

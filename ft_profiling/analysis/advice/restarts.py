@@ -1,7 +1,6 @@
 """Advice on making each restart shorter."""
 
 import math
-from collections import Counter
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
 
@@ -10,15 +9,6 @@ _POLL_S = 0.1
 _SHORTEST_LAST_CALL_S = 2
 _SHORTEST_TIMEOUT_S = 5
 _NCCL_DUMPS_S = 60
-_REMEDIES = {
-    "interpreter": "Put the Python environment on a local disk.",
-    "import_torch": "Put the Python environment on a local disk, with its bytecode compiled.",
-    "process_group": "Look for the rank that calls init_process_group last.",
-    "checkpoint_load": "Load a local copy, with torch.load(mmap=True) or from shards.",
-    "other": "Wrap the set-up in ft_profiling.phase(name) to see what it is; keep "
-    "TORCHINDUCTOR_CACHE_DIR across restarts if the model is compiled.",
-}
-_USUAL_S = {"import_torch": 10.0, "process_group": 10.0, "other": 10.0}
 
 
 def slow_termination(facts: JobFacts) -> Suggestion:
@@ -27,18 +17,21 @@ def slow_termination(facts: JobFacts) -> Suggestion:
         return None
     # Other launchers poll, and under them a victim's own way out counts as termination.
     usual_s = WORTH_SAYING_S if facts.launcher.has_agents else 5 * WORTH_SAYING_S
-    slow = [
-        wait
+    cycles = [
+        cycle
         for cycle in facts.report.cycles
+        if cycle.recovery != "in_process"
         if cycle.cause and (cycle.kind == "restart" or cycle.cause.is_failure)
         if cycle.cause.type != "interrupted"  # the time that a scheduler grants is there to be used
-        if (wait := cycle.phases_s["termination"] or 0) > usual_s
+        if (cycle.phases_s["termination"] or 0) > usual_s
         if not facts.rounds[cycle.index].teardown.was_stopped
     ]
-    if not slow:
+    if not (slow := [cycle.phases_s["termination"] or 0.0 for cycle in cycles]):
         return None
+    last = cycles[slow.index(max(slow))].last_to_exit
+    at = f", rank {last.rank} at {last.where}" if last else ""
     return sum(slow) - _PROMPT_EXIT_S * len(slow), (
-        f"Surviving workers took up to {max(slow):.1f} s to exit. If the script handles SIGTERM "
+        f"Surviving workers took up to {max(slow):.1f} s to exit{at}. If the script handles SIGTERM "
         "and saves nothing there, make the handler exit at once, or restore "
         "signal.signal(signal.SIGTERM, signal.SIG_DFL)." + facts.launcher.on_slow_exits
     )
@@ -82,7 +75,7 @@ def _lingering(facts: JobFacts) -> tuple[float, str]:
     waits = []
     for summary in facts.rounds:
         failure = summary.diagnosis.failure if summary.diagnosis else None
-        if failure and failure.type == "exception":
+        if failure and failure.type == "exception" and summary.cycle.recovery != "in_process":
             wait = (summary.cycle.phases_s["detection"] or 0) - summary.teardown.noticed_after_s
             waits.append(
                 wait if failure.died_at is None else min(wait, failure.died_at - failure.at)
@@ -145,21 +138,6 @@ def last_call_timeout(facts: JobFacts) -> Suggestion:
         f"Pass --rdzv-conf last_call_timeout={shorter}."
         + (" Adding keep_alive_interval=1 gives up on a lost node sooner." if lost_a_node else "")
     )
-
-
-def slow_initialization(facts: JobFacts) -> Suggestion:
-    cycles = [cycle for cycle in facts.restarts if cycle.phases_s["initialization"]]
-    means: Counter[str] = Counter()
-    for cycle in cycles:
-        parts = cycle.initialization_s or {"other": cycle.phases_s["initialization"]}
-        means.update({name: (spent or 0) / len(cycles) for name, spent in parts.items()})
-    step = facts.breakdown.median_step or 0.0
-    for name, spent in means.most_common():
-        if spent - (step if name == "other" else 0) > _USUAL_S.get(name, 2 * WORTH_SAYING_S):
-            remedy = _REMEDIES.get(name, "Cache its result, or save its state in the checkpoint.")
-            where = "unnamed work" if name == "other" else name
-            return None, f"A restart spends {spent:.1f} s on {where} before it trains. {remedy}"
-    return None
 
 
 def cpu_throttling(facts: JobFacts) -> Suggestion:

@@ -19,6 +19,7 @@ _SEEN = {
     "membership_change": "the next rendezvous had a node that the last one had not",
     "interrupted": "the launcher ended as interrupted",
     "relaunch": "another launch continued the job",
+    "rollback": "it went back to an earlier step, with no error in sight",
     "agent_error": "the agent itself raised",
 }
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise, zip_longest
 
 from ft_profiling.analysis.blame.diagnosis import Diagnosis, diagnose, end_cause
+from ft_profiling.analysis.timeline.initialization import CriticalPath
 from ft_profiling.analysis.timeline.intervals import clamp
 from ft_profiling.analysis.timeline.jobs import Launch
 from ft_profiling.analysis.timeline.phases import Phase, PhaseLayout
@@ -36,6 +38,21 @@ class Downtime:
     @property
     def cause(self) -> Cause | None:
         return self.diagnosis.cause if self.diagnosis else None
+
+    @cached_property
+    def critical_path(self) -> CriticalPath | None:
+        phase = next((phase for phase in self.phases if phase.name == "initialization"), None)
+        if phase is None:
+            return None
+        begun = self.transition.begun
+        unfinished = [way for attempt in begun for way in attempt.unfinished]
+        finished = [attempt.slowest for attempt in begun if attempt.slowest]
+        if self.ended_by != "step" and unfinished:
+            culprit = self.following.cause.rank if self.following and self.following.cause else None
+            slowest = max(unfinished, key=lambda way: (way.rank == culprit, bool(way.path)))
+            return CriticalPath(slowest, unfinished, phase)
+        last = max(finished, key=lambda way: way.first_step or 0.0, default=None)
+        return last and CriticalPath(last, finished, phase)
 
     def time_in(self, phase: PhaseName) -> float:
         return sum(end - start for name, start, end in self.phases if name == phase)
@@ -135,6 +152,8 @@ def _unnoticed(transition: Transition) -> Diagnosis:
     """Diagnose a restart with no record of a failure: it begins with its first event."""
     begun = transition.begun
     at = min(a.begun_at if a.rendezvous_started is None else a.rendezvous_started for a in begun)
+    if all(attempt.in_process for attempt in begun):
+        return Diagnosis(Cause(type="rollback", certain=True), at, timed=False)
     return Diagnosis(Cause(type="unknown"), at, timed=False)
 
 

@@ -60,6 +60,7 @@ class Round:
     until: float  # the next one's start, or the job's end
     phases: list[Phase]
     parked_s: float  # of its rescheduling
+    details: dict[str, float]  # the seconds of its initialization that an advice could spare
     diagnosis: Diagnosis | None
     teardown: Teardown
     restarted: bool
@@ -115,6 +116,7 @@ def sum_up(
         until=downtime.until,
         phases=downtime.phases,
         parked_s=downtime.parked_s,
+        details=downtime.critical_path.details if downtime.critical_path else {},
         diagnosis=downtime.diagnosis,
         teardown=_teardown(downtime),
         restarted=transition.restarted,

@@ -21,7 +21,7 @@ class CriticalPath:
     def __init__(
         self, slowest: Initialization, others: Iterable[Initialization], phase: Phase
     ) -> None:
-        self._slowest, self._phase = slowest, phase
+        self.rank, self._slowest, self._phase = slowest.rank, slowest, phase
         peers = (visits_of(way, phase.end) for way in others if way is not slowest)
         path = follow_waits(visits_of(slowest, phase.end), peers)
         self.visits = within(path, phase.start - phase.end, 0.0)

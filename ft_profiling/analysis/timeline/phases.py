@@ -1,15 +1,12 @@
 """A cycle's phases, laid along the job's critical path."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from ft_profiling.analysis.timeline.intervals import Interval, clamp, seconds, union
 from ft_profiling.analysis.timeline.transitions import Transition
-from ft_profiling.model.history import Attempt, Initialization
+from ft_profiling.model.history import Attempt
 from ft_profiling.model.vocabulary import PHASES, PhaseName
-
-_STANDARD_PARTS = ("interpreter", "import_torch", "process_group", "checkpoint_load")
 
 
 class Phase(NamedTuple):
@@ -115,26 +112,3 @@ def phase_seconds(phases: Iterable[Phase], total: float) -> dict[PhaseName, floa
     sums = {name: seconds(value) for name, value in sums.items()}
     sums["other"] = seconds(total - sum(sums.values()))
     return {name: sums.get(name) for name in PHASES}
-
-
-def initialization_seconds(init: Initialization, phase: Phase) -> dict[str, float | None]:
-    """Divide an initialization into its named parts. Of nested ones the innermost gets the time."""
-    parts = [
-        (clamp(start, phase.start, phase.end), clamp(end, phase.start, phase.end), name)
-        for name, start, end in zip(init.names, init.times[::2], init.times[1::2], strict=True)
-    ]
-    parts.sort(key=lambda part: (part[0], -part[1]))
-    edges = sorted({edge for start, end, _ in parts for edge in (start, end)})
-    sums = dict.fromkeys(init.names, 0.0)
-    around: list[tuple[float, float, str]] = []
-    upcoming = parts[::-1]
-    for start, end in pairwise(edges):
-        while upcoming and upcoming[-1][0] <= start:
-            around.append(upcoming.pop())
-        while around and around[-1][1] <= start:
-            around.pop()
-        if around:
-            sums[around[-1][2]] += end - start
-    named = {name: seconds(value) for name, value in sums.items() if name != "other"}
-    other = seconds(seconds(phase.end - phase.start) - sum(named.values()))
-    return {**dict.fromkeys(_STANDARD_PARTS), **named, "other": other}

@@ -82,14 +82,14 @@ def are_in_order(nodes: Sequence[NodeHistory]) -> bool:
 
 def _numbered_rounds(nodes: Sequence[NodeHistory]) -> list[list[Attempt]] | None:
     """Return each round's attempts, or None unless every node's round numbers rise."""
-    rounds: dict[int, list[Attempt]] = defaultdict(list)
+    rounds: dict[tuple[float, int], list[Attempt]] = defaultdict(list)
     for node in nodes:
-        previous = float("-inf")
+        previous = float("-inf"), 0
         for attempt in node.attempts:
-            if attempt.round is not None and attempt.round > previous:
-                previous = attempt.round
+            if attempt.round is not None and (attempt.round, attempt.generation) > previous:
+                previous = attempt.round, attempt.generation
                 if _is_open(attempt):
-                    rounds[attempt.round].append(attempt)
+                    rounds[previous].append(attempt)
             elif attempt.started:
                 return None
     return [rounds[number] for number in sorted(rounds)]

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.report import Cause, Cycle
 from ft_profiling.render.causes import reasons
-from ft_profiling.render.html import hangs, resources, shares, sums
+from ft_profiling.render.html import hangs, initialization, resources, shares, sums
 from ft_profiling.render.html.labels import cycle_name, sentence
 from ft_profiling.render.html.listings import culprit
 from ft_profiling.render.html.markup import Content, aside, preformatted, section, tag
@@ -79,10 +79,9 @@ def _story(analysis: JobAnalysis, cycle: Cycle) -> Iterator[Content]:
         yield _error(cycle.cause)
     if found := list(filter(None, _remarks(analysis, cycle))):
         yield tag("ul", (tag("li", sentence(remark)) for remark in found))
-    rank = "" if cycle.slowest_rank is None else f" of rank {cycle.slowest_rank}"
     tables = [
         tag("div", tag("h4", "Phases"), shares.figures(cycle.phases_s)),
-        _parts(f"Initialization{rank}", cycle.initialization_s or {}),
+        initialization.picture(cycle, analysis.report.cycles[0]),
         _spans(cycle.spans_s),
     ]
     yield tag("div", tables, class_="columns")
@@ -108,16 +107,6 @@ def _error(cause: Cause) -> Iterator[Markup]:
     if cause.traceback:
         title = "Stack of the stuck rank" if cause.type == "hang" else "Traceback"
         yield tag("details", tag("summary", title), preformatted(cause.traceback), class_="trace")
-
-
-def _parts(title: str, parts: Mapping[str, float | None]) -> Markup | None:
-    known = _longest_first(parts)
-    if not known:
-        return None
-    shown = dict(known[:_MOST_PARTS])
-    if rest := known[_MOST_PARTS:]:
-        shown[f"{len(rest):,} more"] = sum(spent for _, spent in rest)
-    return tag("div", tag("h4", title), shares.figures(shown, painted=False))
 
 
 def _spans(spans: Mapping[str, float]) -> Markup | None:

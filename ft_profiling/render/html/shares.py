@@ -47,13 +47,13 @@ def bar(shares: Shares) -> Markup:
     return tag("span", pieces, class_="bar", aria_hidden="true")
 
 
-def figures(shares: Shares, painted: bool = True) -> Markup:
-    """List the shares that were observed. Without `painted`, the names are the user's own."""
+def figures(shares: Shares) -> Markup:
+    """List the shares that were observed."""
     total = _total(shares)
     rows = (
         tag(
             "tr",
-            tag("th", key(name) if painted else name, scope="row"),
+            tag("th", key(name), scope="row"),
             tag("td", duration(spent)),
             tag("td", f"{spent / total:.1%}" if total else None),
         )
