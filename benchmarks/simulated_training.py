@@ -111,6 +111,6 @@ class Training:
 def _files(step, end, start, kind):
     """Each rank has a shard of its own, which is known by its path and by its contents."""
     keys = (f"p{_NODE}{worker}{step:06}f{_NODE}{worker}{step:06}" for worker in range(WORKERS))
-    return [
-        Event(end - 0.4 + n / 20, start, kind, step, 7 << 30, key) for n, key in enumerate(keys)
-    ]
+    made = kind, step, 7 << 30
+    path = f"/checkpoints/llama/step-{step}"
+    return [Event(end - 0.4 + n / 20, start, *made, key, path) for n, key in enumerate(keys)]

@@ -68,7 +68,7 @@ def _last_to_exit(downtime: Downtime) -> LastToExit | None:
         attempt for attempt in downtime.transition.ended if attempt.last_to_exit and attempt.stops
     )
     last = max(slow, key=lambda attempt: attempt.stops[-1].terminated or 0.0, default=None)
-    return last and last.last_to_exit
+    return last.last_to_exit if last else None
 
 
 def _span_seconds(downtime: Downtime, nodes: Sequence[NodeHistory]) -> dict[str, float]:

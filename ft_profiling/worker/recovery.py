@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MOST_KEPT = 8  # of the loads between two steps: a data set may be read with torch.load
+_MOST_KEPT = 16  # of the loads between two steps: a data set may be read with torch.load
 _FILE_TIME_LAGS_S = 0.01
 _allowance = iter(range(1, 1001))
 _current: Interlude | None = None
@@ -36,9 +36,16 @@ class Interlude:
         self.interrupted_at: float | None = None  # by a library that restarts the script's function
         self.rejoined = False
         self.parts: list[tuple[str, float, float]] = []
-        self.loads: list[str] = []
-        self.restored: list[Any] = []  # weak references to the modules, since the last load
+        # The paths that it loaded, and weak references to the modules that it restored, in order.
+        self._calls: list[Any] = []
         progress.on_return = self._judge
+
+    @property
+    def loads(self) -> list[str]:
+        return [call for call in self._calls if isinstance(call, str)]
+
+    def add(self, call: object) -> None:
+        self._calls = [*self._calls[-_MOST_KEPT:], call]
 
     def time(self, name: str, start: float) -> None:
         self.parts[_MOST_KEPT:] = [(name, start, monotonic())]
@@ -57,16 +64,22 @@ class Interlude:
             # Numbers that begin anew are those of an epoch or a fold.
             anew = number <= self.progress.cells[slot.FIRST_NUMBER]
             return number < self._number and (not anew or bool(self.error and self.loads))
-        if not (self.loads and self._has_restored_what_it_trains()):
-            return False
+        loads = self._loaded_into_what_it_trains()
         goes_on = self.rejoined or self._optimizer is optimizers.counted
-        return bool(self.error) or (goes_on and any(map(self._is_of_an_earlier_step, self.loads)))
+        return bool(loads and self.error) or (
+            goes_on and any(map(self._is_of_an_earlier_step, loads))
+        )
 
-    def _has_restored_what_it_trains(self) -> bool:
-        """Twice is there and back, as for an evaluation of other weights."""
-        modules = [module for known in self.restored if (module := known()) is not None]
-        trained = optimizers.counted_parameter
-        return sum(trained in map(id, module.parameters()) for module in modules) == 1
+    def _loaded_into_what_it_trains(self) -> list[str]:
+        """The last time. Weights that were put back after an evaluation came from no file."""
+        loads: list[str] = []
+        found: list[str] = []
+        for call in self._calls:
+            if isinstance(call, str):
+                loads.append(call)
+            elif (module := call()) is not None and _is_trained(module):
+                loads, found = [], loads
+        return found
 
     def _is_of_an_earlier_step(self, path: str) -> bool:
         """One from before the first step holds the initial weights."""
@@ -92,6 +105,10 @@ class Interlude:
         }
         progress.note({"recovered": monotonic(), **facts})
         optimizers.count_anew(progress)
+
+
+def _is_trained(module: Any) -> bool:
+    return optimizers.counted_parameter in map(id, module.parameters())
 
 
 def interlude() -> Interlude | None:
@@ -135,7 +152,7 @@ def reloading(path: str, function: Any, args: Any, kwargs: Any) -> Any:
     """Call a function that loads a file."""
     between, start = interlude(), monotonic()
     if between and path:
-        between.loads, between.restored = [*between.loads[-_MOST_KEPT:], path], []
+        between.add(path)
     result = function(*args, **kwargs)
     if between:
         between.time("checkpoint_load", start)
@@ -147,8 +164,8 @@ def restoring(function: Any) -> Any:
         import weakref
 
         result = function(module, *args, **kwargs)
-        if (between := interlude()) and between.loads and len(between.restored) < _MOST_KEPT:
-            between.restored.append(weakref.ref(module))
+        if (between := interlude()) and between.loads:
+            between.add(weakref.ref(module))
             if between.error:
                 optimizers.expect_another()
         return result

@@ -84,11 +84,16 @@ def train(faults, after_step=lambda: None):
         after_step()
 
 
+def give_up_soon():
+    """gloo keeps a destroyed group's sockets open, so its peers learn of that only by a timeout."""
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=6))
+
+
 def by_hand():
     for generation in itertools.count():
         try:
             join(generation)
-            train({15: "raise"})
+            train({15: "raise"}, give_up_soon)
             break
         except RuntimeError:
             dist.destroy_process_group()

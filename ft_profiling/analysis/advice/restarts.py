@@ -31,8 +31,8 @@ def slow_termination(facts: JobFacts) -> Suggestion:
     last = cycles[slow.index(max(slow))].last_to_exit
     at = f", rank {last.rank} at {last.where}" if last else ""
     return sum(slow) - _PROMPT_EXIT_S * len(slow), (
-        f"Surviving workers took up to {max(slow):.1f} s to exit{at}. If the script handles SIGTERM "
-        "and saves nothing there, make the handler exit at once, or restore "
+        f"Surviving workers took up to {max(slow):.1f} s to exit{at}. If the script handles "
+        "SIGTERM and saves nothing there, make the handler exit at once, or restore "
         "signal.signal(signal.SIGTERM, signal.SIG_DFL)." + facts.launcher.on_slow_exits
     )
 

@@ -52,7 +52,7 @@ class Downtime:
             slowest = max(unfinished, key=lambda way: (way.rank == culprit, bool(way.path)))
             return CriticalPath(slowest, unfinished, phase)
         last = max(finished, key=lambda way: way.first_step or 0.0, default=None)
-        return last and CriticalPath(last, finished, phase)
+        return CriticalPath(last, finished, phase) if last else None
 
     def time_in(self, phase: PhaseName) -> float:
         return sum(end - start for name, start, end in self.phases if name == phase)
