@@ -38,6 +38,7 @@ def test_each_planted_delay_is_named_and_timed(cluster):
     advice = {advice.id: advice.saves_s for advice in report.advice}
     assert (advice["rebuilt_data_set"], advice["replayed_batches"]) == approx((2, 3), rel=0.25)
     assert "in flush_metrics" in agent.output
+    assert any("in __init__. Build it once" in advice.text for advice in report.advice)
     lines = next(cluster.profile.glob("*.jsonl")).read_text().splitlines()
     assert max(len(line) for line in lines if '"k":"initialization"' in line) < 4000
     trace = json.loads(ft_profile("report", cluster.profile, "--format", "perfetto").stdout)

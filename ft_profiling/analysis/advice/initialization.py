@@ -10,7 +10,9 @@ _IMPORT_WORTH_SAYING_S = 10.0
 def _spent(facts: JobFacts, detail: str) -> tuple[float, list[float]]:
     """In the first start, and in each restart with new workers."""
     restarts = (r for r in facts.rounds if r.cycle.recovery == "new_workers" and r.details)
-    return facts.rounds[0].details.get(detail, 0.0), [r.details.get(detail, 0.0) for r in restarts]
+    places = (summary.details.get(detail) for summary in (facts.rounds[0], *restarts))
+    first, *later = (place.seconds if place else 0.0 for place in places)
+    return first, later
 
 
 def _worth_saying(spent: list[float]) -> bool:
@@ -61,9 +63,9 @@ def rebuilt_data_set(facts: JobFacts) -> Suggestion:
     again = [spent for spent in restarts if spent > _CACHE_HELPED * first]
     if not _worth_saying(again):
         return None
-    places = (place for cycle in facts.restarts for place in cycle.initialization_places)
-    largest = max((p for p in places if p.part == "data"), key=lambda p: p.seconds, default=None)
-    at = f", at {largest.where}" if largest and largest.where else ""
+    places = filter(None, (summary.details.get("data_set") for summary in facts.rounds))
+    where = max(places, key=lambda place: place.seconds).where
+    at = f", at {where}" if where else ""
     return sum(again), (
         f"{_each(again)} building its data set again{at}. Build it once and load the result: "
         "save_to_disk() and load_from_disk() for Hugging Face's datasets, or torch.save()."

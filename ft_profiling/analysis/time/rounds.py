@@ -22,7 +22,7 @@ from ft_profiling.analysis.timeline.phases import Phase
 from ft_profiling.analysis.timeline.progress import lead_attempt
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Attempt, Stall
-from ft_profiling.model.report import Cause, Cycle, Resources
+from ft_profiling.model.report import Cause, Cycle, Place, Resources
 
 _resource_fields = attrgetter(*Resources.__dataclass_fields__)
 
@@ -60,7 +60,7 @@ class Round:
     until: float  # the next one's start, or the job's end
     phases: list[Phase]
     parked_s: float  # of its rescheduling
-    details: dict[str, float]  # the seconds of its initialization that an advice could spare
+    details: dict[str, Place]  # of its initialization, what an advice could spare
     diagnosis: Diagnosis | None
     teardown: Teardown
     restarted: bool

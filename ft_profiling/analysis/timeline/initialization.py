@@ -51,12 +51,16 @@ class CriticalPath:
         return [place for place in found if place.seconds >= _LEAST_PLACE_S]
 
     @property
-    def details(self) -> dict[str, float]:
-        found: dict[str, float] = {}
-        for visit in self._fitted():
+    def details(self) -> dict[str, Place]:
+        """What each kind of advice could spare in all, under the place that has the most of it."""
+        found: dict[str, list[Visit]] = defaultdict(list)
+        for visit in sorted(self._fitted(), key=lambda visit: -visit.seconds):
             if visit.detail:
-                found[visit.detail] = found.get(visit.detail, 0.0) + visit.seconds
-        return found
+                found[visit.detail].append(visit)
+        return {
+            detail: Place(part=visits[0].part, where=visits[0].where, seconds=total(visits))
+            for detail, visits in found.items()
+        }
 
     def _fitted(self) -> Iterator[Visit]:
         """Samples are a little off, but never add up to more than the timed parts leave."""
