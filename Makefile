@@ -22,7 +22,8 @@ test-quick: .venv/.development
 	RANDOM_JOBS=50 $(BIN)/pytest -n 3 --dist loadgroup -m 'not agents and not heavy and not gpu'
 
 test-heavy: .venv/.development .venv/nvrx-inprocess
-	$(BIN)/pip install -q lightning transformers accelerate deepspeed
+	$(BIN)/pip install -q lightning transformers accelerate deepspeed \
+		mmengine-lite opencv-python-headless matplotlib
 	# DeepSpeed compiles this at its first start, for longer than a test waits.
 	PATH=$(abspath $(BIN)):$$PATH DS_ACCELERATOR=cpu $(BIN)/python -c \
 		'from deepspeed.ops.op_builder.cpu import ShareMemCommBuilder as B; B().load()'

@@ -188,6 +188,8 @@ class _Jobs:
             job = self._named(launch, given)
         elif node.continues:
             job = self._by_last_launch.pop(node.continues, None)
+            both = [*job.launches[-1].nodes, *launch.nodes] if job else []
+            launch.by_hand = bool(node.unobserved) and not any(it.scheduler_job for it in both)
         elif not (job := self._requeued(launch)) and (job := self._resumed(launch)):
             launch.by_hand = not any(it.scheduler_job for it in launch.nodes)
         if job:
