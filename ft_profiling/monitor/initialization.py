@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from ft_profiling.analysis.timeline.critical_path import follow_waits, visits_of, within
+from ft_profiling.analysis.timeline.critical_path import follow_waits, total, visits_of, within
 from ft_profiling.journal.records import InitializationRecord
 from ft_profiling.model.events import shorten
 from ft_profiling.model.history import Initialization
@@ -15,6 +15,7 @@ from ft_profiling.monitor.probed_process import ProbedProcess
 
 _MOST_NAMED, _MOST_VISITS = 18, 32
 _LONGEST_PLACE = 70
+_TORCH = "import_torch"
 
 
 def initialization_record(
@@ -31,7 +32,12 @@ def initialization_record(
 def _visits(python: ProbedProcess, until: float) -> list[Visit]:
     names, times = python.parts(until)
     timed = Initialization(python.rank, None, tuple(map(redact, names)), array("d", times))
-    return within([*visits_of(timed, until), *python.sampled(until)], float("-inf"), 0.0)
+    visits, sampled = visits_of(timed, until), python.sampled(until)
+    # What was sampled inside the import of torch is of that part's time.
+    whole, inside = (total(v for v in own if v.part == _TORCH) for own in (visits, sampled))
+    left = max(0.0, 1 - inside / (whole or 1.0))
+    visits = [replace(v, seconds=v.seconds * left) if v.part == _TORCH else v for v in visits]
+    return within([*visits, *sampled], float("-inf"), 0.0)
 
 
 def _condensed(path: Iterable[Visit]) -> list[Visit]:

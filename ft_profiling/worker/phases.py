@@ -21,8 +21,8 @@ _shown: dict[str, str] = {}
 _uses: dict[str, tuple[int, bool, float]] = {}
 
 
-def is_any_open() -> bool:
-    return bool(_open)
+def present() -> str | None:
+    return next((phase.name for phase in _open[-1:]), None)
 
 
 def innermost(progress: Progress, *names: str) -> OpenPhase | None:

@@ -44,13 +44,17 @@ class Sampler:
 
     def _sample(self) -> None:
         """It stands for all the time since the last, which native code may have stretched."""
-        calls, timed = frames.calls_of(self._progress.training_thread), phases.is_any_open()
+        calls, timed = frames.calls_of(self._progress.training_thread), phases.present()
         since, now, cpu_s = self._sampled_at, monotonic(), self._cpu_s
         self._sampled_at, self._cpu_s, self._count = now, process_time(), self._count + 1
         since = max(since, phases.last_left_at)
-        if timed or not calls or any(frame.f_code.co_name == "reloading" for frame in calls):
+        if not calls or any(frame.f_code.co_name == "reloading" for frame in calls):
             return
         *place, line = places.place_of(calls, self._cpu_s - cpu_s < _IDLE_SHARE * (now - since))
+        if timed:
+            if (timed, place[2]) != ("import_torch", "bytecode"):
+                return
+            place = [timed, None, "bytecode"]
         visits = self._visits.setdefault(tuple(place), [])
         if not visits or self._count - visits[-1][3] > (
             1 if place[0] == "waiting" else _NEW_VISIT_AFTER

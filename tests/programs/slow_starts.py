@@ -16,16 +16,26 @@ RESTARTED = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
 DELAY_S = 2.0
 
 
+def tell(what, **facts):
+    with (STATE / "truth").open("a") as truth:
+        truth.write(
+            json.dumps({"what": what, "rank": RANK, "restarted": RESTARTED, **facts}) + "\n"
+        )
+
+
 @contextlib.contextmanager
 def timed(what):
     start = time.time()
     yield
-    fact = {"what": what, "rank": RANK, "restarted": RESTARTED, "seconds": time.time() - start}
-    with (STATE / "truth").open("a") as truth:
-        truth.write(json.dumps(fact) + "\n")
+    tell(what, seconds=time.time() - start)
 
 
 sys.path.insert(0, str(STATE))
+if "no_bytecode" in DELAYS:
+    sys.pycache_prefix, sys.dont_write_bytecode = str(STATE / "empty"), True
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(
+    STATE / f"compiled-{RESTARTED * ('no_cache' in DELAYS)}"
+)
 if "import" in DELAYS:
     with timed("import"):
         __import__("slow_package")
@@ -68,6 +78,16 @@ def flush_metrics(number, frame):
     os._exit(1)
 
 
+def tell_of_the_probes_threads():
+    """Those of torch have names of their own."""
+    own = Path("/proc/self/comm").read_text()
+    others = (task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid()))
+    with contextlib.suppress(OSError):  # one has just ended
+        ours = [task for task in others if (task / "comm").read_text() == own]
+        seconds = sum(int((task / "schedstat").read_text().split()[0]) for task in ours) / 1e9
+        tell("threads", count=len(ours), seconds=seconds)
+
+
 def train():
     init_gloo(STATE, 120)
     data = Corpus()
@@ -81,6 +101,8 @@ def train():
     torch.distributed.barrier()
     if "compile" in DELAYS:
         torch.compile(lambda x: x + 1, backend=slow_back_end)(torch.ones(1))
+    if "inductor" in DELAYS:
+        torch.compile(lambda x: x.sin() @ x.cos() + x.softmax(0))(torch.ones(8, 8))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     if "exit" in DELAYS:
@@ -89,9 +111,10 @@ def train():
         if step > 3 * RESTARTED:
             model(batch).sum().backward()
             time.sleep(0.1 * RANK)  # so that the rank which only waited is the last to step
+            tell_of_the_probes_threads()
             optimizer.step()
         if step == 3 and not RESTARTED:
-            time.sleep(600 * (RANK == 0))
+            time.sleep(600 * (RANK < int(os.environ["WORLD_SIZE"]) - 1))
             os._exit(1)
     os._exit(0)
 
