@@ -114,7 +114,7 @@ def train():
             tell_of_the_probes_threads()
             optimizer.step()
         if step == 3 and not RESTARTED:
-            time.sleep(600 * (RANK < int(os.environ["WORLD_SIZE"]) - 1))
+            time.sleep(600 * (int(os.environ["WORLD_SIZE"]) - 1 - RANK))
             os._exit(1)
     os._exit(0)
 
