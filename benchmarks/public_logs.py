@@ -1,4 +1,4 @@
-"""How many logs of failed jobs are read rightly.
+"""How many logs of jobs are read rightly.
 
 python -m benchmarks.public_logs FOLDER [--misses]
 
@@ -7,9 +7,17 @@ FOLDER holds the logs and `truth.jsonl`, which has a line for the last failure i
 {"file": "1.log", "outcome": "failed", "type": "exception", "category": "storage", "ranks": [0, 1],
  "says": "No space left"}
 
-Any of `ranks` is right, and null, alone or among them, means that naming none is. A null
-category may be `user_code`. `says` is part of the message, or is the signal or the exit code.
-Exits 1 unless 90% are right in everything, none is refused and no wrong culprit is certain.
+Any of `ranks` is right (all, with `all_ranks`), and null, alone or among them, means that naming
+none is; "any" leaves it open. A null category may be `user_code`. `says` is part of the message, or
+is the signal or the exit code. A null type means no failure; with `earlier_failures`, those of
+earlier launches may be the job's too. These are checked where the truth has them:
+
+    step                                the last that is logged
+    steps_thrown_away                   in all
+    lost_at_least_s, lost_at_most_s     the bounds that the log puts on the time lost
+    lasted_at_least_s
+
+Exits 1 unless 90% are right in everything, none is refused, and nothing is both firm and wrong.
 """
 
 import argparse
@@ -21,7 +29,7 @@ from pathlib import Path
 import ft_profiling
 from ft_profiling.model.report import Cause
 
-FIELDS = ("outcome", "type", "category", "rank", "message")
+FIELDS = ("outcome", "type", "category", "rank", "message", "step", "cost")
 GOAL = 0.9
 
 
@@ -31,17 +39,32 @@ def last_cause(report):
 
 
 def wrong_fields(report, truth):
-    cause = last_cause(report)
-    named = cause.ranks or [None]
+    job, cause, goodput = report.job, last_cause(report), report.goodput
     right = {
-        "outcome": report.job.outcome == truth["outcome"],
+        "outcome": job.outcome == truth["outcome"],
+        "step": job.step == truth.get("step", job.step),
+        "cost": truth.get("lost_at_least_s", 0) <= job.lost_s <= truth.get("lost_at_most_s", 1e99)
+        and job.wall_s >= truth.get("lasted_at_least_s", 0),
+    }
+    if "steps_thrown_away" in truth:
+        right["cost"] &= bool(goodput) and goodput.redone_steps == truth["steps_thrown_away"]
+    if truth["type"] is None:
+        right["type"] = truth.get("earlier_failures") or not job.failures_by_category
+    else:
+        right |= _of_the_cause(cause, truth)
+    return [field for field in FIELDS if not right.get(field, True)]
+
+
+def _of_the_cause(cause, truth):
+    ranks, named = truth["ranks"], (cause.ranks or [None])[0] if cause.rank is None else cause.rank
+    some_rank = ranks == "any" or named in (ranks or [None])
+    return {
         "type": cause.type == truth["type"],
         "category": cause.category in (truth["category"], truth["category"] or "user_code"),
-        "rank": (cause.rank if cause.rank is not None else named[0]) in (truth["ranks"] or [None]),
+        "rank": cause.ranks == ranks if truth.get("all_ranks") else some_rank,
         "message": truth["says"] in (cause.message or "")
         or truth["says"] in (cause.signal, str(cause.exit_code)),
     }
-    return [field for field in FIELDS if not right[field]]
 
 
 def judge(path, truth):
@@ -53,6 +76,8 @@ def judge(path, truth):
     wrong, cause = wrong_fields(report, truth), last_cause(report)
     if cause.certain and cause.rank is not None and "rank" in wrong:
         wrong.append("wrong culprit called certain")
+    if report.job.lost_s > truth.get("lost_at_most_s", 1e99):
+        wrong.append("a cost that the log contradicts")
     said = (cause.message or "")[:100]
     return wrong, (report.job.outcome, cause.type, cause.category, cause.ranks, cause.signal, said)
 
@@ -73,7 +98,7 @@ def main():
     print(f"right in everything: {right} of {len(truths)} ({right / len(truths):.1%})")
     for field in FIELDS:
         print(f"right in {field}: {len(truths) - misses[field]}")
-    faults = ("refused", "wrong culprit called certain")
+    faults = ("refused", "wrong culprit called certain", "a cost that the log contradicts")
     for fault in faults:
         print(f"{fault}: {misses[fault]}")
     return right < GOAL * len(truths) or any(misses[fault] for fault in faults)

@@ -12,6 +12,7 @@ from ft_profiling.model.history import Failure
 from ft_profiling.model.vocabulary import Category
 
 CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
+STUCK_WATCHDOG = "watchdog got stuck for"  # of its own rank, which may wait for no other
 _GLOO_CANNOT_CONNECT = "Gloo connectFullMesh failed"
 _NCCL_ABORTED = "Software caused connection abort"
 _NCCL_REFUSED = "Connection refused, exceeded error retry count"
@@ -179,7 +180,7 @@ SIGNATURES = (
     Signature("found NaN in local grad norm", "numerical", restart_helps=True),
     Signature("Current loss scale already at minimum", "numerical"),
     Signature("Loss is nan, stopping training", "numerical"),
-    Signature("Got completion from peer", "network", restart_helps=True),
+    *_group("network", "Got completion from peer", "Got completion with error", restart_helps=True),
     *_group("network", _GLOO_CANNOT_CONNECT, _NCCL_ABORTED),
     Signature(_NCCL_REFUSED, "network", victim=True),  # a peer that died at its start refuses too
     Signature("The server socket has failed to listen", "network"),
@@ -189,7 +190,7 @@ SIGNATURES = (
     *_group(
         "collective_timeout",
         "Watchdog caught collective operation timeout",
-        "watchdog got stuck for",
+        STUCK_WATCHDOG,
         "ms for recv operation to complete",
         "ms for send operation to complete",
         "wait timeout after",
@@ -198,6 +199,9 @@ SIGNATURES = (
         "seconds waiting for clients",
         "DistStoreError: Socket Timeout",
         "RuntimeError: Socket Timeout",
+        "error code is 507048",  # HCCL's
+        "The wait execution of the Notify register times out",
+        "DEADLINE_EXCEEDED: Barrier timed out",  # JAX's
         victim=True,
         restart_helps=True,
     ),
@@ -236,6 +240,20 @@ SIGNATURES = (
         "Read timed out",
         "We couldn't connect to",
         "ConnectionError: ",
+        # The Hub, and the HTTP libraries under it.
+        "Cannot send a request, as the client has been closed",
+        "Server disconnected",
+        "Remote end closed connection",
+        "peer closed connection without sending",
+        "IncompleteRead(",
+        "ReadTimeout",
+        "ConnectTimeout",
+        "ConnectError: ",
+        "Too Many Requests",
+        " Server Error: ",
+        "Server error '5",
+        "CAS service error",
+        "UNEXPECTED_EOF_WHILE_READING",
         restart_helps=True,
     ),
     # As an abort these are crashes, so they are as exceptions.
@@ -280,6 +298,9 @@ _NAN_PATTERN = re.compile(r"(?i)\bnans?\b|^FloatingPointError")
 _NOT_A_NUMBER = Signature("NaN", "numerical", restart_helps=True)
 _FIGURES = re.compile(r"0x[0-9a-f]+|[\d.]+(?: (?:[KMG]iB|bytes))?")
 _GIST = 120
+_AWAITED = re.compile(
+    r"from remote rank:? \[(\d{1,6})\]|^/job:\w+/replica:\d+/task:(\d{1,6})$", re.MULTILINE
+)
 
 
 @lru_cache(maxsize=4096)
@@ -302,7 +323,14 @@ def recognise(message: str | None, traceback: str | None = None) -> Signature | 
 
 def gist(message: str | None) -> str:
     """Return what is equal for one error on several ranks, which differ in their figures."""
-    return _FIGURES.sub("", (message or "")[: 4 * _GIST])[:_GIST]
+    # torch goes on to list the processes on the device, in any order.
+    text = "".join((message or "")[: 4 * _GIST].partition(" out of memory. ")[:2])
+    return _FIGURES.sub("", text)[:_GIST]
+
+
+def awaited_ranks(traceback: str | None) -> set[int]:
+    """Return those that a timeout of HCCL's or JAX's says that it waited for."""
+    return {int(hccl or jax) for hccl, jax in _AWAITED.findall(traceback or "")}
 
 
 def category_of(failure: Failure) -> Category | None:

@@ -20,6 +20,7 @@ from ft_profiling.model.history import NodeHistory
 LINE_LIMIT = 4 << 20
 _BLOCK = 1 << 15  # its records stay in the processor's cache until they are used
 _FORMAT_NAME = json.dumps(FORMAT).encode()
+_PREAMBLE = re.compile(rb"(?:(?!\{)[^\n]{0,1000}\n){1,30}(?=\{)")
 # Also in mid-line, since the journal before it may be cut. Inside a text, its quotes are escaped.
 _HEADER = re.compile(
     rb'(?:\xef\xbb\xbf)?(\{\s*"format"\s*:\s*' + re.escape(_FORMAT_NAME) + rb".*\n?)"
@@ -27,8 +28,19 @@ _HEADER = re.compile(
 
 
 def is_journal(beginning: bytes) -> bool:
-    first_line = beginning.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0]
+    first_line = _from_the_header(beginning).partition(b"\n")[0]
     return first_line.startswith(b"{") and _FORMAT_NAME in first_line
+
+
+def holds_a_header(text: bytes) -> bool:
+    return _FORMAT_NAME in text and _HEADER.search(text) is not None
+
+
+def _from_the_header(beginning: bytes) -> bytes:
+    """Leave out what the command that printed a journal said first, as kubectl and ssh do."""
+    text = beginning.removeprefix(codecs.BOM_UTF8).lstrip()
+    preamble = _PREAMBLE.match(text) if _FORMAT_NAME in text else None
+    return text[preamble.end() :] if preamble else text
 
 
 def read_journal(path: Path) -> list[NodeHistory]:
@@ -48,7 +60,7 @@ def read_stream(file: BufferedIOBase, name: str, pulse: Pulse | None = None) -> 
 def add_lines(builders: list[HistoryBuilder], block: bytes, name: str) -> None:
     """Journals that were joined end to end are read as the separate journals that they are."""
     if not builders:
-        header, _, block = block.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
+        header, _, block = _from_the_header(block).partition(b"\n")
         if not header:
             return
         builders.append(HistoryBuilder.of(read_header(header, name)))

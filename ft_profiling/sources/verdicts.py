@@ -1,5 +1,6 @@
 """Gives each launch of a Slurm job the scheduler's word on its end."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -9,7 +10,9 @@ from ft_profiling.model.history import Failure, NodeHistory
 from ft_profiling.model.machine import SchedulerVerdict
 from ft_profiling.sources.reader import Collected
 
-_NOTICED_WITHIN_S = 900.0  # Slurm takes minutes to give a node up
+NOTICED_WITHIN_S = 900.0  # Slurm takes minutes to give a node up
+_ZONES_APART_S = 26 * 3600.0
+_YEAR_S = 365.25 * 86_400
 
 Nodes = list[NodeHistory]
 Ending = TypeVar("Ending")
@@ -25,12 +28,27 @@ def launches_by_job(nodes: Iterable[NodeHistory]) -> dict[str, list[Nodes]]:
     return {job: list(own.values()) for job, own in runs.items()}
 
 
+def may_be_of(runs: Sequence[Nodes], start: float | None, end: float | None) -> bool:
+    """Say whether a record is of the time of these runs. Slurm gives an id again after a while."""
+    nodes = [node for run in runs for node in run]
+    since, until = min(it.started_at for it in nodes), max(it.until for it in nodes)
+    known = [at for at in (start, end) if at is not None]
+    guessed = all("date" in node.unobserved for node in nodes)
+    if not known or (guessed and until - since < 1):  # then all they may have is a file's date
+        return True
+    years = round((known[-1] - until) / _YEAR_S) * _YEAR_S if guessed else 0.0
+    # A job may go on for days after the last that we have of it, if its start is not recorded.
+    begun = start is None or start - years < until + _ZONES_APART_S
+    latest = math.inf if start is not None else until + 7 * _ZONES_APART_S
+    return begun and (end is None or since - _ZONES_APART_S < end - years < latest)
+
+
 def paired(
     runs: Sequence[Nodes], endings: Sequence[tuple[float | None, Ending]]
 ) -> list[tuple[Nodes, Ending]]:
     """Pair by time or, since Slurm's times have no zone, else by order."""
     starts = [min(node.started_at for node in run) - CLOCKS_DIFFER_S for run in runs]
-    ends = [*starts[1:], max(node.until for node in runs[-1]) + _NOTICED_WITHIN_S]
+    ends = [*starts[1:], max(node.until for node in runs[-1]) + NOTICED_WITHIN_S]
     found = []
     for run, start, end in zip(runs, starts, ends, strict=True):
         within = [(at, it) for at, it in endings if at is not None and start <= at < end]
@@ -46,7 +64,12 @@ def merge_logs(collected: Collected) -> None:
     """Fold a Slurm job's log into its journals, which have the times."""
     journals = launches_by_job(node for node in collected.nodes if not node.unobserved)
     logs = launches_by_job(node for node in collected.nodes if node.unobserved)
-    for job in journals.keys() & logs.keys():
+    shared = {
+        job
+        for job in journals.keys() & logs.keys()
+        if may_be_of(logs[job], journals[job][0][0].started_at, journals[job][-1][-1].until)
+    }
+    for job in shared:
         endings = [(max(node.until for node in logged), logged) for logged in logs[job]]
         for run, logged in paired(journals[job], endings):
             failures = [it for node in logged for a in node.attempts[-1:] for it in a.failures]
@@ -55,9 +78,7 @@ def merge_logs(collected: Collected) -> None:
             for node in run:
                 node.verdict = verdict
     collected.nodes[:] = [
-        node
-        for node in collected.nodes
-        if not node.unobserved or node.scheduler_job not in journals
+        node for node in collected.nodes if not node.unobserved or node.scheduler_job not in shared
     ]
 
 

@@ -10,6 +10,7 @@ from ft_profiling.cli import main
 from tests.sources.samples import FOLDER, causes, observed, report_of, saved, started, warns
 
 SMALL = FOLDER / "small"
+WENT_ON = ("retry-then-finish.log", "early-error-then-training.log")
 TRUTHS = [json.loads(line) for line in (SMALL / "truth.jsonl").read_text().splitlines()]
 
 
@@ -31,13 +32,18 @@ def test_every_small_log_has_a_truth():
 
 
 @pytest.mark.parametrize("truth", TRUTHS, ids=lambda truth: truth["file"])
-def test_a_small_log(truth):
+def test_a_small_log(truth, capsys):
     report = ft_profiling.load(SMALL / truth["file"])
     assert wrong_fields(report, truth) == []
-    last = report.cycles[-1]
-    assert (last.kind, last.cause.ranks) == ("final", truth["ranks"] or [])
-    assert not set(last.victims) & set(last.cause.ranks)
-    assert (report.job.restarts, report.job.lost_is_lower_bound) == (0, True)
+    assert report.job.lost_is_lower_bound
+    printed = " ".join(summary(capsys, SMALL / truth["file"]).split())
+    assert truth.get("text_says", "") in printed
+    assert truth.get("text_lacks", "\n") not in printed
+    if truth["type"]:
+        last, went_on = report.cycles[-1], truth["file"] in WENT_ON
+        assert (last.kind, report.job.restarts) == (("restart", 1) if went_on else ("final", 0))
+        assert last.cause.ranks == (truth["ranks"] or [])
+        assert not set(last.victims) & set(last.cause.ranks)
 
 
 @pytest.mark.parametrize("format", ["text", "json", "csv", "html", "perfetto"])

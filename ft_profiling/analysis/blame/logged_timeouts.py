@@ -4,6 +4,7 @@ from ft_profiling.analysis.blame.evidence import Evidence, ranks_that_gave_up
 from ft_profiling.analysis.blame.hang_detection import open_stalls
 from ft_profiling.analysis.blame.stall_suspects import behind_by_counts
 from ft_profiling.analysis.blame.wait_graph import WaitGraph
+from ft_profiling.analysis.signatures import STUCK_WATCHDOG, awaited_ranks, recognise
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Failure
 from ft_profiling.model.ranks import ranks_in_words
@@ -18,7 +19,14 @@ def hang_behind(
     # An error has no time of its own, so one on a rank that did not wait may have come first.
     if any(_raised_by_itself(it) and it.failure.rank not in {*gave_up, None} for it in evidence):
         return None
+    began = min(entry.failure.began for entry in evidence)
+    if link := _broken_link(timeout):
+        seen = [EvidenceItem(source="log", text=text) for text in (link, _reason(gave_up, []))]
+        return Cause(type="hang", category="network", message=link, evidence=seen), began
     suspects, certain = _suspects(transition, gave_up)
+    reason = _reason(gave_up, suspects)
+    if not certain and (named := _named_by_errors(evidence, gave_up)):
+        suspects, reason = named
     nodes = {a.node.name for a in transition.ended if any(rank in a.ranks for rank in suspects)}
     cause = Cause(
         type="hang",
@@ -28,9 +36,27 @@ def hang_behind(
         certain=certain,
         category="collective_timeout",
         message=timeout.message,
-        evidence=[EvidenceItem(source="log", text=_reason(gave_up, suspects))],
+        evidence=[EvidenceItem(source="log", text=reason)],
     )
-    return cause, min(entry.failure.began for entry in evidence)
+    return cause, began
+
+
+def _broken_link(timeout: Failure) -> str | None:
+    signatures = ((seen.text, recognise(seen.text)) for seen in timeout.observations)
+    return next((text for text, it in signatures if it and it.category == "network"), None)
+
+
+def _named_by_errors(evidence: list[Evidence], gave_up: set[int]) -> tuple[list[int], str] | None:
+    """Return the ranks that the errors themselves point to, and how."""
+    failures = [entry.failure for entry in evidence]
+    if awaited := {rank for it in failures for rank in awaited_ranks(it.traceback)} - gave_up:
+        return sorted(awaited), f"the timeouts say that they waited for {ranks_in_words(awaited)}"
+    stuck = {
+        it.rank for it in failures if it.rank is not None and STUCK_WATCHDOG in f"{it.message}"
+    }
+    if stuck and len(stuck) <= max(1, len(gave_up - stuck)):
+        return sorted(stuck), f"NCCL's watchdog was itself blocked on {ranks_in_words(stuck)}"
+    return None
 
 
 def _reason(gave_up: set[int], suspects: list[int]) -> str:

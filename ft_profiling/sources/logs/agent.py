@@ -1,6 +1,6 @@
 """One launcher's history, pieced together from its lines. dates.py explains its times."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.events import signal_name
@@ -35,9 +35,10 @@ class LoggedAgent:
     first_rank: int | None = None
     forced: int = 0
     teardown: Teardown | None = None
-    hung: str | None = None
+    hung: list[str] = field(default_factory=list)
     last_line: tuple[float, int] | None = None  # its time and its hash
     others_at_stop: int = 0  # the log's count of other lines when it last named a worker
+    trainings_then: int = 0  # how many its run had when its workers last failed or started
     output_followed: bool = False
     own_error: LoggedError | None = None
     _running: Attempt | None = None
@@ -94,8 +95,12 @@ class LoggedAgent:
         if not attempt.stops:
             attempt.stops = (Stop(at, None, nodes_waiting),)
         self.teardown = Teardown(at, self.held.count, hung=self.hung)
-        self.hung = None
+        self.hung = []
         return self.teardown
+
+    def gave_up_on_a_rank(self, why: str) -> None:
+        reasons = self.teardown.hung if self.teardown else self.hung
+        reasons += [why] * (len(reasons) < 2)
 
     def signalled(self, at: float, pid: int) -> None:
         if self.node.outcome != "succeeded":
@@ -158,6 +163,17 @@ class LoggedAgent:
     def finished(self, at: float) -> None:
         self._attempt_that_ran().finished_at = at
         self.node.outcome = "succeeded"
+
+    @property
+    def trained_again(self) -> bool:
+        """Whether steps show that it started its workers after its last stop."""
+        later = self.run.trainings[self.trainings_then :]
+        stopped = self._running is not None and bool(self._running.stops)
+        return stopped and any(it.steps and it in self.run.sure_trainings for it in later[-1:])
+
+    def trains(self) -> None:
+        """Note that its workers ran at the log's end, even if no line of its own shows that."""
+        self._attempt_that_ran()
 
     def last_teardown(self, at: float) -> Teardown:
         """Return the one for errors at the log's end, which the launcher may not have noticed."""

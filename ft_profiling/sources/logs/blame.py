@@ -22,6 +22,7 @@ _SEVERAL_FAILED = (
     "several workers failed and the log does not show which was first. "
     "Label each node's lines (srun --label), or use `ft-profile run`."
 )
+_MAY_HAVE_WAITED = "a rank that ft_launcher gave up on may only have waited for another."
 MAYBE_HANDLED = "the error has no rank, so it may be that of a process that the job outlived."
 
 _Worker = TypeVar("_Worker", WorkerExit, LoggedError)
@@ -39,7 +40,7 @@ class Teardown:
     forced: set[int] = field(default_factory=set)
     guessed: bool = False  # the errors could be another node's
     lists_the_stopped: bool = True  # so that any worker that it does not list died by itself
-    hung: str | None = None  # why NVRx's monitor killed a rank
+    hung: list[str] = field(default_factory=list)  # why NVRx's monitors killed their ranks
 
     @property
     def is_a_bare_exit(self) -> bool:
@@ -217,7 +218,7 @@ def _failure(teardown: Teardown, death: WorkerExit | None, error: LoggedError | 
         failure.order = 2 * error.index  # which leaves room for a death between two errors
         failure.message, failure.traceback = error.message, error.traceback
         failure.at = min(teardown.at, error.at or teardown.at)
-        if waited := error.waited_s:  # as far as it lies before the stop
+        if (waited := error.waited_s) is not None:  # as far as it lies before the stop
             failure.waited_s = max(0.0, waited - ((error.at or failure.at) - failure.at))
         if error.rank is None and not death and error.followed_by > JUST_BEFORE:
             failure.doubt = MAYBE_HANDLED
@@ -228,11 +229,21 @@ def _failure(teardown: Teardown, death: WorkerExit | None, error: LoggedError | 
         if failure.signal and death.errors_before is not None:
             failure.order = 2 * death.errors_before + 1
         if teardown.hung and failure.signal:
-            failure.type, failure.message = "hang", teardown.hung
+            _as_a_hang(failure, teardown.hung)
     return failure
 
 
+def _as_a_hang(failure: Failure, reasons: list[str]) -> None:
+    """Ranks that wait for one that hangs miss their heartbeats too, and in any order."""
+    failure.type, failure.doubt = "hang", _MAY_HAVE_WAITED
+    failure.message = f"ft_launcher's rank monitor gave up on it: {reasons[0]}"
+    if len(reasons) > 1:
+        failure.rank = failure.local_rank = None
+        failure.message = f"ft_launcher's rank monitors gave up on several ranks: {reasons[0]}"
+
+
 def _add_death(failure: Failure, death: WorkerExit) -> None:
+    failure.pid = death.pid
     failure.rank = failure.rank if death.rank is None else death.rank
     failure.local_rank = failure.local_rank if death.local_rank is None else death.local_rank
     if death.guessed and (failure.rank is not None or failure.local_rank is not None):

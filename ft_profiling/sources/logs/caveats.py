@@ -1,15 +1,24 @@
 """What the logs of a launch cannot show, and what was assumed in reading them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.vocabulary import BlindSpot
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.launches import LoggedLaunch
 from ft_profiling.sources.logs.run import Run
 
 _NO_STEPS = (
-    "A log shows no steps, and a failure only once it was noticed. So goodput, initialization "
-    "and the time to notice are null, and the time lost is a lower bound."
+    "No steps with times were found in the log, and it shows a failure only once it was noticed. "
+    "So goodput, initialization and the time to notice are null; the time lost is a lower bound."
+)
+_SOME_STEPS = (
+    "Steps are read from the log, which shows only some of them and not what a pause was for. "
+    "So redone steps may be short by one logging interval, and the time lost is a lower bound."
+)
+_BY_STOPWATCH = (
+    "The steps' lines say how long they took, but not when. They were placed by the lines around "
+    "them, so a start may have taken longer than it seems."
 )
 _FOR_STEPS = " For those, launch with `ft-profile run` in place of torchrun."
 _DEFAULT_LEVEL = (
@@ -46,10 +55,28 @@ def blind_spots(
     return found
 
 
-def warnings(launch: LoggedLaunch, run: Run, followed: bool) -> list[str]:
+def note_steps(job: Sequence[NodeHistory]) -> None:
+    """Where any of a job's launches logged a step, the others would have too."""
+    if any(node.latest_step for node in job):
+        for node in job:
+            del node.unobserved["steps"]
+        job[0].warnings.insert(0, _SOME_STEPS)
+
+
+def warnings(launch: LoggedLaunch, run: Run, followed: bool, left_out: int) -> list[str]:
     """`run` is what its runs say together. How it ended is no news if another took over."""
     notes = [text for kind, text in run.notes.items() if kind == "requeue" or not followed]
-    return [*_of_agents(launch.agents), *_of_runs(launch), *notes]
+    return [*_of_agents(launch.agents), *_of_runs(launch), *_of_steps(launch, left_out), *notes]
+
+
+def _of_steps(launch: LoggedLaunch, left_out: int) -> Iterator[str]:
+    if any(training.clock == "stopwatch" for training in launch.trainings):
+        yield _BY_STOPWATCH
+    if left_out:
+        yield (
+            f"The same workers went through {left_out + 1:,} trainings. The steps are those of "
+            "the last, and the time before it counts as its start."
+        )
 
 
 def _of_agents(agents: list[LoggedAgent]) -> Iterator[str]:

@@ -17,9 +17,16 @@ _ZONE_STEP_S = 900
 _STAMP_LAG_S = 120
 _YEARS = range(2000, 2200)
 _AT_THE_START = re.compile(  # as glog writes it, or as ISO 8601 nearly does
-    r"\[?(?:[VIWEF](\d\d?)(\d\d) |(\d{4})-(\d\d)-(\d\d)[ T_])(\d\d):(\d\d):(\d\d(?:[.,]\d{1,6})?)",
-    re.ASCII,
+    r"""(?:\ ?\[[^\]]{1,60}\]:?|\ ?(?:DEBUG|INFO|WARNING|ERROR)(?::[\w.]{1,60}:|[\ :|-]{1,8})
+        |[\w.-]{1,60}:(?=\ +\[)){0,3}?                            # a logger's tags, or a host
+    \ {0,4}\[?(?:INFO[\ |])?
+    (?:[VIWEF](?P<glog>\d{3,4})\x20
+      | (?P<year>\d{4})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[\ T_]
+      | (?P<us>\d\d/\d\d)(?:/(?P<us_year>\d{4}))?\ (?=.{8}\ -\ )  # mmengine, Hugging Face's scripts
+    )(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d(?:[.,]\d{1,6})?)""",
+    re.ASCII | re.VERBOSE,
 )
+_ZONE = re.compile(r"(?:Z|([+-])(\d\d):?(\d\d))$")
 
 
 @lru_cache(maxsize=512)
@@ -53,21 +60,32 @@ class Calendar:
         return at
 
     def of_line(self, text: str) -> float | None:
-        """Return the time with which the text begins, if it does."""
+        """Return the time with which the text begins, if it does, but for a logger's tags."""
         found = _AT_THE_START.match(text)
-        if found is None or (found[3] and int(found[3]) not in _YEARS):
+        if found is None:
             return None
-        month, day = int(found[1] or found[4]), int(found[2] or found[5])
-        second = found[8].replace(",", ".")
+        glog, year, month, day, us, us_year, hour, minute, second = found.groups()
+        year, date = year or us_year, glog or (us.replace("/", "") if us else month + day)
+        if year and int(year) not in _YEARS:
+            return None
         try:
-            at = self.reading(month, day, int(found[6]), int(found[7]), float(second))
+            seconds = float(second.replace(",", "."))
+            at = self.reading(int(date[:-2]), int(date[-2:]), int(hour), int(minute), seconds)
         except ValueError:
             return None
-        if found[3]:
-            self.learn_year(at, int(found[3]))
-            at = (int(found[3]) - (self._first_year or 0)) * _YEAR + at % _YEAR
+        if year:
+            self.learn_year(at, int(year))
+            at = (int(year) - (self._first_year or 0)) * _YEAR + at % _YEAR
             self._previous = at
         return at
+
+    def of_stamp(self, stamp: str) -> float | None:
+        """Return the reading of a container runtime's stamp, in the job's zone if that is known."""
+        at, zone = self.of_line(stamp), _ZONE.search(stamp)
+        if at is None or zone is None:
+            return None
+        ahead = int(f"{zone[1]}1") * (int(zone[2]) * 3600 + int(zone[3]) * 60) if zone[1] else 0
+        return at if self._zone_s is None else at - ahead + self._zone_s
 
     def of_moment(self, moment: float) -> float:
         """Return the reading of a Unix time, once the year is settled."""

@@ -1,12 +1,15 @@
 """How a launch ended, where more than its agents tell of it: the scheduler, a stall, a wait."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 from ft_profiling.analysis.signatures import blames_a_peer, recognise
 from ft_profiling.model.history import Failure, Observation
+from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.blame import AFTER_ALL_ERRORS, MAYBE_HANDLED
 from ft_profiling.sources.logs.run import Run
+from ft_profiling.sources.verdicts import NOTICED_WITHIN_S
 
 _LOST_A_CHILD = re.compile(r"abruptly|unexpectedly|killed by signal|SIGKILL|has died")
 _WORTH_SAYING_S = 60.0
@@ -32,6 +35,32 @@ def outside_failures(run: Run, failures: Sequence[Failure], at: float) -> Iterat
         hang = Failure("hang", at, rank=run.stall.rank, message=message, waited_s=run.stall.seconds)
         hang.doubt = None if hang.rank is None else _BY_STACKS
         yield hang
+
+
+def add_broken_link(failures: Sequence[Failure], run: Run) -> None:
+    """NCCL only warns of a link that fails. The ranks that use it time out much later."""
+    for failure in failures if run.broken_link else ():
+        if blames_a_peer(failure):
+            failure.observations += (Observation(run.broken_link or ""),)
+
+
+def lost_its_peers(agent: LoggedAgent, reported_at: float) -> float:
+    """Return when its ranks missed a node that Slurm went on to report, or else `reported_at`.
+
+    Their launcher's tries to start them again without that node were no restarts.
+    """
+    attempts, latest = agent.node.attempts, agent.run.trainings[-1:]
+    stepped_at = max((span[1] for it in latest if (span := it.span)), default=-math.inf)
+    lost_at = reported_at
+    for attempt in reversed(attempts[:]):
+        own = [it for it in attempt.failures if it.type != "interrupted"]
+        at = min((failure.at for failure in own), default=lost_at)
+        if not all(map(blames_a_peer, own)) or at < max(reported_at - NOTICED_WITHIN_S, stepped_at):
+            break
+        if own:
+            lost_at = at
+            del attempts[attempt.ordinal + 1 :]
+    return lost_at
 
 
 def _was_killed(failure: Failure) -> bool:

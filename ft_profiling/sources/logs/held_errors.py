@@ -9,6 +9,7 @@ from ft_profiling.sources.logs.worker_errors import LoggedError
 
 MOST_ATTEMPTS = 100_000
 TEXT_KEPT = 8 << 20
+STEPS_KEPT = 100_000
 JUST_BEFORE = 200  # lines of other output, for each node
 _LONG_BEFORE = 5_000  # likewise, for an error that ended its process
 _MOST_HELD = 20_000
@@ -22,6 +23,7 @@ class MemoryBudget:
 
     attempts: int = MOST_ATTEMPTS
     text: int = TEXT_KEPT
+    steps: int = STEPS_KEPT  # and saves
     _kept: dict[str, str] = field(default_factory=dict)
 
     def spend(self, file: str, attempts: int = 1) -> None:

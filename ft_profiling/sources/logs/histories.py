@@ -13,14 +13,18 @@ from ft_profiling.sources.logs.run import Run, merged
 from ft_profiling.sources.logs.without_agents import failures_in, tasks_are_ranks
 
 
-def finish(launch: LoggedLaunch) -> tuple[Run, list[NodeHistory]]:
+def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]]:
     """Complete the agents' histories. Return what the runs say, and the nodes without agents."""
     agents, until = launch.agents, launch.until
     run = merged(launch.runs) if launch.runs else Run(agents[0].file)
     told = any(agent.teardown and agent.teardown.deaths for agent in agents)
     _name_hosts(agents, run)
-    _start_earlier(agents)
+    _start_earlier(agents, launch.started_at)
+    run.trainings = launch.trainings
+    told = told and not all(agent.trained_again for agent in agents)
     errors = run.errors if told else run.fatal_errors
+    if not told and not errors and not run.ended and not any(map(_stopped_since, agents)):
+        run.succeeded = any(training.finished for training in launch.trainings[-1:])
     if agents:
         errors = place_errors(agents, errors, until)
     stops = (agent.teardown.at for agent in agents if agent.teardown)
@@ -32,10 +36,13 @@ def finish(launch: LoggedLaunch) -> tuple[Run, list[NodeHistory]]:
     loose = failures_in(unseen, errors, at)
     for agent in agents:
         _end(agent, run, until, died=bool(loose and unseen.reports_a_death))
+    if run.slurm.failed_node or (run.cancel and run.cancel.reason == "node_failure"):
+        at = min([at, *(endings.lost_its_peers(agent, until) for agent in agents)])
     for earlier in launch.earlier_attempts:
         _add_words(agents[0], earlier)
     failures = [*loose, *(it for a in agents for t in a.node.attempts[-1:] for it in t.failures)]
     outcome = _outcome(agents, unseen, loose)
+    endings.add_broken_link(failures, run)
     if outcome == "interrupted":
         opened = run.opened_at is not None or launch.started_at < at
         endings.time_outlived_errors(failures, launch.started_at if opened else None, run)
@@ -44,8 +51,13 @@ def finish(launch: LoggedLaunch) -> tuple[Run, list[NodeHistory]]:
         loose.append(endings.interruption(run, max(at, min(until, run.cancel.at))))
     outcome = outcome or ("failed" if loose else None)
     others = _nodes_without_agents(launch, run, loose, at, outcome)
-    _close(launch, run, others)
+    _close(launch, run, others, followed)
     return run, others
+
+
+def _stopped_since(agent: LoggedAgent) -> bool:
+    """Say whether it stopped its workers after their last training had begun."""
+    return agent.teardown is not None and not agent.trained_again
 
 
 def _name_hosts(agents: list[LoggedAgent], run: Run) -> None:
@@ -60,14 +72,16 @@ def _name_hosts(agents: list[LoggedAgent], run: Run) -> None:
         nameless[0].node.host = left.pop()
 
 
-def _start_earlier(agents: list[LoggedAgent]) -> None:
+def _start_earlier(agents: list[LoggedAgent], started_at: float) -> None:
     """An agent whose start is not in the log has run since the first line of its run."""
     for agent in agents:
         if agent.leads and not agent.openings and agent.run.first is not None:
-            agent.node.started_at = min(agent.node.started_at, agent.run.first)
+            agent.node.started_at = min(agent.node.started_at, agent.run.first, started_at)
 
 
 def _end(agent: LoggedAgent, run: Run, until: float, died: bool) -> None:
+    if agent.node.outcome is None and agent.trained_again:
+        agent.trains()
     node, teardown = agent.node, agent.teardown
     unnoticed = teardown is not None and teardown.errors and not teardown.deaths
     if node.outcome is None and (run.succeeded or run.cancel or died or unnoticed):
@@ -78,6 +92,8 @@ def _end(agent: LoggedAgent, run: Run, until: float, died: bool) -> None:
             agent.interrupted(until, None)
         else:
             node.outcome = "failed"
+    if run.trainings and not any(attempt.started for attempt in node.attempts):
+        agent.trains()
     agent.close_teardown()
     for failure in node.attempts[-1].failures if node.attempts else ():
         if failure.type == "interrupted":
@@ -154,7 +170,7 @@ def _node(
     return node
 
 
-def _close(launch: LoggedLaunch, run: Run, others: list[NodeHistory]) -> None:
+def _close(launch: LoggedLaunch, run: Run, others: list[NodeHistory], followed: bool) -> None:
     agents = launch.agents
     nodes = [*(agent.node for agent in agents), *others]
     attempts = [node.attempts[-1] for node in nodes if node.attempts]
@@ -166,7 +182,12 @@ def _close(launch: LoggedLaunch, run: Run, others: list[NodeHistory]) -> None:
     # A launcher that restarts its workers says nothing of it, but they go on writing.
     went_on = any(agent.output_followed or len(agent.node.attempts) > 1 for agent in agents)
     cut_short = bool(failures) and not went_on and not any(agent.logs_starts for agent in agents)
+    last_heard = max(node.last_seen for node in nodes)
     for node in nodes:
         if run.opened_at is None:
             node.started_at = min(node.started_at, began)
-        node.ended_at = node.last_seen if node.outcome or cut_short else None
+        if not failures and not node.outcome and node.last_seen == last_heard:
+            node.last_seen = max(node.last_seen, launch.until)
+        # That training was taken up again shows that it had ended, and not that its node was lost.
+        ended = node.outcome or cut_short or (followed and (launch.trainings or not run.slurm.job))
+        node.ended_at = node.last_seen if ended else None

@@ -1,11 +1,14 @@
 """Which of the agents and runs that were found in logs make one launch."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.run import Run
+from ft_profiling.sources.logs.steps import trainings_in
+from ft_profiling.sources.logs.training import LoggedTraining
 from ft_profiling.sources.logs.untimed import time_by_its_other_files
 
 _STARTS_APART_S = 60.0
@@ -21,10 +24,12 @@ class LoggedLaunch:
     earlier_attempts: list[Run] = field(default_factory=list)  # of its one agent's --log-dir
     follows: "LoggedLaunch | None" = None
     name: str = ""
+    trainings: list[LoggedTraining] = field(default_factory=list)
 
     @property
     def started_at(self) -> float:
         starts = [agent.node.started_at for agent in self.agents]
+        starts += (run.first or 0.0 for run in self.runs if starts and run.trainings)
         return min(starts or [run.first or 0.0 for run in self.runs])
 
     @property
@@ -38,22 +43,72 @@ class LoggedLaunch:
         return self.runs or [self.agents[0].run]
 
 
-def group(agents: Sequence[LoggedAgent], runs: Sequence[Run]) -> list[LoggedLaunch]:
-    """Return the launches in order. `runs` are those without agents."""
+def group(
+    agents: Sequence[LoggedAgent], runs: Sequence[Run], twins: Mapping[str, str]
+) -> list[LoggedLaunch]:
+    """Return the launches in order. `runs` are those without agents, and `twins` as in twins.py."""
     distinct = {_identity(agent): agent for agent in agents}.values()
     launches = _group_agents(sorted(distinct, key=lambda agent: agent.node.started_at))
     # What a run says of its end is about its last launch.
     for run, launch in {agent.run: it for it in launches for agent in it.agents}.items():
         launch.runs.append(run)
-    launches += [LoggedLaunch(runs=[run]) for run in runs if not run.is_a_workers]
+    paired = {*twins, *twins.values()}
+    of_workers = dict.fromkeys(
+        run
+        for run in runs
+        if run.is_a_workers and (run.worker is not None or run.file not in paired)
+    )
+    launches += [LoggedLaunch(runs=[run]) for run in runs if run not in of_workers]
     launches.sort(key=lambda launch: launch.started_at)
-    _add_workers_files(launches, [run for run in runs if run.is_a_workers])
+    launches = _join_outputs(launches, twins)
+    _add_workers_files(launches, list(of_workers))
     for launch in launches:
         time_by_its_other_files(launch.runs, launch.agents)
+        launch.trainings = trainings_in(launch.runs)
     launches = [it for it in _join_attempts(launches) if it.agents or _has_a_story(it)]
     launches.sort(key=_order)
     _link(launches)
-    return [it for it in launches if it.agents or it.follows or any(r.eventful for r in it.runs)]
+    return [it for it in launches if it.agents or it.follows or _is_eventful(it)]
+
+
+def _is_eventful(launch: LoggedLaunch) -> bool:
+    return bool(launch.trainings) or any(run.eventful for run in launch.runs)
+
+
+def _join_outputs(launches: list[LoggedLaunch], twins: Mapping[str, str]) -> list[LoggedLaunch]:
+    """Join what a job wrote to stdout with what it wrote to stderr, launch by launch."""
+    by_file: dict[str, list[LoggedLaunch]] = defaultdict(list)
+    for launch in launches:
+        for file in {run.file for run in launch.runs}:
+            by_file[file].append(launch)
+    joined = set()
+    for out, err in twins.items():
+        for pair in _at_one_time(by_file[out], by_file[err]):
+            lead, other = sorted(pair, key=_tells_of_its_launcher, reverse=True)
+            if lead is not other and not other.agents and joined.isdisjoint(pair):
+                lead.runs += other.runs
+                joined.add(other)
+    return [launch for launch in launches if launch not in joined]
+
+
+def _tells_of_its_launcher(launch: LoggedLaunch) -> tuple[bool, bool, bool]:
+    return bool(launch.agents), launch.runs[0].opened_at is not None, launch.runs[0].ended
+
+
+def _at_one_time(
+    outs: list[LoggedLaunch], errs: list[LoggedLaunch]
+) -> Iterator[tuple[LoggedLaunch, LoggedLaunch]]:
+    """Pair by order, the last first, unless their numbers differ and there are times to go by."""
+    if len(outs) == len(errs) or not errs or not all(it.runs[0].dated for it in (*outs, *errs)):
+        yield from zip(reversed(outs), reversed(errs), strict=False)
+        return
+    ends = [err.until for err in errs]
+    for out in outs:
+        index = bisect_left(ends, out.until - _STARTS_APART_S)
+        if index < len(errs):
+            yield out, errs[index]
+        elif not (errs[-1].runs[0].over or errs[-1].runs[0].fatal_errors):
+            yield out, errs[-1]
 
 
 def _order(launch: LoggedLaunch) -> tuple[float, int]:
@@ -62,7 +117,7 @@ def _order(launch: LoggedLaunch) -> tuple[float, int]:
 
 
 def _has_a_story(launch: LoggedLaunch) -> bool:
-    return any(run.eventful or run.attempt or run.number for run in launch.runs)
+    return _is_eventful(launch) or any(run.attempt or run.number for run in launch.runs)
 
 
 def _identity(agent: LoggedAgent) -> Hashable:
@@ -101,6 +156,8 @@ class _OpenLaunch:
         if gap < 0 or before is agent.run:
             return True
         if before and (before.cancel or before.slurm.step_ended or before.restarted):
+            return False
+        if before and before.sure_trainings and agent.run.sure_trainings:
             return False
         elsewhere = (agent.file, agent.label) not in self.outputs
         has_peers = agent.first_rank or any(agent.run.slurm.hosts)

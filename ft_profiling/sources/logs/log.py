@@ -1,7 +1,9 @@
 """One log as it is read: what the dialects tell their findings to."""
 
+import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ft_profiling.model.errors import InputError
 from ft_profiling.sources.logs.agents import LoggedAgents
@@ -15,9 +17,22 @@ from ft_profiling.sources.logs.worker_errors import LoggedError
 _RUN_COST = 5  # in attempts, by their memory
 _AT_ONCE_S = 3.0
 _NODES_START_WITHIN_S = 30.0
-_GRACE_S = 120.0  # for which a job that was cancelled may go on writing
+GRACE_S = 120.0  # for which a job that was cancelled may go on writing
 _A_FEW_LINES = 10
 _EARLIEST_DATE = 1e9  # archives and containers date their files to 1970
+
+
+class Silence(NamedTuple):
+    """The longest since the last step or error, between two lines that have a time."""
+
+    since: float | None = None
+    until: float | None = None
+
+    @property
+    def length_s(self) -> float:
+        if self.until is None:
+            return -math.inf
+        return math.inf if self.since is None else self.until - self.since
 
 
 class Log:
@@ -31,10 +46,22 @@ class Log:
         self.agents = LoggedAgents(name, budget, self.held)
         self.runs = [Run(name)]
         self.next_is_of: dict[str, int] = {}  # by label: whose traceback a launcher is repeating
+        self.stops = 0  # how often a launcher has said that its workers failed or started
+        self.stopped_at = -math.inf
+        self._last_time: float | None = None
+        self._silence, self._errors_then = Silence(), 0
 
     @property
     def run(self) -> Run:
         return self.runs[-1]
+
+    @property
+    def last_time(self) -> float | None:
+        return max((at for at in (self._last_time, self.run.last) if at is not None), default=None)
+
+    @property
+    def silence(self) -> Silence:
+        return self._silence if self._errors_then == self.held.count else Silence(self.last_time)
 
     def time_of(self, line: Line) -> float:
         at = self.calendar.of_line(line.text)
@@ -62,14 +89,39 @@ class Log:
         unlabelled = next(self.agents.last_speakers(""), None)
         return (column and not unlabelled and self.prefixes.learn_host(line, column)) or line
 
-    def other_output(self, line: Line) -> None:
+    def other_output(self, line: Line, of_a_step: bool) -> None:
         self.held.others += not line.overwritten
         if (at := self.calendar.of_line(line.text)) is None:
             return
-        if self.run.restarted and self.run.cancel and at > self.run.cancel.at + _GRACE_S:
+        quiet = Silence() if of_a_step else Silence(self.last_time, at)
+        self._silence = max(self.silence, quiet, key=lambda it: it.length_s)
+        self._last_time, self._errors_then = at, self.held.count
+        if self.run.restarted and self.run.cancel and at > self.run.cancel.at + GRACE_S:
             self.next_run()
         if not self.run.over:
             self.run.saw(at)
+
+    def stepped(self, at: float | None) -> None:
+        if at is not None and not self.run.over:
+            self.run.saw(at)
+        self._silence, self._errors_then = Silence(self.last_time), self.held.count
+        self.run.broken_link = None
+
+    def workers_change(self, at: float) -> None:
+        self.stops, self.stopped_at = self.stops + 1, -math.inf if at == UNTIMED else at
+
+    def relaunched(self, silence: Silence) -> None:
+        """Begin a run that only its training shows. The one before ended where the log is quiet."""
+        earlier, last = self.run, self.last_time
+        if not earlier.over:
+            earlier.last = silence.since
+            earlier.first = None if silence.since is None else earlier.first
+            for training in earlier.trainings[-1:]:
+                training.latest = math.inf  # what followed it may be the next launch's
+        self.next_run()
+        if silence.until is not None and last is not None:
+            self.run.saw(silence.until)
+            self.run.saw(last)
 
     def launcher_starts(self, line: Line, at: float) -> None:
         """Note a launcher's first line. That of another node begins no new run."""
@@ -110,7 +162,7 @@ class Log:
         self.ended(at)
 
     def cancelled(self, at: float, signal: str | None = None) -> Cancel:
-        if self.run.cancel and self.moved_on and UNTIMED != at > (self.run.last or 0) + _GRACE_S:
+        if self.run.cancel and self.moved_on and UNTIMED != at > (self.run.last or 0) + GRACE_S:
             self.next_run(with_errors=False)
         cancel = self.run.cancel = self.run.cancel or Cancel(at, self.held.count)
         cancel.signal = cancel.signal or signal
@@ -154,6 +206,8 @@ class Log:
     def _is_another_launch(self, line: Line, at: float) -> bool:
         """No worker runs before all nodes have started, so their output parts two launches."""
         run, output = self.run, self.held.others - self.run.others_then
+        if any(it.steps for it in run.sure_trainings) and at >= (run.last or at):
+            return True
         if run.opened_at is None or run.opened_under != line.label:
             return False
         if UNTIMED in (at, run.opened_at):

@@ -4,11 +4,12 @@ from functools import lru_cache
 from io import BufferedIOBase
 
 from ft_profiling.model.errors import InputError
-from ft_profiling.sources.logs import tracebacks
+from ft_profiling.sources.logs import tracebacks, trainers
 from ft_profiling.sources.logs.dialects import RULES, VITAL, failure_table, torchrun
 from ft_profiling.sources.logs.dialects.rule import Rule
 from ft_profiling.sources.logs.lines import Line, blocks
 from ft_profiling.sources.logs.log import Log
+from ft_profiling.sources.logs.progress import Progress
 from ft_profiling.sources.logs.scanner import Scanner
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
@@ -19,10 +20,11 @@ class LogParser:
     def __init__(self, log: Log) -> None:
         self.understood = False  # whether any line was a dialect's
         self._log, self._tables = log, failure_table.FailureTables(log)
+        self._progress = Progress(log)
 
     def read(self, file: BufferedIOBase) -> None:
         log = self._log
-        scanner = Scanner(_MARKERS, VITAL, self._read_line, self._passed)
+        scanner = Scanner(_MARKERS, VITAL, trainers.MARKERS, self._read_line, self._passed)
         scanner.scan(blocks(file, log.name, log.warn))
         if log.agents.backwards > 0:
             raise InputError(f"{log.name}: the newest lines come first; reverse it with tac")
@@ -42,6 +44,7 @@ class LogParser:
         log, line = self._log, self._log.prefixes.strip(raw)
         if line is None:
             return False
+        of_a_step = self._progress.read(line)
         for marker, pattern, handler in _rules(markers):
             found = marker in line.text and pattern.search(line.text)
             if found and handler(log, line, found) is not False:
@@ -50,12 +53,16 @@ class LogParser:
         if self._tables.add(line) or torchrun.continues(log, line):
             self.understood = True
             return True
+        if listed := tracebacks.listed_in(line):
+            for error in filter(None, map(log.tracebacks.add, listed)):
+                error.uncaught = False  # the script has it in hand, to print it so
+            return True
         if line.text.endswith(tracebacks.HEADER):
             line = log.relabelled(line, len(line.text) - len(tracebacks.HEADER))
         if error := log.tracebacks.add(line):
             self._in_a_traceback(line, error)
         else:
-            log.other_output(line)
+            log.other_output(line, of_a_step)
         return error is not None
 
     def _in_a_traceback(self, line: Line, error: LoggedError) -> None:

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from ft_profiling.journal.reader import holds_a_header
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.redaction import redact
@@ -12,6 +13,7 @@ from ft_profiling.model.retiming import convert_times
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.logs import caveats, histories, launches, untimed
 from ft_profiling.sources.logs.agent import LoggedAgent, join_restarts
+from ft_profiling.sources.logs.chains import link_by_steps
 from ft_profiling.sources.logs.dates import Calendar
 from ft_profiling.sources.logs.folders import in_sequences, read_path
 from ft_profiling.sources.logs.held_errors import TEXT_KEPT, MemoryBudget
@@ -20,6 +22,8 @@ from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.names import name_launch
 from ft_profiling.sources.logs.parser import LogParser
 from ft_profiling.sources.logs.run import Run
+from ft_profiling.sources.logs.steps import add_steps
+from ft_profiling.sources.logs.twins import twins_among
 from ft_profiling.sources.reader import Collected, Reader
 
 _PROGRESS = re.compile(
@@ -36,8 +40,9 @@ class LogReader(Reader):
         self._calendar, self._budget = Calendar(), MemoryBudget()
         self._agents: list[LoggedAgent] = []
         self._files: list[list[Run]] = []
-        self._quiet: list[str] = []
-        self._useless: list[str] = []
+        self._twins: dict[str, str] = {}
+        self._quiet: dict[str, str] = {}  # why each may be skipped, by its name
+        self._useless: dict[str, str] = {}
 
     def recognises(self, beginning: bytes) -> bool:
         return True
@@ -51,26 +56,43 @@ class LogReader(Reader):
         if file.path:
             read_path(file.path, log.runs)
         known = parser.understood or log.held.count > 0 or log.runs[0].worker is not None
+        known = known or any(it.clock or it.finished for r in log.runs for it in r.sure_trainings)
+        if not parser.understood and holds_a_header(file.beginning):
+            raise InputError(
+                f"{file.name}: a journal with other text before its lines; copy the file as it is"
+            )
         if not known and not _shows_training(file.beginning):
             why = "not a journal, and not a job's log: it has no error and no launcher's line"
-            self._useless.append(f"{file.name}: {why if file.beginning else 'empty'}")
-            return
-        if not known:
-            self._quiet.append(f"{file.name}: it shows no failure and no launcher's line")
-        self._calendar.written_at(written)
+            self._useless[file.name] = why if file.beginning else "empty"
+        elif not known:
+            self._quiet[file.name] = "it shows no failure and no launcher's line"
         self._agents += log.agents.all
         self._files.append(log.runs)
+        if file.name not in self._useless:
+            self._calendar.written_at(written)
 
     def finish(self, collected: Collected) -> None:
-        if not self._files and self._useless:
-            raise NotALog(self._useless[0])
+        self._keep_those_of_jobs()
+        # A healthy node's log can be without a launcher's line.
+        quiet = self._quiet if len(self._quiet) < len(self._files) else {}
+        skipped = [f"{name}: {why}" for name, why in (self._useless | quiet).items()]
+        if skipped and not self._files:
+            raise NotALog(skipped[0])
         if self._files:
             self._add_histories(collected)
-        # A healthy node's log can be without a launcher's line.
-        skipped = self._useless + self._quiet * (len(self._quiet) < len(self._files))
         if skipped:
             more = f", and {len(skipped) - 1:,} more like it" if len(skipped) > 1 else ""
             collected.warn(f"Skipped {skipped[0]}{more}.")
+
+    def _keep_those_of_jobs(self) -> None:
+        """Of a job's stdout and stderr, either shows that the other is a log."""
+        for pair in twins_among(runs[0].file for runs in self._files).items():
+            if not all(name in self._useless or name in self._quiet for name in pair):
+                self._twins.update([pair])
+                for name in pair:
+                    self._useless.pop(name, None)
+                    self._quiet.pop(name, None)
+        self._files = [runs for runs in self._files if runs[0].file not in self._useless]
 
     def _add_histories(self, collected: Collected) -> None:
         assumed, taken = self._calendar.settle(), Counter[str]()
@@ -78,19 +100,28 @@ class LogReader(Reader):
         # Slurm names a host without its domain, and torchrun's table with it.
         in_full = {host.partition(".")[0]: host for it in self._agents if (host := it.node.host)}
         followed = {launch.follows for launch in found}
+        jobs: dict[LoggedLaunch | None, list[NodeHistory]] = {}  # by the last launch of each
         for launch in found:
-            run, others = histories.finish(launch)
-            warnings = caveats.warnings(launch, run, launch in followed)
+            run, others = histories.finish(launch, launch in followed)
             agents = {agent.node: agent for agent in launch.agents}
-            for node in [*agents, *others]:
+            nodes = [*agents, *others]
+            for node in nodes:
                 node.unobserved = caveats.blind_spots(launch, agents.get(node), assumed)
+            lead = max(nodes, key=lambda node: len(node.attempts))
+            left_out = add_steps(launch.trainings, lead.attempts)
+            warnings = caveats.warnings(launch, run, launch in followed, left_out)
+            for node in nodes:
                 convert_times(node, self._calendar.unix)
                 node.host = in_full.get(node.host or "", node.host)
                 node.warnings, node.scheduler_job = [*warnings], run.slurm.job
                 node.settings["torchelastic"] = node in agents
                 _redact(node)
-                collected.nodes.append(node)
             name_launch(launch, others, taken)
+            collected.nodes += nodes
+            jobs[launch] = jobs.pop(launch.follows, [])
+            jobs[launch] += nodes
+        for nodes in jobs.values():
+            caveats.note_steps(nodes)
         if self._budget.text < 0:
             collected.warn(
                 f"Tracebacks after the first {TEXT_KEPT >> 20} MiB of them were left out."
@@ -102,7 +133,8 @@ class LogReader(Reader):
         for agent in self._agents:
             untimed.time_agent(agent)
         runs = [run for runs in self._files for run in runs if not run.has_agents]
-        found = launches.group(join_restarts(self._agents), runs)
+        found = launches.group(join_restarts(self._agents), runs, self._twins)
+        link_by_steps(found)
         return found or [LoggedLaunch(runs=[runs[-1]])]
 
 

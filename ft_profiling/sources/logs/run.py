@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from ft_profiling.model.history import RankState
 from ft_profiling.model.vocabulary import Reason
 from ft_profiling.sources.logs.held_errors import JUST_BEFORE
+from ft_profiling.sources.logs.trainers import Trust
+from ft_profiling.sources.logs.training import LoggedTraining
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
 UNTIMED = math.inf  # a line without a time, until the time of a later one stands in for it
 _AT_THE_END = 30  # lines of other output
+_LASTING_COUNT_S = 30.0  # longer than most bars for a model or a data set take
 MOST_RANKS = 1 << 17
 MOST_WORKERS = 1024  # of a node
 
@@ -25,6 +28,7 @@ class WorkerExit:
     error: LoggedError | None = None  # from its error file
     guessed: bool = False  # that an error is this worker's
     errors_before: int | None = None  # of its log, where the launcher tells of a death at once
+    pid: int | None = None
 
 
 @dataclass(slots=True)
@@ -91,6 +95,9 @@ class Run:
     alone: bool = True  # likewise
     written_at: float = 0.0
     notes: dict[str, str] = field(default_factory=dict)  # warnings, the last of each kind
+    trainings: list[LoggedTraining] = field(default_factory=list)
+    outlived: int = 0  # how many errors its file had shown before training went on
+    broken_link: str | None = None  # NCCL's words on it, if no step has followed them
 
     @property
     def all_ended(self) -> bool:
@@ -108,7 +115,20 @@ class Run:
 
     @property
     def eventful(self) -> bool:
-        return self.ended or self.opened_at is not None or bool(self.fatal_errors)
+        opened = self.opened_at is not None
+        return self.ended or opened or bool(self.fatal_errors or self.sure_trainings)
+
+    @property
+    def sure_trainings(self) -> list[LoggedTraining]:
+        """A count without a loss beside it is taken for training only if that was cut short."""
+        return [
+            it
+            for it in self.trainings
+            if (it.steps or it.said_done or it.said_began)
+            if it.trust >= Trust.LOSS
+            or it.clock is None
+            or (it.trust == Trust.COUNTER and not it.finished and it.length_s >= _LASTING_COUNT_S)
+        ]
 
     @property
     def is_a_workers(self) -> bool:
@@ -124,9 +144,15 @@ class Run:
     @property
     def fatal_errors(self) -> list[LoggedError]:
         """Those that may have ended it. Without a dead worker, that takes more than an error."""
+        errors = [error for error in self.errors if error.index > self.outlived]
+        # A rank's steps reach the log only as it ends, which may be after its peer's error.
+        if (errors or self.reports_a_death) and all(error.blames_a_peer for error in errors):
+            errors = self.errors
         if self.reports_a_death:
-            return self.errors
-        errors = [error for error in self.errors if not error.echoes_a_signal]
+            return errors
+        errors = [error for error in errors if not error.echoes_a_signal]
+        if any(training.finished for training in self.sure_trainings[-1:]):
+            errors = [error for error in errors if error.uncaught]
         if cancel := self.cancel:
             before = (e for e in errors if e.uncaught and e.index <= cancel.errors_before)
             # Ranks that lived to see the signal did not fail before they had their numbers.
@@ -140,14 +166,25 @@ class Run:
         if at != UNTIMED:
             self.first = at if self.first is None else min(self.first, at)
             self.last = at if self.last is None else max(self.last, at)
+            for training in self.trainings[-1:]:
+                training.followed_at(at)
 
 
 def merged(runs: Sequence[Run]) -> Run:
     """Return what the runs of one launch say together. The one that tells its end leads."""
     lead = max(reversed(runs), key=lambda run: (run.cancel is not None, run.ended))
     whole = replace(lead, errors=[], hosts={}, collectives={}, notes={}, named_hosts=set())
+    if len(runs) > 1:  # each file counts its own errors
+        whole.outlived = 0
+        runs = [
+            replace(
+                run, errors=[e for e in run.errors if e.index > run.outlived or e.rank is not None]
+            )
+            for run in runs
+        ]
     for run in runs:
         whole.errors += run.errors
+        whole.broken_link = whole.broken_link or run.broken_link
         whole.hosts.update(run.hosts)
         whole.collectives.update(run.collectives)
         whole.notes.update(run.notes)

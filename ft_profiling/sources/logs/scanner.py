@@ -12,6 +12,10 @@ _BYTES_FOR_A_LINE = 1_000
 _BYTES_LIKE_A_LINE = 250  # a long line takes longer to read
 _HITS_LIKE_A_LINE = 10
 _LAST_BLOCKS = 2
+_FREE_PROGRESS = 200_000  # hits of the markers of progress
+_BYTES_FOR_PROGRESS = 20_000
+_FEW_HITS = 8  # of one such marker in a block, which are always read
+_MOST_SURROUNDED = 32  # other hits in a block
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)?")
 
 
@@ -19,6 +23,8 @@ class Scanner:
     """Reads the lines around markers, and no more of them than the log's size pays for.
 
     A block with one of the `vital` texts is read beyond that, with those just before it.
+    Lines of `progress` can be all of a log. Past their own allowance, only those next to other
+    hits and at a block's ends are read.
     `read` takes a line and the markers of its block, and says whether the line meant anything.
     `passed` is told how many lines were not read.
     """
@@ -27,12 +33,14 @@ class Scanner:
         self,
         markers: Collection[bytes],
         vital: Collection[bytes],
+        progress: Collection[bytes],
         read: Callable[[bytes, tuple[bytes, ...]], bool],
         passed: Callable[[int], None],
     ) -> None:
         self.dropped = 0  # bytes with markers in them that there was no time for
         self._markers, self._vital, self._read, self._passed = markers, vital, read, passed
         self._attention, self._allowance = _FIRST_LINES, _FREE_LINES
+        self._progress, self._for_progress = progress, _FREE_PROGRESS
 
     def scan(self, blocks: Iterable[bytes]) -> None:
         # In a flood of errors, those that count are just before a launcher's line or the end.
@@ -61,11 +69,12 @@ class Scanner:
     def _scan(self, block: bytes, present: tuple[bytes, ...]) -> None:
         hits = sorted(_hits(block, present), reverse=True)
         self._allowance -= len(hits) // _HITS_LIKE_A_LINE
+        wanted = sorted([*hits, *self._of_progress(block, hits)], reverse=True)
         position = 0
         while position < len(block):
             if not self._attention:
                 # A block's last line is read too, for the time that it may have.
-                start = _line_start(block, position, hits[-1] if hits else len(block) - 2)
+                start = _line_start(block, position, wanted[-1] if wanted else len(block) - 2)
                 self._passed(block.count(b"\n", position, start))
                 position = start
             found = _LINE.match(block, position)
@@ -74,10 +83,27 @@ class Scanner:
             marked = bool(hits) and hits[-1] < position
             while hits and hits[-1] < position:
                 hits.pop()
+            while wanted and wanted[-1] < position:
+                wanted.pop()
             self._read_line(found[0], present if marked else ())
 
+    def _of_progress(self, block: bytes, hits: list[int]) -> list[int]:
+        counts = {it: block.count(it) for it in self._progress if it in block}
+        self._for_progress += len(block) // _BYTES_FOR_PROGRESS
+        if (cost := max(counts.values(), default=0)) <= self._for_progress:
+            self._for_progress -= cost
+            return list(_hits(block, tuple(counts)))
+        found = list(_hits(block, tuple(it for it, count in counts.items() if count <= _FEW_HITS)))
+        others = sorted({*hits, *found})
+        places = [0, len(block), *others[:: 1 + len(others) // _MOST_SURROUNDED]]
+        for marker in (it for it, count in counts.items() if count > _FEW_HITS):
+            found += (block.rfind(marker, 0, place) for place in places)
+            found += (block.find(marker, place) for place in places)
+        return [place for place in found if place >= 0]
+
     def _read_line(self, line: bytes, markers: tuple[bytes, ...]) -> None:
-        self._allowance -= 1 + len(line) // _BYTES_LIKE_A_LINE
+        if markers or self._attention:
+            self._allowance -= 1 + len(line) // _BYTES_LIKE_A_LINE
         if self._read(line, markers):
             self._attention = max(self._attention, _ATTENTION)
         elif self._attention:

@@ -24,7 +24,11 @@ _RICH_HEADER = re.compile(r"[╭┌+][─-]+ Traceback \(most recent call last\)
 _RICH_FRAME = re.compile(r"[│|] (\S+):(\d+) in (\S+)")
 _RICH_BOX = tuple("│|╰└+")
 _NCCLS_REASON = "Last error:"
-_NCCL_DETAIL = re.compile(r"nccl\w+Error: |Last error:|Cuda failure|Duplicate GPU")
+# The further lines of NCCL's, HCCL's, JAX's and Ray's errors.
+_DETAIL = re.compile(
+    r"nccl\w+Error: |Last error:|Cuda failure|Duplicate GPU|EI\d{4}: |/job:\w+/replica:"
+    r"|\t(?:class_name|actor_id|pid|name|namespace|ip): |The actor is dead because"
+)
 
 _Key = tuple[str, int | None, int | None, str]
 
@@ -78,6 +82,10 @@ class Tracebacks:
         """Say whether the line, which has just been added, was its traceback's exception."""
         current = self._open.get(_key(line))
         return current is not None and not current.unfinished and not current.chained
+
+    def error_of(self, line: Line) -> LoggedError | None:
+        current = self._current(line)
+        return current.error if current else None
 
     def frames(self, line: Line) -> str:
         """Return the unfinished traceback that this line would continue."""
@@ -186,6 +194,14 @@ class Tracebacks:
         return True
 
 
+def listed_in(line: Line) -> list[Line]:
+    """Return the lines of a traceback that was printed as the list of `format_exception`."""
+    if (start := line.text.find(f"['{HEADER}\\n")) < 0:
+        return []
+    text = re.sub(r"""\\n['"](?:, ['"]|\].*)""", r"\\n", line.text[start + 2 :])
+    return [line._replace(text=part.replace("\\'", "'")) for part in text.split("\\n") if part]
+
+
 def _key(line: Line) -> _Key:
     return line.label, line.rank, line.local_rank, line.actor
 
@@ -227,7 +243,7 @@ def _after_the_exception(current: _OpenTraceback, line: Line, text: str) -> bool
         current.goes_on = bool(current.box_width) and _goes_on(current, text)
     elif text.startswith(": ") and ":" not in (error.message or ":"):
         error.say(f"{error.message}{text}")  # srun labels each piece that Python writes
-    elif not ours and not _NCCL_DETAIL.match(text):
+    elif not ours and not _DETAIL.match(text):
         return False
     elif text == _NCCLS_REASON:
         error.say(f"{error.message} {text}")

@@ -14,7 +14,7 @@ _TASK_AS_RANK = "srun's task was taken as the rank, though each task may be a no
 def failures_in(run: Run, errors: list[LoggedError], at: float) -> list[Failure]:
     tasks = tasks_are_ranks(run)
     if tasks:
-        errors = [_labelled(error) for error in errors]
+        errors = [_labelled(it) if it.uncaught or run.slurm.hosts else it for it in errors]
     by_srun = [
         replace(death, rank=task if tasks else None) for task, death in run.slurm.exits.items()
     ]

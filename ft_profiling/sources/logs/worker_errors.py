@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ft_profiling.analysis.signatures import is_a_victims
+from ft_profiling.analysis.signatures import awaited_ranks, is_a_victims
 from ft_profiling.model.events import MESSAGE_LIMIT, TRACEBACK_LIMIT, shorten
 
 _MOST_FRAME_LINES = 400
@@ -73,7 +73,7 @@ class LoggedError:
             if found := pattern.search(self.message or ""):
                 waited = int(found[1]) * unit
                 return waited if waited < _LONGEST_WAIT_S else None
-        return None
+        return 0.0 if awaited_ranks(self.traceback) else None  # it says for whom, not how long
 
     @property
     def is_full(self) -> bool:

@@ -67,7 +67,8 @@ def _result(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
 
 
 def _named(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
-    agent.named(at, int(found[3]), WorkerExit(int(found[1]), int(found[2])), found[4] == "fn")
+    exit_code, local_rank, pid = map(int, found.group(1, 2, 3))
+    agent.named(at, pid, WorkerExit(exit_code, local_rank, pid=pid), found[4] == "fn")
 
 
 def _interrupted(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
@@ -114,7 +115,7 @@ def _nvrx_event(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
 
 
 def _nvrx_hang(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:
-    agent.hung = f"ft_launcher's rank monitor gave up on it: {found[1]}"
+    agent.gave_up_on_a_rank(found[1])
 
 
 def _nvrx_failed(agent: LoggedAgent, at: float, found: re.Match[str]) -> None:

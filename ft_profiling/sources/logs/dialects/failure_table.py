@@ -83,7 +83,7 @@ class FailureTables:
         agent.node.outcome, agent.first_rank = "failed", ranks[0] - ranks[1]
         agent.node.host = agent.node.host or entry.host
         agent.run.saw(entry.at)
-        death = WorkerExit(exit_code, ranks[1])
+        death = WorkerExit(exit_code, ranks[1], pid=pid)
         if not (agent.teardown and agent.teardown.deaths):
             agent.named(agent.node.last_seen, pid, death, of_function=False)
         if agent.teardown and len(agent.teardown.deaths) < MOST_WORKERS:

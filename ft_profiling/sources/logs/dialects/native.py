@@ -62,6 +62,11 @@ def _work(log: Log, line: Line, found: re.Match[str]) -> None:
         log.run.collectives.setdefault(rank, state)
 
 
+def _link_failed(log: Log, line: Line, found: re.Match[str]) -> bool:
+    log.run.broken_link = log.run.broken_link or f"On {found[1]}, {found[2]}"
+    return False
+
+
 def _connects(log: Log, line: Line, found: re.Match[str]) -> None:
     at = log.time_of(line)
     log.workers_start(at)
@@ -83,6 +88,13 @@ RULES = [
         },
     ),
     *rules("ast enqueued ", {_WORK: _work}),
+    *rules(
+        "NET/IB",
+        {
+            r"([\w.-]{1,200}):\d+:\d+ \[\d+\] \S+ NCCL WARN "
+            r"(NET/IB ?: Got completion (?:from peer|with error).{0,300})": _link_failed
+        },
+    ),
     *rules("what():", {r"what\(\): +(.+)": _aborts}),
     *rules("access fault by", {r"(Memory access fault by GPU.+)": _aborts}),
     *rules("Python error: ", {r"(Fatal Python error: (.{1,200}))": _faults}),

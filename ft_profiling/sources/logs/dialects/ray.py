@@ -33,6 +33,18 @@ def _task_failed(log: Log, line: Line, found: re.Match[str]) -> None:
     log.tracebacks.reaches_the_top(line)
 
 
+def _dead_actor(log: Log, line: Line, found: re.Match[str]) -> bool:
+    """verl names a worker by its node and its number there, which on the first is its rank."""
+    error = log.tracebacks.error_of(line)
+    if error and (error.message or "").startswith(("ActorDiedError", "RayActorError")):
+        name = re.search(r"\tname: \S*_(\d{1,5}):(\d{1,4})$", "\n".join(error.lines), re.MULTILINE)
+        error.say(f"{error.message} It ran on {found[1]}.")
+        if name and int(name[1]) == 0:
+            error.rank = int(name[2])
+            log.run.hosts[error.rank] = found[1]
+    return False
+
+
 def _got_a_signal(log: Log, line: Line, found: re.Match[str]) -> None:
     if not line.actor and (log.run.cancel or not log.run.over):
         log.cancelled(UNTIMED, "SIGTERM")
@@ -52,5 +64,6 @@ RULES = [
         {r"\[FailurePolicy\] (?:Decision: \w+\.)?(RETRY|RAISE)": _gives_up_on_them},
     ),
     *rules("RayTaskError", {r"^ray\.exceptions\.RayTaskError": _task_failed}),
+    *rules("\tip: ", {r"^\tip: ([\w.:]{1,40})$": _dead_actor}),
     *rules("SIGTERM received at", {r"^\*\*\* SIGTERM received at time=": _got_a_signal}),
 ]

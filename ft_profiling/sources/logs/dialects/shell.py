@@ -6,7 +6,7 @@ from ft_profiling.sources.logs.dialects.rule import Handler, rules
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.run import WorkerExit
-from ft_profiling.sources.logs.worker_errors import exception_in
+from ft_profiling.sources.logs.worker_errors import LoggedError, exception_in
 
 SIGNALS = {
     "Hangup": 1,
@@ -23,6 +23,9 @@ _FATAL = "Illegal instruction|Aborted|Bus error|Floating point exception|Killed|
 _ARGPARSE = (
     r"[\w.-]{1,200}(?: \w{1,40})?: error: (?:unrecognized arguments|argument |ambiguous option"
     r"|the following arguments are required|one of the arguments).*"
+)
+_LAUNCHER = re.compile(
+    r"\b(?:torchrun|torch\.distributed\.\w+|deepspeed|accelerate|ft_launcher)(?= )"
 )
 _NO_MODULE = r"python[\d.]{0,8}: (?:No module named|Error while finding module).*"
 
@@ -54,7 +57,11 @@ def _hydra_gave_up(log: Log, line: Line, found: re.Match[str]) -> None:
 def _killed(log: Log, line: Line, found: re.Match[str]) -> None:
     # After a launcher's own words, this is only how it stopped the rest.
     if not log.run.over:
-        log.exited(WorkerExit(-SIGNALS[found[1]]))
+        death = WorkerExit(-SIGNALS[found[1]])
+        if launcher := _LAUNCHER.search(line.text, found.end()):
+            said = f"The shell says of {launcher[0]} itself, not of a worker: {found[1]}"
+            death.error = LoggedError(message=said, type="signal")
+        log.exited(death)
 
 
 RULES = [

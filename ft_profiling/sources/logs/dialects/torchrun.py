@@ -13,6 +13,7 @@ from ft_profiling.sources.logs.worker_errors import LoggedError
 
 _LONG_OVER_S = 60.0
 _STOPS = ("Sending process", "failed (exitcode")
+_CHANGES = ("failed (exitcode", "Starting worker group", "Event: worker_start_completed")
 _LOGGER = r"torch\.distributed\.(?:elastic|launcher|run)[\w.]{0,80}"
 _SINCE_2_3 = (
     r"([VIWEC])(\d\d)(\d\d) (\d\d):(\d\d):(\d\d\.\d{6}) +(\d{1,20}) "
@@ -47,6 +48,9 @@ def hear(log: Log, line: Line, key: int | str, at: float, message: str) -> Logge
         if "Rendezvous complete" in message and _has_just_met(agent):
             raise log.agents.mixed_up(key)
         handler[0](agent, at, handler[1])
+        if any(words in message for words in _CHANGES):
+            log.workers_change(at)
+            agent.trainings_then = len(agent.run.trainings)
     return _after_speaking(log, agent)
 
 
@@ -169,6 +173,9 @@ def _without_a_pid(log: Log, line: Line, head: re.Match[str]) -> None:
     at = log.calendar.of_line(head[0] or line.text)
     message = line.text[head.end() :]
     line = log.relabelled(line, head.start())
+    stepping = any(it.clock == "calendar" for it in log.run.trainings[-1:]) and not log.run.over
+    if at is None and stepping and message.startswith(_STOPS):
+        at = log.run.last  # or the steps after a restart would seem to come before it
     without_pids.find_speaker(log.agents, line.label, message)
     hear(log, line, NO_PID, UNTIMED if at is None else at, message)
 
