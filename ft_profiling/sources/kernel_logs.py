@@ -4,13 +4,15 @@ import contextlib
 import io
 import re
 import time
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ft_profiling.analysis.blame.scheduler import runs_on
+from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import Failure, NodeHistory, Observation
 from ft_profiling.model.machine import MachineEvent
 from ft_profiling.sources.files import InputFile
@@ -35,16 +37,25 @@ _KERNELS_WORDS = re.compile(
 _OF_A_JOB = re.compile(r"Traceback \(most|torch[./]distributed|slurmstepd|srun: ")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LINE_LIMIT = 4096
-_MOST_EVENTS = 2000
+_MOST_OF_A_KIND = 5_000
+_MOST_EVENTS = 200_000
+_ONE_EVENT_S = 10.0  # a fault can write thousands of lines at once
+_FIGURES = re.compile(r"(?<!\): )\b(?:0x)?[0-9a-f]+\b")  # all but an Xid's number
+_AROUND_THE_JOB_S = 3600.0
 _ALONE = (
     "A kernel log shows no job. Give the profile folder or the job's log with it, to learn "
     "what this cost."
 )
 
 
+class _Origin(NamedTuple):
+    host: str | None
+    path: Path | None
+
+
 class KernelLogReader(Reader):
     def __init__(self) -> None:
-        self._events: list[tuple[str | None, Path | None, MachineEvent]] = []
+        self._events: dict[_Origin, list[MachineEvent]] = defaultdict(list)
         self._names: list[str] = []
 
     def recognises(self, beginning: bytes) -> bool:
@@ -65,29 +76,49 @@ class KernelLogReader(Reader):
         self._names.append(file.name)
         written = file.path.stat().st_mtime if file.path else time.time()
         text = io.TextIOWrapper(file.stream, "utf-8-sig", errors="replace")  # type: ignore[type-var]
-        events: deque[tuple[str | None, Path | None, MachineEvent]] = deque(maxlen=_MOST_EVENTS)
-        for line in iter(partial(text.readline, _LINE_LIMIT), ""):
+        # By kind, so that no flood of one pushes another out.
+        kinds: dict[tuple[object, ...], deque[tuple[int, _Origin, MachineEvent]]] = {}
+        kept = 0
+        for number, line in enumerate(iter(partial(text.readline, _LINE_LIMIT), "")):
             if (found := _LINE.match(_plain(line))) and (event := event_in(found["text"], None)):
                 event.at = _time_of(found, written)
-                events.append((found["host"] or found["label"], file.path, event))
-        self._events += events
+                origin = _Origin(found["host"] or found["label"], file.path)
+                kind = origin, event.category, _FIGURES.sub("", event.text[:60].partition(",")[0])
+                alike = kinds.setdefault(kind, deque(maxlen=_MOST_OF_A_KIND))
+                if alike and _repeats(event, alike[-1][2]):
+                    continue
+                if len(alike) == _MOST_OF_A_KIND:
+                    collected.warn(
+                        f"Of {file.name}'s events of one kind, the oldest were left out."
+                    )
+                elif (kept := kept + 1) > _MOST_EVENTS:
+                    raise InputError(
+                        f"{file.name}: more than {_MOST_EVENTS:,} events, which is the limit; "
+                        "give only the lines of the job's hosts and days"
+                    )
+                alike.append((number, origin, event))
+        for _, origin, event in sorted(it for alike in kinds.values() for it in alike):
+            self._events[origin].append(event)
 
     def finish(self, collected: Collected) -> None:
         if self._names and not collected.nodes:
             collected.nodes.append(self._as_a_job())
             return
-        placed: dict[tuple[str | None, Path | None], tuple[list[NodeHistory], bool]] = {}
-        for host, path, event in self._events:
-            if (host, path) not in placed:
-                placed[host, path] = _nodes_of(host, path, collected)
-            nodes, event.placed = placed[host, path]
+        for (host, path), events in self._events.items():
+            nodes, placed = _nodes_of(host, path, collected)
             for node in nodes:
-                if not any(_is_the_same(event, known) for known in node.machine_events[:100]):
-                    node.machine_events += (replace(event),)
+                known = node.machine_events[:100]
+                node.machine_events += tuple(
+                    replace(event, placed=placed)
+                    for event in events
+                    if _may_concern(event, node)
+                    and not any(_is_the_same(event, it) for it in known)
+                )
 
     def _as_a_job(self) -> NodeHistory:
-        telling = [entry for entry in self._events if entry[2].category] or self._events
-        host, _, event = telling[-1] if telling else (None, None, None)
+        events = [(origin.host, it) for origin, own in self._events.items() for it in own]
+        telling = [entry for entry in events if entry[1].category] or events
+        host, event = max(reversed(telling), key=lambda it: it[1].at or 0, default=(None, None))
         at = (event and event.at) or time.time()
         name = time.strftime("kernel-%Y%m%d-%H%M%S", time.gmtime(at))
         node = NodeHistory(host or "unknown", name, at, at, host, own_launch=name)
@@ -106,6 +137,15 @@ class KernelLogReader(Reader):
 def _plain(line: str) -> str:
     """Undo dmesg's colours, and a copy from a web page."""
     return _COLOUR.sub("", line).replace("\xa0", " ").lstrip()
+
+
+def _repeats(event: MachineEvent, last: MachineEvent) -> bool:
+    return event.pid == last.pid and abs((event.at or 0) - (last.at or 0)) < _ONE_EVENT_S
+
+
+def _may_concern(event: MachineEvent, node: NodeHistory) -> bool:
+    since, until = node.started_at - _AROUND_THE_JOB_S, node.until + _AROUND_THE_JOB_S
+    return event.at is None or since <= event.at <= until
 
 
 def _is_the_same(event: MachineEvent, known: MachineEvent) -> bool:

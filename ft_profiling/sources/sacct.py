@@ -13,9 +13,10 @@ from ft_profiling.model.machine import SchedulerVerdict
 from ft_profiling.model.vocabulary import Reason
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.reader import Collected, Reader
-from ft_profiling.sources.verdicts import Nodes, launches_by_job, paired
+from ft_profiling.sources.verdicts import Nodes, launches_by_job, may_be_of, paired
 
 _FIELDS = "JobID,JobIDRaw,JobName,User,State,Start,End,NodeList"
+_NEWER_FIELD = "FailedNode"  # since Slurm 23.02; before, sacct refuses the whole request
 _HEADER = re.compile(r"(?m)^(?=[\w|,; \t\"]*\r?$)(?=.*\bJobID(?:Raw)?\b).*\bState\b.*$")
 # In columns, a state is cut to nine letters.
 _REASONS: dict[str, Reason] = {
@@ -68,19 +69,11 @@ def ask_sacct(collected: Collected) -> None:
     if not jobs:
         collected.warn("--sacct was not used, because nothing here is of a Slurm job.")
         return
-    command = [
-        "sacct",
-        "--duplicates",
-        "--parsable2",
-        "--format",
-        _FIELDS,
-        "--jobs",
-        ",".join(jobs),
-    ]
     try:
-        done = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=_ANSWERS_WITHIN_S, check=True
-        )
+        try:
+            answer = _answer(jobs, f"{_FIELDS},{_NEWER_FIELD}")
+        except subprocess.CalledProcessError:
+            answer = _answer(jobs, _FIELDS)
     except subprocess.CalledProcessError as error:
         collected.warn(f"sacct failed: {error.stderr.strip()[-200:] or error.returncode}.")
     except subprocess.TimeoutExpired:
@@ -88,7 +81,14 @@ def ask_sacct(collected: Collected) -> None:
     except OSError as error:
         collected.warn(f"sacct cannot be run: {error.strerror}.")
     else:
-        _add_verdicts(list(_rows_in(done.stdout)), collected)
+        _add_verdicts(list(_rows_in(answer)), collected)
+
+
+def _answer(jobs: list[str], fields: str) -> str:
+    command = ["sacct", "--duplicates", "--parsable2", "--format", fields, "--jobs", ",".join(jobs)]
+    return subprocess.run(
+        command, capture_output=True, errors="replace", timeout=_ANSWERS_WITHIN_S, check=True
+    ).stdout
 
 
 def _rows_in(text: str) -> Iterator[Row]:
@@ -96,16 +96,26 @@ def _rows_in(text: str) -> Iterator[Row]:
     header = _HEADER.search(text)
     first, *lines = text[header.start() :].split("\n") if header else [""]
     lines = [line for line in lines if line.strip()]
+    delimiter = next((it for it in "|;,\t" if it in first), " ")
     if lines and not lines[0].strip("- "):
         spans = [slice(*dashes.span()) for dashes in re.finditer("-+", lines[0])]
         table = [[line[span] for span in spans] for line in (first, *lines[1:])]
     else:
-        delimiter = next((it for it in "|;,\t" if it in first), " ")
-        # Line by line, since sacct does not quote, and a job's name may hold a quotation mark.
-        table = [next(csv.reader([line], delimiter=delimiter), []) for line in (first, *lines)]
+        table = [_cells(line, delimiter) for line in (first, *lines)]
     names = [name.strip().lower() for name in table[0]]
     for cells in table[1:]:
+        if len(cells) > len(names) and "jobname" in names:  # the name holds the delimiter
+            start = names.index("jobname")
+            name = slice(start, start + 1 + len(cells) - len(names))
+            cells[name] = [delimiter.join(cells[name])]
         yield dict(zip(names, map(str.strip, cells), strict=False))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    """A spreadsheet quotes. sacct does not, and a job's name may hold a quotation mark."""
+    if delimiter == "|" and not line.startswith('"'):
+        return line.split(delimiter)
+    return next(csv.reader([line], delimiter=delimiter), [])
 
 
 def _add_verdicts(rows: list[Row], collected: Collected) -> None:
@@ -121,7 +131,11 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
     for job, runs in launches_by_job(collected.nodes).items():
         own = by_id.get(runs[0][0].array_task or job) or by_id.get(job, [])
         matched = matched or bool(own)
-        for run, row in _paired(runs, own):
+        fitting = [it for it in own if may_be_of(runs, _time(it, "start"), _time(it, "end"))]
+        if own and not fitting:
+            when = own[-1].get("end") or own[-1].get("start")
+            collected.warn(f"sacct's job {job} is of another time ({when}), and was left out.")
+        for run, row in _paired(runs, fitting):
             _add_row(run, row, runs[runs.index(run) + 1 :])
     if not matched:
         collected.warn("sacct lists none of these jobs.")
@@ -132,13 +146,13 @@ def _paired(runs: list[Nodes], rows: list[Row]) -> list[tuple[Nodes, Row]]:
     restarts = [run[0].requeues for run in runs]
     if len(rows) > max(1, *restarts) and not runs[0][0].unobserved:
         return [(run, rows[count]) for run, count in zip(runs, restarts, strict=True)]
-    found = paired(runs, [(_end_of(row), row) for row in rows])
+    found = paired(runs, [(_time(row, "end"), row) for row in rows])
     return found or ([(runs[-1], rows[0])] if len(rows) == 1 else [])
 
 
-def _end_of(row: Row) -> float | None:
+def _time(row: Row, column: str) -> float | None:
     with contextlib.suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(row.get("end", "")).timestamp()
+        return datetime.fromisoformat(row.get(column, "")).timestamp()
     return None
 
 
@@ -149,7 +163,7 @@ def _add_row(run: Nodes, row: Row, later: list[Nodes]) -> None:
     left_out = {node.id for node in run} - {node.id for node in (later[0] if later else run)}
     replaced = left_out.pop() if len(left_out) == 1 else None
     failed = row.get("failednode") or None
-    verdict = SchedulerVerdict("slurm", _end_of(row), reason, text, failed, full, replaced)
+    verdict = SchedulerVerdict("slurm", _time(row, "end"), reason, text, failed, full, replaced)
     in_the_log = any(it.reason for node in run for a in node.attempts for it in a.failures)
     for node in run:
         node.job_name = node.job_name or row.get("jobname") or None

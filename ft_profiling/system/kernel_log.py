@@ -13,10 +13,13 @@ from collections.abc import Iterator
 from ft_profiling.model.machine import MachineEvent
 from ft_profiling.model.vocabulary import Category
 
-_OF_THE_GPU = {46, 48, 62, 64, 74, 79, 94, 95, 110, 119, 120, 136, 140, 143, 155, 158}
+_OF_THE_GPU = {46, 48, 62, 64, 74, 79, 94, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}
+_OF_THE_GPU |= {171, 172}
+_RECOVERY = 154  # it says what the GPU now needs, which may be nothing
 _OF_NVLINK = range(144, 151)  # each says whether it is fatal
 _OF_A_PROGRAM = {8, 11, 13, 25, 31, 43, 45, 69, 137}
 _XID = re.compile(r"NVRM: Xid \([^)]{0,40}\): (\d{1,4}),")
+_PID = re.compile(r"\bpid='?(\d{1,9})\b")
 _OOM_KILL = re.compile(r"Killed process (\d{1,9})")
 _OTHERS: tuple[tuple[re.Pattern[str], Category], ...] = (
     (re.compile(r"SXid \(.{0,40}\): \d+, Fatal|NVRM: .{0,200}fallen off the bus"), "hardware"),
@@ -37,8 +40,10 @@ def event_in(message: str, at: float | None) -> MachineEvent | None:
     if found := _XID.search(text):
         xid = int(found[1])
         broken = xid in _OF_THE_GPU or (xid in _OF_NVLINK and " Fatal" in text)
+        broken = broken or (xid == _RECOVERY and not text.endswith("(None)"))
         text += " (usually the program's fault, not the GPU's)" * (xid in _OF_A_PROGRAM)
-        return MachineEvent(at, "kernel_log", text, "hardware" if broken else None)
+        pid = int(named[1]) or None if (named := _PID.search(text)) else None
+        return MachineEvent(at, "kernel_log", text, "hardware" if broken else None, pid)
     if found := _OOM_KILL.search(text):
         return MachineEvent(at, "kernel_log", text, "out_of_memory", int(found[1]))
     category = next((category for pattern, category in _OTHERS if pattern.search(text)), None)

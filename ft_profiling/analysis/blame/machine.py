@@ -1,7 +1,9 @@
 """What the kernel log and NVML add to a cause. Both speak of a whole host, not of our job."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.timeline.transitions import Transition
@@ -12,6 +14,8 @@ from ft_profiling.model.report import Cause, EvidenceItem
 _MOST_EVENTS = 5
 # What a broken device or link makes a rank say or do.
 _SYMPTOMS = (None, "crash", "collective_timeout", "peer_lost", "network")
+
+_OF_A_GPU = re.compile(r"(?i)cuda|cublas|cudnn|nccl|\bgpu\b")
 
 _Found = tuple[MachineEvent, Attempt]
 
@@ -31,9 +35,26 @@ def with_machine_evidence(
         return replace(cause, category="out_of_memory", message=failure.message)
     for category in ("hardware", "network"):
         faults = [it for it in found if it[0].category == category]
-        if faults and cause.category in _SYMPTOMS:
-            return _with_fault(cause, faults)
+        own = [it for it in faults if not _names_another_process(*it)]
+        if own and cause.category in _SYMPTOMS:
+            return _with_fault(cause, own)
+        # Inside a container pids differ from the kernel's, so it may be ours all the same.
+        if faults and cause.category in _SYMPTOMS and (use := _use_of_a_gpu(transition)):
+            found_cause = _with_fault(cause, faults)
+            return replace(found_cause, certain=found_cause.certain and use == "failed")
     return cause
+
+
+def _names_another_process(event: MachineEvent, attempt: Attempt) -> bool:
+    return event.pid is not None and all(it.pid != event.pid for it in attempt.failures)
+
+
+def _use_of_a_gpu(transition: Transition) -> Literal["failed", "stepped"] | None:
+    failures = (failure for attempt in transition.ended for failure in attempt.failures)
+    if any(_OF_A_GPU.search(f"{it.message} {it.traceback}") for it in failures):
+        return "failed"
+    steps = (attempt.steps for attempt in transition.ended)
+    return "stepped" if any(it and it.on_accelerator for it in steps) else None
 
 
 def _events_of(attempt: Attempt, began: float) -> Iterator[_Found]:
