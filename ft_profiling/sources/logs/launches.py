@@ -81,7 +81,7 @@ def _join_outputs(launches: list[LoggedLaunch], twins: Mapping[str, str]) -> lis
     for launch in launches:
         for file in {run.file for run in launch.runs}:
             by_file[file].append(launch)
-    joined = set()
+    joined: set[LoggedLaunch] = set()
     for out, err in twins.items():
         for pair in _at_one_time(by_file[out], by_file[err]):
             lead, other = sorted(pair, key=_tells_of_its_launcher, reverse=True)

@@ -54,8 +54,8 @@ class LogParser:
             self.understood = True
             return True
         if listed := tracebacks.listed_in(line):
-            for error in filter(None, map(log.tracebacks.add, listed)):
-                error.uncaught = False  # the script has it in hand, to print it so
+            for printed in filter(None, map(log.tracebacks.add, listed)):
+                printed.uncaught = False  # the script has it in hand, to print it so
             return True
         if line.text.endswith(tracebacks.HEADER):
             line = log.relabelled(line, len(line.text) - len(tracebacks.HEADER))

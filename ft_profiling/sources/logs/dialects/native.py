@@ -96,6 +96,7 @@ RULES = [
         },
     ),
     *rules("what():", {r"what\(\): +(.+)": _aborts}),
+    *rules("JAX distributed", {r"(Terminating process because the JAX distributed.+)": _aborts}),
     *rules("access fault by", {r"(Memory access fault by GPU.+)": _aborts}),
     *rules("Python error: ", {r"(Fatal Python error: (.{1,200}))": _faults}),
     *rules("frame #", {r"^frame #\d+: ": ignore}),
