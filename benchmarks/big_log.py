@@ -3,7 +3,8 @@
 python -m benchmarks.big_log [--gigabytes 1] [CASE...]
 
 Each log is made as it is piped in, so it needs no disk. Exits 1 if a case takes 200 MB or more,
-takes over five times as long as `training`, or loses one of the failures amid its output.
+takes over five times as long as `training` (three, if it is all progress lines), or loses one of
+the failures amid its output.
 """
 
 import argparse
@@ -20,9 +21,9 @@ from pathlib import Path
 
 SAMPLES = Path(__file__).parents[1] / "tests" / "sources" / "samples"
 MOST_MEGABYTES = 200
-MOST_TIMES_AS_SLOW = 5
+MOST_TIMES_AS_SLOW, MOST_FOR_PROGRESS = 5, 3
 FAILURES = 100
-STEP = b"[rank0]: step 120000 | loss 2.3456 | lr 3.0e-04 | 1234.5 tokens/s | grad norm 0.912\n"
+OUTPUT = b"[rank0]: read 120000 | size 2.3456 | lr 3.0e-04 | 1234.5 tokens/s | grad norm 0.912\n"
 BANNER = (SAMPLES / "torchrun-default.log").read_bytes().partition(b"Traceback")[0]
 
 
@@ -41,7 +42,7 @@ def failure(second, message=b"staged"):
     )  # fmt: skip
 
 
-def training(size, output=STEP):
+def training(size, output=OUTPUT):
     """A hundred failures amid the job's own output."""
     yield BANNER
     for number in range(FAILURES):
@@ -52,7 +53,7 @@ def training(size, output=STEP):
 
 def chatty(size):
     """Every block has a line that must be looked at."""
-    return training(size, STEP * 50 + b"warning from torch.distributed: ValueError: ignored\n")
+    return training(size, OUTPUT * 50 + b"warning from torch.distributed: ValueError: ignored\n")
 
 
 def of_one_kind(name, lines):
@@ -68,7 +69,7 @@ def of_one_kind(name, lines):
 HEAD = b"W1225 07:27:02.832000 3104 torch/distributed/elastic/multiprocessing/api.py:1] "
 KINDS = {
     "error_words": b"step 12 | ValueError: ignored | error: 0.25 | the worker got a signal\n",
-    "stamped": b"2025-03-10 10:00:00,123 INFO " + STEP,
+    "stamped": b"2025-03-10 10:00:00,123 INFO " + OUTPUT,
     "bars": " 10%|█         | 1/10 [00:01<00:09,  1.00it/s]\r".encode(),
     "colour": b"\x1b[32mstep\x1b[0m \x1b[1m12\x1b[0m \x1b[32mloss\x1b[0m \x1b[1m2.34\x1b[0m\n",
     "blank": b"\n" * 80,
@@ -78,6 +79,35 @@ KINDS = {
     "watchdog": b"[rank1]:[E1225 07:27:02 x.cpp:1] Watchdog caught collective operation timeout\n",
     "markers": b"distributed exitcode signal Killed " * 400 + b"\n",
 }
+
+
+PROGRESS = {
+    "torchtitan": b"[rank0]:[titan] DATE,120 - root - INFO - step: %d  loss:  2.6900  tps: 5,210\n",
+    "megatron": b" [DATE] iteration %d/ 999999999 | elapsed time per iteration (ms): 20.0 | "
+    b"lm loss: 3.8900E+00 |\n",
+    "hugging_face": "\r 10%%|█    | %d/999999999 [CLOCK<9:00:00,  9.00it/s]".encode(),
+    "plain": b"DATE step %d loss 2.3\n",
+}
+
+
+def of_progress(name, line):
+    """Return a case in which each line is of a further step, with a hundred restarts."""
+
+    def case(size):
+        yield BANNER
+        per_second, second, step = 1000, 0, 0
+        for _ in range(FAILURES):
+            for elapsed in range(1 + size // (FAILURES * per_second * (len(line) + 20))):
+                when = time.strftime("%F %T", time.gmtime(1_798_200_000 + (second := second + 1)))
+                clock = b"%02d:%02d" % divmod(elapsed, 60)
+                form = line.replace(b"DATE", when.encode()).replace(b"CLOCK", clock)
+                yield form * per_second % tuple(range(step + 1, step + per_second + 1))
+                step += per_second
+            yield b"\n{'loss': 2.3, 'epoch': 0.1}\n" + failure(second)
+            second, step = second + 5, step - per_second
+
+    case.__name__ = name
+    return case
 
 
 def tracebacks(size):
@@ -121,6 +151,7 @@ CASES = (
     training,
     chatty,
     *(of_one_kind(name, lines) for name, lines in KINDS.items()),
+    *(of_progress(name, line) for name, line in PROGRESS.items()),
     tracebacks,
     failures,
     nodes,
@@ -160,10 +191,12 @@ def main():
                 f"{case.__name__:<14}{size:>9.1f}{seconds:>8.1f}{peak:>9.0f}  {result}", flush=True
             )
             worst, spent[case] = max(worst, peak), seconds
-            if case.__name__ in ("training", "chatty", *KINDS):
+            if case.__name__ in ("training", "chatty", *KINDS, *PROGRESS):
                 missed |= result != f'"restarts": {FAILURES}'
     slowest = max(spent.values()) / spent[training] if training in spent else 0.0
     if slowest:
+        progress = (seconds for case, seconds in spent.items() if case.__name__ in PROGRESS)
+        missed |= max(progress, default=0) > MOST_FOR_PROGRESS * spent[training]
         print(f"the slowest took {slowest:.1f} times as long as ordinary output")
     return missed or worst >= MOST_MEGABYTES or slowest > MOST_TIMES_AS_SLOW
 

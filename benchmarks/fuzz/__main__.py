@@ -15,7 +15,8 @@ with atheris.instrument_imports(include=["ft_profiling"]):
     from ft_profiling.sources.loading import load_analysis
 
 SAMPLES = Path(__file__).parents[2] / "tests" / "sources" / "samples"
-NAMES = ("{}", "rank{}.log", "run/attempt_{}/0/stderr.log")
+NAMES = ("{}", "rank{}.log", "run/attempt_{}/0/stderr.log", "job.{stream}")
+STREAMS = ("out", "err", "o1", "e1")
 NEXT_FILE = b"\n\f\n"
 VALUES = [b"0", b"1", b"-1", b"2", b"12", b"29", b"59", b"143", b"999999999", b"9e10", b"1e-9"]
 JSON_VALUES = [b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"', b"NaN", b"1e999"]
@@ -56,7 +57,7 @@ def check(data, scratch):
     """Any input gives InputError, or a report that adds up and is safe to print."""
     paths = []
     for number, content in enumerate(data.split(NEXT_FILE)[:4]):
-        paths.append(scratch / NAMES[len(data) % len(NAMES)].format(number))
+        paths.append(scratch / NAMES[len(data) % len(NAMES)].format(number, stream=STREAMS[number]))
         paths[-1].parent.mkdir(parents=True, exist_ok=True)
         paths[-1].write_bytes(content)
     with contextlib.suppress(InputError):
@@ -64,6 +65,9 @@ def check(data, scratch):
         report = analysis.report
         json.dumps(report.to_dict(), allow_nan=False)
         assert b"\x1b" not in "".join(text.stream(analysis)).encode()
+        if goodput := report.goodput:
+            assert min(goodput.seconds.values()) > -1e-3, goodput
+            assert report.job.lost_s <= report.job.wall_s + 1e-3, report.job
         for cycle in report.cycles:
             phases = [spent for spent in cycle.phases_s.values() if spent is not None]
             assert min(phases, default=0) >= 0, cycle
@@ -73,6 +77,8 @@ def check(data, scratch):
 
 def log_seeds():
     from tests.sources import test_nodes_in_one_log as nodes
+    from tests.sources import test_progress as progress
+    from tests.sources.samples import started
     from tests.sources.test_dialects import CASES, WAITING
 
     logs = [path.read_bytes() for path in sorted(SAMPLES.rglob("*.*"))]
@@ -85,6 +91,15 @@ def log_seeds():
     )
     others = [log.encode() for log in (*(log for log, _ in CASES.values()), WAITING, *several)]
     mixed = [join(two) for two in pairwise(small) for join in (NEXT_FILE.join, b"".join)]
+    trained = (
+        progress.launcher(started, 0)
+        + progress.steps(0, 70, 20, trainer)
+        + progress.gave_up(160)
+        + "".join(progress.SAVES.get(trainer, ()))
+        + progress.steps(40, 100, 200, trainer)
+        for trainer in progress.LINES
+    )
+    others += (log.encode() for log in trained)
     return [*logs, *others, *mixed, NEXT_FILE.join(pair), b"".join(pair)]
 
 

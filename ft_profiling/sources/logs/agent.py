@@ -169,7 +169,7 @@ class LoggedAgent:
         """Whether steps show that it started its workers after its last stop."""
         later = self.run.trainings[self.trainings_then :]
         stopped = self._running is not None and bool(self._running.stops)
-        return stopped and any(it.steps and it in self.run.sure_trainings for it in later[-1:])
+        return stopped and any(it.steps and it.is_sure for it in later[-1:])
 
     def trains(self) -> None:
         """Note that its workers ran at the log's end, even if no line of its own shows that."""

@@ -206,7 +206,7 @@ class Log:
     def _is_another_launch(self, line: Line, at: float) -> bool:
         """No worker runs before all nodes have started, so their output parts two launches."""
         run, output = self.run, self.held.others - self.run.others_then
-        if any(it.steps for it in run.sure_trainings) and at >= (run.last or at):
+        if any(it.steps and it.is_sure for it in run.trainings[-1:]) and at >= (run.last or at):
             return True
         if run.opened_at is None or run.opened_under != line.label:
             return False

@@ -9,8 +9,8 @@ from ft_profiling.sources.logs.dialects import RULES, VITAL, failure_table, torc
 from ft_profiling.sources.logs.dialects.rule import Rule
 from ft_profiling.sources.logs.lines import Line, blocks
 from ft_profiling.sources.logs.log import Log
-from ft_profiling.sources.logs.progress import Progress
 from ft_profiling.sources.logs.scanner import Scanner
+from ft_profiling.sources.logs.trainer_lines import TrainerLines
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
 _MARKERS = {*(rule.marker.encode() for rule in RULES), *tracebacks.MARKERS, *failure_table.MARKERS}
@@ -20,7 +20,7 @@ class LogParser:
     def __init__(self, log: Log) -> None:
         self.understood = False  # whether any line was a dialect's
         self._log, self._tables = log, failure_table.FailureTables(log)
-        self._progress = Progress(log)
+        self._trainers = TrainerLines(log)
 
     def read(self, file: BufferedIOBase) -> None:
         log = self._log
@@ -44,7 +44,7 @@ class LogParser:
         log, line = self._log, self._log.prefixes.strip(raw)
         if line is None:
             return False
-        of_a_step = self._progress.read(line)
+        of_a_step = self._trainers.read(line)
         for marker, pattern, handler in _rules(markers):
             found = marker in line.text and pattern.search(line.text)
             if found and handler(log, line, found) is not False:

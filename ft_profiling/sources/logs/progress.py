@@ -1,26 +1,21 @@
-"""Follows the trainers' lines of one log, and tells which training each belongs to.
+"""Tells which training each step in a log belongs to.
 
 A step that does not follow from the one before may be that of a restart, of a rank that lags, or
 of something else that is counted. So it begins a *rival*, which must last for some lines.
 """
 
-import re
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ft_profiling.sources.logs import trainers
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import GRACE_S, Log, Silence
 from ft_profiling.sources.logs.run import Run
-from ft_profiling.sources.logs.trainers import ROWS, Kind, Trainer, Trust
+from ft_profiling.sources.logs.trainers import Trainer, Trust
 from ft_profiling.sources.logs.training import Count, LoggedTraining
 
 _LINES_TO_LAST = 3  # after an error; fewer may have been on their way
 _MOST_TOTALS = 100
-_ANY_WORDS = re.compile("|".join(re.escape(marker.decode()) for marker in trainers.MARKERS))
-
-Facts = dict[str, str | None]
 
 
 @dataclass(slots=True)
@@ -40,42 +35,17 @@ class Progress:
         self._log = log
         self._current: _Followed | None = None
         self._rival: _Followed | None = None
-        self._resumes: Facts | None = None  # the words of the script's own, until the next step
-        self._first_epoch = 1
+        self._said_resumed = False  # in words of the script's own, since the last step
+        self._resumed_from: int | None = None
         self._counted: set[int | None] = set()  # the totals of counters that came to their end
-        self._handlers: dict[Kind, Callable[[Trainer, Line, Facts], None]] = {
-            "step": self._step,
-            "trains": self._trains,
-            "goes_on": self._goes_on,
-            "saving": self._saving,
-            "saved": self._saved,
-            "opens": self._opens,
-            "loads": self._loads,
-            "starts": self._starts,
-            "resumes": self._note_resume,
-            "plans": self._plans,
-            "done": self._done,
-        }
 
-    def read(self, line: Line) -> bool:
-        """Say whether the line is a step's. Another's words may follow on the same line."""
-        text, stepped = line.text, False
-        if text.startswith(("    ", "  File")) or not _ANY_WORDS.search(text):
-            return False
-        for trainer, kind, words, pattern in ROWS:
-            if words in text and not (stepped and kind == "step") and (it := pattern.search(text)):
-                self._handlers[kind](trainer, line, it.groupdict())
-                stepped = stepped or kind == "step"
-                if "%|" not in text:
-                    break
-        return stepped
+    @property
+    def is_unbroken(self) -> bool:
+        """Whether no error and no launcher's stop has come since the latest step."""
+        return self._current is not None and self._is_unbroken(self._current)
 
-    def _step(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        count, current = self._count(trainer, line, facts), self._current
-        if trainer is trainers.COUNTER and count.at is None:
-            return
-        if count.step == 0:
-            return
+    def step(self, trainer: Trainer, line: Line, count: Count) -> None:
+        current = self._current
         if current and not current.training.steps and self._is_open(current):
             self._take_over(self._follow(trainer, line, count), current)
         elif current and self._goes_on_from(current, trainer, line, count):
@@ -83,29 +53,39 @@ class Progress:
             self._rival = None
         elif not (current and self._is_beside(current, trainer, line, count)):
             self._add_to_rival(trainer, line, count)
-        if self._current and self._current.training.last is count and _in_last_epoch(facts):
-            self._current.training.epochs = (count.epoch or 0) + 1
 
-    def _count(self, trainer: Trainer, line: Line, facts: Facts) -> Count:
-        epoch = _number(facts.get("epoch"))
-        if trainer.by_epoch and epoch is not None:
-            self._first_epoch = min(self._first_epoch, epoch)
-            epoch -= self._first_epoch
-        elapsed, total_ms, ms = _clock(facts.get("elapsed")), facts.get("total_ms"), facts.get("ms")
-        elapsed = int(total_ms) / 1000 if total_ms else elapsed
-        return Count(
-            (_number(facts["step"]) or 0) + 1 - trainer.first_step,
-            _number(facts.get("total")),
-            epoch,
-            _number(facts.get("epochs")),
-            self._time_of(line) if elapsed is None and trainer is not trainers.EPOCHS else None,
-            elapsed,
-            float(ms) / 1000 if ms else _seconds(facts),
-        )
+    def resumes(self, step: int | None) -> None:
+        self._said_resumed = True
+        self._resumed_from = self._resumed_from if step is None else step
 
-    def _time_of(self, line: Line) -> float | None:
-        at = self._log.calendar.of_line(line.text)
-        return self._log.calendar.of_stamp(line.stamp) if at is None and line.stamp else at
+    def vouch_for(self, trainer: Trainer, line: Line) -> None:
+        """Note that what the trainer's bar counts now are training steps."""
+        rival = self._rival
+        if rival and rival.training.trainer is trainer and self._is_unbroken(rival):
+            rival.training.trust = Trust.LOSS
+            self._accept(rival, line)
+        if (training := self.training(trainer, line)) and not training.finished:
+            training.trust = max(training.trust, Trust.LOSS)
+
+    def training(self, trainer: Trainer, line: Line) -> LoggedTraining | None:
+        """Return the one that a line other than a step's is of. A trainer's words can begin one."""
+        if self._current and self._current.run is self._log.run:
+            return self._current.training
+        if trainer is trainers.PLAIN or self._log.run.over:
+            return None
+        self._current = self._follow(trainer, line)
+        self._log.run.trainings.append(self._current.training)
+        return self._current.training
+
+    def opened(self, trainer: Trainer, line: Line) -> LoggedTraining:
+        """Return the one that a trainer's first lines are of."""
+        if self._current and self.is_unbroken:
+            training = self._current.training
+            if not (training.steps or training.saves or training.said_done):
+                return training
+        followed = self._follow(trainer, line)
+        followed.errors.append(self._log.held.count)
+        return self._begin(followed, line)
 
     def _is_open(self, followed: _Followed) -> bool:
         """Say whether its workers may still be there."""
@@ -122,7 +102,7 @@ class Progress:
         if training.trainer is not trainer or followed.run is not run or not training.steps:
             return False
         if training.number_of(count) <= training.steps[-1]:
-            same = followed.speaker == _speaker(line) and self._resumes is None
+            same = followed.speaker == _speaker(line) and not self._said_resumed
             return same and self._is_unbroken(followed) and training.wraps_at(count)
         if count.total != training.last.total and not training.counts_within_epochs:
             return False
@@ -131,7 +111,7 @@ class Progress:
         late = run.over and count.at is not None and count.at > (run.last or count.at) + GRACE_S
         reset = (count.elapsed or 0) < (training.last.elapsed or 0) and not trainer.by_epoch
         restarted = self._rival is not None and not self._is_unbroken(followed)
-        said_so = self._resumes is not None and not self._is_unbroken(followed)
+        said_so = self._said_resumed and not self._is_unbroken(followed)
         return self._is_open(followed) and not (late or reset or restarted or said_so)
 
     def _is_beside(self, current: _Followed, trainer: Trainer, line: Line, count: Count) -> bool:
@@ -156,7 +136,7 @@ class Progress:
         followed = _Followed(training, count and _speaker(line), log.run, log.stops, log.silence)
         if count:
             training.trust = _trust(trainer, count)
-            training.said_began = _number((self._resumes or {}).get("step"))
+            training.said_began = self._resumed_from
             self._add(followed, count)
         return followed
 
@@ -165,10 +145,13 @@ class Progress:
         followed.training.add(count, log.last_time)
         followed.errors.append(log.held.count)
         if followed is self._current:
-            self._resumes = None
-            log.stepped(count.at)
+            self._stepped(count.at)
             if followed.training.lines >= _LINES_TO_LAST and not run.over:
                 run.outlived = followed.errors[0]
+
+    def _stepped(self, at: float | None) -> None:
+        self._said_resumed, self._resumed_from = False, None
+        self._log.stepped(at)
 
     def _add_to_rival(self, trainer: Trainer, line: Line, count: Count) -> None:
         rival, log = self._rival, self._log
@@ -216,8 +199,8 @@ class Progress:
             training.take_marks(earlier.training)
         training.said_done = False
         earlier.run.trainings[-1] = training
-        self._current, self._rival, self._resumes = followed, None, None
-        self._log.stepped(training.last.at)
+        self._current, self._rival = followed, None
+        self._stepped(training.last.at)
 
     def _begin(self, followed: _Followed, line: Line) -> LoggedTraining:
         log, training = self._log, followed.training
@@ -234,12 +217,11 @@ class Progress:
         followed.run, followed.stops = log.run, log.stops
         self._current, self._rival = followed, None
         if training.steps:
-            self._resumes = None
-            log.stepped(training.last.at)
+            self._stepped(training.last.at)
         return training
 
     def _is_of_another_launch(self, training: LoggedTraining, line: Line) -> bool:
-        run, at = self._log.run, self._time_of(line)
+        run, at = self._log.run, self._log.calendar.of_line(line.text)
         if run.over or run.reports_a_death:
             return at is None or run.last is None or at > run.last
         if run.has_agents or run.launchers_left:
@@ -251,98 +233,6 @@ class Progress:
         earlier = (it for it in run.trainings[-1:] if it.steps)
         return any(it.trust >= Trust.LOSS and (sure or not it.finished) for it in earlier)
 
-    def _training(self, trainer: Trainer, line: Line) -> LoggedTraining | None:
-        """Return the one that a line other than a step's is of. A trainer's words can begin one."""
-        if self._current and self._current.run is self._log.run:
-            return self._current.training
-        if trainer is trainers.PLAIN or self._log.run.over:
-            return None
-        self._current = self._follow(trainer, line)
-        self._log.run.trainings.append(self._current.training)
-        return self._current.training
-
-    def _opened(self, trainer: Trainer, line: Line) -> LoggedTraining:
-        current = self._current
-        fresh = current and not (current.training.steps or current.training.saves)
-        if current and fresh and not current.training.said_done and self._is_unbroken(current):
-            return current.training
-        followed = self._follow(trainer, line)
-        followed.errors.append(self._log.held.count)
-        return self._begin(followed, line)
-
-    def _opens(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        self._opened(trainer, line).trust = Trust.LOSS
-
-    def _loads(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        training = self._opened(trainer, line)
-        training.shows_saves, training.said_began = True, _number(facts.get("step"))
-
-    def _starts(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        training = self._opened(trainer, line)
-        training.said_began = max(0, (_number(facts["step"]) or 0) - 1)
-        training.began_at = self._time_of(line)
-
-    def _plans(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        self._opened(trainer, line).epochs = _number(facts["epochs"])
-
-    def _note_resume(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        self._resumes = facts if facts.get("step") else self._resumes or facts
-        if trainer is trainers.LIGHTNING:
-            self._first_epoch = 0
-
-    def _trains(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        if (
-            (rival := self._rival)
-            and rival.training.trainer is trainer
-            and self._is_unbroken(rival)
-        ):
-            rival.training.trust = Trust.LOSS
-            self._accept(rival, line)
-        training = self._training(trainer, line)
-        if training and not training.finished:
-            training.trust = max(training.trust, Trust.LOSS)
-
-    def _goes_on(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        if training := self._training(trainer, line):
-            training.save_ended()
-
-    def _saving(self, trainer: Trainer, line: Line, facts: Facts, ended: bool = False) -> None:
-        training, at = self._training(trainer, line), self._log.calendar.of_line(line.text)
-        if training is None or (step := _saved_step(training, trainer, facts)) is None:
-            return
-        if trainer is trainers.PLAIN and training.trainer.shows_saves:
-            return
-        took = _seconds(facts) or 0.0
-        if training.steps:
-            training.reached(step, at and at - took)
-        save = training.save_of(step)
-        if save.start is None:
-            save.start = at and at - took
-        if ended:
-            save.completed, save.end = True, at
-        save.path = facts.get("path") or save.path
-        training.shows_saves |= trainer.shows_saves
-
-    def _saved(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        self._saving(trainer, line, facts, ended=True)
-
-    def _done(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        training, run = self._training(trainer, line), self._log.run
-        if training is None or self._current is None:
-            return
-        if trainer is trainers.PLAIN:
-            # A batch script says so however its command ended.
-            short = training.last.step + 2 * training.interval < (training.last.total or 0)
-            if short or training not in run.sure_trainings or not self._is_unbroken(self._current):
-                return
-        elif training.trust < Trust.LOSS and training.finished:
-            training = max(run.trainings[-2:], key=lambda it: it.length_s)  # not its evaluation
-        elif not training.steps:
-            run.outlived = self._log.held.count
-        training.said_done, training.trust = True, max(training.trust, Trust.LOSS)
-        if training.trainer is not trainers.MEGATRON:
-            training.save_ended()
-
 
 def _trust(trainer: Trainer, count: Count) -> Trust:
     timed = count.at is not None or count.elapsed is not None or count.step_s is not None
@@ -351,37 +241,3 @@ def _trust(trainer: Trainer, count: Count) -> Trust:
 
 def _speaker(line: Line) -> tuple[object, ...]:
     return line.label, line.rank, line.local_rank, line.actor
-
-
-def _saved_step(training: LoggedTraining, trainer: Trainer, facts: Facts) -> int | None:
-    step, epoch = _number(facts.get("step")), _number(facts.get("epoch"))
-    if not training.steps:
-        return None if trainer is trainers.PLAIN else step
-    last = training.steps[-1]
-    if epoch is not None:
-        return last - training.last.step + (training.last.total or 0)
-    # In a script's own words, the number may be an epoch's.
-    astray = trainer is trainers.PLAIN and abs((step or 0) - last) > training.interval
-    return last if step is None or astray else step
-
-
-def _in_last_epoch(facts: Facts) -> bool:
-    """mmengine does not say how many epochs there are, but how long the rest will take."""
-    eta, step_s = _clock(facts.get("eta")), _seconds(facts)
-    if eta is None or step_s is None:
-        return False
-    step, total = _number(facts["step"]) or 0, _number(facts["total"]) or 0
-    return eta < step_s * (total - step + total / 4) and step_s * total > 2  # eta's are whole
-
-
-def _number(text: str | None) -> int | None:
-    return int(text.replace(",", "")) if text else None
-
-
-def _seconds(facts: Facts) -> float | None:
-    return float(text) if (text := facts.get("seconds")) else None
-
-
-def _clock(text: str | None) -> float | None:
-    parts = reversed(text.split(":")) if text else ()
-    return sum(int(part) * 60.0**power for power, part in enumerate(parts)) if text else None

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 from ft_profiling.model.history import RankState
 from ft_profiling.model.vocabulary import Reason
 from ft_profiling.sources.logs.held_errors import JUST_BEFORE
-from ft_profiling.sources.logs.trainers import Trust
 from ft_profiling.sources.logs.training import LoggedTraining
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
 UNTIMED = math.inf  # a line without a time, until the time of a later one stands in for it
 _AT_THE_END = 30  # lines of other output
-_LASTING_COUNT_S = 30.0  # longer than most bars for a model or a data set take
 MOST_RANKS = 1 << 17
 MOST_WORKERS = 1024  # of a node
 
@@ -120,15 +118,7 @@ class Run:
 
     @property
     def sure_trainings(self) -> list[LoggedTraining]:
-        """A count without a loss beside it is taken for training only if that was cut short."""
-        return [
-            it
-            for it in self.trainings
-            if (it.steps or it.said_done or it.said_began)
-            if it.trust >= Trust.LOSS
-            or it.clock is None
-            or (it.trust == Trust.COUNTER and not it.finished and it.length_s >= _LASTING_COUNT_S)
-        ]
+        return [training for training in self.trainings if training.is_sure]
 
     @property
     def is_a_workers(self) -> bool:

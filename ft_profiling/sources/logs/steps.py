@@ -29,7 +29,7 @@ def trainings_in(runs: Sequence[Run]) -> list[LoggedTraining]:
             lead if len(lead) == len(others) else longest, others[-len(lead) :], strict=False
         ):
             training.take_marks(other)
-    return Run("", trainings=lead).sure_trainings
+    return [training for training in lead if training.is_sure]
 
 
 def _detail(trainings: list[LoggedTraining]) -> tuple[bool, int, int]:

@@ -5,6 +5,7 @@ A pattern's named groups are the facts of the line:
     step, total       the steps made, and those to make: within the epoch, if the line has one
     epoch, epochs     likewise
     elapsed           H:MM:SS since the training or the epoch began
+    total_ms          the same
     ms, seconds       how long a step took, or a save
     eta               H:MM:SS until the training's end
     path              of a checkpoint
@@ -157,6 +158,7 @@ ROWS = (
     *_table(
         NANOGPT._replace(name="modded-nanogpt"),
         ("step", "train_time:", rf"step:{_STEP}/{_TOTAL} .{{0,99}}train_time:(?P<total_ms>{_N})ms"),
+        ("done", "stopping_early", r"^stopping_early: wallclock_cap "),
     ),
     *_table(
         NANOCHAT,
@@ -164,7 +166,7 @@ ROWS = (
         ("saved", "Saved model", rf"Saved model \w+ to: (?P<path>\S{{0,999}}_{_STEP}\.pt)"),
         ("done", "Total training time", r"^Total training time: \d+\.\d\dm$"),
     ),
-    *_table(VERL, ("step", "timing_s/step:", rf"\bstep:{_STEP} - .*timing_s/step:{_SECONDS}")),
+    *_table(VERL, ("step", "timing_s/step:", rf"^step:{_STEP} - .*timing_s/step:{_SECONDS}")),
     *_table(
         BAR,
         (

@@ -11,6 +11,7 @@ from ft_profiling.sources.logs.trainers import Trainer, Trust
 
 _MOST_KEPT, _FEWEST_KEPT = 1024, 8  # of its steps or saves; the latter once the budget is spent
 _FIRST_GAPS = 5
+_LASTING_COUNT_S = 30.0  # longer than most bars for a model or a data set take
 _BAR_SKIPS = 10  # steps, at most, that a bar makes before it first shows one
 
 
@@ -177,6 +178,16 @@ class LoggedTraining:
         if step <= 2 or (step % every > 1 and step < 2 * every):
             return first - step
         return first - (1 if step % every == 1 else min(every, step))
+
+    @property
+    def is_sure(self) -> bool:
+        """A count without a loss beside it is taken for training only if it was cut short."""
+        if not (self.steps or self.said_done or self.said_began):
+            return False
+        if self.trust >= Trust.LOSS or self.clock is None:
+            return True
+        lasted = self.length_s >= _LASTING_COUNT_S
+        return self.trust == Trust.COUNTER and lasted and not self.finished
 
     @property
     def finished(self) -> bool:
