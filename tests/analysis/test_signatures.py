@@ -67,3 +67,25 @@ def test_an_error_that_only_passes_another_on_has_its_category():
 def test_nccl_on_stale_keys_and_on_a_dead_peer_looks_the_same():
     assert all(any(text in said for text in STALE_KEYS) for said in (ABORTED, REFUSED))
     assert blames_a_peer(raised(REMOTE, REFUSED))
+
+
+@pytest.mark.parametrize(
+    ("message", "category", "victim"),
+    [
+        ("HfHubHTTPError: 502 Server Error: Bad Gateway for url: https://x", "network", False),
+        ("HfHubHTTPError: 429 Client Error: Too Many Requests for url: x", "network", False),
+        ("ReadTimeout: The read operation timed out", "network", False),
+        ("RemoteProtocolError: Server disconnected without sending a response.", "network", False),
+        ("GatedRepoError: 401 Client Error: Cannot access gated repo", "user_code", False),
+        ("RuntimeError: NPU out of memory. Tried to allocate 2.00 GiB", "out_of_memory", False),
+        ("RuntimeError: NPU function error: error code is 507048", "collective_timeout", True),
+        ("RuntimeError: NPU function error: error code is 507035", "crash", False),
+        (
+            "Terminating process because the JAX distributed service detected fatal errors",
+            "peer_lost",
+            True,
+        ),
+    ],
+)
+def test_errors_of_the_hub_and_of_other_accelerators(message, category, victim):
+    assert (category_of(raised(message)), blames_a_peer(raised(message))) == (category, victim)

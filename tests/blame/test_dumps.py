@@ -179,6 +179,22 @@ def test_a_dump_has_a_limit_of_size(tmp_path, monkeypatch):
         load(save(tmp_path, [IDLE | {"more": "x" * (1 << 20)}]))
 
 
+SHAPES = [[1] * 1000] * 1000
+SWELLING = {
+    "JSON": b'{"pg_status": {}, "entries": [' + b"[]," * 5_000_000 + b"[]]}",
+    "a pickle": b"\x80\x02(" + b"}" * 9_000_000 + b".",
+    "one value, referred to often": pickle.dumps({"entries": [{"input_sizes": SHAPES}] * 1000}, 2),
+}
+
+
+@pytest.mark.parametrize("kind", SWELLING)
+def test_a_small_dump_of_very_many_values_is_refused(tmp_path, kind):
+    (tmp_path / "trace_0.gz").write_bytes(gzip.compress(SWELLING[kind], 1))
+
+    with pytest.raises(ValueError, match="at most 8,000,000 values"):
+        load(tmp_path / "trace_0.gz")
+
+
 def test_a_damaged_dump_is_read_or_refused(tmp_path):
     chance, sound = random.Random(0), pickle.dumps(WAITING, 2)
     refused = 0

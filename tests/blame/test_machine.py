@@ -62,6 +62,49 @@ def test_a_programs_xid_and_an_old_one_prove_nothing(tmp_path):
     assert "kernel_log" not in [item.source for item in old.evidence]
 
 
+@pytest.mark.parametrize(
+    "later", [BAD_ADDRESS.replace("77", "{}"), OOM_KILL.replace("4242", "{}"), OFF_THE_BUS]
+)
+def test_no_flood_of_later_lines_pushes_a_fault_out(tmp_path, later):
+    report_with(tmp_path, ABORTED, OFF_THE_BUS)
+    with (tmp_path / "dmesg-b.txt").open("a") as log:
+        for n in range(6000):
+            print(FORMS["dmesg -T"](EPOCH + 600 + n, "b"), later.format(n + 1), file=log)
+
+    assert load(tmp_path / "profile", log.name).cycles[-1].cause.category == "hardware"
+
+
+@pytest.mark.parametrize(
+    ("failure", "category"),
+    [
+        ({"signal": "SIGSEGV"}, "crash"),
+        ({"message": "RuntimeError: CUDA error: unspecified launch failure"}, "hardware"),
+    ],
+)
+def test_another_processs_xid_is_ours_only_if_we_use_a_gpu(tmp_path, failure, category):
+    xid = "NVRM: Xid (PCI:0000:3b:00): 48, pid=999, name=other, An uncorrectable double bit error"
+    report = report_with(tmp_path, {"failed_rank": 1, "failed_at": 10, **failure}, xid)
+
+    cause = report.cycles[-1].cause
+    assert (cause.category, cause.evidence[-1].source) == (category, "kernel_log")
+    assert any(advice.id == "bad_node" for advice in report.advice) == (category == "hardware")
+
+
+@pytest.mark.parametrize(
+    ("said", "category"),
+    [
+        ("109, pid=7, name=python, Ch 00000008, errorString CTX SWITCH TIMEOUT", "hardware"),
+        (
+            "154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)",
+            "hardware",
+        ),
+        ("154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)", None),
+    ],
+)
+def test_xids_that_need_a_reset(said, category):
+    assert kernel_log.event_in(f"NVRM: Xid (PCI:0000:3b:00): {said}", None).category == category
+
+
 def test_a_fault_names_the_node_that_no_error_does_and_puts_another_in_doubt(tmp_path):
     unexplained = report_with(tmp_path / "1", {}, "mlx5_core 0000:0c:00.0 ib0: Link down")
     elsewhere = report_with(tmp_path / "2", ABORTED, OFF_THE_BUS, host="a").cycles[-1].cause

@@ -140,3 +140,46 @@ def test_a_signal_to_all_nodes_names_none(tmp_path):
         Node(tmp_path, name).start(0, 1, 2).fail(9, 10, signal="SIGTERM").close(10, "interrupted")
 
     assert load(tmp_path).cycles[-1].cause.node is None
+
+
+@pytest.mark.parametrize("days", [-640, 90])
+def test_a_row_of_the_same_id_from_another_time_is_left_out(profile, days):
+    other = f"11_0|TIMEOUT|{local(days * 86_400)}\n"
+    (profile.parent / "sacct.txt").write_text(f"JobID|State|End\n{other}{other}")
+
+    report = load(profile, profile.parent / "sacct.txt")
+    assert report.cycles[1].cause.reason is None
+    assert any("is of another time" in text for text in report.warnings)
+    assert (
+        cause_with(profile, accounting("PREEMPTED").replace("\n", f"\n{other}", 1)).reason
+        == "preempted"
+    )
+
+
+def test_a_log_of_the_same_id_from_another_time_is_another_job(profile):
+    log = f"slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT {local(-640 * 86_400)} ***\n"
+    (profile.parent / "old.log").write_text(f"{local(-641 * 86_400)} starting\n{log}")
+
+    assert load(profile, profile.parent / "old.log").cycles[1].cause.reason is None
+
+
+@pytest.mark.parametrize("name", ["a|b|c", '"a', "a|TIMEOUT"])
+def test_a_jobs_name_may_hold_anything(profile, name):
+    rows = accounting("PREEMPTED").replace("JobID|", "JobID|JobName|").replace("_0|", f"_0|{name}|")
+
+    assert cause_with(profile, rows).reason == "preempted"
+
+
+@pytest.mark.parametrize(("new", "node"), [(True, "n1"), (False, "n2")])
+def test_sacct_is_asked_for_the_failed_node_if_it_knows_of_such(profile, new, node):
+    rows = accounting("NODE_FAIL")
+    with_it = rows.replace("End\n", "End|FailedNode\n").replace("\n11_0|C", "|n1\n11_0|C")
+    answer = f"echo '{with_it}'" if new else "echo Invalid field requested >&2; exit 1"
+    stand_in = profile.parent / "sacct"
+    stand_in.write_text(
+        f"#!/bin/sh\ncase \"$*\" in *FailedNode*) {answer};; *) echo '{rows}';; esac\n"
+    )
+    stand_in.chmod(0o755)
+
+    done = ft_profile("report", profile, "--sacct", env={"PATH": f"{profile.parent}:{os.defpath}"})
+    assert f"node {node} was lost" in done.stdout

@@ -209,7 +209,12 @@ def test_a_rank_that_ft_launcher_killed_for_hanging(tmp_path):
     head = "2026-12-25 07:27:39,500 [WARNING] [node-a] [workload:?(0) infra:?(?)] server.py:550"
     gave_up = f"{head} [Cycle 1] Did not get subsequent heartbeat. Waited 3.00 seconds.\n"
     log = NVRX.read_text().replace("E1225 07:27:39", gave_up + "E1225 07:27:39")
-    assert causes(report_of(tmp_path, log), "type", "rank") == [("exception", 1), ("hang", 0)]
+    assert causes(report_of(tmp_path, log), "type", "rank", "certain")[1] == ("hang", 0, False)
+
+    # The others wait for the one that hangs, and may be given up on before it or after.
+    for before in ("E1225 07:27:39", "W1225 07:27:39.655"):
+        both = report_of(tmp_path, log.replace(before, gave_up + before))
+        assert causes(both, "type", "ranks", "certain")[1] == ("hang", [], False)
 
 
 def test_a_function_as_the_entry_point(tmp_path):

@@ -1,6 +1,7 @@
 """A small log of each kind that people have, and real ones of Slurm and Ray, against the truth."""
 
 import json
+import time
 
 import pytest
 
@@ -176,3 +177,12 @@ def test_unrelated_text_is_refused_in_one_line(tmp_path, capsys):
     assert main(["report", str(path)]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert "not a job's log" in line
+
+
+def test_a_broken_link_is_named_with_both_its_hosts():
+    [(message,)] = causes(small("infiniband-completion"), "message")
+    assert message.startswith("On fern-02, NET/IB: Got completion from peer 192.0.2.14")
+
+
+def test_the_workers_lines_give_the_year():
+    assert time.localtime(small("times-of-workers").job.started_at)[:3] == (2026, 3, 9)

@@ -131,6 +131,30 @@ def test_a_restart_by_torchrun_itself(tmp_path):
     assert summed_up(report_of(tmp_path, log)) == ("succeeded", 1, 100, 30, 80)
 
 
+def test_a_restart_of_nodes_of_which_one_logs_the_steps(tmp_path):
+    first = launcher(started, 0) + BAD_SAMPLE + launcher(failed, 160, 1)
+    last = launcher(started, 0, pid=50) + steps(0, 70, 20, "Megatron")
+    last += uncaught("RuntimeError: Connection closed by peer", 3) + launcher(
+        failed, 160, 1, pid=50
+    )
+
+    report = report_of(tmp_path, first, last + steps(40, 100, 180, "Megatron"))
+    assert summed_up(report) == ("succeeded", 1, 100, 30, 80)
+
+
+def test_a_bar_begins_no_earlier_than_the_restart(tmp_path):
+    log = steps(0, 70, 0, "nanoGPT") + BAD_SAMPLE + launcher(failed, 160, 1)
+
+    report = report_of(tmp_path, log + steps(40, 100, 0, "nanoGPT"))
+    assert (report.job.restarts, report.goodput.redone_steps) == (1, 30)
+
+
+def test_a_long_silence_before_the_time_limit_is_told_and_not_counted(tmp_path):
+    report = report_of(tmp_path, steps(0, 60, 0) + cancelled(" DUE TO TIME LIMIT", at="15:02:00"))
+
+    assert (report.job.lost_s, warns(report, "in the last 180 min")) == (0, True)
+
+
 def test_a_restart_from_the_last_logged_step(tmp_path):
     log = steps(0, 40, 0, "plain") + BAD_SAMPLE + launcher(failed, 86, 1)
 

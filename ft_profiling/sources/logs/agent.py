@@ -1,5 +1,6 @@
 """One launcher's history, pieced together from its lines. dates.py explains its times."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ft_profiling.model.errors import InputError
@@ -9,6 +10,7 @@ from ft_profiling.model.vocabulary import Outcome
 from ft_profiling.sources.logs.blame import AFTER_ALL_ERRORS, Teardown, failures_of, own_errors
 from ft_profiling.sources.logs.held_errors import HeldErrors, MemoryBudget
 from ft_profiling.sources.logs.run import UNTIMED, Run, WorkerExit
+from ft_profiling.sources.logs.training import LoggedTraining
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
 MOST_STARTS = 5_000
@@ -38,7 +40,7 @@ class LoggedAgent:
     hung: list[str] = field(default_factory=list)
     last_line: tuple[float, int] | None = None  # its time and its hash
     others_at_stop: int = 0  # the log's count of other lines when it last named a worker
-    trainings_then: int = 0  # how many its run had when its workers last failed or started
+    stops_then: int = 0  # the log's count of them, when its workers last failed or started
     output_followed: bool = False
     own_error: LoggedError | None = None
     _running: Attempt | None = None
@@ -164,12 +166,14 @@ class LoggedAgent:
         self._attempt_that_ran().finished_at = at
         self.node.outcome = "succeeded"
 
-    @property
-    def trained_again(self) -> bool:
-        """Whether steps show that it started its workers after its last stop."""
-        later = self.run.trainings[self.trainings_then :]
-        stopped = self._running is not None and bool(self._running.stops)
-        return stopped and any(it.steps and it.is_sure for it in later[-1:])
+    def trained_again(self, trainings: Sequence[LoggedTraining]) -> bool:
+        """Say whether its launch's last training began after its last stop."""
+        stops = self._running.noticed if self._running else []
+        if not (stops and trainings and trainings[-1].steps):
+            return False
+        if trainings[-1] in self.run.trainings[-3:]:
+            return trainings[-1].stops_before >= self.stops_then > 0
+        return (span := trainings[-1].span) is not None and span[0] > stops[-1]
 
     def trains(self) -> None:
         """Note that its workers ran at the log's end, even if no line of its own shows that."""

@@ -72,6 +72,13 @@ def warnings(launch: LoggedLaunch, run: Run, followed: bool, left_out: int) -> l
 def _of_steps(launch: LoggedLaunch, left_out: int) -> Iterator[str]:
     if any(training.clock == "stopwatch" for training in launch.trainings):
         yield _BY_STOPWATCH
+    cancels = (run.cancel.at for run in launch.runs if run.cancel)
+    for training, cancelled_at in zip(launch.trainings[-1:], cancels, strict=False):
+        if silence := training.silence_s(cancelled_at):
+            yield (
+                f"No step was logged in the last {silence / 60:,.0f} min before the job was "
+                "stopped. It may have hung, which the time lost leaves out."
+            )
     if left_out:
         yield (
             f"The same workers went through {left_out + 1:,} trainings. The steps are those of "

@@ -17,13 +17,15 @@ def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]
     """Complete the agents' histories. Return what the runs say, and the nodes without agents."""
     agents, until = launch.agents, launch.until
     run = merged(launch.runs) if launch.runs else Run(agents[0].file)
-    told = any(agent.teardown and agent.teardown.deaths for agent in agents)
     _name_hosts(agents, run)
     _start_earlier(agents, launch.started_at)
     run.trainings = launch.trainings
-    told = told and not all(agent.trained_again for agent in agents)
+    for agent in agents:
+        if agent.node.outcome is None and agent.trained_again(run.trainings):
+            agent.trains()
+    told = any(agent.teardown and agent.teardown.deaths for agent in agents)
     errors = run.errors if told else run.fatal_errors
-    if not told and not errors and not run.ended and not any(map(_stopped_since, agents)):
+    if not told and not errors and not run.ended and not any(agent.teardown for agent in agents):
         run.succeeded = any(training.finished for training in launch.trainings[-1:])
     if agents:
         errors = place_errors(agents, errors, until)
@@ -55,11 +57,6 @@ def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]
     return run, others
 
 
-def _stopped_since(agent: LoggedAgent) -> bool:
-    """Say whether it stopped its workers after their last training had begun."""
-    return agent.teardown is not None and not agent.trained_again
-
-
 def _name_hosts(agents: list[LoggedAgent], run: Run) -> None:
     for agent in agents:
         task = run.slurm.hosts.get(int(agent.label)) if agent.label.isdecimal() else None
@@ -80,8 +77,6 @@ def _start_earlier(agents: list[LoggedAgent], started_at: float) -> None:
 
 
 def _end(agent: LoggedAgent, run: Run, until: float, died: bool) -> None:
-    if agent.node.outcome is None and agent.trained_again:
-        agent.trains()
     node, teardown = agent.node, agent.teardown
     unnoticed = teardown is not None and teardown.errors and not teardown.deaths
     if node.outcome is None and (run.succeeded or run.cancel or died or unnoticed):

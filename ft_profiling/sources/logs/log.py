@@ -123,6 +123,10 @@ class Log:
             self.run.saw(silence.until)
             self.run.saw(last)
 
+    def goes_on_from(self, earlier: Run) -> None:
+        if earlier is not self.run:
+            self.run.trainings[:0], earlier.trainings = earlier.trainings, []
+
     def launcher_starts(self, line: Line, at: float) -> None:
         """Note a launcher's first line. That of another node begins no new run."""
         run = self.run

@@ -132,7 +132,7 @@ class Progress:
 
     def _follow(self, trainer: Trainer, line: Line, count: Count | None = None) -> _Followed:
         log = self._log
-        training = LoggedTraining(trainer, log.budget)
+        training = LoggedTraining(trainer, log.budget, log.stops)
         followed = _Followed(training, count and _speaker(line), log.run, log.stops, log.silence)
         if count:
             training.trust = _trust(trainer, count)

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -45,7 +45,7 @@ def add_steps(trainings: Sequence[LoggedTraining], attempts: Sequence[Attempt]) 
     timed = [(span, it) for it in trainings if (span := it.span)]
     last: dict[int, LoggedTraining] = {}
     for (first_at, _), training in timed:
-        last[bisect_left(ends, first_at, hi=max(0, len(ends) - 1))] = training
+        last[bisect_right(ends, first_at, hi=max(0, len(ends) - 1))] = training
     for index, training in last.items() if started else ():
         _add(training, started[index])
     return len(timed) - len(last)

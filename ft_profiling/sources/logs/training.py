@@ -3,6 +3,7 @@
 import math
 from array import array
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from ft_profiling.sources.logs.trainers import Trainer, Trust
 _MOST_KEPT, _FEWEST_KEPT = 1024, 8  # of its steps or saves; the latter once the budget is spent
 _FIRST_GAPS = 5
 _LASTING_COUNT_S = 30.0  # longer than most bars for a model or a data set take
+_LONG_SILENCE_S = 600.0
 _BAR_SKIPS = 10  # steps, at most, that a bar makes before it first shows one
 
 
@@ -43,6 +45,7 @@ class LoggedSave:
 class LoggedTraining:
     trainer: Trainer
     budget: MemoryBudget
+    stops_before: int  # by its log's count
     trust: Trust = Trust.UNTIMED
     # A stopwatch's times count from an origin, which only other lines' times can bound.
     clock: Literal["calendar", "stopwatch"] | None = None
@@ -212,6 +215,13 @@ class LoggedTraining:
     def span(self) -> tuple[float, float] | None:
         """From its first logged step to its last."""
         return (self.times[0], self.times[-1]) if self.clock and self.times else None
+
+    def silence_s(self, end: float) -> float:
+        """Return for how long it logged no step before its end, if that is unlike it."""
+        if self.clock != "calendar" or self.finished or len(self.times) < 2:
+            return 0.0
+        longest, silence = max(b - a for a, b in pairwise(self.times)), end - self.times[-1]
+        return silence if silence > max(_LONG_SILENCE_S, 2 * longest) else 0.0
 
     def set_origin(self, origin: float) -> None:
         """Put a stopwatch's times on the calendar, or move them on it."""

@@ -40,6 +40,7 @@ def hear(log: Log, line: Line, key: int | str, at: float, message: str) -> Logge
         return None  # under torch 2.4, each thread has an id of its own
     agent = agent or new_agent(log, line, key, at)
     if not agent.run.over and log.run.has_agents and not log.run.over:
+        log.goes_on_from(agent.run)
         agent.run = log.run  # it is still there, so what seemed a later launch was another node
     log.agents.speaks(agent, key, at, message)
     log.tracebacks.interrupt(line)
@@ -50,7 +51,7 @@ def hear(log: Log, line: Line, key: int | str, at: float, message: str) -> Logge
         handler[0](agent, at, handler[1])
         if any(words in message for words in _CHANGES):
             log.workers_change(at)
-            agent.trainings_then = len(agent.run.trainings)
+            agent.stops_then = log.stops
     return _after_speaking(log, agent)
 
 
