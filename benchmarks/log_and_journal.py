@@ -65,6 +65,7 @@ def _of_no_machine(log, cluster):
     places = {cluster.state: "/data", sys.prefix: "/opt/env", sys.base_prefix: "/opt/python"}
     for path, name in {**places, PROGRAMS: "/srv", PROGRAMS.parents[1]: "/srv"}.items():
         log = log.replace(str(path).encode(), name.encode())
+    log = re.sub(rb"\(https://\S+\)", b"", log)  # Lightning's advertisement
     return log.replace(f": {socket.gethostname()}\n".encode(), b": node-a\n")
 
 

@@ -213,7 +213,7 @@ def test_a_rank_that_ft_launcher_killed_for_hanging(tmp_path):
 
     # The others wait for the one that hangs, and may be given up on before it or after.
     for before in ("E1225 07:27:39", "W1225 07:27:39.655"):
-        both = report_of(tmp_path, log.replace(before, gave_up + before))
+        both = report_of(tmp_path, log.replace(before, gave_up.replace("?(0)", "?(1)") + before))
         assert causes(both, "type", "ranks", "certain")[1] == ("hang", [], False)
 
 

@@ -30,7 +30,8 @@ def hear(log: Log, line: Line, key: int | str, at: float, message: str) -> Logge
     opening = agent_messages.OPENING.match(message)
     handler = None if opening else agent_messages.handler_for(message)
     agent = log.agents.get(line.label, key)
-    if agent and at != UNTIMED and agent.last_line == (at, hash(message)):
+    said = line.text if isinstance(key, str) else message  # NVRx's prefix tells its ranks apart
+    if agent and at != UNTIMED and agent.last_line == (at, hash(said)):
         return None  # a second handler printed it again
     if opening:
         agent = _opening(log, line, agent, key, at, opening[0])
@@ -42,7 +43,7 @@ def hear(log: Log, line: Line, key: int | str, at: float, message: str) -> Logge
     if not agent.run.over and log.run.has_agents and not log.run.over:
         log.goes_on_from(agent.run)
         agent.run = log.run  # it is still there, so what seemed a later launch was another node
-    log.agents.speaks(agent, key, at, message)
+    log.agents.speaks(agent, key, at, said)
     log.tracebacks.interrupt(line)
     agent.run.saw(at)
     if handler:
