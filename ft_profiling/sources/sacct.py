@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import os
 import re
 import subprocess
 from collections import defaultdict
@@ -17,7 +18,7 @@ from ft_profiling.sources.verdicts import Nodes, launches_by_job, may_be_of, pai
 
 _FIELDS = "JobID,JobIDRaw,JobName,User,State,Start,End,NodeList"
 _NEWER_FIELD = "FailedNode"  # since Slurm 23.02; before, sacct refuses the whole request
-_HEADER = re.compile(r"(?m)^(?=[\w|,; \t\"]*\r?$)(?=.*\bJobID(?:Raw)?\b).*\bState\b.*$")
+_HEADER = re.compile(r"(?im)^(?=[\w|,; \t\"]*\r?$)(?=.*\bJobID(?:Raw)?\b).*\bState\b.*$")
 # In columns, a state is cut to nine letters.
 _REASONS: dict[str, Reason] = {
     "TIMEOUT": "time_limit",
@@ -87,7 +88,12 @@ def ask_sacct(collected: Collected) -> None:
 def _answer(jobs: list[str], fields: str) -> str:
     command = ["sacct", "--duplicates", "--parsable2", "--format", fields, "--jobs", ",".join(jobs)]
     return subprocess.run(
-        command, capture_output=True, errors="replace", timeout=_ANSWERS_WITHIN_S, check=True
+        command,
+        capture_output=True,
+        errors="replace",
+        timeout=_ANSWERS_WITHIN_S,
+        check=True,
+        env={**os.environ, "SLURM_TIME_FORMAT": "standard"},
     ).stdout
 
 
@@ -135,6 +141,12 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
         if own and not fitting:
             when = own[-1].get("end") or own[-1].get("start")
             collected.warn(f"sacct's job {job} is of another time ({when}), and was left out.")
+        if odd := next((it for row in own for it in _odd_times(row)), None):
+            collected.warn(
+                f'sacct\'s time "{odd[:40]}" cannot be read, so its rows for job {job} may be of an '
+                "earlier job with that id. Save them with SLURM_TIME_FORMAT=standard."
+            )
+            fitting = fitting[-1 - runs[-1][0].requeues :] if not runs[0][0].unobserved else fitting
         for run, row in _paired(runs, fitting):
             _add_row(run, row, runs[runs.index(run) + 1 :])
     if not matched:
@@ -154,6 +166,12 @@ def _time(row: Row, column: str) -> float | None:
     with contextlib.suppress(ValueError, OverflowError):
         return datetime.fromisoformat(row.get(column, "")).timestamp()
     return None
+
+
+def _odd_times(row: Row) -> list[str]:
+    """A job that has not begun or ended has a word there."""
+    unread = (row.get(column, "") for column in ("start", "end") if _time(row, column) is None)
+    return [text for text in unread if any(map(str.isdigit, text))]
 
 
 def _add_row(run: Nodes, row: Row, later: list[Nodes]) -> None:

@@ -156,6 +156,15 @@ def test_a_row_of_the_same_id_from_another_time_is_left_out(profile, days):
     )
 
 
+def test_times_in_another_format_are_named_and_the_latest_rows_are_taken(profile):
+    rows = "".join(f"11_0|{it}|01/02 08:00\n" for it in ("TIMEOUT", "PREEMPTED", "COMPLETED"))
+    (profile.parent / "sacct.txt").write_text(f"JOBID|STATE|END\n{rows}")
+
+    report = load(profile, profile.parent / "sacct.txt")
+    assert report.cycles[1].cause.reason == "preempted"
+    assert any('"01/02 08:00" cannot be read' in text for text in report.warnings)
+
+
 def test_a_log_of_the_same_id_from_another_time_is_another_job(profile):
     log = f"slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT {local(-640 * 86_400)} ***\n"
     (profile.parent / "old.log").write_text(f"{local(-641 * 86_400)} starting\n{log}")
