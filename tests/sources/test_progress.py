@@ -181,6 +181,32 @@ def test_a_loop_without_a_launcher(tmp_path, ending, cause):
     assert causes(report, "type") == [(cause,)]
 
 
+def test_no_output_of_the_next_launch_hides_the_error_before_it(tmp_path):
+    log = steps(0, 70, 0, "plain") + uncaught("KeyError: 1") + "a warning\n" * 8000
+
+    report = report_of(tmp_path, log + steps(40, 100, 160, "plain"))
+    assert causes(report, "message") == [("KeyError: 1",)]
+
+
+def test_long_work_of_no_known_kind_after_an_error_is_the_last(tmp_path):
+    log = uncaught("KeyError: 1") + "".join(bar(n, 100, 10 * n) for n in range(101))
+
+    report = report_of(tmp_path, log)
+    assert (report.job.outcome, warns(report, "1 of these 2 jobs")) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "words", "outcome"),
+    [
+        ("Lightning", "[rank: 0] Received SIGTERM: 15", "interrupted"),
+        ("Lightning", "`Trainer.fit` stopped: `max_steps=70` reached.", "succeeded"),
+        ("modded-nanogpt", "stopping_early: wallclock_cap step:70/100", "succeeded"),
+    ],
+)
+def test_a_trainers_own_word_of_its_end(tmp_path, trainer, words, outcome):
+    assert report_of(tmp_path, steps(0, 70, 0, trainer) + words).job.outcome == outcome
+
+
 def test_a_chain_of_logs_in_any_order(tmp_path):
     limit = cancelled(" DUE TO TIME LIMIT", at=at(140, "%H:%M:%S"))
     logs = steps(40, 100, 500, "Megatron"), steps(0, 70, 0, "Megatron") + limit

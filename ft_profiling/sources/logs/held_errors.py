@@ -111,7 +111,8 @@ class HeldErrors:
         return sorted(errors, key=lambda error: error.index)
 
     def _is_recent(self, error: LoggedError) -> bool:
-        return self.lines_since(error) <= (_LONG_BEFORE if error.uncaught else JUST_BEFORE)
+        within = _LONG_BEFORE if error.uncaught else JUST_BEFORE
+        return error.after_steps or self.lines_since(error) <= within
 
 
 def _agree(tangled: list[LoggedError]) -> None:

@@ -118,7 +118,7 @@ class Log:
             earlier.first = None if silence.since is None else earlier.first
             for training in earlier.trainings[-1:]:
                 training.latest = math.inf  # what followed it may be the next launch's
-        self.next_run()
+        self.next_run().at_work = True
         if silence.until is not None and last is not None:
             self.run.saw(silence.until)
             self.run.saw(last)
@@ -154,6 +154,7 @@ class Log:
         fatal = error.uncaught and not error.blames_a_peer and not error.echoes_a_signal
         if fatal and not error.spent and self.moved_on:
             self.next_run(with_errors=False)
+        error.after_steps = fatal and self.run.has_stepped and not self.run.has_agents
 
     def exited(self, death: WorkerExit, at: float = UNTIMED) -> None:
         """Note a dead worker, of which a launcher other than torchelastic has told."""
@@ -210,7 +211,7 @@ class Log:
     def _is_another_launch(self, line: Line, at: float) -> bool:
         """No worker runs before all nodes have started, so their output parts two launches."""
         run, output = self.run, self.held.others - self.run.others_then
-        if any(it.steps and it.is_sure for it in run.trainings[-1:]) and at >= (run.last or at):
+        if run.has_stepped and at >= (run.last or at):
             return True
         if run.opened_at is None or run.opened_under != line.label:
             return False

@@ -94,6 +94,7 @@ class Run:
     written_at: float = 0.0
     notes: dict[str, str] = field(default_factory=dict)  # warnings, the last of each kind
     trainings: list[LoggedTraining] = field(default_factory=list)
+    at_work: bool = False  # it counts something, if not training steps
     outlived: int = 0  # how many errors its file had shown before training went on
     broken_link: str | None = None  # NCCL's words on it, if no step has followed them
 
@@ -113,8 +114,12 @@ class Run:
 
     @property
     def eventful(self) -> bool:
-        opened = self.opened_at is not None
+        opened = self.opened_at is not None or self.at_work
         return self.ended or opened or bool(self.fatal_errors or self.sure_trainings)
+
+    @property
+    def has_stepped(self) -> bool:
+        return any(it.steps and it.is_sure for it in self.trainings[-3:])
 
     @property
     def sure_trainings(self) -> list[LoggedTraining]:

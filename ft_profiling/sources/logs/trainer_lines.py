@@ -127,7 +127,8 @@ class TrainerLines:
             if short or not (training.is_sure and self._progress.is_unbroken):
                 return
         elif training.trust < Trust.LOSS and training.finished:
-            training = max(run.trainings[-2:], key=lambda it: it.length_s)  # not its evaluation
+            bars = (it for it in run.trainings[-2:] if it.trust < Trust.LOSS)
+            training = max(bars, key=lambda it: it.length_s, default=training)  # not its evaluation
         elif not training.steps:
             run.outlived = self._log.held.count
         training.said_done, training.trust = True, max(training.trust, Trust.LOSS)

@@ -39,6 +39,7 @@ class LoggedError:
     exit_code: int | None = None  # the one that it leads to, if that is known
     at: float | None = None  # if its line has a time
     uncaught: bool = False  # it ended its process
+    after_steps: bool = False  # so only further steps can show that it was not the end
     native: bool = False  # not from Python
     of_launcher: bool = False
     spent: bool = False  # harmless, or already put down to a failure

@@ -23,7 +23,13 @@ def _interrupted(log: Log, line: Line, found: re.Match[str]) -> None:
     log.cancelled(UNTIMED, "SIGINT")
 
 
+def _terminated(log: Log, line: Line, found: re.Match[str]) -> None:
+    if not (log.run.has_agents or log.run.over or log.run.reports_a_death):
+        log.cancelled(UNTIMED, "SIGTERM")
+
+
 RULES = [
+    *rules("Received SIGTERM: ", {r"\[rank: 0\] Received SIGTERM: ": _terminated}),
     *rules("Detected Keyboard", {r"Detected KeyboardInterrupt, attempting": _interrupted}),
     *rules("distributed", {r"distributed: GLOBAL_RANK: (\d+), MEMBER: \d+/(\d{1,5})": _starts}),
     *rules(
