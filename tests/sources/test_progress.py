@@ -216,6 +216,13 @@ def test_a_chain_of_logs_in_any_order(tmp_path):
     assert causes(report, "reason") == [("time_limit",)]
 
 
+def test_a_wait_for_a_launch_by_hand_is_lost_for_a_day_at_most(tmp_path):
+    log = steps(0, 70, 0, "plain") + gave_up(140) + steps(40, 100, 140 + 3 * 86_400, "plain")
+
+    report = report_of(tmp_path, log)
+    assert (report.job.lost_s, report.goodput.seconds["parked"]) == (60 + 86_400, 2 * 86_400)
+
+
 def test_a_try_that_never_trained_is_part_of_the_chain(tmp_path):
     log = launcher(started, 0) + steps(0, 70, 20) + gave_up(160)
     log += launcher(started, 170, pid=20) + gave_up(180, 20)
