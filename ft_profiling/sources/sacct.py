@@ -143,8 +143,8 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
             collected.warn(f"sacct's job {job} is of another time ({when}), and was left out.")
         if odd := next((it for row in own for it in _odd_times(row)), None):
             collected.warn(
-                f'sacct\'s time "{odd[:40]}" cannot be read, so its rows for job {job} may be of an '
-                "earlier job with that id. Save them with SLURM_TIME_FORMAT=standard."
+                f'sacct\'s time "{odd[:40]}" cannot be read, so its rows for job {job} may be of '
+                "an earlier job with that id. Save them with SLURM_TIME_FORMAT=standard."
             )
             fitting = fitting[-1 - runs[-1][0].requeues :] if not runs[0][0].unobserved else fitting
         for run, row in _paired(runs, fitting):

@@ -95,7 +95,7 @@ def _values_used(fields: dict[object, Any]) -> Iterator[int]:
     """A pickle can refer to one value many times, and each use of it is converted anew."""
     groups = fields.get("pg_config")
     for group in groups.values() if isinstance(groups, dict) else ():
-        yield _ENTRY_VALUES + _length(group, "ranks") // 8
+        yield _ENTRY_VALUES + _length(group, "ranks") // 2  # as text, with a comma each
     entries = fields.get("entries")
     for entry in entries if isinstance(entries, list | tuple) else ():
         yield _ENTRY_VALUES + sum(_length(entry, key) for key in _LISTS)
