@@ -59,7 +59,7 @@ def _killed(log: Log, line: Line, found: re.Match[str]) -> None:
     if not log.run.over:
         death = WorkerExit(-SIGNALS[found[1]])
         if launcher := _LAUNCHER.search(line.text, found.end()):
-            said = f"The shell says of {launcher[0]} itself, not of a worker: {found[1]}"
+            said = f"The shell says that {launcher[0]} itself died."
             death.error = LoggedError(message=said, type="signal")
         log.exited(death)
 
