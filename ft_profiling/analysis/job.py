@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ft_profiling.analysis.advice import advise
 from ft_profiling.analysis.advice.facts import JobFacts
+from ft_profiling.analysis.advice.verdict import verdict_on
 from ft_profiling.analysis.blame.diagnosis import end_cause
 from ft_profiling.analysis.caveats import caveats
 from ft_profiling.analysis.describe import describe_nodes
@@ -18,7 +19,9 @@ from ft_profiling.analysis.time.slowdowns import slowdowns_of
 from ft_profiling.analysis.time.step_numbers import cycles_with_steps, last_checkpoint, last_step
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.jobs import JobHistory
+from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Capture, Cycle, Job, Report
+from ft_profiling.model.vocabulary import Outcome
 
 
 @dataclass
@@ -69,8 +72,24 @@ def analyse_job(
         captures=list(captures),
         slowdowns=slowdowns_of(breakdown.runs),
     )
+    verdict = verdict_on(JobFacts(report, job, rounds, breakdown))
+    report = replace(report, job=replace(report.job, verdict=verdict))
     advice = advise(JobFacts(report, job, rounds, breakdown))
     return JobAnalysis(replace(report, advice=advice), job, rounds, breakdown)
+
+
+def with_nodes_ended(job: JobFold, outcome: Outcome | None) -> JobFold:
+    """The job as it would be if the nodes that still run ended now, and in this way."""
+    if not any(node.alive for node in job.nodes):
+        return job
+
+    def ended(node: NodeHistory) -> NodeHistory:
+        if not node.alive:
+            return node
+        return node.copy(alive=False, ended_at=node.last_seen, outcome=outcome)
+
+    launches = [replace(own, nodes=list(map(ended, own.nodes))) for own in job.launches]
+    return JobFold(job.id, launches, job.state)
 
 
 def _totals(

@@ -15,6 +15,7 @@ _COMMANDS = {
     "exec": "run any other launcher, script or task, and profile it",
     "demo": "run a small job that fails twice, and show its summary",
     "report": "say what each failure cost and who caused it",
+    "verdict": "say what to do with a job now: restart it, leave out a host, or stop",
     "status": "show a live job at a glance",
     "jobs": "list many jobs: the unhealthy ones, what failures cost, and suspect hosts",
     "export": "send a finished job to a telemetry back end",
@@ -42,8 +43,13 @@ def dispatch(words: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return 0
+
+
+def discard_output() -> None:
+    """Or the flush at exit would fail too, once nobody reads."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parse_and_run(words: list[str]) -> int:

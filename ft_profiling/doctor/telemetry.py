@@ -23,7 +23,7 @@ def check_exporters(chosen: Sequence[str], environ: Mapping[str, str]) -> Iterat
         yield ok("elastic is on: it sends to torchelastic's metrics handler, if one is set.")
     else:
         yield ok("elastic is off.")
-    checks = {"otlp": _check_otlp, "onelogger": _check_onelogger}
+    checks = {"otlp": _check_otlp, "onelogger": _check_onelogger, "notify": _check_notify}
     for name in filter(LIBRARIES.get, LIBRARIES):
         if name not in chosen:
             yield ok(f"{name} is off.")
@@ -32,6 +32,18 @@ def check_exporters(chosen: Sequence[str], environ: Mapping[str, str]) -> Iterat
             remedy = f"pip install {' '.join(LIBRARIES[name])}"
             yield problem(f"{name} is on, but its library is not installed.", remedy)
         yield from checks[name](environ) if name in checks else [ok(f"{name} is on.")]
+
+
+def _check_notify(environ: Mapping[str, str]) -> Iterator[Finding]:
+    if not is_installed("apprise"):
+        return
+    from ft_profiling.exporters.notify.receivers import not_understood, read_receivers
+
+    receivers = read_receivers(environ)
+    if complaint := not_understood(receivers):
+        yield problem(complaint, "Correct it; `apprise --details` lists each service's form.")
+    else:
+        yield ok(f"notify has {len(receivers)} receiver(s). No message was sent to try them.")
 
 
 def _check_onelogger(environ: Mapping[str, str]) -> Iterator[Finding]:

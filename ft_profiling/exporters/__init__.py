@@ -7,5 +7,10 @@ LIBRARIES: dict[str, dict[str, str]] = {
         "opentelemetry-exporter-otlp": "opentelemetry.exporter.otlp.proto.common",
     },
     "onelogger": {"nv-one-logger-core": "nv_one_logger.core", "pyyaml": "yaml"},
+    "tensorboard": {"tensorboard": "tensorboard"},
     "elastic": {},
+    "notify": {"apprise": "apprise"},
 }
+NOTIFY = "FT_PROFILING_NOTIFY"  # switches `notify` on
+BACKENDS = tuple(name for name in LIBRARIES if name != "notify")  # of FT_PROFILING_EXPORT
+OF_THE_LEADER = ("tensorboard", "notify")  # they take only a batch's news

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from ft_profiling.exporters import LIBRARIES
+from ft_profiling.exporters import BACKENDS, LIBRARIES
 from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
 from ft_profiling.exporters.elastic import configured_stream
 from ft_profiling.exporters.remote import BackendKey, RemoteBackend
@@ -33,7 +33,7 @@ class ExportQueue:
         self.name, self.dropped, self._key = key[0], 0, key
         # One with no library calls the launcher's own code, so it stays in this process.
         self._executor = executor if LIBRARIES[self.name] else Executor()
-        self._advice = _LATER if LIBRARIES[self.name] else ""
+        self._advice = _LATER if LIBRARIES[self.name] and self.name in BACKENDS else ""
         self._warn, self._limit = warn, limit
         self._thread: TaskThread | None = None
         self._backend: Backend | None = None
@@ -132,13 +132,14 @@ class ExportQueue:
 
 
 def in_parts(batch: Batch) -> list[Batch]:
-    """The totals go with the last part."""
+    """The totals and the news go with the last part."""
     starts = range(0, len(batch.cycles) or 1, CYCLES_PER_SEND)
     return [
         replace(
             batch,
             cycles=batch.cycles[start : start + CYCLES_PER_SEND],
             totals=batch.totals if start == starts[-1] else None,
+            news=batch.news if start == starts[-1] else None,
         )
         for start in starts
     ]

@@ -8,6 +8,7 @@ from typing import NamedTuple, get_args
 
 from ft_profiling.analysis.node_cycles import NodeCycle
 from ft_profiling.analysis.timeline.phases import Phase
+from ft_profiling.model.news import News
 from ft_profiling.model.report import Cause, Report
 from ft_profiling.model.vocabulary import Share, SlowdownKind
 
@@ -62,6 +63,7 @@ class Batch:
     cycles: Sequence[JournalCycle]
     totals: Totals | None
     failures: Mapping[str, int] = field(default_factory=dict)  # this sender's so far, by category
+    news: News | None = None  # only from the job's leader
 
 
 class SpanError(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.node_cycles import NodeCycle
-from ft_profiling.exporters import LIBRARIES
+from ft_profiling.exporters import LIBRARIES, OF_THE_LEADER
 from ft_profiling.exporters.export_queue import WAITING_LIMIT, ExportQueue
 from ft_profiling.exporters.telemetry import Batch, JournalCycle, Totals
 from ft_profiling.journal.records import Header
@@ -15,13 +15,16 @@ from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.report import Cause, Cycle
 from ft_profiling.recording.continuation import Continuation, ContinuationSearch
 from ft_profiling.recording.election import Election
-from ft_profiling.recording.live_job import LiveJob, first_round
+from ft_profiling.recording.job_status import JobStatus
+from ft_profiling.recording.live_job import LiveJob, first_round, has_peers
 from ft_profiling.settings import Settings
 from ft_profiling.system.notices import debug, describe_error
 from ft_profiling.system.sidecar import Executor, has_room_for_sidecar, start_sidecar
 
 REFRESH_S = 60.0  # Prometheus forgets a series after five minutes
 _PREDECESSORS_BY_EXIT_S = 0.5
+_PEERS_NOTE_A_STALL_S = 2.0
+_LAST_MESSAGE_S = 10.0  # for which the sidecar goes on sending it, once the agent has left
 
 
 class ExportFeed:
@@ -41,7 +44,8 @@ class ExportFeed:
         owner = f"{header.node[:40]}-{self._journal}"
         limit = sys.maxsize if header.replay else WAITING_LIMIT
         in_process = header.replay or not any(LIBRARIES[name] for name in settings.export)
-        self._executor = Executor() if in_process else start_sidecar(linger_s=0.0)
+        linger_s = _LAST_MESSAGE_S if "notify" in settings.export else 0.0
+        self._executor = Executor() if in_process else start_sidecar(linger_s)
         self._queues = [
             ExportQueue((name, settings.directory, owner), self._executor, self._warn, limit)
             for name in settings.export
@@ -60,6 +64,8 @@ class ExportFeed:
     def update(self, nodes: Sequence[NodeHistory], ended: list[NodeCycle], stall_s: float) -> None:
         """`ended` are the cycles that are new since the last call. `stall_s` is 0 if none."""
         node = nodes[0]
+        if stall_s and not self._stall_s:
+            self._news_at = time.monotonic() + _PEERS_NOTE_A_STALL_S * has_peers(node)
         self._stall_s = stall_s
         self._failures.update(filter(None, (_own_failure(view, node) for view in ended)))
         self._count(ended, node)
@@ -84,7 +90,8 @@ class ExportFeed:
 
     def finish(self, nodes: Sequence[NodeHistory], deadline: float) -> None:
         try:
-            if self._count_unranked() or self._leads(nodes[0]) or self._held:
+            leads = self._count_unranked() or self._leads(nodes[0]) or self._has_news()
+            if leads or self._held:
                 self._post(nodes, [], min(deadline - 1, time.monotonic() + _PREDECESSORS_BY_EXIT_S))
         except Exception as error:  # the summary has yet to be written out
             debug(error)
@@ -99,7 +106,11 @@ class ExportFeed:
         self._executor.close()
 
     def _listening(self) -> list[ExportQueue]:
-        return [queue for queue in self._queues if queue.listening]
+        leads = self._job.leads()
+        return [q for q in self._queues if q.listening and (leads or q.name not in OF_THE_LEADER)]
+
+    def _has_news(self) -> bool:
+        return any(queue.name in OF_THE_LEADER for queue in self._listening())
 
     def _leads(self, node: NodeHistory) -> bool:
         """A job may stall in its startup, before any cycle has been counted."""
@@ -130,8 +141,9 @@ class ExportFeed:
             return True
         if self._sent_at is None or not self._leads(node):
             return False
-        now_known = self._news_at is not None and self._job.status(self._news_at) is not None
-        return now_known or time.monotonic() - self._sent_at >= REFRESH_S
+        now, since = time.monotonic(), self._news_at
+        now_known = since is not None and since <= now and self._job.status(since) is not None
+        return now_known or now - self._sent_at >= REFRESH_S
 
     def _post(
         self, nodes: Sequence[NodeHistory], ended: list[NodeCycle], last_by: float | None = None
@@ -151,16 +163,28 @@ class ExportFeed:
             views = [v.after(known.requeue) if v.cycle.kind == "startup" else v for v in views]
         self._held.clear()
         cycles = [JournalCycle(self._journal, view) for view in views]
+        fresh = self._fresh_status(last_by) if self._leads(node) or self._has_news() else None
         totals = self._totals(node, last_by) if self._leads(node) else None
         batch = Batch(known.job_id, self._journal, node.id, cycles, totals, dict(self._failures))
         for queue in queues:
-            queue.post(batch)
+            if queue.name not in OF_THE_LEADER:
+                queue.post(batch)
+            elif fresh:
+                queue.post(replace(batch, cycles=(), news=fresh.news))
+
+    def _fresh_status(self, last_by: float | None) -> JobStatus | None:
+        """None while it is awaited. The batch is then sent again, once the latest news is in it."""
+        if last_by:
+            return self._job.final(last_by)
+        now = time.monotonic()
+        since = self._news_at or now - REFRESH_S / 2
+        fresh = self._job.status(since) if since <= now else None
+        self._news_at = None if fresh else since
+        return fresh
 
     def _totals(self, node: NodeHistory, last_by: float | None) -> Totals:
-        """Those that are known by now. They are sent again once the latest news is in them."""
-        since = self._news_at or time.monotonic() - REFRESH_S / 2
-        fresh = self._job.final(last_by) if last_by else self._job.status(since)
-        status, self._news_at = self._job.latest, None if fresh else since
+        """Those that are known by now."""
+        status = self._job.latest
         # What was a startup for this agent may have been a restart for the job.
         came_later = (status is not None and status.came_later) or _joined_a_running_launch(node)
         restarts = self._led["restart"] + (bool(self._led["startup"]) and came_later)

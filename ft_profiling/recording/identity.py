@@ -25,7 +25,8 @@ class NodeName:
     def __init__(self, settings: Settings, among: str = "agents") -> None:
         self._held: tuple[object, Path] | None = None
         neighbours = f"{among}:{settings.directory}"
-        self.value = settings.node_id or self._claim(socket.gethostname(), neighbours)
+        host = settings.kubernetes_node or socket.gethostname()
+        self.value = settings.node_id or self._claim(host, neighbours)
 
     def _claim(self, host: str, neighbours: str) -> str:
         scope = hashlib.sha256(os.fsencode(f"{os.getuid()}:{host}:{neighbours}")).hexdigest()[:16]
@@ -50,12 +51,14 @@ class NodeName:
 def new_header(settings: Settings, node: str, started_at: float, replay: bool) -> Header:
     journal = os.urandom(6).hex()
     prefix = settings.slurm_job or time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    own_name = socket.gethostname()  # with hostNetwork, a pod has that of its node
     return Header(
         journal=journal,
         launch=f"{prefix}-{journal[:8]}",
         job_id=settings.job_id,
         node=node,
-        host=socket.gethostname(),
+        host=settings.kubernetes_node or own_name,
+        pod=own_name if settings.in_a_pod and own_name != settings.kubernetes_node else None,
         slurm_job=settings.slurm_job,
         slurm_restarts=settings.slurm_restarts,
         job_name=settings.job_name,

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.health import failures_in_a_row
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.node_cycles import Requeue
+from ft_profiling.analysis.recurrence import failures_in_a_row
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.news import News
 from ft_profiling.model.report import Report, Slowdown
 from ft_profiling.render import text
+from ft_profiling.render.news import news_of
 
 
 class JobStatus(NamedTuple):
@@ -19,6 +21,7 @@ class JobStatus(NamedTuple):
     slow_now: list[Slowdown]  # the stragglers of the present attempt, and a drop in pace
     summary: str  # once the node has ended
     verdict: str | None  # one line, for below the launcher's own account of a failure
+    news: News
 
 
 def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) -> JobStatus:
@@ -34,10 +37,11 @@ def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) 
     ]
     return JobStatus(
         replace(report, nodes=[], cycles=[]),
-        failures_in_a_row(analysis),
+        failures_in_a_row(rounds, analysis.breakdown.run_after),
         next(filter(None, requeues), None),
         len(analysis.job.launches) > 1 or (first_round or 0) > (rounds[0].cycle.round or 0),
         slow_now,
         text.render(report) if ended else "",
         text.verdict(report) if ended else None,
+        news_of(analysis, own),
     )

@@ -46,7 +46,7 @@ class LiveJob:
         leads: Callable[[], bool],
     ) -> None:
         self._node, self._sink, self._executor = node, sink, executor
-        self._own_view, self._leads = own_view, leads
+        self._own_view, self.leads = own_view, leads
         self.latest: JobStatus | None = None
         self._as_of = self._asked_at = time.monotonic()
         self._rested_at = self._failed_at = -math.inf
@@ -67,7 +67,7 @@ class LiveJob:
         now = time.monotonic()
         if self._as_of < since and not self._reading and now >= self._rested_at:
             self._asked_at = now
-            follows = (whoever_leads or self._leads()) and self._has_others()
+            follows = (whoever_leads or self.leads()) and self._has_others()
             if follows and now > self._failed_at + KEEP_UP_S:
                 self._reading = self._look(now + READ_WITHIN_S)
             else:
@@ -83,7 +83,7 @@ class LiveJob:
 
     def keep_up(self) -> None:
         """So that little is left to read at exit."""
-        if self._reading or (self._leads() and self._has_others() and self._node.attempts):
+        if self._reading or (self.leads() and self._has_others() and self._node.attempts):
             self.status(time.monotonic() - KEEP_UP_S)
         elif self._following:
             self.let_go()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ft_profiling.analysis.fold import JobFold
-from ft_profiling.analysis.job import analyse_job
+from ft_profiling.analysis.job import analyse_job, with_nodes_ended
 from ft_profiling.analysis.timeline.jobs import meeting_place
 from ft_profiling.journal.builder import HistoryBuilder
 from ft_profiling.journal.outline import read_head
@@ -154,16 +154,11 @@ def _launches_of_the_chain(leader: Leader, nodes: dict[Path, NodeHistory]) -> se
 
 def _as_the_leader_is(job: JobFold, own: NodeHistory) -> JobFold:
     """Peers that still run are taken to end as it did. In a replay it only seems gone."""
-
-    def as_it_is(node: NodeHistory) -> NodeHistory:
-        if own.ended_at is not None and node.alive:
-            return node.copy(alive=False, ended_at=node.last_seen, outcome=own.outcome)
-        unseen = own.ended_at is None and node.source == own.source and not node.alive
-        return node.copy(alive=True) if unseen else node
-
-    launches = [replace(it, nodes=list(map(as_it_is, it.nodes))) for it in job.launches]
-    return (
-        job
-        if launches[-1].nodes == job.launches[-1].nodes
-        else JobFold(job.id, launches, job.state)
-    )
+    if own.ended_at is not None:
+        return with_nodes_ended(job, own.outcome)
+    unseen = [node for node in job.nodes if node.source == own.source and not node.alive]
+    launches = [
+        replace(launch, nodes=[n.copy(alive=True) if n in unseen else n for n in launch.nodes])
+        for launch in job.launches
+    ]
+    return JobFold(job.id, launches, job.state) if unseen else job

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.events import shorten
-from ft_profiling.model.report import Cause, Cycle, Report
+from ft_profiling.model.report import Cause, Cycle, Job, Report, Verdict
 from ft_profiling.model.vocabulary import BlindSpot
 from ft_profiling.render.causes import reasons
 from ft_profiling.render.cycle_table import CycleTable
@@ -41,6 +41,13 @@ _OUTCOMES = {
     "unknown": "has an unknown outcome",
     "interrupted": "was interrupted",
 }
+_NEXT_STEPS = {
+    "done": "nothing",
+    "restart": "launch it again",
+    "exclude": "launch it again without {}",
+    "stop": "do not launch it again as it is",
+    "wait": "wait",
+}
 
 
 def stream(analysis: JobAnalysis) -> Iterator[str]:
@@ -58,6 +65,7 @@ def render(report: Report, unobserved: Collection[BlindSpot] = (), source: str =
         list(_totals(report)),
         list(_advice(report)),
         list(_warnings(report)),
+        _wrapped(next_step(report.job.verdict), "", "  ") if _has_a_next_step(report) else [],
     )
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -71,10 +79,30 @@ def verdict(report: Report) -> str | None:
     last = report.cycles[-1]
     if last.kind != "final" or (cause := last.cause) is None or not cause.is_failure:
         return None
-    return f"Verdict: {_with_message(cause)} ({lost_in_words(report.job)}; see above)"
+    return f"Verdict: {with_message(cause)} ({lost_in_words(report.job)}; see above)"
 
 
-def _with_message(cause: Cause, limit: int = 240) -> str:
+def next_step(verdict: Verdict) -> str:
+    hosts = ", ".join(verdict.hosts)
+    return plain(f"Next: {_NEXT_STEPS[verdict.action].format(hosts)}. {verdict.why}")
+
+
+def last_words(job: Job, with_verdict: bool) -> str:
+    """For a container's termination message. One node's view is not enough for a verdict."""
+    lines = []
+    if cause := job.end_cause:
+        after = "" if cause.step is None else f"After step {cause.step}: "
+        lines += [after + with_message(cause, 1000), *reasons(cause)]
+    return "\n".join(lines + [next_step(job.verdict)] * with_verdict)
+
+
+def _has_a_next_step(report: Report) -> bool:
+    """A log that shows no end may be of a job that succeeded, or still runs."""
+    job = report.job
+    return job.verdict.action not in ("done", "wait") and job.end_cause is not None
+
+
+def with_message(cause: Cause, limit: int = 240) -> str:
     message = f": {shorten(plain(cause.message), limit)}" if cause.message else ""
     return cause_in_words(cause) + message
 
@@ -124,7 +152,7 @@ def _list_of_jobs(reports: Sequence[Report]) -> Iterator[str]:
         yield f"  ... {len(troubled) - _MOST_JOBS:,} earlier"
     for report in troubled[-_MOST_JOBS:]:
         cause = [c.cause for c in report.cycles if c.cause and c.cause.is_failure][-1]
-        yield from _wrapped(f"{plain(report.job.id)}: {_with_message(cause, 100)}", "  ", "    ")
+        yield from _wrapped(f"{plain(report.job.id)}: {with_message(cause, 100)}", "  ", "    ")
 
 
 def _overview(report: Report, unobserved: Collection[BlindSpot]) -> list[str]:
@@ -156,7 +184,7 @@ def _table(report: Report, unobserved: Collection[BlindSpot]) -> Iterator[str]:
         for line in _story(cycle, before, told):
             yield from _wrapped(line, "    ")
     if ending := other_ending(report):
-        for line in (f"then {_with_message(ending)}", *reasons(ending)):
+        for line in (f"then {with_message(ending)}", *reasons(ending)):
             yield from _wrapped(line, "    ")
     if report.job.outcome == "unknown" and "liveness" not in unobserved:
         yield table.end_of_records()

@@ -43,7 +43,7 @@ def load_analysis(
     if not paths:
         raise InputError("name at least one profile folder, journal or log")
     collected = read_paths(
-        _narrowed(paths, job_id), progress, None, None if whole or sacct else Follower()
+        narrowed(paths, job_id), progress, None, None if whole or sacct else Follower()
     )
     if sacct:
         ask_sacct(collected)
@@ -62,7 +62,7 @@ def analyse_chosen(
     return analyse_job(job, warnings, captures)
 
 
-def _narrowed(
+def narrowed(
     paths: Sequence[str | os.PathLike[str]], job_id: str | None
 ) -> Sequence[str | os.PathLike[str]]:
     alone = job_id is not None and len(paths) == 1 and paths[0] != "-"

@@ -3,66 +3,23 @@
 from collections import Counter, defaultdict
 
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
-from ft_profiling.analysis.recurrence import error_of, machines_faults
+from ft_profiling.analysis.advice.repetition import OF_WORKERS, repetition
+from ft_profiling.analysis.machines import is_only_a_pod
+from ft_profiling.analysis.recurrence import machines_faults
 from ft_profiling.analysis.signatures import recognise
-from ft_profiling.model.report import Cause, Cycle
-
-_OF_WORKERS = ("exception", "signal", "exit", "hang")
-_SOON_S = 600.0
+from ft_profiling.model.report import Cycle
 
 
 def repeated_failure(facts: JobFacts) -> Suggestion:
-    if len(facts.failures) < 2 or facts.report.job.outcome == "succeeded":
+    if (repeats := repetition(facts)) is None:
         return None
-    # Where steps go unobserved, failures that are days apart look like ones in the same place.
-    if "steps" in facts.job.unobserved and not _ended_soon_after(*facts.report.cycles[-2:]):
-        return None
-    last_cycle, last = facts.failures[-1]
-    summary = facts.rounds[last_cycle.index]
-    step = summary.teardown.step
-    got_further = summary.training is not None and summary.training.progress.last > (step or 0)
-    if last.type not in _OF_WORKERS or got_further or summary.teardown.on_stale_keys:
-        return None
-    in_vain = _at_the_same_place(facts, step, last)
-    saves: float | None = None
-    errors = {error_of(cause) for _, cause in facts.failures}
-    # Without steps or a message, two deaths may be days and much progress apart.
-    if len(in_vain) >= (2 if step is not None or last.type == "exception" else 3):
-        job = facts.report.job
-        saves = job.started_at + job.wall_s - in_vain[-1].started_at
-        how = f"{len(in_vain)} times " + (
-            "in the same way" if step is None else f"after step {step}"
-        )
-    elif len(facts.failures) >= 3 and last.type == "exception" and len(errors) == 1:
-        how = f"{len(facts.failures)} times with the same error"
+    job, stop = facts.report.job, facts.launcher.to_stop_restarts
+    saves = None if repeats.since is None else job.started_at + job.wall_s - repeats.since
+    if repeats.certain:
+        cure = f"restarting will not help. Fix the error, and {stop} until then."
     else:
-        return None
-    stop = facts.launcher.to_stop_restarts
-    return saves, (
-        f"The job failed {how}: restarting will not help. Fix the error, and {stop} until then."
-    )
-
-
-def _ended_soon_after(before: Cycle, last: Cycle) -> bool:
-    return last.kind == "final" and last.started_at - before.started_at - before.length_s < _SOON_S
-
-
-def _at_the_same_place(facts: JobFacts, step: int | None, last: Cause) -> list[Cycle]:
-    """Return the latest failures, last first, that came at one step or, without steps, alike."""
-    found = []
-    for cycle, cause in reversed(facts.failures):
-        run = facts.breakdown.run_after.get(facts.rounds[cycle.index - 1])
-        # Counted from an attempt's start, equal steps are the same only if nothing was saved.
-        moved_on = run and run.checkpoints and not run.training.numbered
-        alike = cause.type != "signal" and error_of(cause) == error_of(last)
-        if (
-            moved_on
-            or facts.rounds[cycle.index].teardown.step != step
-            or (step is None and not alike)
-        ):
-            break
-        found.append(cycle)
-    return found
+        cure = "that is unlikely to be bad luck. Look for its reason before it comes again."
+    return saves, f"The job failed {repeats.how}: {cure}"
 
 
 def stale_store_keys(facts: JobFacts) -> Suggestion:
@@ -84,9 +41,9 @@ def stale_store_keys(facts: JobFacts) -> Suggestion:
 
 def bad_node(facts: JobFacts) -> Suggestion:
     others = len(facts.report.nodes) - 1
-    nameless = {node.id for node in facts.job.nodes if "host" in node.unobserved}
+    nameless = {n.id for n in facts.job.nodes if "host" in n.unobserved or is_only_a_pod(n)}
     caused: dict[str, list[Cycle]] = defaultdict(list)
-    faults = machines_faults(facts.rounds)
+    faults = machines_faults(facts.rounds, facts.report.cycles)
     for cycle, cause in facts.failures:
         if cause.certain and cause.node and faults[facts.rounds[cycle.index]] != "no":
             caused[cause.node].append(cycle)
@@ -119,7 +76,8 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
         return None
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps
-    if last.cause.type not in _OF_WORKERS or hopeless or facts.report.job.outcome != "failed":
+    hopeless = hopeless or facts.report.job.verdict.action != "restart"
+    if last.cause.type not in OF_WORKERS or hopeless or facts.report.job.outcome != "failed":
         return None
     return None, (
         "One failure ended the job, because torchrun allows no restarts by default. "

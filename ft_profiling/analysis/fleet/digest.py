@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from ft_profiling.analysis.blame.hang_detection import open_stalls
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
-from ft_profiling.analysis.health import failures_in_a_row, health_of, missing_nodes
+from ft_profiling.analysis.health import health_of, logged_stalls, missing_nodes
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.analysis.recurrence import machines_faults
+from ft_profiling.analysis.machines import machine_at_fault, machine_of
+from ft_profiling.analysis.recurrence import failures_in_a_row, machines_faults
 from ft_profiling.analysis.thresholds import LOOP_FAILURES
 from ft_profiling.analysis.timeline.intervals import Interval, seconds, union
 from ft_profiling.model.fleet import Cost, Health, Incident, JobDigest, Stay
@@ -16,7 +16,6 @@ from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Slowdown
 
 _MOST_NODES_NAMED = 3
-_LOOPBACK = ("localhost", "localhost.localdomain", "127.0.0.1", "::1")
 
 
 def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
@@ -31,7 +30,7 @@ def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
         goodput=report.goodput.ratio if report.goodput else None,
         costs=_costs(analysis),
         stays=_stays(analysis),
-        incidents=[it for it in incidents if it.host not in _LOOPBACK],
+        incidents=incidents,
         node_ids=[node.id for node in report.nodes if node.id != node.host],
         parked_s=report.parked_s,
     )
@@ -48,16 +47,16 @@ def _problem(analysis: JobAnalysis, health: Health) -> str | None:
         return f"{named} fell silent"
     cause = analysis.downtimes[-1].cause
     if health == "stalled":
-        return _stall(analysis)
-    if (count := failures_in_a_row(analysis)) >= LOOP_FAILURES:
+        return stall_in_words(analysis)
+    count = failures_in_a_row(analysis.rounds, analysis.breakdown.run_after)
+    if count >= LOOP_FAILURES:
         latest = f"; the latest: {cause.kind.replace('_', ' ')}" if cause else ""
         return f"restarts in a loop: {count} failures in a row, and no progress{latest}"
     return None
 
 
-def _stall(analysis: JobAnalysis) -> str:
-    job, transition = analysis.overview.job, analysis.downtimes[-1].transition
-    stalls = open_stalls(transition.running if transition.restarted else transition.ended)
+def stall_in_words(analysis: JobAnalysis) -> str:
+    job, stalls = analysis.overview.job, logged_stalls(analysis)
     if not stalls:
         return "its steps have stopped"
     idle_s = job.started_at + job.wall_s - min(stall.since for _, stall in stalls)
@@ -101,8 +100,8 @@ def _costs(analysis: JobAnalysis) -> list[Cost]:
 def _stays(analysis: JobAnalysis) -> list[Stay]:
     held: dict[str, list[Interval]] = defaultdict(list)
     for node in analysis.job.nodes:
-        if node.host and node.host not in _LOOPBACK:
-            held[node.host].append((float(node.started_at), float(node.until)))
+        if host := machine_of(node):
+            held[host].append((float(node.started_at), float(node.until)))
     return [
         Stay(host, *stretch) for host, stretches in held.items() for stretch in union(stretches)
     ]
@@ -110,16 +109,16 @@ def _stays(analysis: JobAnalysis) -> list[Stay]:
 
 def _failures(analysis: JobAnalysis) -> Iterator[Incident]:
     live = analysis.overview.job.outcome == "running"
-    for summary, fault in machines_faults(analysis.rounds).items():
+    for summary, fault in machines_faults(analysis.rounds, analysis.overview.cycles).items():
         if (cause := summary.cause) and cause.certain:
             may_yet_pass = live and cause.type == "hang" and not summary.teardown.noticed
-            host = summary.teardown.host or _only_host(cause.node, analysis)
+            host = machine_at_fault(summary, analysis.job.nodes)
             if host and not may_yet_pass:
                 yield Incident(host, float(summary.start), cause.kind, fault)
 
 
 def _only_host(node_id: str | None, analysis: JobAnalysis) -> str | None:
-    hosts = {node.host for node in analysis.job.nodes if node.id == node_id}
+    hosts = {machine_of(node) for node in analysis.job.nodes if node.id == node_id}
     return hosts.pop() if len(hosts) == 1 else None
 
 

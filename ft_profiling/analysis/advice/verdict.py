@@ -1,0 +1,83 @@
+"""What to do with a job now.
+
+`stop` costs its owner a night and `exclude` a node, so both take certain evidence. All else is
+`restart`.
+"""
+
+from ft_profiling.analysis.advice.facts import JobFacts
+from ft_profiling.analysis.advice.repetition import cannot_run, repetition
+from ft_profiling.analysis.machines import machine_at_fault, machine_of
+from ft_profiling.analysis.recurrence import failures_in_a_row
+from ft_profiling.model.report import Cause, Verdict
+
+_BROKEN = {True: "had a hardware error", False: "failed, as the scheduler reports"}
+
+
+def verdict_on(facts: JobFacts) -> Verdict:
+    job = facts.report.job
+    if job.outcome == "succeeded":
+        return Verdict(action="done", why="The job succeeded.")
+    repeats = repetition(facts)
+    if job.outcome == "running":
+        but = f", but it has failed {repeats.how}" if repeats else ""
+        return Verdict(action="wait", why=f"The job is still running{but}.")
+    ending = job.end_cause
+    if ending and (how := _stopped_by_a_person(facts, ending)):
+        return Verdict(action="stop", why=how)
+    broken = _broken_machines(facts)
+    if hosts := sorted(filter(None, broken)):
+        why = "; ".join(f"{host} {broken[host]}" for host in hosts)
+        return Verdict(action="exclude", hosts=hosts, why=f"{why}.")
+    if broken:
+        return Verdict(why=f"A node {broken[None]}, but its machine's name is not known.")
+    if ending and ending.is_failure:
+        if repeats and repeats.certain:
+            return Verdict(action="stop", why=f"The job failed {repeats.how}, and would again.")
+        if cannot_run(facts, ending):
+            return Verdict(action="stop", why="The program cannot run as it is, or as installed.")
+    return Verdict(why=_why_restart(ending, repeats.how if repeats else None))
+
+
+def _stopped_by_a_person(facts: JobFacts, ending: Cause) -> str | None:
+    if ending.type != "interrupted":
+        return None
+    if ending.reason == "cancelled":
+        # srun cancels the step of a task that failed, in the same words.
+        first = facts.report.cycles[-1].cause
+        failed = first is not None and first.is_failure and first.type != "hang"
+        by_srun = failed and any(item.text.startswith("STEP ") for item in ending.evidence)
+        return None if by_srun else "The job was cancelled."
+    # A batch job has no terminal. There SIGINT is the warning of a time limit, by --signal.
+    scheduled = any(node.scheduler_job for node in facts.job.launches[-1].nodes)
+    by_hand = ending.signal == "SIGINT" and not ending.reason and not scheduled
+    return "The job was stopped with Ctrl-C." if by_hand else None
+
+
+def _broken_machines(facts: JobFacts) -> dict[str | None, str]:
+    """Those of the last launch on which the job has not got further since, and what befell them.
+
+    A node that only fell silent is none of them, since its agent may have been killed.
+    """
+    in_a_row = failures_in_a_row(facts.rounds, facts.breakdown.run_after)
+    recent = max(in_a_row, int(facts.rounds[-1].failed))
+    *earlier, last = facts.job.launches
+    left_out = {machine_of(node) for launch in earlier for node in launch.nodes}
+    left_out -= {None, *map(machine_of, last.nodes)}
+    broken = {}
+    for cycle, cause in facts.failures[::-1][:recent]:
+        hardware = cause.category == "hardware"
+        if cause.certain and (hardware or cause.reason == "node_failure"):
+            machine = machine_at_fault(facts.rounds[cycle.index], facts.job.nodes)
+            if machine not in left_out and (machine or cycle.started_at >= last.started_at):
+                broken[machine] = _BROKEN[hardware]
+    return broken
+
+
+def _why_restart(ending: Cause | None, repeated: str | None) -> str:
+    if ending is None:
+        return "Nothing shows why the job ended, or that it would fail again."
+    if not ending.is_failure:
+        return "The job was interrupted, and nothing shows that a person did it."
+    if repeated:
+        return f"The job failed {repeated}, but it is not certain that it would again."
+    return "Nothing shows that this failure would come again."

@@ -1,0 +1,51 @@
+"""A job's news, put into words."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from ft_profiling.analysis.fleet.digest import stall_in_words
+from ft_profiling.analysis.health import logged_stalls
+from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.news import News, Setback, StallNews
+from ft_profiling.render.losses import lost_in_words
+from ft_profiling.render.text import next_step, with_message
+from ft_profiling.render.words import counted, duration, plain
+
+_MOST_LIVE_SETBACKS = 100
+
+
+def news_of(analysis: JobAnalysis, leader: NodeHistory | None = None) -> News:
+    """A `leader` tells as the job goes, so it needs only the latest setbacks."""
+    report, job = analysis.overview, analysis.overview.job
+    stalls = logged_stalls(analysis) if job.outcome == "running" else []
+    since = min((stall.since for _, stall in stalls), default=None)
+    restarts = counted(job.restarts, "restart")
+    return News(
+        job=job,
+        goodput=report.goodput.ratio if report.goodput else None,
+        setbacks=list(_setbacks(analysis, _MOST_LIVE_SETBACKS if leader else 0)),
+        stall=None if since is None else StallNews(since, plain(stall_in_words(analysis))),
+        end_cause=with_message(job.end_cause) if job.end_cause else None,
+        lost=f"{restarts}, {lost_in_words(job)} in {duration(job.wall_s)}",
+        next_step=next_step(job.verdict),
+        led_since=_led_since(analysis, leader) if leader else 0.0,
+    )
+
+
+def _setbacks(analysis: JobAnalysis, most: int) -> Iterator[Setback]:
+    """All of them if `most` is 0."""
+    cycles, over = analysis.overview.cycles, analysis.overview.job.outcome != "running"
+    restarts = accumulate(r.cycle.kind == "restart" and not r.only_hangs for r in analysis.rounds)
+    for cycle, count in list(zip(cycles, restarts, strict=True))[-most:]:
+        if (cause := cycle.cause) and (cycle.ended_by or over):
+            start, end = cycle.started_at, cycle.started_at + cycle.length_s
+            words = with_message(cause)
+            yield Setback(start, end, cause.step, words, cause.is_failure, int(count))
+
+
+def _led_since(analysis: JobAnalysis, leader: NodeHistory) -> float:
+    earlier = (n for n in analysis.job.nodes if n.source != leader.source and not n.group_rank)
+    return max(
+        (n.ended_at for n in earlier if n.ended_at and n.ended_at <= leader.started_at), default=0.0
+    )

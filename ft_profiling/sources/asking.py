@@ -1,0 +1,69 @@
+"""The analysis of a job that may be ending just now, for `verdict`.
+
+Each pod or task asks as soon as its own part is over, when its peers may still be writing.
+"""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ft_profiling.analysis.job import JobAnalysis, analyse_job, with_nodes_ended
+from ft_profiling.model.history import NodeHistory
+from ft_profiling.sources.follower import Follower
+from ft_profiling.sources.loading import analyse_chosen, narrowed
+from ft_profiling.sources.registry import read_paths
+
+PATIENCE_S = 30.0
+_POLL_S = 0.25
+_SILENT_S = 5.0  # ten pulses; a peer that was killed seems alive for far longer
+_JUST_ENDED_S = 120.0
+
+
+def load_when_settled(paths: Sequence[str], job_id: str | None, here: str) -> JobAnalysis:
+    """`here` is the asker's own host name."""
+    deadline, follower = time.monotonic() + PATIENCE_S, Follower()
+    can_read_again = all(Path(path).is_dir() or Path(path).is_file() for path in paths)
+    while True:
+        asked_at = time.monotonic()
+        collected = read_paths(narrowed(paths, job_id), False, None, follower)
+        analysis = analyse_chosen(collected.jobs(), collected, job_id)
+        if not _is_ending(analysis):
+            return analysis
+        nodes = analysis.job.launches[-1].nodes
+        writing = any(node.alive and node.presumed_s < _SILENT_S for node in nodes)
+        next_answer_at = 2 * time.monotonic() - asked_at + _POLL_S
+        if not (writing and can_read_again and next_answer_at < deadline):
+            return _as_it_will_end(analysis, here, writing)
+        time.sleep(_POLL_S)
+
+
+def nodes_at(analysis: JobAnalysis, here: str) -> list[NodeHistory]:
+    return [node for node in analysis.job.launches[-1].nodes if here == (node.pod or node.host)]
+
+
+def _is_ending(analysis: JobAnalysis) -> bool:
+    """Whether it runs, but some of its nodes have stopped training and none has begun again."""
+    last = analysis.downtimes[-1]
+    if analysis.overview.job.outcome != "running":
+        return False
+    transition = last.transition
+    attempts = transition.running if transition.restarted else transition.ended
+    nodes = [attempt.node for attempt in attempts] or analysis.job.launches[-1].nodes
+    return any(a.stops or a.failures for a in attempts) or not all(node.alive for node in nodes)
+
+
+def _as_it_will_end(analysis: JobAnalysis, here: str, writing: bool) -> JobAnalysis:
+    """For one whose own part is over, the job is. Others may be seeing a slow restart."""
+    over = [node for node in nodes_at(analysis, here) if _is_over(node)]
+    ended = [node for node in analysis.job.launches[-1].nodes if node.ended_at is not None]
+    if not over and (writing or not ended):
+        return analysis
+    outcome = max(over or ended, key=lambda node: node.until).outcome or "failed"
+    return analyse_job(with_nodes_ended(analysis.job, outcome))
+
+
+def _is_over(node: NodeHistory) -> bool:
+    """Without an agent, a host's journal goes on until the last of its tasks has ended."""
+    if node.alive:
+        return not node.launcher.has_agents and any(a.failures for a in node.attempts[-1:])
+    return time.time() - node.until < _JUST_ENDED_S

@@ -1,0 +1,1 @@
+"""What `kubectl get -o json` says of pods and their events, as evidence."""
