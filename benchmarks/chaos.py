@@ -38,6 +38,7 @@ class Score:
     delays: list = field(default_factory=list)  # of restarts, while the folder is in trouble
     misled: int = 0  # causes that were certain and wrong
     untried: list = field(default_factory=list)  # of the hidden causes, until all have had a turn
+    verdicts: Counter = field(default_factory=Counter)
     problems: list = field(default_factory=list)
 
     def check(self, holds, kind, what):
@@ -45,7 +46,7 @@ class Score:
             self.problems.append(f"{kind}: {what}")
             print(f"  {self.problems[-1]}", flush=True)
 
-    def judge(self, report, expected):
+    def judge(self, report, expected, may_stop=False):
         """`expected` has a type, and a rank or a node, for each cycle after the startup."""
         causes = [cycle.cause for cycle in report.cycles[1:]]
         self.check(len(causes) == len(expected), "wrong", f"{len(causes)} cycles for {expected}")
@@ -54,6 +55,14 @@ class Score:
             self.causes[right] += 1
             self.misled += cause.certain and not right
             self.check(right, "wrong", f"{cause} for {kind} on {who}")
+        self.judge_verdict(report, may_stop)
+
+    def judge_verdict(self, report, may_stop=False, broken=()):
+        """No staged fault would come again. A person's Ctrl-C is a reason to stop."""
+        verdict = report.job.verdict
+        self.verdicts[verdict.action] += 1
+        right = (may_stop or verdict.action != "stop") and set(verdict.hosts) <= set(broken)
+        self.check(right, "verdict", verdict)
 
     def unharmed(self, cluster, agents, ranks, attempts):
         cluster.release()
@@ -109,6 +118,17 @@ def hang(cluster, score, chance):
     worker_faults(
         cluster, score, chance, chance.choice([1, 2]), 1, ["--ddp", "--timeout-s=6"], ["hang"]
     )
+
+
+def restarts_run_out(cluster, score, chance):
+    """Faults of different kinds end the job, so that there is a verdict to get wrong."""
+    faults = chance.sample(list(WORKER_FAULTS), 3)
+    agent = cluster.start(*cluster.trainer(*ENDLESS), restarts=2)
+    expected = series(cluster, score, 2, faults[:2], chance)
+    cluster.cue(rank := chance.randrange(2), faults[2])
+    score.faults[f"worker {WORKER_FAULTS[faults[2]]}"] += 1
+    score.check(agent.wait() == 1, "harm", "not torchrun's exit code")
+    score.judge(cluster.report(), [*expected, (WORKER_FAULTS[faults[2]], rank)])
 
 
 def dead_collector(cluster, score, chance):
@@ -198,12 +218,12 @@ def agent_signalled(cluster, score, chance):
     agent.process.send_signal(signal.SIGSTOP)
     time.sleep(chance.uniform(0, 1))
     agent.process.send_signal(signal.SIGCONT)
-    agent.process.send_signal(chance.choice([signal.SIGTERM, signal.SIGINT, signal.SIGHUP]))
+    agent.process.send_signal(sent := chance.choice([signal.SIGTERM, signal.SIGINT, signal.SIGHUP]))
     score.faults["agent stopped"] += 1
     score.check(agent.wait() == 1, "harm", "not torchrun's exit code")
     left = [fact for fact in cluster.truth("started") if is_running(fact["pid"])]
     score.check(not left, "harm", "a worker was left")
-    score.judge(cluster.report(), [*expected, ("interrupted", "A")])
+    score.judge(cluster.report(), [*expected, ("interrupted", "A")], may_stop=sent == signal.SIGINT)
 
 
 def agent_killed(cluster, score, chance):
@@ -240,6 +260,7 @@ def node_comes_and_goes(cluster, score, chance):
 SCENES = (
     worker_faults,
     three_nodes,
+    restarts_run_out,
     agent_killed,
     agent_signalled,
     folder_hangs,
@@ -273,6 +294,8 @@ def main():
     print(f"\nFaults: {', '.join(f'{count} {kind}' for kind, count in score.faults.most_common())}")
     print(f"Causes right: {score.causes[True]} of {score.causes.total()}")
     print(f"Causes certain and wrong: {score.misled}")
+    given = ", ".join(f"{count} {action}" for action, count in score.verdicts.most_common())
+    print(f"Verdicts: {given}. Wrong `stop` or `exclude`: {kinds['verdict']}")
     if score.delays:
         print(f"Added to a restart by a folder in trouble: {spread(score.delays, 'ms', 1e3, 0)}")
     print(f"Jobs harmed: {kinds['harm']}. Records lost or dropped unsaid: {kinds['lost']}.")

@@ -22,11 +22,21 @@ spec:
   completions: 2
   parallelism: 2
   backoffLimit: 10
+  # A pod that fails exits with the code of `ft-profile verdict`.
+  podFailurePolicy:
+    rules:
+      - action: Ignore # an eviction or a preemption uses up no try
+        onPodConditions:
+          - type: DisruptionTarget
+      - action: FailJob # stop: it would fail again in the same way
+        onExitCodes: {containerName: trainer, operator: In, values: [12]}
+      - action: Count # restart, or exclude; the pod's termination message names the node to cordon
+        onExitCodes: {containerName: trainer, operator: In, values: [10, 11]}
   template:
     spec:
       subdomain: train
       restartPolicy: Never
-      # Else the agent is pid 1, which ignores SIGTERM until workers run, and reaps no orphans.
+      # Else the shell is pid 1, which ignores SIGTERM until it has set its trap.
       shareProcessNamespace: true
       # torchrun gives its workers 30 s, and the summary and the exporters take up to 3 s more.
       terminationGracePeriodSeconds: 45
@@ -41,9 +51,11 @@ spec:
             - |
               if [ "$JOB_COMPLETION_INDEX" = 0 ]; then is_host=1; else is_host=0; fi
               until getent hosts "$STORE_HOST" >/dev/null; do sleep 1; done
-              exec ft-profile run --nnodes="$NODES" --nproc-per-node="$GPUS" --max-restarts=3 \
+              ft-profile run --nnodes="$NODES" --nproc-per-node="$GPUS" --max-restarts=3 \
                 --rdzv-backend=c10d --rdzv-endpoint="$STORE_HOST:$STORE_PORT" --rdzv-id=train \
-                --rdzv-conf="is_host=$is_host" --local-addr="$POD_IP" "$@"
+                --rdzv-conf="is_host=$is_host" --local-addr="$POD_IP" "$@" &
+              trap 'kill $!; wait $!; exit 143' TERM
+              wait $! || exec ft-profile verdict "$FT_PROFILING_DIR" --job "$FT_PROFILING_JOB_ID"
             - sh
           args:
             - train.py
@@ -71,7 +83,7 @@ spec:
                 fieldRef:
                   fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             # Failures count against the machine, not against a pod that is gone.
-            - name: FT_PROFILING_NODE_ID
+            - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName

@@ -2,8 +2,8 @@
 # sbatch slurm-tasks.sbatch python train.py [ARGUMENTS...]
 #
 # One task for each GPU, without torchrun. When a task fails, the job is requeued, ten times at most
-# and away from bad nodes. Five minutes before the time limit the tasks get SIGUSR1, to save a
-# checkpoint, and the job is requeued as often as it takes.
+# and away from bad nodes, unless it would fail in the same way. Five minutes before the time limit
+# the tasks get SIGUSR1, to save a checkpoint, and the job is requeued as often as it takes.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
@@ -33,20 +33,10 @@ srun --kill-on-bad-exit=1 bash -c '
     exec ft-profile exec -- "$@"' task "$@" &
 launch=$!
 
-# Nodes that were lost, or whose hardware failed, in any launch of this job.
-bad_nodes() {
-    ft-profile report "$FT_PROFILING_DIR" --job "$job" --format json | python3 -c '
-import json, sys
-report = json.loads(sys.stdin.read() or sys.exit())
-hosts = {node["id"]: node["host"] for node in report["nodes"]}
-for cause in filter(None, (cycle["cause"] for cycle in report["cycles"])):
-    if cause["certain"] and (cause["category"] == "hardware" or cause["type"] == "node_lost"):
-        print((hosts.get(cause["node"]) or "").partition(".")[0])'
-}
-
+# The argument lists the hosts to leave out, with commas.
 requeue() {
     local bad avoided usable
-    bad=$(bad_nodes)
+    bad=$(tr , '\n' <<<"${1:-}" | cut -d. -f1)
     # scontrol would also bring back a job that was cancelled meanwhile.
     [[ $(squeue -h -j "$job" -o %T) == RUNNING ]] || return
     avoided=$({ scontrol show hostnames "$(squeue -h -j "$job" -o %x)"; echo "$bad"; } | grep . | sort -u)
@@ -67,9 +57,14 @@ if ((time_is_up)); then
     wait "$launch"
     exit
 fi
-if ((status != 0)); then
+((status == 0)) && exit
+# Its first line is the action, and for `exclude` the hosts. Without a verdict, the job is requeued.
+verdict=$(ft-profile verdict "$FT_PROFILING_DIR" --job "$job")
+echo "ft-profile verdict: $verdict"
+read -r action hosts <<<"$verdict"
+if [[ $action != stop && $action != done ]]; then
     failures=$FT_PROFILING_DIR/failures-$job
     mkdir -p "$FT_PROFILING_DIR" && date >>"$failures" &&
-        (($(wc -l <"$failures") <= ${MAX_REQUEUES:-10})) && requeue
+        (($(wc -l <"$failures") <= ${MAX_REQUEUES:-10})) && requeue "$hosts"
 fi
 exit "$status"

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="PATH",
         help="a profile folder, a journal, a log, a Flight Recorder dump, a folder of logs or "
-        "dumps, a kernel log, sacct's output, or - for standard input",
+        "dumps, a kernel log, sacct's or kubectl's output, or - for standard input",
     )
     parser.add_argument(
         "--job",

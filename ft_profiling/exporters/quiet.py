@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
-import threading
 from collections.abc import Iterator
+from contextvars import ContextVar
 
-_local = threading.local()  # .heard: where this thread's records go instead
+# Where this thread's records go instead. Apprise hands the context on to its own threads.
+_heard: ContextVar[list[logging.LogRecord] | None] = ContextVar("heard", default=None)
 
 
 def _divert(record: logging.LogRecord) -> bool:
-    heard = getattr(_local, "heard", None)
+    heard = _heard.get()
     if heard is not None:
         heard.append(record)
     return heard is None
@@ -23,10 +24,9 @@ def quieted(*packages: str) -> Iterator[list[logging.LogRecord]]:
         ours = name.partition(".")[0] in packages
         if ours and isinstance(logger, logging.Logger) and _divert not in logger.filters:
             logger.filters = [_divert, *logger.filters]
-    outer = getattr(_local, "heard", None)
     heard: list[logging.LogRecord] = []
-    _local.heard = heard
+    outer = _heard.set(heard)
     try:
         yield heard
     finally:
-        _local.heard = outer
+        _heard.reset(outer)

@@ -48,11 +48,9 @@ class TensorBoard:
         for setback in news.setbacks:
             step = step if setback.step is None else setback.step
             if setback.start > max(self._written_until, news.led_since):
-                values = [
-                    _text("ft/cause", setback.cause),
-                    _scalar("ft/restarts", setback.restarts),
-                ]
-                yield Event(wall_time=setback.start, step=step, summary=Summary(value=values))
+                count = _scalar("ft/restarts", setback.restarts)
+                summary = Summary(value=[_text("ft/cause", setback.cause), count])
+                yield Event(wall_time=setback.start, step=step, summary=summary)
 
     def _figures(self, news: News) -> Iterator[Event]:
         job = news.job

@@ -169,7 +169,7 @@ class ExportFeed:
         for queue in queues:
             if queue.name not in OF_THE_LEADER:
                 queue.post(batch)
-            elif fresh:
+            elif fresh and fresh.news and (last_by or node.ended_at is None):
                 queue.post(replace(batch, cycles=(), news=fresh.news))
 
     def _fresh_status(self, last_by: float | None) -> JobStatus | None:

@@ -21,7 +21,7 @@ class JobStatus(NamedTuple):
     slow_now: list[Slowdown]  # the stragglers of the present attempt, and a drop in pace
     summary: str  # once the node has ended
     verdict: str | None  # one line, for below the launcher's own account of a failure
-    news: News
+    news: News | None  # None of a node that never got into a launch that others train in
 
 
 def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) -> JobStatus:
@@ -35,6 +35,8 @@ def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) 
         if (found.kind == "straggler" and found.ranks in late)
         or (found.kind == "pace" and (found.started_at or 0.0) >= own.started_at)
     ]
+    nodes = analysis.job.launches[-1].nodes
+    ranked = {node.source for node in nodes if node.group_rank is not None}
     return JobStatus(
         replace(report, nodes=[], cycles=[]),
         failures_in_a_row(rounds, analysis.breakdown.run_after),
@@ -43,5 +45,5 @@ def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) 
         slow_now,
         text.render(report) if ended else "",
         text.verdict(report) if ended else None,
-        news_of(analysis, own),
+        None if ranked and own.source not in ranked else news_of(analysis, own),
     )

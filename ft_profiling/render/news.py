@@ -45,7 +45,5 @@ def _setbacks(analysis: JobAnalysis, most: int) -> Iterator[Setback]:
 
 
 def _led_since(analysis: JobAnalysis, leader: NodeHistory) -> float:
-    earlier = (n for n in analysis.job.nodes if n.source != leader.source and not n.group_rank)
-    return max(
-        (n.ended_at for n in earlier if n.ended_at and n.ended_at <= leader.started_at), default=0.0
-    )
+    ends = (node.ended_at for node in analysis.job.nodes if not node.group_rank)
+    return max((at for at in ends if at is not None and at <= leader.started_at), default=0.0)

@@ -23,7 +23,7 @@ def load(*paths: str | os.PathLike[str], job_id: str | None = None) -> Report:
     """The report of the job with this id, or else of the latest one.
 
     A path is a profile folder, a journal, a log or a folder of logs. Flight Recorder's dumps,
-    a kernel log and sacct's output add evidence.
+    a kernel log, and sacct's and kubectl's output add evidence.
     Raises ValueError for bad input.
     """
     return load_analysis(paths, job_id, progress=False, whole=False).report

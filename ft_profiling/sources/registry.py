@@ -17,6 +17,7 @@ from ft_profiling.sources.files import open_input
 from ft_profiling.sources.follower import Follower
 from ft_profiling.sources.journals import JournalReader
 from ft_profiling.sources.kernel_logs import KernelLogReader
+from ft_profiling.sources.kubernetes.reader import KubernetesReader
 from ft_profiling.sources.logs.folders import find_logs
 from ft_profiling.sources.logs.reader import LogReader
 from ft_profiling.sources.reader import Collected, Reader
@@ -27,6 +28,7 @@ from ft_profiling.sources.verdicts import merge_logs
 READERS: tuple[Callable[[], Reader], ...] = (
     JournalReader,
     LogReader,
+    KubernetesReader,  # before the kernel logs, which are of the machines that it names
     DumpReader,
     KernelLogReader,
     SacctReader,

@@ -6,14 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import kubernetes_validate
 import pytest
 import yaml
 
-from tests.cluster import wait_until
 from tests.exporters.jobs import crash_once
 from tests.exporters.prometheus import RULES, series_in
-from tests.launchers.command.jobs import WITH_OUR_COMMANDS
 
 RECIPES = Path(__file__).parents[2] / "integrations"
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
@@ -30,45 +27,6 @@ def test_the_launcher_records_a_restart(cluster):
     startup, restart = cluster.report().cycles
     assert (restart.kind, restart.cause.rank, restart.cause.signal) == ("restart", 1, "SIGKILL")
     assert (startup.round, restart.round, restart.world_size) == (0, 1, 2)
-
-
-def manifest():
-    service, job = yaml.safe_load_all((RECIPES / "kubernetes.yaml").read_text())
-    return service, job, job["spec"]["template"]["spec"]
-
-
-def test_the_manifest_fits_kubernetes():
-    service, job, pod = manifest()
-
-    for resource in (service, job):
-        kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
-    variables = {it["name"]: it.get("value") for it in pod["containers"][0]["env"]}
-    assert variables["STORE_HOST"] == f"{job['metadata']['name']}-0.{service['metadata']['name']}"
-    assert int(variables["STORE_PORT"]) == service["spec"]["ports"][0]["port"]
-    assert int(variables["NODES"]) == job["spec"]["completions"]
-    assert pod["shareProcessNamespace"]
-
-
-def test_the_manifests_command_restarts_though_the_stores_host_comes_last(cluster):
-    container = manifest()[2]["containers"][0]
-    variables = {it["name"]: it["value"] for it in container["env"] if "value" in it}
-    del variables["OTEL_EXPORTER_OTLP_ENDPOINT"]
-    variables |= {"STORE_HOST": "localhost", "STORE_PORT": cluster.port, "POD_IP": "127.0.0.1"}
-    variables |= {"GPUS": 1, "FT_PROFILING_DIR": cluster.profile, "PATH": WITH_OUR_COMMANDS}
-
-    def pod(index):
-        program = cluster.trainer("--annotate", "--until=stop", "--fault=1:3:SIGKILL")
-        own = {"JOB_COMPLETION_INDEX": index, "FT_PROFILING_NODE_ID": f"machine-{index}"}
-        return cluster.spawn(*container["command"], *program, **variables, **own)
-
-    second = pod(1)
-    wait_until(lambda: list(cluster.profile.glob("*.jsonl")), "the second pod's agent")
-    first = pod(0)
-    cluster.wait_for_training(2, since=cluster.wait_for("fault")[0]["t"])
-    cluster.release()
-
-    assert (first.wait(), second.wait()) == (0, 0)
-    assert [cycle.cause.rank for cycle in cluster.report().cycles[1:]] == [1]
 
 
 def test_the_collectors_pipelines_use_what_it_defines():

@@ -11,6 +11,11 @@ from tests.slurm.slurm import TASKS, TORCHRUN
 
 WITHIN_S = 0.3
 ECC = "CUDA error: uncorrectable ECC error encountered"
+NETWORK = "Temporary failure in name resolution"
+
+
+def verdicts(slurm):
+    return re.findall(r"(?m)^ft-profile verdict: (.*)", slurm.logs())
 
 
 def report_of(cluster, name="train"):
@@ -73,12 +78,13 @@ def test_torchrun_restarts_and_is_then_requeued_away_from_the_bad_node(cluster, 
     )
     assert (requeue.cause.rank, requeue.cause.category) == (1, "hardware")
     assert slurm.shown(job, "ExcNodeList") == requeue.cause.node
+    assert verdicts(slurm) == [f"exclude {requeue.cause.node}"]
     assert requeue.cause.node not in [fact["host"] for fact in cluster.truth("started")[-2:]]
     assert report_of(cluster).job.launcher == "torchrun"
 
 
 def test_tasks_are_requeued_with_a_node_for_each_host_and_a_summary_for_each_launch(cluster, slurm):
-    job = slurm.submit(TASKS, "--fault=3:8:raise:boom", per_node=2)
+    job = slurm.submit(TASKS, f"--fault=3:8:raise:{NETWORK}", per_node=2)
     slurm.wait_until_idle()
 
     (requeue,) = check_against_the_truth(cluster, slurm, faults(cluster))
@@ -87,7 +93,30 @@ def test_tasks_are_requeued_with_a_node_for_each_host_and_a_summary_for_each_lau
     assert (requeue.phases_s["rendezvous"], requeue.world_size) == (None, 4)
     assert ([node.id for node in report.nodes], report.job.launcher) == (["n1", "n2"], "exec")
     assert (slurm.logs().count(SUMMARY), report.warnings) == (2, [])
-    assert slurm.shown(job, "ExcNodeList") == "(null)"  # the error was the script's
+    assert slurm.shown(job, "ExcNodeList") == "(null)"
+    assert (requeue.cause.category, verdicts(slurm)) == ("network", ["restart"])
+
+
+@pytest.mark.parametrize("recipe", [pytest.param(TORCHRUN, marks=pytest.mark.heavy), TASKS])
+def test_an_import_error_is_not_requeued(cluster, slurm, recipe):
+    (cluster.root / "broken.py").write_text("import not_installed_anywhere")
+    job = slurm.submit(recipe, program=["python", "broken.py"][recipe == TORCHRUN :])
+    slurm.wait_until_idle()
+
+    assert (slurm.shown(job, "JobState"), slurm.shown(job, "Restarts")) == ("FAILED", "0")
+    assert verdicts(slurm) == ["stop"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("recipe", "error", "verdict"), [(TASKS, ECC, "exclude n2"), (TORCHRUN, NETWORK, "restart")]
+)
+def test_each_recipe_follows_the_other_verdict_too(cluster, slurm, recipe, error, verdict):
+    job = slurm.submit(recipe, f"--fault=1:8:raise:{error}", MAX_RESTARTS=0)
+    slurm.wait_until_idle()
+
+    assert (verdicts(slurm), slurm.shown(job, "JobState")) == ([verdict], "COMPLETED")
+    assert slurm.shown(job, "ExcNodeList") == ("n2" if error == ECC else "(null)")
 
 
 @pytest.mark.parametrize("recipe", [TORCHRUN, TASKS])
@@ -102,6 +131,9 @@ def test_a_cancel_is_no_restart(cluster, slurm, recipe):
     assert (report.job.outcome, report.job.restarts) == ("interrupted", 0)
     assert (report.job.failures_by_category, slurm.shown(job, "Restarts")) == ({}, "0")
     assert "] Restart" not in slurm.logs()
+    log = cluster.root / f"slurm-{job}.out"
+    for paths in ([log], [log, cluster.root / "ft-profile" / "train"]):
+        assert ft_profiling.load(*paths).job.verdict.action == "stop"
     assert (slurm.sink.restarts(), slurm.sink.cycles("restart")) == (0, [])
 
 

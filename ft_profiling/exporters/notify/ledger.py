@@ -17,7 +17,6 @@ class Ledger:
     messages: int = 0
     failures_until: float = 0.0  # those that began later are news
     stalls_until: float = 0.0
-    ended_at: float = 0.0
     actions: list[str] = field(default_factory=list)  # the verdicts that ends were told with
     spent_until: dict[str, float] = field(default_factory=dict)  # by the kind of message
 

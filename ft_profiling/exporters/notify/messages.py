@@ -51,10 +51,9 @@ def _stall(news: News, ledger: Ledger) -> Message | None:
 def _end(news: News, ledger: Ledger, untold: list[Setback]) -> Message | None:
     """A job that is requeued ends many times. A verdict that is new is always told."""
     job, action = news.job, news.job.verdict.action
-    held_back = action in ledger.actions and not ledger.allows("end", news.at)
-    if held_back or news.at <= ledger.ended_at:
+    if action in ledger.actions and not ledger.allows("end", news.at):
         return None
-    ledger.ended_at, ledger.actions = news.at, sorted({*ledger.actions, action})
+    ledger.actions = sorted({*ledger.actions, action})
     ending = job.end_cause
     lines = [f"Cause: {_quoted(news.end_cause)}"] if news.end_cause else []
     lines += _step(job.step if ending is None or ending.step is None else ending.step)
@@ -71,7 +70,7 @@ def _others(news: News, ledger: Ledger, untold: list[Setback], named: int) -> li
     if not others:
         return []
     least = "at least " * (others[0] is news.setbacks[0] and others[0].restarts > 1)
-    return [f"Before that: {least}{len(others)} more, the last {_quoted(others[-1].cause)}"]
+    return [f"Earlier failures: {least}{len(others)}, the last {_quoted(others[-1].cause)}"]
 
 
 def _step(step: int | None) -> list[str]:
@@ -86,10 +85,8 @@ def _message(
     lines += [f"Verdict: {job.verdict.action}", _quoted(news.next_step), f"So far: {news.lost}"]
     if not ledger.allows(kind, news.at):
         lines.append(f"More like this are held back, to one in {THEN_EVERY_S / 60:.0f} minutes.")
-    name = redact(f"{job.name} {job.id}" if job.name else job.id)
-    return Message(
-        f"Job {_NOT_IN_A_TITLE.sub(' ', name).strip()} {what}", "\n".join(lines), severity
-    )
+    name = _NOT_IN_A_TITLE.sub(" ", redact(f"{job.name or ''} {job.id}")).strip()
+    return Message(f"Job {name} {what}", "\n".join(lines), severity)
 
 
 def _quoted(line: str) -> str:

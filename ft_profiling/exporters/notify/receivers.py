@@ -23,8 +23,8 @@ def read_receivers(environ: Mapping[str, str]) -> list[apprise.Apprise | None]:
     """None stands for a URL that Apprise does not take."""
     found = []
     for url in _BETWEEN_URLS.split(environ.get(NOTIFY, "").strip(", \t\r\n")):
-        receiver = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
         with quieted(*_LIBRARIES):
+            receiver = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
             found.append(receiver if receiver.add(url) else None)
     return found
 

@@ -36,7 +36,6 @@ class Condition(_Object):
 
 class Terminated(_Object):
     reason: str = ""
-    started_at: datetime | None = None
     finished_at: datetime | None = None
 
 
@@ -51,6 +50,7 @@ class ContainerStatus(_Object):
 
 
 class Status(_Object):
+    phase: str = ""
     reason: str = ""
     message: str = ""
     conditions: list[Condition] = []

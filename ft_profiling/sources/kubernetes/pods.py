@@ -45,6 +45,7 @@ class PodLife:
     hostname: str | None  # None if only events tell of it
     machine: str | None
     began: float | None  # nothing ran in it before
+    over: float | None  # and nothing started in it after
     fates: list[Fate]
     waits: list[Wait]
 
@@ -71,14 +72,24 @@ def _life(states: Sequence[Pod], events: Sequence[Event]) -> PodLife:
         if event.reason in _BY_REASON and not event.text.startswith("Cancelling"):
             fates.append(_fate(name, event.reason, event.text, event.last_at))
     pending = [Wait("pod_pending", created, scheduled)] if created and scheduled else []
+    machines = [*(state.spec.node_name for state in states), *map(_machine_in, events)]
     return PodLife(
         name=name,
-        hostname=pod and _hostname(pod),
-        machine=(pod and pod.spec.node_name) or next(filter(None, map(_machine_in, events)), None),
+        hostname=_hostname(pod) if pod else None,
+        machine=next(filter(None, machines), None),
         began=scheduled or created,
+        over=_over(states, fates),
         fates=fates,
         waits=[wait for wait in (*pending, *_pulls(events)) if wait.end > wait.start],
     )
+
+
+def _over(states: Sequence[Pod], fates: Sequence[Fate]) -> float | None:
+    ends = [fate.at for fate in fates if fate.kind in ("preempted", "evicted", "removed")]
+    for status in (pod.status for pod in states if pod.status.phase in ("Failed", "Succeeded")):
+        ended = filter(None, (own.state.terminated for own in status.container_statuses))
+        ends += sorted(filter(None, (seconds_of(own.finished_at) for own in ended)))[-1:]
+    return min(filter(None, ends), default=None)
 
 
 def _hostname(pod: Pod) -> str:
@@ -95,9 +106,8 @@ def _created_and_scheduled(
     pod: Pod | None, events: Sequence[Event]
 ) -> tuple[float | None, float | None]:
     def first(reason: str) -> float | None:
-        return min(
-            filter(None, (it.first_at for it in events if it.reason == reason)), default=None
-        )
+        times = (event.first_at for event in events if event.reason == reason)
+        return min(filter(None, times), default=None)
 
     if pod is None:
         return first("FailedScheduling"), first("Scheduled")

@@ -10,6 +10,7 @@ from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.model.history import Failure, LauncherSpan, NodeHistory, Observation
 from ft_profiling.model.redaction import redact
 from ft_profiling.model.vocabulary import Reason
+from ft_profiling.render.words import duration
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.kubernetes.objects import Event, Pod, objects_in
 from ft_profiling.sources.kubernetes.pods import Fate, PodLife, lives_of
@@ -20,6 +21,7 @@ _API = re.compile(r'"apiVersion"\s*:\s*"([\w.]+/)?v1"')
 _OTHER_OUTPUT = re.compile(
     r"apiVersion: (\S+/)?v1\r?\n|(NAMESPACE +)?(NAME +READY +STATUS |LAST SEEN +TYPE +REASON )"
 )
+_WAITS = {"image_pull": "pulling an image", "pod_pending": "waiting for a node"}
 _SIZE_LIMIT = 512 << 20
 _GRACE_S = 900.0  # a pod may take so long to go, and Kubernetes minutes to give a node up
 _SEEN_EARLY_S = 60.0  # a node that is cut off from Kubernetes may still reach the folder
@@ -37,9 +39,7 @@ class KubernetesReader(Reader):
     def read(self, file: InputFile, collected: Collected) -> None:
         content = file.stream.read(_SIZE_LIMIT + 1)
         if len(content) > _SIZE_LIMIT:
-            raise InputError(
-                f"{file.name}: kubectl's output may be at most {_SIZE_LIMIT >> 20} MiB"
-            )
+            raise InputError(f"{file.name}: kubectl's JSON may be at most {_SIZE_LIMIT >> 20} MiB")
         self._name, text = file.name, content.decode("utf-8-sig", errors="replace")
         if _OTHER_OUTPUT.match(text):
             raise InputError(f"{file.name}: ask kubectl for pods and events with -o json")
@@ -62,6 +62,7 @@ class KubernetesReader(Reader):
             _name_its_machine(node, pod)
             _add_fate(node, pod)
             node.spans += (LauncherSpan(*wait) for wait in pod.waits)
+        _note_first_waits(collected, pairs)
 
 
 def _paired(nodes: Sequence[NodeHistory], pods: list[PodLife]) -> list[tuple[NodeHistory, PodLife]]:
@@ -76,12 +77,28 @@ def _paired(nodes: Sequence[NodeHistory], pods: list[PodLife]) -> list[tuple[Nod
         named = by_name.get((node.pod or node.host or "").partition(".")[0], [])
         if node.pod and node.pod != node.host:
             named = [pod for pod in named if pod.machine in (None, node.host)]
-        before = [pod for pod in named if (pod.began or 0.0) <= node.started_at + CLOCKS_DIFFER_S]
+        before = [pod for pod in named if _was_there(pod, node.started_at)]
         if "date" in node.unobserved and len(named) == 1:
             before = named
         if before:
             pairs.append((node, max(before, key=lambda pod: pod.began or 0.0)))
     return pairs
+
+
+def _was_there(pod: PodLife, at: float) -> bool:
+    return (pod.began or at) - CLOCKS_DIFFER_S <= at <= (pod.over or at) + CLOCKS_DIFFER_S
+
+
+def _note_first_waits(collected: Collected, pairs: list[tuple[NodeHistory, PodLife]]) -> None:
+    """Those before a restart are spans of its cycle. Those before a job's start are in none."""
+    by_source = {node.source: (node, pod) for node, pod in pairs}
+    for job in collected.jobs():
+        launch = job.launches[0]
+        first = [by_source[node.source] for node in launch.nodes if node.source in by_source]
+        waits = [wait for _, pod in first for wait in pod.waits if wait.start < launch.started_at]
+        longest = dict(sorted((wait.name, wait.end - wait.start) for wait in waits))
+        if said := [f"{duration(spent)} {_WAITS[name]}" for name, spent in longest.items()]:
+            first[0][0].warn(f"Before the job began, its pods spent up to {' and '.join(said)}.")
 
 
 def _name_its_machine(node: NodeHistory, pod: PodLife) -> None:
@@ -113,21 +130,20 @@ def _explains(node: NodeHistory, fate: Fate, at: float) -> bool:
     """Add the fate to the node's last attempt, if it fits the way in which that ended."""
     attempt, text = node.attempts[-1], shorten(redact(fate.text), MESSAGE_LIMIT)
     silent = node.ended_at is None and (not node.alive or node.presumed_s > CLOCKS_DIFFER_S)
+    signalled = [it for it in attempt.failures if it.type == "interrupted"]
     if fate.kind == "out_of_memory":
         killed = [it for it in attempt.failures if it.signal == "SIGKILL" or it.exit_code == 137]
         found = killed or [Failure("signal", at, signal="SIGKILL")] * silent
         for failure in found:
             failure.observations += (Observation(text, "out_of_memory", "kubernetes"),)
-    elif fate.kind in ("node_failure", "removed") and silent:
+    elif fate.kind in ("node_failure", "removed") and silent and not signalled:
         found = [Failure("node_lost", at)]
         _give_reason(found, "node_failure", text)
     elif fate.kind == "node_failure":
-        return False  # it came back, or there would be no end record
+        return False  # it came back, or there would be no later record
     else:
-        signalled = [it for it in attempt.failures if it.type == "interrupted"]
-        found = signalled or [Failure("interrupted", at)] * (
-            silent or node.outcome == "interrupted"
-        )
+        stopped = silent or node.outcome == "interrupted"
+        found = signalled or [Failure("interrupted", at)] * stopped
         _give_reason(found, "preempted" if fate.kind == "preempted" else "evicted", text)
     attempt.failures += tuple(it for it in found if it not in attempt.failures)
     if found and silent:
