@@ -208,6 +208,7 @@ def test_a_job_that_got_past_its_failures_is_done(tmp_path):
         (
             samples.uncaught(DNS, 0)
             + samples.failed(2, 1, 0)
+            + samples.table((0, 0, 1, 11))
             + samples.cancelled("", at="12:00:03").replace("JOB 77", "STEP 77.0"),
             "restart",
         ),

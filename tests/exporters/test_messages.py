@@ -153,4 +153,4 @@ def test_two_real_nodes_send_one_message_for_a_stall_a_failure_and_the_end(clust
     assert f"After step: {failed['step'] - 1}\n" in failure
     assert "Verdict: done" in end
     assert sum("suspect: rank 1 on B" in text for text in later) == 0
-    assert not any(TOKEN in path.read_text() for path in cluster.profile.glob("*.*"))
+    assert not any(TOKEN.encode() in path.read_bytes() for path in cluster.profile.glob("*.*"))

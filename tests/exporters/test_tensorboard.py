@@ -51,8 +51,9 @@ def test_a_requeue_continues_the_run_and_a_cause_stays_text(tmp_path, monkeypatc
     assert "KeyError: &lt;b&gt;*x*&lt;/b&gt; ![](y)" in html
 
 
+@pytest.mark.heavy
 def test_only_the_leader_of_a_real_job_writes(cluster):
-    program = cluster.trainer("--annotate", "--together", "--until=stop", "--fault=1:8:exit:3")
+    program = cluster.trainer("--annotate", "--until=stop", "--fault=1:8:exit:3")
     env = {"FT_PROFILING_EXPORT": "tensorboard", "FT_PROFILING_JOB_ID": "job"}
     agents = [cluster.node(name, *program, **env) for name in "AB"]
     cluster.wait_for_training(2, cluster.wait_for("fault")[0]["t"])

@@ -122,7 +122,7 @@ def test_each_recipe_follows_the_other_verdict_too(cluster, slurm, recipe, error
 @pytest.mark.parametrize("recipe", [TORCHRUN, TASKS])
 def test_a_cancel_is_no_restart(cluster, slurm, recipe):
     job = slurm.submit(recipe, "--until=stop")
-    cluster.wait_for_training(2)
+    wait_until(lambda: slurm.logs().count("] Startup on") == 2, "both nodes to train")
 
     slurm.run("scancel", job)
     slurm.wait_until_idle()

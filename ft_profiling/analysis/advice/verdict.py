@@ -6,10 +6,8 @@
 
 from ft_profiling.analysis.advice.facts import JobFacts
 from ft_profiling.analysis.advice.repetition import cannot_run, repetition
-from ft_profiling.analysis.blame.evidence import echoes_a_signal
 from ft_profiling.analysis.machines import machine_at_fault, machine_of
 from ft_profiling.analysis.recurrence import failures_in_a_row
-from ft_profiling.analysis.signatures import blames_a_peer
 from ft_profiling.model.report import Cause, Verdict
 from ft_profiling.model.vocabulary import WORKER_FAILURES
 
@@ -46,23 +44,14 @@ def _stopped_by_a_person(facts: JobFacts, ending: Cause) -> str | None:
         return None
     if ending.reason == "cancelled":
         # srun cancels the step of a task that failed, in the same words.
-        of_a_step = any(item.text.startswith("STEP ") for item in ending.evidence)
-        by_srun = of_a_step and _a_worker_failed(facts)
+        first = facts.report.cycles[-1].cause
+        failed = first is not None and first.type in WORKER_FAILURES
+        by_srun = failed and any(item.text.startswith("STEP ") for item in ending.evidence)
         return None if by_srun else "The job was cancelled."
     # A batch job has no terminal. There SIGINT is the warning of a time limit, by --signal.
     scheduled = any(node.scheduler_job for node in facts.job.launches[-1].nodes)
     by_hand = ending.signal == "SIGINT" and not ending.reason and not scheduled
     return "The job was stopped with Ctrl-C." if by_hand else None
-
-
-def _a_worker_failed(facts: JobFacts) -> bool:
-    """At the very end, and not as the result of a signal to the job."""
-    attempts = (attempt for node in facts.job.launches[-1].nodes for attempt in node.attempts[-1:])
-    failures = (it for attempt in attempts for it in attempt.failures if it.type in WORKER_FAILURES)
-    own = (it for it in failures if not blames_a_peer(it) and not echoes_a_signal(it))
-    first = facts.report.cycles[-1].cause
-    came_first = first is not None and first.type in WORKER_FAILURES
-    return came_first or any(it.signal not in ("SIGTERM", "SIGKILL") for it in own)
 
 
 def _broken_machines(facts: JobFacts) -> dict[str | None, str]:
@@ -89,7 +78,8 @@ def _why_restart(ending: Cause | None, repeated: str | None) -> str:
     if ending is None:
         return "Nothing shows why the job ended, or that it would fail again."
     if not ending.is_failure:
-        return "The job was interrupted, and nothing shows that a person did it."
+        unsure = "Nothing here tells a cancel from a preemption or a time limit."
+        return "The scheduler interrupted it." if ending.reason else unsure
     if repeated:
         return f"The job failed {repeated}, but it is not certain that it would again."
     return "Nothing shows that this failure would come again."
