@@ -10,7 +10,7 @@ from dataclasses import replace
 from ft_profiling.exporters import BACKENDS, LIBRARIES
 from ft_profiling.exporters.backend import Backend, SwitchedOff, explained
 from ft_profiling.exporters.elastic import configured_stream
-from ft_profiling.exporters.remote import BackendKey, RemoteBackend
+from ft_profiling.exporters.remote import BackendKey, RemoteBackend, send_unawaited
 from ft_profiling.exporters.telemetry import Batch, JournalCycle
 from ft_profiling.system.notices import debug
 from ft_profiling.system.sidecar import Executor, has_room_for_sidecar
@@ -81,10 +81,17 @@ class ExportQueue:
         if not self._thread.drain(deadline - _CUT_SHORT_S):
             self._warn_once(f"The {self.name} back end did not answer in time.", self._advice)
             self._unusable = True
-            # A thread that is inside gRPC when the interpreter ends can abort the process.
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=self._close, name="ft_profiling-cut", daemon=True).start()
+            self._cut_short(deadline)
         self._thread.finish(deadline)
+
+    def _cut_short(self, deadline: float) -> None:
+        if self.name == "notify":  # a job that fails at once is over before Apprise is imported
+            with contextlib.suppress(IndexError):
+                send_unawaited(self._key, self._executor, self._latest.pop(), deadline)
+            return
+        # A thread that is inside gRPC when the interpreter ends can abort the process.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=self._close, name="ft_profiling-cut", daemon=True).start()
 
     def _open(self) -> None:
         try:

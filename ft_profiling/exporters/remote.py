@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,7 @@ BackendKey = tuple[str, Path, str]  # the back end's name, its folder and its ow
 
 # Each back end, with the warnings that it has given.
 _opened: dict[BackendKey, tuple[Backend, list[str]]] = {}
+_opening: dict[BackendKey, threading.Lock] = {}
 
 
 class RemoteBackend:
@@ -40,12 +42,19 @@ class RemoteBackend:
         return application_decides()
 
 
+def send_unawaited(key: BackendKey, executor: Executor, batch: Batch, deadline: float) -> None:
+    """For a sidecar that outlives us. The back end need not be open yet."""
+    executor.submit(_send, key, batch)
+    executor.drain(deadline)
+
+
 def _send(key: BackendKey, batch: Batch | None) -> list[str]:
     """With no batch, it only opens the back end."""
-    if key not in _opened:
-        warnings: list[str] = []
-        _opened[key] = open_backend(*key, warnings.append), warnings
-    backend, warnings = _opened[key]
+    with _opening.setdefault(key, threading.Lock()):
+        if key not in _opened:
+            warnings: list[str] = []
+            _opened[key] = open_backend(*key, warnings.append), warnings
+        backend, warnings = _opened[key]
     if batch:
         with explained(key[0]):
             backend.send(batch)
@@ -53,5 +62,6 @@ def _send(key: BackendKey, batch: Batch | None) -> list[str]:
 
 
 def _close(key: BackendKey) -> None:
+    _opening.pop(key, None)
     if opened := _opened.pop(key, None):
         opened[0].close()

@@ -32,8 +32,13 @@ def load_when_settled(paths: Sequence[str], job_id: str | None, here: str) -> Jo
         nodes = analysis.job.launches[-1].nodes
         writing = any(node.alive and node.presumed_s < _SILENT_S for node in nodes)
         next_answer_at = 2 * time.monotonic() - asked_at + _POLL_S
-        if not (writing and can_read_again and next_answer_at < deadline):
-            return _as_it_will_end(analysis, here, writing)
+        time_is_up = next_answer_at > deadline or not can_read_again
+        # For one whose own part has failed, the job is over. Others may see a slow restart.
+        over = [node for node in nodes_at(analysis, here) if _is_cut_short(node)]
+        if over and (time_is_up or not writing):
+            return analyse_job(with_nodes_ended(analysis.job, over[-1].outcome or "failed"))
+        if time_is_up:
+            return analysis
         time.sleep(_POLL_S)
 
 
@@ -52,18 +57,8 @@ def _is_ending(analysis: JobAnalysis) -> bool:
     return any(a.stops or a.failures for a in attempts) or not all(node.alive for node in nodes)
 
 
-def _as_it_will_end(analysis: JobAnalysis, here: str, writing: bool) -> JobAnalysis:
-    """For one whose own part is over, the job is. Others may be seeing a slow restart."""
-    over = [node for node in nodes_at(analysis, here) if _is_over(node)]
-    ended = [node for node in analysis.job.launches[-1].nodes if node.ended_at is not None]
-    if not over and (writing or not ended):
-        return analysis
-    outcome = max(over or ended, key=lambda node: node.until).outcome or "failed"
-    return analyse_job(with_nodes_ended(analysis.job, outcome))
-
-
-def _is_over(node: NodeHistory) -> bool:
+def _is_cut_short(node: NodeHistory) -> bool:
     """Without an agent, a host's journal goes on until the last of its tasks has ended."""
     if node.alive:
         return not node.launcher.has_agents and any(a.failures for a in node.attempts[-1:])
-    return time.time() - node.until < _JUST_ENDED_S
+    return node.outcome != "succeeded" and time.time() - node.until < _JUST_ENDED_S

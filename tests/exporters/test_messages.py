@@ -129,6 +129,24 @@ def test_a_dead_receiver_holds_up_neither_the_job_nor_another_receiver(tmp_path,
     assert "did not" in warning
 
 
+@pytest.mark.xdist_group("dead_collectors")
+def test_the_last_message_is_sent_though_the_job_is_over_before_apprise_is_ready(
+    tmp_path, receiver
+):
+    slow = tmp_path / "slow"
+    slow.mkdir()
+    (slow / "apprise.py").write_text(
+        "import os, sys, time\n"
+        f"while not os.path.exists({str(tmp_path / 'over')!r}): time.sleep(0.01)\n"
+        f"sys.path.remove({str(slow)!r}); del sys.modules[__name__]; import apprise"
+    )
+
+    launch(tmp_path / "profile", FT_PROFILING_NOTIFY=url_of(receiver.place), PYTHONPATH=slow)
+    assert receiver.titles == []
+    (tmp_path / "over").touch()
+    wait_until(lambda: "succeeded" in "".join(receiver.titles), "the last message", 20)
+
+
 def test_two_real_nodes_send_one_message_for_a_stall_a_failure_and_the_end(cluster, receiver):
     url = url_of(receiver.place)
     program = cluster.trainer("--ddp", "--annotate", "--until=stop")

@@ -46,8 +46,7 @@ class Slurm:
     def __enter__(self):
         try:
             self.control("up")
-            with ThreadPoolExecutor(1) as thread:
-                self.sink = thread.submit(self._listen_inside).result()
+            self.sink = self.listen(Sink)
         except BaseException:
             self.control("down")
             raise
@@ -59,12 +58,17 @@ class Slurm:
         self.sink.__exit__()
         shutil.rmtree(self._home)
 
-    def _listen_inside(self):
-        """Only this thread moves into the cluster's network."""
-        first = (self._home / "init.pid").read_text().strip()
-        with open(f"/proc/{first}/ns/net") as network:
-            assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
-        return Sink()
+    def listen(self, server):
+        """Makes the server on a thread, which alone moves into the cluster's network."""
+
+        def inside():
+            first = (self._home / "init.pid").read_text().strip()
+            with open(f"/proc/{first}/ns/net") as network:
+                assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
+            return server()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
 
     def control(self, *words, **env):
         return subprocess.run(

@@ -6,6 +6,7 @@ import pytest
 
 import ft_profiling
 from tests.cluster import TRAINER, wait_until
+from tests.exporters.receivers import Receiver, url_of
 from tests.launchers.command.jobs import SUMMARY
 from tests.slurm.slurm import TASKS, TORCHRUN
 
@@ -100,11 +101,14 @@ def test_tasks_are_requeued_with_a_node_for_each_host_and_a_summary_for_each_lau
 @pytest.mark.parametrize("recipe", [pytest.param(TORCHRUN, marks=pytest.mark.heavy), TASKS])
 def test_an_import_error_is_not_requeued(cluster, slurm, recipe):
     (cluster.root / "broken.py").write_text("import not_installed_anywhere")
-    job = slurm.submit(recipe, program=["python", "broken.py"][recipe == TORCHRUN :])
-    slurm.wait_until_idle()
+    program = ["python", "broken.py"][recipe == TORCHRUN :]
+    with slurm.listen(Receiver) as receiver:
+        job = slurm.submit(recipe, program=program, FT_PROFILING_NOTIFY=url_of(receiver.place))
+        slurm.wait_until_idle()
+        wait_until(lambda: any("Verdict: stop" in it["message"] for it in receiver.messages))
 
     assert (slurm.shown(job, "JobState"), slurm.shown(job, "Restarts")) == ("FAILED", "0")
-    assert verdicts(slurm) == ["stop"]
+    assert (verdicts(slurm), sum(it.endswith("failed") for it in receiver.titles)) == (["stop"], 1)
 
 
 @pytest.mark.heavy

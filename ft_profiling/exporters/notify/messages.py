@@ -51,6 +51,8 @@ def _stall(news: News, ledger: Ledger) -> Message | None:
 def _end(news: News, ledger: Ledger, untold: list[Setback]) -> Message | None:
     """A job that is requeued ends many times. A verdict that is new is always told."""
     job, action = news.job, news.job.verdict.action
+    if job.outcome == "unknown" and job.step is None and job.end_cause is None:
+        return None  # perhaps only the profile has ended, of an agent that we cannot hook
     if action in ledger.actions and not ledger.allows("end", news.at):
         return None
     ledger.actions = sorted({*ledger.actions, action})

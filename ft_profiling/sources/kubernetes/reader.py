@@ -74,7 +74,9 @@ def _paired(nodes: Sequence[NodeHistory], pods: list[PodLife]) -> list[tuple[Nod
             by_name[name.partition(".")[0]].append(pod)
     pairs = []
     for node in nodes:
-        named = by_name.get((node.pod or node.host or "").partition(".")[0], [])
+        # Under hostNetwork a pod has its machine's host name, which need not be the node's.
+        names = (name.partition(".")[0] for name in (node.pod, node.host) if name)
+        named = next(filter(None, map(by_name.get, names)), [])
         if node.pod and node.pod != node.host:
             named = [pod for pod in named if pod.machine in (None, node.host)]
         before = [pod for pod in named if _was_there(pod, node.started_at)]
