@@ -57,7 +57,7 @@ class LiveJob:
     def leader(self) -> own_job.Leader:
         node, sink = self._node, self._sink
         identity = replace(node, attempts=[], spans=[], resources={}, warnings=[])
-        loaded = bool(loaded_at_first(node))
+        loaded = loaded_at_first(node)
         return own_job.Leader(
             identity, sink.path, sink.size, first_round(node), loaded, sink.replay
         )

@@ -36,7 +36,7 @@ class Leader(NamedTuple):
     journal: Path
     size: int  # that the journal has once all its records so far are stored
     first_round: int | None
-    loaded: bool  # a checkpoint, which may join it to earlier launches
+    loaded: tuple[str, ...]  # the keys of a checkpoint, which may join it to earlier launches
     replay: bool
 
 
@@ -148,6 +148,7 @@ def _launches_of_the_chain(leader: Leader, nodes: dict[Path, NodeHistory]) -> se
         if path == leader.journal or (alike and earlier):
             with contextlib.suppress(OSError, ValueError):
                 keys[str(path)] = read_join_keys(str(path))
+    keys[str(leader.journal)].seeks += leader.loaded  # their record may not be stored yet
     family = next(own for own in families(keys, lambda path: "") if str(leader.journal) in own)
     return {nodes[Path(path)].launch for path in family}
 
