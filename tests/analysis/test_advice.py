@@ -148,6 +148,7 @@ def test_slow_initialization_and_throttling_have_no_saving_to_show():
 
     assert report.cycles[1].initialization_s == {
         **dict.fromkeys(("interpreter", "import_torch", "process_group")),
+        **dict.fromkeys(("imports", "compile", "data", "waiting", "script")),
         "checkpoint_load": 25,
         "unpack": 3,
         "other": 2,

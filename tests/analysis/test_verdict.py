@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from ft_profiling.analysis.job import analyse_job
+from ft_profiling.analysis.timeline.jobs import group_jobs
+from ft_profiling.journal.reader import read_journal
 from ft_profiling.render import text
 from tests.analysis.test_advice import advice_of, attempt, death, end
 from tests.replay import report_of
@@ -217,6 +220,22 @@ def test_a_job_that_got_past_its_failures_is_done(tmp_path):
 )
 def test_a_log(tmp_path, ending, expected):
     assert action(samples.report_of(tmp_path, samples.started(0) + ending)) == expected
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [
+        (raised("FloatingPointError: loss is NaN"), "stop"),
+        (raised("RuntimeError: CUDA error: unknown error"), "restart"),
+        (KILLED, "restart"),
+    ],
+)
+def test_a_logs_steps_are_too_coarse_to_pin_a_crash_on_the_code(tmp_path, how, expected):
+    assert action(launch(tmp_path, 0, (to(100), how), (to(100), how))) == "stop"
+
+    (node,) = read_journal(tmp_path / "0.jsonl")
+    node.unobserved = {"event_times": None}
+    assert action(analyse_job(*group_jobs([node])).report) == expected
 
 
 @pytest.mark.parametrize("log", sorted(samples.FOLDER.glob("*.*")), ids=lambda path: path.name)

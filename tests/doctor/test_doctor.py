@@ -94,7 +94,7 @@ def test_a_torch_that_our_hooks_do_not_fit(monkeypatch):
 def test_a_dead_collector(port):
     url = f"127.0.0.1:{port.getsockname()[1]}"
     found = list(telemetry.check_exporters(["otlp"], {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": url}))
-    assert levels(found) == ["ok", "problem", "ok"]
+    assert levels(found) == ["ok", "problem", "ok", "ok", "ok"]
     assert f"cannot reach {url}" in found[1].text
 
 
@@ -158,6 +158,6 @@ def test_settings_that_break_restarts(name, value):
 )
 def test_settings_with_which_otlp_sends_nothing(port, setting, level):
     environ = {ENDPOINT: f"http://127.0.0.1:{port.getsockname()[1]}", **setting}
-    _, finding, _ = telemetry.check_exporters(["otlp"], environ)
+    _, finding, *_ = telemetry.check_exporters(["otlp"], environ)
     assert finding.level == level
     assert next(iter(setting)) in finding.text

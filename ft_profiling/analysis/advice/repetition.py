@@ -144,7 +144,9 @@ def _is_certain(facts: JobFacts, streak: list[_Failed]) -> bool:
     alike = [failure for failure in streak if error_of(failure.cause) == error_of(cause)]
     if len(alike) < 2 or _may_pass(cause):
         return False
-    return _follows_the_step(alike) or _is_the_programs(facts, alike)
+    # A log may show only every hundredth step, and a bad GPU can fail twice between two of those.
+    too_coarse = facts.job.unobserved and (cause.type != "exception" or cause.category == "crash")
+    return (_follows_the_step(alike) and not too_coarse) or _is_the_programs(facts, alike)
 
 
 def _may_pass(cause: Cause) -> bool:
