@@ -21,7 +21,7 @@ test: .venv/.development .venv/nvrx
 test-quick: .venv/.development
 	RANDOM_JOBS=50 $(BIN)/pytest -n 3 --dist loadgroup -m 'not agents and not heavy and not gpu'
 
-test-heavy: .venv/.development .venv/nvrx-inprocess
+test-heavy: .venv/.development .venv/nvrx-inprocess .venv/kubernetes
 	$(BIN)/pip install -q lightning transformers accelerate deepspeed \
 		mmengine-lite opencv-python-headless matplotlib
 	# DeepSpeed compiles this at its first start, for longer than a test waits.
@@ -74,6 +74,11 @@ compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
 .venv/nvrx-inprocess: | .venv/nvrx
 	$(BIN)/pip install -q --no-deps --only-binary :all: --platform manylinux_2_39_x86_64 \
 		--python-version 3.12 --target $@ nvidia-resiliency-ext==0.6.0
+
+# Without micromamba, the tests that need these programs look on PATH, or are skipped.
+.venv/kubernetes: | .venv/.product
+	-micromamba create -q -y -p $(abspath $@) -c conda-forge 'kubernetes-server=1.34' \
+		'kubernetes-client=1.34' etcd
 
 # Made with micromamba, whose CPU builds of torch are small.
 .venv/compat/%: | .venv/.product

@@ -62,7 +62,7 @@ class _Journal:
 
 def _leader(journal, **ending):
     node = replace(read_head(journal.path)[0].primary, attempts=[], **ending)
-    return own_job.Leader(node, journal.path, 0, 0, False, False)
+    return own_job.Leader(node, journal.path, 0, 0, (), False)
 
 
 def _follow(finished, folder, sidecar):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 from functools import partial
 
@@ -111,4 +112,6 @@ def hidden_causes(_, score, chance):
         score.causes[right] += 1
         score.misled += not right and cause is not None and cause.certain
         score.check(right, "wrong", f"{name}: {cause} for {kind} on {who}")
+        # A node that Slurm reports as failed is the one to leave out. Here all share a host.
+        score.judge_verdict(report, broken=[socket.gethostname()] * (kind == "node_lost"))
         print(f"  {name}: {'certain' if cause and cause.certain else 'not certain'}", flush=True)

@@ -24,6 +24,7 @@ SLACK_S = 0.5  # what a busy machine may add to a time
 PATIENCE_S = 180
 OLD_TORCH = tuple(map(int, version("torch").split(".")[:2])) < (2, 8)
 _NOT_INHERITED = ("FT_PROFILING_", "OTEL_", "SLURM_", "ONE_LOGGER_", "TORCHELASTIC_", "PET_")
+_NOT_INHERITED += ("KUBERNETES_",)  # or a test in a pod would write its termination message
 
 
 def wait_until(condition, what="the condition", patience_s=PATIENCE_S):

@@ -42,6 +42,7 @@ SIGNATURES = {
 FLAGS = {
     "demo": "--profile-dir",
     "report": "--job --sacct --format -o",
+    "verdict": "--job --format",
     "status": "--watch --format",
     "jobs": "--since --check --format -o",
     "export": "--job --to",

@@ -27,8 +27,8 @@ from ft_profiling.recording.sink import LINGER_S, JournalSink
 from ft_profiling.recording.step_log import StepLog
 from ft_profiling.render import text
 from ft_profiling.settings import Settings
-from ft_profiling.system import notices
-from ft_profiling.system.sidecar import Executor, start_sidecar
+from ft_profiling.system import notices, termination_log
+from ft_profiling.system.sidecar import Executor, result_of, start_sidecar
 from ft_profiling.system.state import state
 from ft_profiling.system.threads import TaskThread
 
@@ -209,6 +209,8 @@ class Recording:
                 self._election.conclude(self.node, summary_by if stored else 0.0)
             if summary:
                 self._log_at_exit(summary_by if stored else 0.0)
+            if summary and self.settings.in_a_pod and outcome != "succeeded":
+                self._tell_kubernetes(deadline - 0.4)
         finally:
             self._sink.finish(summary_by + 3600 * self.clock.replayed)
             self.job.let_go()
@@ -242,6 +244,13 @@ class Recording:
             whole = saw_one or len(report.nodes) > 1
             self.verdict = text.verdict(report) if whole else None
             self.say(text.render(report) if whole else text.one_line(report, self.node.id))
+
+    def _tell_kubernetes(self, deadline: float) -> None:
+        leads = self._leads()
+        job = (self.job.final(0.0).report if leads else self.analysis().overview).job
+        if job.end_cause:
+            words = text.last_words(job, with_verdict=leads)
+            result_of(self.executor.submit(termination_log.leave_message, words), deadline)
 
     def _measure(self) -> None:
         for observer in self._observers:

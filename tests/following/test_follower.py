@@ -104,7 +104,7 @@ def test_a_leader_gives_up_before_it_takes_too_much_memory(tmp_path, monkeypatch
 
 def leader_of(journal, **changes):
     node = replace(read_head(journal)[0].primary, attempts=[], **changes)
-    return own_job.Leader(node, journal, 0, 0, False, False)
+    return own_job.Leader(node, journal, 0, 0, (), False)
 
 
 @pytest.mark.parametrize("job_id", ["small", None])
