@@ -2,11 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple, get_args
 
 from ft_profiling.analysis.node_cycles import NodeCycle
+from ft_profiling.analysis.timeline.initialization import laid_out
 from ft_profiling.analysis.timeline.phases import Phase
 from ft_profiling.model.news import News
 from ft_profiling.model.report import Cause, Report
@@ -14,6 +15,7 @@ from ft_profiling.model.vocabulary import Share, SlowdownKind
 
 Attributes = dict[str, str | int | float | bool]
 
+_MOST_PLACES = 8
 _RAISED = re.compile(r"([\w.]+): (.+)", re.DOTALL)
 
 
@@ -103,6 +105,10 @@ def cycle_span(exported: JournalCycle) -> Span:
         )
         for place, phase in enumerate(view.phases)
     ]
+    children = [
+        replace(child, children=list(_places(child, view, phase)))
+        for child, phase in zip(children, view.phases, strict=True)
+    ]
     return Span(
         "ft.cycle",
         trace_id,
@@ -114,6 +120,14 @@ def cycle_span(exported: JournalCycle) -> Span:
         _error(cycle.cause) if cycle.cause and cycle.cause.is_failure else None,
         children,
     )
+
+
+def _places(parent: Span, view: NodeCycle, phase: Phase) -> Iterator[Span]:
+    places = view.cycle.initialization_places if phase.name == "initialization" else []
+    for index, (place, start, end) in enumerate(laid_out(places[:_MOST_PLACES], phase)):
+        own = observed({"part": place.part, "where": place.where}, "ft.place.")
+        attributes, span_id = _shared_attributes(view) | own, derive_id(8, parent.id, index)
+        yield Span("ft.place", parent.trace_id, span_id, start, end, attributes)
 
 
 def derive_id(size: int, *parts: object) -> int:
