@@ -51,10 +51,11 @@ class _Trace:
         whole = (f"{cycle.kind} {cycle.index}", downtime.start, downtime.end)
         yield from self._slices(_JOB_TRACK, [whole], f',"args":{_encode(_facts(cycle))}')
         run = with_pauses(lanes.job_run(), lanes.pauses())
-        yield from self._slices(_JOB_TRACK, lanes.job_phases() + run)
+        yield from self._slices(_JOB_TRACK, lanes.job_phases())
         for phase in (phase for phase in downtime.phases if phase.name == "initialization"):
             places = laid_out(cycle.initialization_places, phase)
             yield from self._slices(_JOB_TRACK, ((place_in_words(p), a, b) for p, a, b in places))
+        yield from self._slices(_JOB_TRACK, run)
         # The report leaves out nameless nodes that may be named ones again.
         nodes = [node for node in lanes.nodes if node in self._tracks]
         pauses = lanes.pauses(min(MOST_PAUSES, _MOST_PAUSES_OF_ALL_NODES // max(1, len(nodes))))
