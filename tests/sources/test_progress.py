@@ -416,6 +416,15 @@ def test_megatrons_first_rank_saves_and_its_last_logs_the_steps(tmp_path):
     assert summed_up(report_of(tmp_path, first, last)) == ("failed", 0, 70, 30, 60)
 
 
+@pytest.mark.parametrize("date", ["", f"{at(0)} starting\n"])
+def test_steps_that_would_have_taken_ages_are_read_without_a_crash(tmp_path, date):
+    lines = (
+        f"iter {n}: loss 2.1, time 999999999ms, mfu 1%\n" for n in (999_999_999, 1_999_999_998)
+    )
+
+    assert report_of(tmp_path, date + "".join(lines)).job.step == 1_999_999_998
+
+
 def test_a_containers_stamps_time_the_steps(tmp_path):
     log = "".join(f"{at(2 * n, '%FT%T')}.0Z step {n} loss 2.1\n" for n in range(1, 9))
 

@@ -16,6 +16,7 @@ _LEAP_NEW_YEAR = date(2000, 1, 1)
 _ZONE_STEP_S = 900
 _STAMP_LAG_S = 120
 _YEARS = range(2000, 2200)
+_EARLIEST_YEAR, _LAST_YEAR = 1971, 3000
 _AT_THE_START = re.compile(  # as glog writes it, or as ISO 8601 nearly does
     r"""(?:\ ?\[[^\]]{1,60}\]:?|\ ?(?:DEBUG|INFO|WARNING|ERROR)(?::[\w.]{1,60}:|[\ :|-]{1,8})
         |[\w.-]{1,60}:(?=\ +\[)){0,3}?                            # a logger's tags, or a host
@@ -137,7 +138,10 @@ class Calendar:
         )
 
     def unix(self, reading: float) -> float:
-        wall = _wall(reading, (self._first_year or 0) + int(reading // _YEAR))
+        # A damaged count of steps, times their length, can reach beyond any calendar.
+        first = self._first_year or 0
+        reading = min(max(reading, (_EARLIEST_YEAR - first) * _YEAR), (_LAST_YEAR - first) * _YEAR)
+        wall = _wall(reading, first + int(reading // _YEAR))
         if self._zone_s is None:
             return wall.timestamp()
         return wall.replace(tzinfo=timezone.utc).timestamp() - self._zone_s
