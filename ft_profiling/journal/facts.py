@@ -74,6 +74,9 @@ def _recovery(node: NodeHistory, record: records.RecoveryRecord) -> None:
     attempt.start_completed = record.t
     for name in ("round", "world_size", "node_count", "group_rank", "ranks"):
         setattr(attempt, name, getattr(before, name))
+    attempt.world_size = record.world_size or before.world_size
+    if record.noticed is not None and before.stops:
+        before.stops[-1].detected = record.noticed
 
 
 def _steps(node: NodeHistory, record: records.StepsRecord) -> None:

@@ -115,6 +115,8 @@ class FinishedRecord(NodeRecord, tag="finished"):
 
 class RecoveryRecord(NodeRecord, tag="recovery"):
     same_state: bool = False
+    world_size: Whole | None = None  # if it may have changed
+    noticed: Number | None = None  # by the last rank, where the stop was recorded at a death
 
 
 class LongSteps(Struct, gc=False, array_like=True, omit_defaults=True):

@@ -170,6 +170,21 @@ class ProbedProcess:
     def last_step(self) -> int | None:
         return int(self.cells[_entry(self._steps - 1) + 1]) if self.source else None
 
+    def return_after(self, death_at: float, joined_at: float | None) -> Recovery | None:
+        """After a peer's death, a step in a new process group is one even with no error."""
+        if told := next((it for it in self.recoveries if it.stepped_at > death_at), None):
+            return told
+        count = int(self.cells[slot.STEPS])
+        if joined_at is None or joined_at < death_at:
+            return None
+        recent = range(max(0, count - slot.STEP_CAPACITY), count)
+        times = ((index, self._time(_entry(index)) or 0.0) for index in recent)
+        first = next(((at, index) for index, at in times if at > joined_at), None)
+        self.refresh()  # it may have told of this very step
+        if first is None or any(it.stepped_at > death_at for it in self.recoveries):
+            return None
+        return Recovery(*first, joined_at, None, None, [], None, False)
+
     def begin_attempt(self, recovery: Recovery | None) -> None:
         """Its node has returned to training. Without a `recovery`, it has not said so itself."""
         self._steps_before = recovery.steps_before if recovery else self._steps

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from ft_profiling.journal import records
 from ft_profiling.monitor.probed_process import ProbedProcess, Recovery
 
-_AWAIT_RANKS_S = 5.0
+AWAIT_RANKS_S = 5.0
 
 
 @dataclass
 class NodeRecovery:
     ranks: dict[ProbedProcess, Recovery]
+    death_at: float | None = None  # of a peer, if that led to it
 
     @property
     def stepped_at(self) -> float:
@@ -21,7 +22,7 @@ class NodeRecovery:
     def noticed(self) -> list[float]:
         """When each rank found that it could not go on."""
         own = ((it.error.at if it.error else it.interrupted_at) for it in self.ranks.values())
-        return sorted(filter(None, own))
+        return sorted(filter(None, [self.death_at, *own]))
 
     @property
     def began(self) -> float:
@@ -46,4 +47,4 @@ def due_recovery(
     if not found.ranks:
         return None
     awaited = any(python not in found.ranks for python in training)
-    return None if awaited and now - found.stepped_at < _AWAIT_RANKS_S else found
+    return None if awaited and now - found.stepped_at < AWAIT_RANKS_S else found

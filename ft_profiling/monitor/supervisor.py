@@ -1,8 +1,8 @@
 """What any launcher calls to have a node's workers probed and watched.
 
 For each attempt, in this order: `environment` for each worker, `started`, and then either
-`finished`, or `stopping` and `stopped`. Last of all, `end`. A call out of turn does nothing, and
-none blocks.
+`finished`, or `stopping` and `stopped`. After `stopping`, `recovered` lets the workers go on. Last
+of all, `end`. A call out of turn does nothing, and none blocks.
 A launcher that learns of things afterwards gives their time as `at`.
 """
 
@@ -15,6 +15,7 @@ from ft_profiling.journal.records import FinishedRecord
 from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.capture_server import CaptureServer
 from ft_profiling.monitor.planned_stops import Signal, planned_stop
+from ft_profiling.monitor.probed_process import Recovery
 from ft_profiling.monitor.scratch import ScratchFolder
 from ft_profiling.monitor.slow_steps import SlowStepWatch
 from ft_profiling.monitor.totals import TotalsServer
@@ -93,6 +94,12 @@ class Supervisor:
         """It failed by itself after `stopping`, where nobody stops the others at once."""
         if self._state == "stopping":
             self._tell(WorkerMonitor.also_failed, worker, worker.exit_code())
+
+    def recovered(self, back: list[tuple[WorkerProcess, Recovery]], world_size: int | None) -> None:
+        """Nobody stopped these workers after all, and they train again."""
+        if self._state == "stopping":
+            self._state = "running"
+            self._tell(WorkerMonitor.recovered, back, world_size)
 
     def stopped(self, grace_s: float, at: float | None = None) -> None:
         """No worker is left. Those that outlasted `grace_s` were sent SIGKILL."""

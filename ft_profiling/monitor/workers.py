@@ -11,9 +11,9 @@ from ft_profiling.journal import records
 from ft_profiling.monitor.deaths import failure_of
 from ft_profiling.monitor.event_logs import load_record
 from ft_profiling.monitor.machine import MachineMonitor
-from ft_profiling.monitor.probed_process import ProbedProcess
+from ft_profiling.monitor.probed_process import ProbedProcess, Recovery
 from ft_profiling.monitor.progress import ProgressSampler
-from ft_profiling.monitor.recoveries import due_recovery
+from ft_profiling.monitor.recoveries import NodeRecovery, due_recovery
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.slow_exits import SlowExits
 from ft_profiling.monitor.stalls import StallDetector
@@ -43,6 +43,7 @@ class WorkerMonitor(Observer):
         self._dying: list[WorkerProcess] = []
         self._survivors: list[WorkerProcess] = []
         self._failed: set[int] = set()  # ranks
+        self._stepped: list[ProbedProcess] = []  # until the stop
         self._exits = SlowExits(recording.executor, at)
 
     def started(self, at: float, workers: list[WorkerProcess], folder: Path | None) -> None:
@@ -56,6 +57,9 @@ class WorkerMonitor(Observer):
 
     def workers_are(self, at: float, workers: list[WorkerProcess]) -> None:
         self.workers = workers
+        for worker in workers if self.stopping_at is None else ():
+            for python in worker.pythons:
+                python.rank = worker.rank
 
     def stopping(
         self, at: float, exit_codes: ExitCodes, dying: Collection[int], nodes_waiting: bool
@@ -65,6 +69,7 @@ class WorkerMonitor(Observer):
         self._exits = SlowExits(self._recording.executor, at)
         self._survivors = [worker for worker in self.workers if exit_codes.get(worker.rank) is None]
         self._recording.guarded(self._sample, at)
+        self._stepped = [it.python for it in self.workers if it.python and it.python.source]
         self._recording.steps.flush()
         self._recording.guarded(self._stalls.end_attempt, self.workers, at)
         for worker in self.workers:
@@ -86,6 +91,19 @@ class WorkerMonitor(Observer):
             self._recording.guarded(self._refresh)
             if failure := failure_of(worker, exit_code, at, self._resources):
                 self._recording.write(failure)
+
+    def recovered(
+        self, at: float, back: list[tuple[WorkerProcess, Recovery]], world_size: int | None
+    ) -> None:
+        """A spare that has stepped since belongs only to the next attempt."""
+        found = {worker.python: recovery for worker, recovery in back if worker.python}
+        for python, recovery in found.items():
+            python.refresh()
+            later = [it for it in python.recoveries if it.stepped_at > recovery.stepped_at]
+            python.recoveries = [recovery, *later]
+        self._begin_in_process(NodeRecovery(found, self.stopping_at), self._stepped, at, world_size)
+        self.stopping_at, self._lingering, self._dying, self._survivors = None, [], [], []
+        self.workers_are(at, self.workers)
 
     def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
         began = self.stopping_at or at
@@ -146,24 +164,34 @@ class WorkerMonitor(Observer):
         self, pythons: list[ProbedProcess], training: list[ProbedProcess], now: float
     ) -> None:
         """A restart inside the workers is known only once they train again."""
-        write = self._recording.write
         while recovery := due_recovery(pythons, training, now):
-            began, noticed = recovery.began, recovery.noticed
-            self._sampler.end_in_process(pythons, min([began, *noticed]), recovery.stepped_at)
-            self._stalls.end_in_process(noticed[0] if noticed else None, began)
-            for failure in recovery.failures():
-                write(failure)
-            if noticed:
-                self._machine.inspect(self._started_at, now)
-                write(records.FailureDetected(noticed[-1]))
-                write(records.WorkerTerminated(began))
-            own = recovery.ranks.values()
-            write(records.RecoveryRecord(began, all(rank.same_state for rank in own)))
-            if loads := [rank.loaded for rank in own if rank.loaded]:
-                write(load_record(loads))
-            for python in pythons:
-                if python.source or python in recovery.ranks:
-                    python.begin_attempt(recovery.ranks.get(python))
+            self._begin_in_process(recovery, pythons, now)
+
+    def _begin_in_process(
+        self,
+        recovery: NodeRecovery,
+        pythons: list[ProbedProcess],
+        now: float,
+        world_size: int | None = None,
+    ) -> None:
+        write, began, noticed = self._recording.write, recovery.began, recovery.noticed
+        self._sampler.end_in_process(pythons, min([began, *noticed]), recovery.stepped_at)
+        self._stalls.end_in_process(noticed[0] if noticed else None, began)
+        for failure in recovery.failures():
+            write(failure)
+        if noticed:
+            self._machine.inspect(self._started_at, now)
+            write(records.FailureDetected(noticed[-1]))
+            write(records.WorkerTerminated(began))
+        own = recovery.ranks.values()
+        record = records.RecoveryRecord(began, all(rank.same_state for rank in own), world_size)
+        record.noticed = noticed[-1] if recovery.death_at else None
+        write(record)
+        if loads := [rank.loaded for rank in own if rank.loaded]:
+            write(load_record(loads))
+        for python in pythons:
+            if python.source or python in recovery.ranks:
+                python.begin_attempt(recovery.ranks.get(python))
 
     def _end_sampling(self, now: float) -> None:
         pythons = self._refresh()

@@ -101,6 +101,24 @@ def by_hand():
     dist.destroy_process_group()
 
 
+def goes_on_alone():
+    """Rank 0 reloads once its peer is dead, and meets no error on the way."""
+    join(0)
+    model, optimizer = new_model()
+    for step in range(1, 15):
+        make_step(model, optimizer, step)
+    dist.barrier()
+    if rank() == 1:
+        tell("fault")
+        os.kill(os.getpid(), signal.SIGKILL)
+    time.sleep(2)
+    dist.destroy_process_group()
+    os.environ["WORLD_SIZE"] = "1"
+    join(1)
+    train({})
+    dist.destroy_process_group()
+
+
 def rolls_back():
     join(0)
     (model, optimizer), step, spiked = new_model(), 0, False

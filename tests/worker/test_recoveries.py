@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import sys
 import threading
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pytest import approx
 
 from ft_profiling.system.guard import catching
 from tests.cluster import PROGRAMS, free_port
+from tests.launchers.command.jobs import tasks
 
 RECOVERING = PROGRAMS / "recovering.py"
 NVRX_WITH_WRAPPER = Path(__file__).parents[2] / ".venv/nvrx-inprocess"
@@ -86,6 +88,29 @@ def test_an_error_and_a_hang_under_nvrxs_wrapper_are_restarts_with_their_causes(
     assert_as_it_happened(cluster, report)
     causes = [(cycle.cause.type, cycle.cause.rank) for cycle in report.cycles[1:]]
     assert causes == [("exception", 1), ("hang", 1)]
+
+
+@pytest.mark.heavy
+def test_a_spare_that_takes_over_from_a_killed_rank_under_nvrxs_wrapper_is_one_restart(cluster):
+    command = sys.executable, RECOVERING, "under_nvrx", cluster.state
+    env = {"FAULTS": json.dumps({15: "kill"}), "STORE_PORT": free_port()}
+    ranks = tasks(cluster, *command, ranks=range(3), world_size=3, PYTHONPATH=NVRX_WITH_WRAPPER, **env)
+
+    assert [task.wait() for task in ranks] == [0, -9, 0]
+    assert_as_it_happened(cluster, report := cluster.report())
+    cause = report.cycles[1].cause
+    assert (cause.rank, cause.signal, cause.certain, cause.step) == (1, "SIGKILL", True, 14)
+    assert (report.job.world_size, report.goodput.seconds["degraded"]) == (2, 0)
+
+
+def test_a_rank_that_trains_on_in_a_new_group_after_its_peer_died_has_recovered(cluster):
+    ranks = tasks(cluster, sys.executable, RECOVERING, "goes_on_alone", cluster.state)
+
+    assert [task.wait() for task in ranks] == [0, -9]
+    assert_as_it_happened(cluster, report := cluster.report())
+    assert (report.cycles[1].cause.rank, report.cycles[1].world_size) == (1, 1)
+    shares = report.goodput.seconds
+    assert 0 < shares["degraded"] < shares["productive"]
 
 
 def test_an_error_that_another_thread_raises_into_the_probe_passes_through_it():

@@ -42,13 +42,17 @@ class Descendant:
     launches: bool = False  # a Python below it trains
     endpoint: str | None = None
     in_group: bool = False
-    joined: bool = False
+    joined_at: float | None = None  # its latest process group
     died_at: float | None = None
     exit_code: int | None = None  # may stay unknown
 
     @property
     def stepped(self) -> bool:
         return self.python.source is not None
+
+    @property
+    def joined(self) -> bool:
+        return self.joined_at is not None
 
     @property
     def trains(self) -> bool:
@@ -124,7 +128,7 @@ class Descendants:
                 known.rank = known.rank if message.rank is None else message.rank
                 known.world_size = message.world_size or known.world_size
                 known.endpoint, known.in_group = message.endpoint, True
-                known.joined |= message.joined
+                known.joined_at = at if message.joined else known.joined_at
             case messages.Ended():
                 self._ended(known, at, message.exit_code)
         return None

@@ -8,13 +8,15 @@ import math
 import os
 import signal
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ft_profiling.journal import records
-from ft_profiling.launchers.command.descendants import Descendant, Descendants, Task
+from ft_profiling.launchers.command.descendants import Descendant, Descendants, Task, ranks_among
 from ft_profiling.launchers.command.layout import layout_of, shared_launch
 from ft_profiling.model.events import signal_name
 from ft_profiling.model.vocabulary import Ending
+from ft_profiling.monitor.recoveries import AWAIT_RANKS_S
 from ft_profiling.monitor.supervisor import Supervisor
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recorder import Recorder
@@ -54,6 +56,8 @@ class CommandProfile:
     def begin_attempt(self, at: float) -> None:
         self._began, self.described = at, False
         self._workers: dict[Descendant, WorkerProcess] = {}
+        self._ever_shown: dict[Descendant, WorkerProcess] = {}
+        self._survivors: list[Descendant] = []  # of those that stepped, at the stop
         self.stopping_at: float | None = None
         self._failed = False
         group_rank = layout_of({}, os.environ).group_rank if self._launch else None
@@ -78,13 +82,35 @@ class CommandProfile:
     def _show(self, ranks: Ranks) -> None:
         shown = {}
         for rank, process in ranks.items():
-            worker = self._workers.get(process)
-            if worker is None or worker.rank != rank:
+            worker = self._ever_shown.get(process)
+            if worker is None or (worker.rank != rank and not process.stepped):
                 worker = self._descendants.as_worker(process, rank)
+            elif worker.rank != rank:
+                worker = replace(worker, rank=rank)  # what was read of its slot stays read
             worker.died_at, shown[process] = process.died_at, worker
         if list(shown.values()) != list(self._workers.values()):
             self._supervisor.workers_are(list(shown.values()))
         self._workers = shown
+        kept = {it: self._ever_shown[it] for it in self._survivors}
+        self._ever_shown = kept | shown
+
+    def recover(self, pool: list[Descendant], now: float) -> list[Descendant]:
+        """Go on if ranks have returned to training after a death. Returns those that they lost."""
+        if self.stopping_at is None or self._interrupted_at is not None:
+            return []
+        since = self.stopping_at
+        returns = {it: it.python.return_after(since, it.joined_at) for it in self._survivors}
+        if not (back := [found.stepped_at for found in returns.values() if found]):
+            return []
+        awaited = any(not (found or it.died_at) for it, found in returns.items())
+        if awaited and now - min(back) < AWAIT_RANKS_S:
+            return []
+        lost = [it for it in pool if it.died_at and it.died_at < min(back)]
+        ranks = ranks_among([it for it in pool if it not in lost])
+        returned = [(self._ever_shown[it], found) for it, found in returns.items() if found]
+        self._supervisor.recovered(returned, layout_of(ranks, os.environ).world_size)
+        self._began, self.stopping_at, self._failed = min(back), None, False
+        return lost
 
     def _all_have_started(self, ranks: Ranks) -> bool:
         ready = next((it for it in ranks.values() if it.joined or it.stepped), None)
@@ -159,6 +185,7 @@ class CommandProfile:
         else:
             self._failed = True
             self._record_unexplained(ranks, at)
+        self._survivors = [it for it in self._workers if it.stepped and not it.failed]
         self._supervisor.stopping(at=self.stopping_at)
 
     def _record_unexplained(self, ranks: Ranks, at: float) -> None:

@@ -61,6 +61,8 @@ class Programs:
         self._update_the_followed(now)
 
     def _update_the_followed(self, now: float) -> None:
+        for process in self._profile.recover(self._pool(), now) if self._profile else ():
+            self._descendants.forget(process)
         ranks, following = self._ranks()
         if self._profile is None and self._is_due(ranks, now):
             self._profile = self._open(self._beginning(ranks))
