@@ -41,14 +41,18 @@ class Descendant:
     invocation: int  # equal for runs with the same arguments and settings
     launches: bool = False  # a Python below it trains
     endpoint: str | None = None
-    in_group: bool = False
-    joined_at: float | None = None  # its latest process group
+    called_at: float | None = None  # when it last set about joining a process group
+    joined_at: float | None = None
     died_at: float | None = None
     exit_code: int | None = None  # may stay unknown
 
     @property
     def stepped(self) -> bool:
         return self.python.source is not None
+
+    @property
+    def in_group(self) -> bool:
+        return self.called_at is not None
 
     @property
     def joined(self) -> bool:
@@ -127,7 +131,7 @@ class Descendants:
             case messages.GroupCalled() if known:
                 known.rank = known.rank if message.rank is None else message.rank
                 known.world_size = message.world_size or known.world_size
-                known.endpoint, known.in_group = message.endpoint, True
+                known.endpoint, known.called_at = message.endpoint, at
                 known.joined_at = at if message.joined else known.joined_at
             case messages.Ended():
                 self._ended(known, at, message.exit_code)

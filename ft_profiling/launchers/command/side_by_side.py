@@ -12,7 +12,8 @@ def another_program(pool: list[Descendant], followed: Collection[Descendant]) ->
     stepping = [it for it in trainers if it.stepped]
     stepping.sort(key=lambda it: (it.rank or 0, it not in followed, it.started_at))
     for index, process in enumerate(stepping):
-        if any(_are_rivals(process, other) for other in stepping[:index]):
+        rivals = ({process, other} for other in stepping[:index] if _are_rivals(process, other))
+        if not all(_one_succeeds_the_other(pair, stepping) for pair in rivals):
             return [it for it in trainers if it is process or _are_peers(it, process)]
     return [it for it in pool if _is_a_failed_trial(it, trainers)][:1]
 
@@ -21,6 +22,15 @@ def _are_rivals(one: Descendant, other: Descendant) -> bool:
     """They train as one rank at one time, as in `a & b & wait`."""
     related = one in other.ancestors() or other in one.ancestors() or _are_peers(one, other)
     return (one.rank or 0) == (other.rank or 0) and _overlap(one, other) and not related
+
+
+def _one_succeeds_the_other(pair: set[Descendant], stepping: list[Descendant]) -> bool:
+    """A dead rank's number goes to a spare or a survivor, in the survivors' new process group."""
+    dead, heir = sorted(pair, key=lambda it: it.died_at or math.inf)
+    group = (it for it in stepping if it is heir or (it is not dead and _are_peers(it, heir)))
+    return dead.died_at is not None and any(
+        (it.python.first_step_at or math.inf) < dead.died_at < (it.called_at or 0.0) for it in group
+    )
 
 
 def _are_peers(one: Descendant, other: Descendant) -> bool:
