@@ -53,6 +53,8 @@ def describe_cycle(
 
 def _recovery(downtime: Downtime) -> Recovery:
     begun = downtime.transition.begun
+    if downtime.transition.replica:
+        return "replica"
     return "in_process" if begun and all(a.in_process for a in begun) else "new_workers"
 
 

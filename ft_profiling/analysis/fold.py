@@ -12,6 +12,7 @@ from itertools import takewhile
 
 from ft_profiling.analysis.describe import describe_cycle
 from ft_profiling.analysis.time.cycles import Downtime, JobTimeline, build_timeline
+from ft_profiling.analysis.time.replicas import training_in_relay
 from ft_profiling.analysis.time.rounds import PassedStall, Round, passed_stalls, sum_up
 from ft_profiling.analysis.time.training import Training, training_of
 from ft_profiling.analysis.timeline.jobs import JobHistory
@@ -83,11 +84,18 @@ class JobFold(JobHistory):
                 last = downtime
                 while last.following and _has_the_same_lead(last, last.following):
                     last = last.following
-                parts = self._parts(index, math.inf)
-                so_far = fold_part(parts, downtime, math.inf, last.until)
-                self._last_cut = parts.until
+                so_far = self._training(index, last.until)
             self._rounds.append(sum_up(downtime, cycle, so_far.training, same_run, so_far.stalls))
         return self._rounds[: settled + len(downtimes)]
+
+    def _training(self, index: int, end: float) -> TrainingSoFar:
+        downtime = self.timeline.downtimes[index]
+        if relay := downtime.transition.relay:
+            stalls = passed_stalls(downtime.transition.begun, ended_in_a_hang=True)
+            return TrainingSoFar(math.inf, training_in_relay(relay, end), stalls)
+        parts = self._parts(index, math.inf)
+        self._last_cut = parts.until
+        return fold_part(parts, downtime, math.inf, end)
 
     def _parts(self, index: int, horizon: float) -> TrainingSoFar:
         """All parts of an open round's training that are whole by `horizon`, but never its last."""
@@ -139,6 +147,8 @@ class JobFold(JobHistory):
         """A node that fell out of a round and lives on may yet show why."""
         transition, following = downtime.transition, downtime.following
         launch, earlier = self.launches[downtime.launch], self.launches[: downtime.launch]
+        if launch.of_replicas:
+            return False  # its cycles overlap, and its training is pieced together from all groups
         if any(a.node.alive and not a.replaced for a in transition.ended):
             return False
         if any(node.alive for node in (earlier[-1].nodes if earlier else ())):
@@ -184,6 +194,8 @@ def _digest(*facts: object) -> bytes:
 
 
 def _has_the_same_lead(earlier: Downtime, later: Downtime) -> bool:
+    if later.transition.size:
+        return later.transition.replica
     lead = lead_attempt(earlier.transition.running)
     return lead is not None and lead is lead_attempt(later.transition.running)
 

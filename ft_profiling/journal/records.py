@@ -260,6 +260,8 @@ class SettingsRecord(Record, tag="settings"):
     monitor_interval: Number | UnsetType = UNSET
     last_call_timeout: Number | UnsetType = UNSET
     process_started_at: Number | UnsetType = UNSET
+    lighthouse: str | UnsetType = UNSET
+    replica: str | UnsetType = UNSET
 
 
 class LaunchRecord(Record, tag="launch"):

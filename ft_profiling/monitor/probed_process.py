@@ -93,6 +93,7 @@ class ProbedProcess:
         self.raised: RaisedError | None = None
         self.signals: list[tuple[float, int]] = []  # the last that it handled: when, and which
         self.unseen: str | None = None  # why it has no slot, though it should
+        self.replica: tuple[str, str] | None = None  # its group's lighthouse, and its name there
         self.unreadable: py_spy.Forbidden | None = None  # each try would go into the kernel's log
         self._moments: dict[str, float | None] = {}
         self._parts: dict[int, list[Any]] = {}
@@ -409,6 +410,8 @@ class ProbedProcess:
             self.signals = [*self.signals[-7:], (at, note["number"])]
         elif "recovered" in note:
             self.recoveries.append(self._recovery_in(note))
+        elif "lighthouse" in note:
+            self.replica = note["lighthouse"], note["replica"]
         elif "interpreter" in note:
             self._parts[0] = ["interpreter", self._spawned_at, note["interpreter"] + self._epoch]
         elif "start" in note:

@@ -14,6 +14,7 @@ from ft_profiling.monitor.machine import MachineMonitor
 from ft_profiling.monitor.probed_process import ProbedProcess, Recovery
 from ft_profiling.monitor.progress import ProgressSampler
 from ft_profiling.monitor.recoveries import NodeRecovery, due_recovery
+from ft_profiling.monitor.replicas import ReplicaLog
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.slow_exits import SlowExits
 from ft_profiling.monitor.stalls import StallDetector
@@ -31,6 +32,7 @@ class WorkerMonitor(Observer):
     def __init__(self, recording: Recording, at: float) -> None:
         self._recording = recording
         self._sampler = ProgressSampler(recording)
+        self._replica = ReplicaLog(recording, at)
         self._machine = MachineMonitor(recording)
         self._stalls = StallDetector(recording, self._machine)
         self._resources = ResourceMonitor(recording, Cgroup(), at)
@@ -212,6 +214,8 @@ class WorkerMonitor(Observer):
                         self._meet(self._folder / name)
         for python in (python for worker in self.workers for python in worker.pythons):
             python.refresh()
+            if python.replica:
+                self._replica.joined(*python.replica)
             if python.unseen:
                 self._recording.warn(
                     f"The steps and errors of a worker were not seen, because it could not share "

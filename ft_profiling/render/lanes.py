@@ -60,9 +60,11 @@ class Lanes:
 
     def run(self, node: str) -> list[Bar]:
         attempt = self._running.get(node)
-        if attempt is None or not self.job_run():
+        if attempt is None or not (self.downtime.transition.replica or self.job_run()):
             return []
         start = self._back_at(self.begun.get(node))
+        if self.downtime.transition.size:  # each replica comes and goes by itself
+            start = max(self.downtime.trains_from, attempt.first_step or self._run_until)
         end = min(self._run_until, attempt.finished_at or attempt.node.until)
         return _lasting([(_doing(attempt.steps is not None), start, end)])
 

@@ -79,7 +79,9 @@ def parts_of_the_loss(report: Report) -> list[Term]:
     if goodput := report.goodput:
         shares = goodput.seconds
         without_steps = shares["restart"] + shares["rescheduling"] + shares["parked"]
-        terms += [("their first steps", without_steps - cycles), ("parked", -shares["parked"])]
+        trained_on = any(cycle.recovery == "replica" for cycle in report.cycles)
+        made = "steps made in them" if trained_on else "their first steps"
+        terms += [(made, without_steps - cycles), ("parked", -shares["parked"])]
         steps = f" ({counted(goodput.redone_steps, 'step')})" if goodput.redone_steps else ""
         terms += [(f"redone{steps}", shares["redone"]), ("stalled", shares["stalled"])]
         terms += [("degraded", shares["degraded"]), ("a startup in vain", startup)]

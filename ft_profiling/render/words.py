@@ -127,6 +127,9 @@ def _exit_meaning(cause: Cause) -> str:
 def remarks(cycle: Cycle, world_size_before: int | None) -> list[str]:
     """What else is worth knowing about a cycle."""
     found = []
+    if cycle.recovery == "replica":
+        cost = f", so the job lost {duration(cycle.lost_s)}" if cycle.lost_s else ""
+        found.append(f"the other replicas went on without it{cost}")
     if cycle.victims:
         found.append(f"{ranks_in_words(cycle.victims)} failed as a result")
     if cycle.force_killed:

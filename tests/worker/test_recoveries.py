@@ -94,7 +94,9 @@ def test_an_error_and_a_hang_under_nvrxs_wrapper_are_restarts_with_their_causes(
 def test_a_spare_that_takes_over_from_a_killed_rank_under_nvrxs_wrapper_is_one_restart(cluster):
     command = sys.executable, RECOVERING, "under_nvrx", cluster.state
     env = {"FAULTS": json.dumps({15: "kill"}), "STORE_PORT": free_port()}
-    ranks = tasks(cluster, *command, ranks=range(3), world_size=3, PYTHONPATH=NVRX_WITH_WRAPPER, **env)
+    ranks = tasks(
+        cluster, *command, ranks=range(3), world_size=3, PYTHONPATH=NVRX_WITH_WRAPPER, **env
+    )
 
     assert [task.wait() for task in ranks] == [0, -9, 0]
     assert_as_it_happened(cluster, report := cluster.report())

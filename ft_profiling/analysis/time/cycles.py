@@ -10,6 +10,7 @@ from ft_profiling.analysis.timeline.initialization import CriticalPath
 from ft_profiling.analysis.timeline.intervals import clamp
 from ft_profiling.analysis.timeline.jobs import Launch
 from ft_profiling.analysis.timeline.phases import Phase, PhaseLayout
+from ft_profiling.analysis.timeline.replicas import match_replicas
 from ft_profiling.analysis.timeline.transitions import Transition, match_attempts
 from ft_profiling.model.history import Attempt, NodeHistory
 from ft_profiling.model.report import Cause
@@ -20,7 +21,10 @@ _NOTICED_WITHIN_S = 24 * 3600.0  # a job that waits longer for a launch by hand 
 
 @dataclass(eq=False)
 class Downtime:
-    """A stretch in which the job does not train: a report's cycle, with the facts behind it."""
+    """A stretch in which the job does not train: a report's cycle, with the facts behind it.
+
+    In that of a replica the others do train, and it may last beyond the start of the next.
+    """
 
     kind: CycleKind
     start: float
@@ -38,6 +42,10 @@ class Downtime:
     @property
     def cause(self) -> Cause | None:
         return self.diagnosis.cause if self.diagnosis else None
+
+    @property
+    def trains_from(self) -> float:
+        return self.start if self.transition.replica else self.end
 
     @cached_property
     def critical_path(self) -> CriticalPath | None:
@@ -82,7 +90,10 @@ def build_timeline(
         # The time up to a failure is no wait for the scheduler, however little is known of it.
         start = max(launch.started_at, timeline.end) if launch.start_seen else timeline.end
         before = [node for own in launches[max(0, index - 3) : index] for node in own.nodes]
-        transitions = match_attempts(launch.nodes, running)
+        if launch.of_replicas:
+            transitions = match_replicas(launch.nodes)
+        else:
+            transitions = match_attempts(launch.nodes, running)
         for transition in transitions:
             transition.predecessors = before
         later = _launch_timeline(launch, transitions, start, job_steps, launch is not launches[-1])
@@ -145,7 +156,38 @@ def _launch_timeline(
         _find_end(downtime, following.diagnosis if following else None, job_steps, over)
         _lay_out(downtime, job_steps)
         start = downtime.end
-    return JobTimeline(downtimes, outcome, end)
+    timeline = JobTimeline([], outcome, end)
+    for downtime, following in zip_longest(downtimes, downtimes[1:]):
+        ended_by: CycleEnd | None = "failure" if following else "job_end" if over else None
+        within = _of_replicas(downtime, following.start if following else end, ended_by)
+        timeline.downtimes += [downtime, *within]
+    return timeline
+
+
+def _of_replicas(whole: Downtime, until: float, ended_by: CycleEnd | None) -> list[Downtime]:
+    """The restarts of single replicas in the training after a downtime, which lasted `until`."""
+    found = []
+    for transition in whole.transition.within:
+        diagnosis = diagnose(transition) or _vanished(transition.ended)
+        start = clamp(diagnosis.at, whole.end, until)
+        found.append(Downtime("restart", start, until, transition, diagnosis, ended_by))
+    failed_at = {it.transition.ended[0]: it.start for it in found}
+    for downtime in found:
+        begun = downtime.transition.begun
+        if (back_at := _resumed_at(downtime.transition, True, failed=False)) is not None:
+            downtime.end, downtime.ended_by = clamp(back_at, downtime.start, until), "step"
+        elif begun and begun[0] in failed_at:
+            downtime.end, downtime.ended_by = max(downtime.start, failed_at[begun[0]]), "failure"
+        _lay_out(downtime, job_steps=True)
+    return sorted(found, key=lambda downtime: downtime.start)
+
+
+def _vanished(attempts: list[Attempt]) -> Diagnosis:
+    node = min((attempt.node for attempt in attempts), key=lambda node: node.until)
+    if node.alive or node.ended_at is not None:
+        return Diagnosis(Cause(type="unknown"), attempts[0].last_step or node.until, timed=False)
+    message = "Its replica group fell silent and left no end record."
+    return Diagnosis(Cause(type="node_lost", node=node.id, message=message), node.until, False)
 
 
 def _unnoticed(transition: Transition) -> Diagnosis:
@@ -229,6 +271,8 @@ def _lay_out(downtime: Downtime, job_steps: bool) -> None:
     layout = PhaseLayout(downtime.start, downtime.end)
     if downtime.diagnosis:
         layout.add_teardown(downtime.transition, downtime.diagnosis.timed)
+    if downtime.transition.replica:
+        layout.add_relaunch(downtime.transition)
     layout.add_start(downtime.transition.begun)
     if job_steps:
         layout.add_initialization(downtime.transition.begun)

@@ -1,9 +1,10 @@
 """Where the job's wall time went, by the definitions in docs/goodput.md."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ft_profiling.analysis.time.missing_ranks import missing_ranks
+from ft_profiling.analysis.time.replicas import held_up, steps_held_up
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import TrainingRun, runs_after
 from ft_profiling.analysis.timeline.intervals import Coverage, clamp, seconds
@@ -62,17 +63,21 @@ def break_down_time(rounds: Sequence[Round], outcome: Outcome) -> TimeBreakdown:
 def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -> None:
     breakdown.median_step = step = median_step(run.progress for run in breakdown.runs)
     shares = dict.fromkeys(SHARES, 0.0)
+    _book_holdups(breakdown, [summary for summary in rounds if summary.of_a_replica], step or 0.0)
     for summary, missing in missing_ranks(rounds):
         run, stepped = breakdown.run_after.get(summary), summary.cycle.ended_by == "step"
-        credit = _book_cycle(shares, summary, step if run and stepped else None)
+        first_step = step if run and stepped else None
+        credit = 0.0 if summary.of_a_replica else _book_cycle(shares, summary, first_step)
         breakdown.first_steps[summary] = credit
         if summary.cycle.kind != "startup":
             breakdown.lost[summary] -= credit
         elif not stepped and failed:
             breakdown.lost[summary] = summary.end - summary.start
         if run:
-            booked = _training(run, summary.end, summary.until, credit)
-            booked["degraded"] = _book_missing(breakdown, summary, missing, booked["productive"])
+            booked = _training(run, summary.trains_from, summary.until, credit)
+            full_size = (summary.world_size or 0) + sum(missing.values())
+            booked["degraded"] = _book_missing(breakdown, missing, full_size, booked["productive"])
+            booked["degraded"] += _book_absent(breakdown, summary, run)
             booked["productive"] -= booked["degraded"]
             shares.update({name: shares[name] + spent for name, spent in booked.items()})
             run.redone_s += booked["redone"]
@@ -95,16 +100,40 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
 
 
 def _book_missing(
-    breakdown: TimeBreakdown, summary: Round, missing: Mapping[Round, int], kept_s: float
+    breakdown: TimeBreakdown, missing: Mapping[Round, int], full_size: int, kept_s: float
 ) -> float:
     """Returns the missing ranks' share of the time in steps that were kept."""
-    full_size, degraded = (summary.world_size or 0) + sum(missing.values()), 0.0
+    degraded = 0.0
     for taker, ranks in missing.items():
         spent = kept_s * ranks / full_size
         breakdown.lost[taker] += spent
         breakdown.degraded[taker] = breakdown.degraded.get(taker, 0.0) + spent
         breakdown.idle_device_s[taker] = breakdown.idle_device_s.get(taker, 0.0) + kept_s * ranks
         degraded += spent
+    return degraded
+
+
+def _book_holdups(breakdown: TimeBreakdown, of_replicas: list[Round], step: float) -> None:
+    """Of a replica's cycle, only the time for which it held up the others is lost in full."""
+    taken: set[tuple[TrainingRun, int]] = set()
+    for summary in of_replicas:
+        run, breakdown.lost[summary] = breakdown.run_after[summary], 0.0
+        back_at = summary.end if summary.cycle.ended_by == "step" else None
+        for index in steps_held_up(run.progress, summary.start, back_at):
+            if summary.start < summary.end and (run, index) not in taken:
+                taken.add((run, index))
+                run.training, held = held_up(run.training, index, step)
+                run.held += held
+                breakdown.lost[summary] += sum(end - start for start, end in held)
+
+
+def _book_absent(breakdown: TimeBreakdown, summary: Round, run: TrainingRun) -> float:
+    """As `_book_missing`, for replicas, which stay away for longer than the round may last."""
+    degraded, aside = 0.0, replace(run, paused_s={}, slow_s={})
+    for until, ranks in summary.absent:
+        until = min(until, run.progress.times[-1])
+        kept_s = _training(aside, summary.trains_from, until, 0.0)["productive"]
+        degraded += _book_missing(breakdown, {summary: ranks}, summary.world_size or 1, kept_s)
     return degraded
 
 
@@ -132,7 +161,7 @@ def _training(run: TrainingRun, start: float, end: float, first_step: float) -> 
         paused[slowdown.kind] += own.within(start, end)
         run.paused_s[index] = run.paused_s.get(index, 0.0) + own.within(start, end)
         counted += own.intervals
-    pausing = Coverage(counted)
+    pausing = Coverage([*counted, *run.held])
 
     def in_steps(since: float, to: float) -> float:
         since, to = clamp(since, start, end), clamp(to, start, end)
@@ -157,6 +186,7 @@ def _training(run: TrainingRun, start: float, end: float, first_step: float) -> 
         "redone": redone + first_step * (not first_is_kept),
         "slow": slow_in_kept + slow_in_redone,
         "checkpoint": progress.saving.within(start, end),
+        "restart": Coverage(run.held).within(start, end),
         "stalled": paused["stall"],
         "side_work": paused["side_work"],
     }

@@ -68,6 +68,7 @@ class Round:
     started: bool  # and did
     rendezvous: Rendezvous | None
     world_size: int | None  # of the training
+    absent: list[tuple[float, int]]  # replicas' ranks that it lacks: until when, and how many
     training: Training | None
     same_run: bool  # the round before has the training, since only other nodes restarted
     may_have_trained: bool  # although no step shows it
@@ -93,8 +94,19 @@ class Round:
         return self.diagnosis is not None and self.diagnosis.unnoticed and not self.restarted
 
     @property
+    def of_a_replica(self) -> bool:
+        """Whether the others trained on during its cycle."""
+        return self.cycle.recovery == "replica"
+
+    @property
+    def trains_from(self) -> float:
+        return self.start if self.of_a_replica else self.end
+
+    @property
     def rescheduling_s(self) -> float:
-        return sum(end - start for name, start, end in self.phases if name == "rescheduling")
+        """Of the whole job."""
+        waits = (end - start for name, start, end in self.phases if name == "rescheduling")
+        return 0.0 if self.of_a_replica else sum(waits)
 
     @property
     def resources(self) -> list[Resources]:
@@ -123,7 +135,8 @@ def sum_up(
         began=bool(transition.begun),
         started=any(attempt.started for attempt in transition.begun),
         rendezvous=_rendezvous(downtime),
-        world_size=world_size(transition.running),
+        world_size=transition.size or world_size(transition.running),
+        absent=[(downtime.end if transition.replica else at, n) for at, n in transition.absent],
         training=training,
         same_run=same_run,
         may_have_trained=_may_have_trained(downtime),
@@ -150,7 +163,7 @@ def _teardown(downtime: Downtime) -> Teardown:
     aborted = any(f.signal == "SIGABRT" or "NCCL" in (f.message or "") for f in failures)
     after_a_restart = lead is None and any(attempt.ordinal for attempt in ended)
     return Teardown(
-        world_size=world_size(ended),
+        world_size=downtime.transition.size or world_size(ended),
         step=lead.steps.numbers[-1] if step is None and lead and lead.steps else step,
         host=own[0].node.host if own else None,
         on_stale_keys=after_a_restart and on_stale_keys(f"{cause.message}{cause.traceback}"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.training import Training
+from ft_profiling.analysis.timeline.intervals import Interval
 from ft_profiling.analysis.timeline.progress import StepProgress
 
 
@@ -36,6 +37,7 @@ class TrainingRun:
     offset: int | None = 0  # from its steps' numbers to the trainer's, if that is known
     paused_s: dict[int, float] = field(default_factory=dict)  # by the index of the pause
     slow_s: dict[int, float] = field(default_factory=dict)  # by the index of the lag
+    held: list[Interval] = field(default_factory=list)  # by the restarts of single replicas
     redone_s: float = 0.0
     kept_s: float = 0.0
 

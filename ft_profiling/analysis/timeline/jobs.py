@@ -1,5 +1,6 @@
 """Which histories make a launch, and which launches make a job."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ class Launch:
 
     nodes: list[NodeHistory]
     by_hand: bool = False  # only a checkpoint joins it to its job, and no scheduler is in sight
+    of_replicas: bool = False  # it joins the launches of one lighthouse's replica groups
 
     @property
     def id(self) -> str:
@@ -94,7 +96,7 @@ def group_jobs(nodes: Iterable[NodeHistory]) -> list[JobHistory]:
             launch.nodes = sorted(with_presence(launch.nodes), key=_start_and_name)
         launch.nodes = _namesakes_told_apart(with_aligned_clocks(launch.nodes))
     jobs = _Jobs()
-    for launch in sorted(launches, key=lambda launch: (launch.started_at, launch.id)):
+    for launch in _with_replicas_joined(sorted(launches, key=lambda it: (it.started_at, it.id))):
         jobs.add(launch)
     jobs.warn_of_overlaps()
     return sorted(jobs.all, key=lambda job: job.launches[-1].started_at)
@@ -154,6 +156,35 @@ def _overlap(node: NodeHistory, launch: Launch, until: dict[Launch, float]) -> b
     return node.started_at < until[launch] and first.started_at < node.until
 
 
+def _setting(launch: Launch, name: str) -> str | None:
+    return next((node.settings[name] for node in launch.nodes if name in node.settings), None)
+
+
+def _with_replicas_joined(launches: list[Launch]) -> Iterator[Launch]:
+    """Those of one lighthouse that began while another was at work. The order is kept."""
+    sets: list[list[Launch]] = []
+    latest: dict[str, tuple[list[Launch], float]] = {}
+    for launch in launches:
+        lighthouse, name = _setting(launch, "lighthouse"), _setting(launch, "replica")
+        if lighthouse is None or (name is None and launch.stepped):
+            sets.append([launch])
+            continue
+        groups, until = latest.get(lighthouse, ([], -math.inf))
+        if until < launch.started_at:
+            sets.append(groups := [])
+        for earlier in (it for it in groups if name and _setting(it, "replica") == name):
+            _presume_no_longer(earlier, launch.started_at)
+        groups.append(launch)
+        ends = (n.until if n.alive and not n.presumed_s else _worked_until(n) for n in launch.nodes)
+        latest[lighthouse] = groups, max(until, *ends)
+    for groups in sets:
+        if len(groups) == 1 or all(_setting(it, "replica") is None for it in groups):
+            yield from groups
+        else:
+            nodes = [node.copy(agreed_launch=it.id) for it in groups for node in it.nodes]
+            yield Launch(_namesakes_told_apart(nodes), of_replicas=True)
+
+
 def _namesakes_told_apart(nodes: list[NodeHistory]) -> list[NodeHistory]:
     """A name that is used again later is a node that came back. Used at once, it is two nodes."""
     taken_until: dict[str, float] = {}
@@ -210,8 +241,8 @@ class _Jobs:
                 nodes = job.launches[0].nodes
                 nodes[0] = nodes[0].copy()
                 nodes[0].warn(
-                    f"Launches with the id {given} ran at the same time, as replica groups do, so "
-                    f"they are {len(jobs)} jobs: {names}. This report is of {job.id} alone."
+                    f"Launches with the id {given} ran at the same time, so they are "
+                    f"{len(jobs)} jobs: {names}. This report is of {job.id} alone."
                 )
 
     def _begin(self, launch: Launch, given: str | None) -> JobHistory:

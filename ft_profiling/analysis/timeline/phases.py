@@ -57,6 +57,12 @@ class PhaseLayout:
                     end = attempt.node.until if stop.terminated is None else stop.terminated
                     yield stop.detected, clamp(end, stop.detected, cutoff)
 
+    def add_relaunch(self, transition: Transition) -> None:
+        """Where other nodes take the place of those that ended."""
+        old, new = ({a.node for a in own} for own in (transition.ended, transition.begun))
+        if new and old.isdisjoint(new):
+            self.add("rescheduling", max(n.until for n in old), min(n.started_at for n in new))
+
     def add_start(self, attempts: Sequence[Attempt]) -> None:
         attempts = [attempt for attempt in attempts if not attempt.in_process]
         started = any(attempt.started for attempt in attempts)

@@ -20,14 +20,22 @@ class Transition:
     running: list[Attempt] = field(default_factory=list)  # `begun`, and any that went on
     restarted: bool = True  # if not, `begun` holds rendezvous that led to no workers
     predecessors: Sequence[NodeHistory] = ()  # the nodes of the job's last few launches before
+    # Only in a job of replica groups:
+    size: int | None = None  # the most ranks that it has trained with
+    relay: Sequence[list[Attempt]] = ()  # the attempts that trained after it, by group and round
+    within: list["Transition"] = field(default_factory=list)  # the restarts of single groups there
+    replica: bool = False  # it is one of those
+    absent: list[tuple[float, int]] = field(default_factory=list)  # until when, so many ranks
 
     @property
     def round(self) -> int | None:
+        if self.size:
+            return None  # each group counts its own
         return next((attempt.round for attempt in self.begun if attempt.round is not None), None)
 
     @property
     def world_size(self) -> int | None:
-        return world_size(self.begun)
+        return self.size if self.size and self.running else world_size(self.begun)
 
     @cached_property
     def clock_error(self) -> float:

@@ -50,11 +50,12 @@ def read_join_keys(path: str) -> JoinKeys:
     loaded = (key for attempt in attempts if attempt.loaded for key in attempt.loaded.keys)
     places = {node: ascii(meeting_place(node)) for node in nodes}
     unnamed = (place for node, place in places.items() if node.agreed_launch is None)
+    lighthouses = [node.settings.get("lighthouse") for node in nodes]
     return JoinKeys(
         anywhere=_distinct(name for names in ids for name in names),
         job_ids=_distinct(node.job_id for node in nodes),
-        offers=_distinct([*places.values(), *saved]),
-        seeks=_distinct([*unnamed, *loaded]),
+        offers=_distinct([*places.values(), *lighthouses, *saved]),
+        seeks=_distinct([*unnamed, *lighthouses, *loaded]),
         in_a_nodes_folder=any(folder in (node.id, node.host) for node in nodes),
     )
 

@@ -16,5 +16,6 @@ ADAPTERS = {
     "nvidia_resiliency_ext": "nvrx",
     "pytorch_lightning": "lightning",
     "stable_baselines3": "stable_baselines",
+    "torchft": "torchft",
     "transformers": "hugging_face",
 }
