@@ -101,6 +101,13 @@ def by_hand():
     dist.destroy_process_group()
 
 
+def is_restarted():
+    """It leaves that to its launcher."""
+    dist.init_process_group("gloo")
+    train({15: "kill"})
+    dist.destroy_process_group()
+
+
 def goes_on_alone():
     """Rank 0 reloads once its peer is dead, and meets no error on the way."""
     join(0)
