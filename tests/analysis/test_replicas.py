@@ -8,6 +8,7 @@ from pytest import approx
 
 import ft_profiling
 from ft_profiling.analysis.job import analyse_job
+from ft_profiling.analysis.recurrence import failures_in_a_row
 from ft_profiling.analysis.timeline.jobs import group_jobs
 from ft_profiling.exporters.whole_job import job_batch
 from ft_profiling.recording.job_status import status_of
@@ -259,6 +260,8 @@ def test_however_groups_come_and_go_each_step_is_booked_once(tmp_path, seed):
     report = report_of(tmp_path)
     shares = report.goodput.seconds
     assert (report.job.restarts, report.job.world_size, report.job.step) == (deaths, 8, 30)
+    analysis = load_analysis([tmp_path])
+    assert failures_in_a_row(analysis.rounds, analysis.breakdown.run_after) == 0
     assert (shares["degraded"], shares["other"]) == approx((10 * away / 4, 0), abs=1e-4)
     assert shares["productive"] + shares["degraded"] == approx(300)
     assert shares["restart"] + shares["stalled"] == approx(times[30] - 310)

@@ -81,7 +81,7 @@ def match_replicas(nodes: Sequence[NodeHistory]) -> list[Transition]:
     return [*found, Transition(ended, [], [], restarted=False, size=size)]
 
 
-def of_one_group(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+def of_one_group(attempts: list[Attempt]) -> list[Attempt]:
     """All groups number their ranks alike, so only one's can be compared."""
     lead = lead_attempt(attempts)
     if lead is None or "replica" not in lead.node.settings:
