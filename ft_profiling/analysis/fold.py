@@ -164,7 +164,14 @@ class JobFold(JobHistory):
         at = state.settled_at or 0.0
         nodes = [
             (
-                (index, node.source, node.id, node.started_at, node.clock_error),
+                (
+                    index,
+                    launch.of_replicas,
+                    node.source,
+                    node.id,
+                    node.started_at,
+                    node.clock_error,
+                ),
                 node.source in state.gone and (node.alive, node.until, node.records),
                 sum((event.at or at) <= at for event in node.machine_events),
             )

@@ -13,6 +13,7 @@ from ft_profiling.analysis.timeline.jobs import group_jobs
 from ft_profiling.exporters.whole_job import job_batch
 from ft_profiling.recording.job_status import status_of
 from ft_profiling.render.losses import parts_of_the_loss
+from ft_profiling.sources.follower import Follower
 from ft_profiling.sources.loading import load_analysis
 from tests.cluster import ft_profile
 
@@ -179,6 +180,38 @@ def test_when_no_group_is_left_the_job_restarts_from_the_checkpoint_of_any(tmp_p
     assert (restart.recovery, restart.cause.node, restart.resumed_from) == ("new_workers", "c", 6)
     assert (restart.total_s, report.goodput.redone_steps, report.job.checkpoint.step) == (39, 2, 6)
     assert report.goodput.seconds["degraded"] == approx(30 / 3)
+
+
+def test_a_signal_that_reaches_one_group_after_another_is_no_restart(tmp_path):
+    times = {step: 10 + step for step in range(1, 60)}
+    for name, last in (("a", 50), ("b", 53), ("c", 56)):
+        at = times[last]
+        told = [(at, "failure", {"type": "interrupted", "at": at, "signal": "SIGTERM"})]
+        told += [(at, "failure_detected", {}), (at + 1, "worker_terminated", {})]
+        told += [(at + 1, "end", {"outcome": "interrupted"})]
+        launch(tmp_path, name, 0, times, range(1, last + 1), more=told, end=None)
+
+    job = report_of(tmp_path).job
+    assert (job.outcome, job.restarts) == ("interrupted", 0)
+
+
+def test_a_follower_that_had_summed_up_one_group_alone_takes_in_the_next(tmp_path):
+    times, follower = clock(15), Follower(in_the_job=True)
+    death = {"type": "exit", "at": 41, "rank": 0, "exit_code": 1}
+    again = [(41, "failure", death), (41, "failure_detected", {}), (42, "worker_terminated", {})]
+    again += [(42, "worker_start_started", {}), (43, "worker_start_completed", {"world_size": 2})]
+    made = {"numbers": [*range(4, 16)], "times": [times[step] for step in range(4, 16)]}
+    again += [(160, "steps", {"rank": 0, "source": "trainer", "numbered": True, **made})]
+    again += [(160, "finished", {}), (160, "end", {"outcome": "succeeded"})]
+    launch(tmp_path, "a", 0, times, range(1, 4), more=again, end=None)
+    follower.jobs([*tmp_path.iterdir()])
+    assert follower.has_settled_more
+
+    launch(tmp_path, "b", 80, times, range(9, 16))
+    (job,) = follower.jobs([*tmp_path.iterdir()])
+    followed, whole = analyse_job(job).report, report_of(tmp_path)
+    assert (followed.job, followed.cycles) == (whole.job, whole.cycles)
+    assert (whole.job.restarts, whole.job.world_size) == (1, 4)
 
 
 def test_a_job_fails_with_its_last_group(tmp_path):

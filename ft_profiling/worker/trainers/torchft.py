@@ -17,11 +17,12 @@ def _created(manager: Any, *more: Any, lighthouse_addr: str | None = None, **nam
     if progress := attachment.enlisted or attachment.enlist():
         optimizers.leave_to_a_trainer(True)
         lighthouse = lighthouse_addr or os.environ.get("TORCHFT_LIGHTHOUSE", "")
-        progress.note({"lighthouse": str(lighthouse), "replica": str(manager._replica_id or "")})
+        name = getattr(manager, "_replica_id", None) or ""
+        progress.note({"lighthouse": str(lighthouse), "replica": str(name)})
 
 
 def _voted(manager: Any, *more: Any, **named: Any) -> None:
-    if not manager._commit_failures:
+    if not getattr(manager, "_commit_failures", 0):
         count_step(manager.current_step(), by_an_engine=True)
 
 
