@@ -21,7 +21,7 @@ test: .venv/.development .venv/nvrx
 test-quick: .venv/.development
 	RANDOM_JOBS=50 $(BIN)/pytest -n 3 --dist loadgroup -m 'not agents and not heavy and not gpu'
 
-test-heavy: .venv/.development .venv/nvrx-inprocess .venv/kubernetes
+test-heavy: .venv/.development .venv/nvrx-inprocess .venv/kubernetes .venv/torchft
 	$(BIN)/pip install -q lightning transformers accelerate deepspeed \
 		mmengine-lite opencv-python-headless matplotlib
 	# DeepSpeed compiles this at its first start, for longer than a test waits.
@@ -44,7 +44,7 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.development .venv/nvrx
+bench: .venv/.development .venv/nvrx-inprocess .venv/torchft
 	$(BIN)/python -m benchmarks
 
 chaos: .venv/.development
@@ -79,6 +79,11 @@ compat: .venv/.development $(addprefix .venv/compat/,$(COMPAT))
 .venv/kubernetes: | .venv/.product
 	-micromamba create -q -y -p $(abspath $@) -c conda-forge 'kubernetes-server=1.34' \
 		'kubernetes-client=1.34' etcd
+
+# It cannot be imported beside the release of OpenTelemetry that we test with.
+.venv/torchft: | .venv/.development
+	$(BIN)/pip install -q --no-warn-conflicts --target $@ opentelemetry-exporter-otlp-proto-http==1.39.1
+	$(BIN)/pip install -q --no-deps --upgrade --target $@ torchft==0.2.0
 
 # Made with micromamba, whose CPU builds of torch are small.
 .venv/compat/%: | .venv/.product

@@ -53,7 +53,7 @@ def failures_in_a_row(rounds: Sequence[Round], run_after: Mapping[Round, Trainin
     """Count the latest failures between and after which the job got no further."""
     count, furthest, longest = 0, None, 0.0
     for summary in rounds:
-        count += summary.failed and not summary.only_hangs
+        count += summary.failed and not (summary.only_hangs or summary.of_a_replica)
         ran_s = summary.until - summary.end
         advanced, furthest = _progress(run_after.get(summary), furthest, ran_s)
         # After a long rollback it takes long to get further, but it outlasts the failed attempts.

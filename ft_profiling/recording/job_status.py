@@ -6,6 +6,8 @@ from typing import NamedTuple
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.node_cycles import Requeue
 from ft_profiling.analysis.recurrence import failures_in_a_row
+from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
+from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.news import News
 from ft_profiling.model.report import Report, Slowdown
@@ -24,9 +26,16 @@ class JobStatus(NamedTuple):
     news: News | None  # None of a node that never got into a launch that others train in
 
 
+def _led_to(summary: Round, own: NodeHistory) -> bool:
+    ends = (end for name, _, end in summary.phases if name == "rescheduling")
+    return any(abs(end - own.started_at) < CLOCKS_DIFFER_S for end in ends)
+
+
 def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) -> JobStatus:
     report, rounds, ended = analysis.overview, analysis.rounds, own.ended_at is not None
-    requeues = (Requeue.among(r.start, r.phases, r.cause) for r in reversed(rounds))
+    own_rounds = (r for r in reversed(rounds) if not r.of_a_replica or _led_to(r, own))
+    requeues = (Requeue.among(r.start, r.phases, r.cause) for r in own_rounds)
+    requeue = next(filter(None, requeues), None)
     run = analysis.breakdown.run_after.get(rounds[-1])
     late = [lag.slowdown.ranks for lag in run.training.lags] if run else []
     slow_now = [
@@ -40,8 +49,10 @@ def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) 
     return JobStatus(
         replace(report, nodes=[], cycles=[]),
         failures_in_a_row(rounds, analysis.breakdown.run_after),
-        next(filter(None, requeues), None),
-        len(analysis.job.launches) > 1 or (first_round or 0) > (rounds[0].cycle.round or 0),
+        requeue,
+        len(analysis.job.launches) > 1
+        or bool(requeue)
+        or (first_round or 0) > (rounds[0].cycle.round or 0),
         slow_now,
         text.render(report) if ended else "",
         text.verdict(report) if ended else None,

@@ -104,7 +104,8 @@ class LiveJob:
 
     def _has_others(self) -> bool:
         node = self._node
-        return has_peers(node) or bool(node.job_id or node.requeues or loaded_at_first(node))
+        joined = node.job_id or node.requeues or "lighthouse" in node.settings
+        return has_peers(node) or bool(joined or loaded_at_first(node))
 
     def _look(self, deadline: float) -> Future[tuple[JobStatus, float]]:
         self._following = True

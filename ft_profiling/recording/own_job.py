@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -63,7 +64,7 @@ class _OwnJob:
             self._chain = in_thread(_launches_of_the_chain, leader, nodes)
         chain = result_of(self._chain, deadline - _CHAIN_LEAVES_S) or ()
         paths = [p for p, node in nodes.items() if node.launch in chain or _belongs(p, node, own)]
-        jobs = self.follower.jobs(paths)
+        jobs = self.follower.jobs(list(dict.fromkeys([*paths, *_other_replicas(nodes, own)])))
         return next(job for job in jobs if any(node.source == own.source for node in job.nodes))
 
 
@@ -139,6 +140,19 @@ def _belongs(path: Path, node: NodeHistory, own: NodeHistory) -> bool:
     return _is_a_peer(node, own) and path.stat().st_mtime > own.started_at - _STALE_AFTER_S
 
 
+def _other_replicas(nodes: dict[Path, NodeHistory], own: NodeHistory) -> Iterator[Path]:
+    """A journal's head may not show its lighthouse yet, so the same script will do."""
+    if "lighthouse" not in own.settings:
+        return
+    marks = {(name, own.settings.get(name)) for name in ("lighthouse", "entrypoint")}
+    alike = (path for path, node in nodes.items() if marks & node.settings.items())
+    since = own.started_at
+    for written_at, path in sorted(((it.stat().st_mtime, it) for it in alike), reverse=True):
+        if written_at > since - _STALE_AFTER_S:
+            since = min(since, nodes[path].started_at)
+            yield path
+
+
 def _launches_of_the_chain(leader: Leader, nodes: dict[Path, NodeHistory]) -> set[str]:
     """Those that checkpoints join to ours. A few nodes of each are enough to tell."""
     own, keys = leader.node, {}
@@ -155,6 +169,8 @@ def _launches_of_the_chain(leader: Leader, nodes: dict[Path, NodeHistory]) -> se
 
 def _as_the_leader_is(job: JobFold, own: NodeHistory) -> JobFold:
     """Peers that still run are taken to end as it did. In a replay it only seems gone."""
+    if own.ended_at is not None and job.launches[-1].of_replicas and own.outcome != "succeeded":
+        return job  # the other groups may train on
     if own.ended_at is not None:
         return with_nodes_ended(job, own.outcome)
     unseen = [node for node in job.nodes if node.source == own.source and not node.alive]

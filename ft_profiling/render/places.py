@@ -15,6 +15,8 @@ _DOING = {
     "interpreter": "starting Python",
     "process_group": "joining the process group",
     "checkpoint_load": "loading the checkpoint",
+    "quorum": "joining the quorum",
+    "transfer": "receiving the weights",
 }
 
 

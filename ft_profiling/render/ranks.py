@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ft_profiling.analysis.forgetting import RECENT_WINDOWS
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.slow.periods import Period, periods_of
+from ft_profiling.analysis.timeline.replicas import of_one_group
 from ft_profiling.render.words import plain
 
 _MOST_RANKS = 32
@@ -15,6 +16,7 @@ def rank_table(analysis: JobAnalysis) -> Iterator[str]:
     transitions = (downtime.transition for downtime in reversed(analysis.downtimes))
     latest = (attempts for own in transitions for attempts in (own.running, own.ended))
     attempts = next((attempts for attempts in latest if any(a.steps for a in attempts)), [])
+    attempts = of_one_group(attempts)
     if not (periods := periods_of(attempts)[-RECENT_WINDOWS:]):
         return
     ranks = periods[0].ranks

@@ -46,6 +46,16 @@ def _as_shown(name: str) -> str:
     return _shown[name]
 
 
+def begin_part(progress: Progress, name: str, start: float) -> int:
+    """Returns the number of this part of initialization, or 0 if it is none."""
+    cells = progress.cells
+    if progress.count > TRIAL_STEPS or cells[slot.PARTS] >= _MOST_PARTS:
+        return 0
+    cells[slot.PARTS] = part = int(cells[slot.PARTS]) + 1
+    progress.note({"part": part, "name": name, "start": start})
+    return part
+
+
 class OpenPhase:
     """A save or a load also gathers the files that it touches."""
 
@@ -55,11 +65,8 @@ class OpenPhase:
 
     def __init__(self, progress: Progress, name: str) -> None:
         self.progress, self.name, self._start = progress, name, monotonic()
-        self._count, self._part = progress.count, 0
+        self._count, self._part = progress.count, begin_part(progress, name, self._start)
         cells = progress.cells
-        if progress.count <= TRIAL_STEPS and cells[slot.PARTS] < _MOST_PARTS:
-            cells[slot.PARTS] = self._part = int(cells[slot.PARTS]) + 1
-            progress.note({"part": self._part, "name": name, "start": self._start})
         if name == SAVE:
             cells[slot.SAVING_SINCE], self._number = self._start, progress.number
             progress.name_checkpoint("")

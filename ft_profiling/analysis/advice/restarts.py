@@ -20,7 +20,7 @@ def slow_termination(facts: JobFacts) -> Suggestion:
     cycles = [
         cycle
         for cycle in facts.report.cycles
-        if cycle.recovery != "in_process"
+        if cycle.recovery not in ("in_process", "replica")
         if cycle.cause and (cycle.kind == "restart" or cycle.cause.is_failure)
         if cycle.cause.type != "interrupted"  # the time that a scheduler grants is there to be used
         if (cycle.phases_s["termination"] or 0) > usual_s

@@ -25,6 +25,7 @@ _TOOK_AND_LOST = (
     " Took runs to the end of its first step. Lost leaves that step out, and adds the steps that "
     "had to be redone."
 )
+_OF_A_REPLICA = " The others train on through that of a replica, so it loses less than it takes."
 _ORDERS = Markup(
     '<div class="buttons scripted"><button data-order="index" aria-pressed="true">In order</button>'
     '<button data-order="lost" aria-pressed="false">Costliest first</button></div>'
@@ -33,7 +34,8 @@ _ORDERS = Markup(
 
 def cycle_list(analysis: JobAnalysis) -> Markup:
     report = analysis.report
-    meaning = aside(_MEANING, _TOOK_AND_LOST if report.goodput else None)
+    of_a_replica = _OF_A_REPLICA * any(cycle.recovery == "replica" for cycle in report.cycles)
+    meaning = aside(_MEANING, _TOOK_AND_LOST + of_a_replica if report.goodput else None)
     toolbar = tag("div", meaning, _ORDERS if len(report.cycles) > 3 else None, class_="toolbar")
     listing = [
         tag("p", id="of-one-node", tabindex=-1, hidden=""),

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.slow.periods import Period, mean_share, periods_of
 from ft_profiling.analysis.timeline import pace
+from ft_profiling.analysis.timeline.replicas import of_one_group
 from ft_profiling.model.report import Job
 from ft_profiling.render.html.markup import Content, aside, section, tag
 from ft_profiling.render.words import counted, duration, into_the_job
@@ -54,7 +55,9 @@ def _step_times(analysis: JobAnalysis) -> Content:
 def _lateness(analysis: JobAnalysis) -> Content:
     both = zip(analysis.downtimes, analysis.rounds, strict=True)
     runs = [
-        periods_of(downtime.transition.running) for downtime, summary in both if summary.training
+        periods_of(of_one_group(downtime.transition.running))
+        for downtime, summary in both
+        if summary.training
     ]
     runs = [periods for periods in runs if periods and len(periods[0].ranks) > 1]
     runs = [periods for periods in runs if not any(it.peers_unseen for it in periods)]

@@ -14,6 +14,8 @@ def of_a_cycle(analysis: JobAnalysis, cycle: Cycle) -> str | None:
         return _of_the_startup(analysis.report)
     summary, breakdown = analysis.rounds[cycle.index], analysis.breakdown
     rest = "redone steps" if analysis.report.goodput else "the attempt after it, which made no step"
+    if summary.of_a_replica:
+        rest = "steps that the others made"
     terms = [
         ("took", cycle.length_s),
         ("its first step", -breakdown.first_steps.get(summary, 0.0)),

@@ -201,7 +201,6 @@ def test_without_the_probe_a_script_that_calls_step_is_still_seen(cluster):
 
 
 def test_two_commands_that_claim_one_rank_are_two_jobs_even_under_one_id(cluster):
-    """As are torchft's replica groups."""
     command = trainer(cluster, "--until=stop")
     jobs = [start(cluster, *command, RANK=0, FT_PROFILING_JOB_ID="llama") for _ in range(2)]
     cluster.wait_for_training(2)
