@@ -129,6 +129,9 @@ def _about_progress(runs: Sequence[TrainingRun]) -> Iterator[str]:
             "gradients were not finite, so they trained nothing."
         )
     for run in runs[-1:]:
+        if run.unsaved_since is not None and run.checkpoints:
+            unsaved = run.progress.last - run.unsaved_since
+            yield f"{unsaved:,} step(s) came after the last checkpoint. A resume will redo them."
         pauses = (pause for pause in run.training.pauses if pause.after == run.progress.times[-1])
         unseen = (b - a for p in pauses if p.slowdown.reason == COMPUTING for a, b in p.intervals)
         if (spent := sum(unseen)) > run.kept_s / 2:

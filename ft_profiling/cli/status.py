@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import replace
 
+from ft_profiling.model.report import Job
 from ft_profiling.render import status
 from ft_profiling.render.fleet.words import other_live_jobs
 from ft_profiling.sources.follower import Follower
@@ -24,21 +25,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     follower = Follower()
-    while _show(follower, arguments) and arguments.watch:
+    job = _show(follower, arguments, None)
+    while arguments.watch and job.outcome == "running":
         time.sleep(_REFRESH_S)
+        job = _show(follower, arguments, job.id)
     return 0
 
 
-def _show(follower: Follower, arguments: argparse.Namespace) -> bool:
-    """Return whether the job still runs."""
+def _show(follower: Follower, arguments: argparse.Namespace, watched: str | None) -> Job:
     with collection_paused():
-        found = load_status(arguments.directory, follower)
+        found = load_status(arguments.directory, follower, watched)
     if arguments.format == "json":
         print(_as_json(found, indent=None if arguments.watch else 2), flush=True)
     else:
         clear = _CLEAR_SCREEN if arguments.watch and sys.stdout.isatty() else ""
         print(clear + _as_text(found), flush=True)
-    return found.analysis.overview.job.outcome == "running"
+    return found.analysis.overview.job
 
 
 def _as_json(found: FolderStatus, indent: int | None) -> str:

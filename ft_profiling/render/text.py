@@ -125,7 +125,8 @@ def _headline(report: Report) -> str:
     share = f" ({job.lost_s / base:.0%})" if base and job.lost_s else ""
     span = f"of {duration(base)}{share}" if shows_a_loss(job) else f"in {duration(base)}"
     if report.goodput and report.goodput.maybe_redone_s:
-        span += f", and up to {duration(job.lost_s + report.goodput.maybe_redone_s)}"
+        most = duration(job.lost_s + report.goodput.maybe_redone_s)
+        span += f", and up to {most}" + " if it is resumed" * (not job.lost_is_lower_bound)
     span += f"; parked for {duration(report.parked_s)}" if report.parked_s else ""
     return (
         f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}; "

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ft_profiling.analysis.job import JobAnalysis, analyse_job, with_nodes_ended
+from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
+from ft_profiling.analysis.timeline.jobs import JobHistory
+from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.sources.follower import Follower
 from ft_profiling.sources.loading import analyse_chosen, narrowed
@@ -26,7 +29,9 @@ def load_when_settled(paths: Sequence[str], job_id: str | None, here: str) -> Jo
     while True:
         asked_at = time.monotonic()
         collected = read_paths(narrowed(paths, job_id), False, None, follower)
-        analysis = analyse_chosen(collected.jobs(), collected, job_id)
+        analysis = analyse_chosen(jobs := collected.jobs(), collected, job_id)
+        if job_id is None:
+            _refuse_to_guess(jobs, analysis.job)
         if not _is_ending(analysis):
             return analysis
         nodes = analysis.job.launches[-1].nodes
@@ -40,6 +45,20 @@ def load_when_settled(paths: Sequence[str], job_id: str | None, here: str) -> Jo
         if time_is_up:
             return analysis
         time.sleep(_POLL_S)
+
+
+def _refuse_to_guess(jobs: Sequence[JobHistory], latest: JobHistory) -> None:
+    """A script acts on the answer, so it must not get that of a job beside its own."""
+    since = latest.launches[-1].started_at + CLOCKS_DIFFER_S
+    beside = [
+        job.id
+        for job in jobs
+        if job.id != latest.id and not job.unobserved
+        if any(node.until - node.presumed_s > since for node in job.nodes)
+    ]
+    if beside and not latest.unobserved:
+        named = ", ".join([latest.id, *beside[-5:]])
+        raise InputError(f"several jobs ran here at once; name one with --job: {named}")
 
 
 def nodes_at(analysis: JobAnalysis, here: str) -> list[NodeHistory]:

@@ -29,10 +29,13 @@ def jobs_in(directory: Path, follower: Follower) -> list[JobFold]:
     return follower.jobs(sound)
 
 
-def load_status(directory: str, follower: Follower) -> FolderStatus:
+def load_status(directory: str, follower: Follower, watched: str | None = None) -> FolderStatus:
+    """Of the latest job, unless the one that is `watched` is still there by that id."""
     collected = read_paths([directory], False, None, follower)
     jobs = collected.jobs()
-    analysis = analyse_chosen(jobs, collected, None)
+    analysis = analyse_chosen(
+        jobs, collected, watched if any(job.id == watched for job in jobs) else None
+    )
     others = (job for job in jobs if job.launches is not analysis.job.launches)
     live = (analyse_job(job) for job in others if any(node.alive for node in job.nodes))
     running = [digest_of(own, directory) for own in live if own.overview.job.outcome == "running"]

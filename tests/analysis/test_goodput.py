@@ -90,6 +90,15 @@ def test_after_a_failure_never_resumed_from_the_last_checkpoint_decides(source, 
     assert (report.goodput.redone_steps, report.goodput.estimated) == (redone, bool(redone))
 
 
+def test_a_job_that_was_stopped_says_what_a_resume_will_redo():
+    before, after = steps([1, 2, 3], 1, "script"), steps([4, 5], 6, "script")
+    report = play([STARTED, before, save(3, 5), after, (7, "end", {"outcome": "interrupted"})])
+
+    goodput = report.goodput
+    assert (goodput.redone_steps, goodput.redone_steps_at_most, goodput.maybe_redone_s) == (0, 2, 2)
+    assert "2 step(s) came after the last checkpoint. A resume will redo them." in report.warnings
+
+
 def test_where_no_save_was_seen_the_redone_steps_are_unknown_and_not_lost():
     before, after = steps([1, 2, 3], 1, "optimizer"), steps([4, 5], 6, "optimizer")
     report = play(

@@ -9,6 +9,8 @@ import pytest
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent
 from ft_profiling.cli import main
 from ft_profiling.sources import asking
+from ft_profiling.sources.follower import Follower
+from ft_profiling.sources.status import load_status
 from tests.analysis.test_verdict import ECC, IMPORT, KILLED, launch, raised
 from tests.cluster import wait_until
 from tests.kubernetes.jobs import LOST_PEER
@@ -33,6 +35,16 @@ def test_a_job_that_succeeded_and_one_that_is_not_there(tmp_path):
 
     assert main(["verdict", str(tmp_path)]) == 0
     assert main(["verdict", str(tmp_path), "--job", "other"]) == 2
+
+
+def test_of_jobs_that_ran_side_by_side_none_is_guessed_at(tmp_path, capsys):
+    Node(tmp_path, job_id="large").start(0, 1, 2).close(100, "failed")
+    Node(tmp_path, "b", start=50, job_id="small").start(50, 51, 52).close(53)
+
+    assert main(["verdict", str(tmp_path)]) == 2
+    assert "--job: small, large" in capsys.readouterr().err
+    assert main(["verdict", str(tmp_path), "--job", "large"]) == 10
+    assert load_status(str(tmp_path), Follower(), "large").analysis.job.id == "large"
 
 
 @pytest.fixture

@@ -89,14 +89,24 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
     runs = breakdown.runs
     unknown = [run for run in runs if run.unknown and run.redone_steps < run.redone_steps_at_most]
     base = wall - rounded["parked"]
+    unsaved_steps, unsaved_s = _unsaved(runs[-1])
     breakdown.goodput = Goodput(
         ratio=round(min(1.0, rounded["productive"] / base), 6) if base > 0 else 0.0,
         redone_steps=None if unknown else sum(run.redone_steps for run in runs),
-        redone_steps_at_most=sum(run.redone_steps_at_most for run in runs),
-        maybe_redone_s=seconds(sum(run.kept_s for run in unknown)),
+        redone_steps_at_most=sum(run.redone_steps_at_most for run in runs) + unsaved_steps,
+        maybe_redone_s=seconds(sum(run.kept_s for run in unknown) + unsaved_s),
         estimated=any(run.estimated for run in runs),
         seconds={**rounded, "other": seconds(wall - sum(rounded.values()))},
     )
+
+
+def _unsaved(run: TrainingRun) -> tuple[int, float]:
+    """The steps that a job which was stopped will redo if it is resumed, and their time."""
+    progress, saved = run.progress, run.unsaved_since
+    if saved is None:
+        return 0, 0.0
+    steps = progress.last - saved
+    return steps, run.kept_s * steps / (progress.last - run.beginning.step)
 
 
 def _book_missing(

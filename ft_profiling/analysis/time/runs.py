@@ -69,6 +69,14 @@ class TrainingRun:
     def redone_steps_at_most(self) -> int:
         return self.progress.last - self.progress.first + 1 if self.unknown else self.redone_steps
 
+    @property
+    def unsaved_since(self) -> int | None:
+        """If the job was stopped here, the step from which it would resume."""
+        cause = self.ended_by.cause if self.ended_by else None
+        stopped = cause is not None and cause.type == "interrupted" and not self.cut_short
+        saved = max(self.checkpoints, default=self.beginning.step)
+        return saved if stopped and saved < self.progress.last else None
+
 
 def runs_after(rounds: Sequence[Round]) -> dict[Round, TrainingRun]:
     """Return the run that followed each cycle. A run outlasts cycles of other nodes only."""
