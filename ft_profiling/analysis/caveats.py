@@ -166,5 +166,5 @@ def _about_steps(
     elif observable:
         yield (
             "No attempt reached a step that we could see, so cycles end at the worker start "
-            "and leave out initialization. Optimizer steps and ft_profiling.step() count."
+            "and leave out initialization. Those of torch.optim and ft_profiling.step() count."
         )

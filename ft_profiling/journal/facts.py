@@ -19,6 +19,7 @@ from ft_profiling.model.report import LastToExit, Resources
 from ft_profiling.model.splits import SplitWindow
 from ft_profiling.model.vocabulary import Category, CauseType, EvidenceSource
 
+_CARRIED_ON = "the script logged that error and went on, so it may not be why it went back."
 _OOM_COUNT = {
     True: (Observation("the cgroup counted an OOM kill", "out_of_memory", "cgroup"),),
     False: (
@@ -43,6 +44,7 @@ def _failure(node: NodeHistory, record: records.FailureRecord) -> None:
         observations=_OOM_COUNT[record.oom_killed],
         only_left=record.only_left,
         died_slowly=record.died_slowly,
+        doubt=_CARRIED_ON if record.carried_on else None,
         step=record.step,
         pid=record.pid,
     )

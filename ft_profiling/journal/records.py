@@ -91,6 +91,7 @@ class FailureRecord(NodeRecord, tag="failure", kw_only=True):
     oom_killed: bool | None = None
     only_left: bool = False
     died_slowly: bool = False
+    carried_on: bool = False
     step: Whole | None = None
     pid: Whole | None = None
 

@@ -79,6 +79,7 @@ class Recovery(NamedTuple):
     parts: list[list[Any]]
     loaded: Event | None
     same_state: bool
+    carried_on: bool = False  # from its error, before it went back
 
 
 class ProbedProcess:
@@ -399,6 +400,7 @@ class ProbedProcess:
             [[name, placed(start), placed(end)] for name, start, end in note["parts"]],
             None if keys is None else Event(at, at, slot.LOADED, text=keys),
             note["same_state"],
+            note["carried_on"],
         )
 
     def _take_note(self, note: dict[str, Any]) -> None:

@@ -36,6 +36,7 @@ class NodeRecovery:
             if error := recovery.error:
                 failure = records.FailureRecord(error.at, type="exception", **vars(error))
                 failure.rank, failure.pid, failure.step = python.rank, python.pid, python.last_step
+                failure.carried_on = recovery.carried_on
                 yield failure
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from ft_profiling.analysis.blame import stacks
 from ft_profiling.analysis.blame.hang_detection import is_save_or_evaluation
 from ft_profiling.analysis.thresholds import BUSY_SHARE, LONGER_THAN_USUAL, SHORTEST_HANG_S
 from ft_profiling.journal import records
@@ -265,4 +266,6 @@ def _take(pause: OpenPause, look: _Look, answer: Message) -> None:
     state = rank_state.state_of(python, answer)
     if not (known and known.waiting and state.waiting and state.error):
         operations = rank_state.operations_in(answer) if "recorders" in answer else None
-        pause.see(state, operations, look.was_busy(), bool(answer.get("moves")))
+        # Only on an accelerator can one of torch's operations spin while it waits.
+        in_an_operation = stacks.is_in_torch(state) and not python.on_accelerator
+        pause.see(state, operations, look.was_busy(), answer.get("moves") or in_an_operation)

@@ -33,7 +33,8 @@ def _kind(frame: FrameType) -> int:
     if file not in _kinds:
         found = (kind for kind, names in _KINDS_OF_FILES.items() if any(n in file for n in names))
         _kinds[file] = next(found, _PLUMBING if file.startswith(_STANDARD_LIBRARY) else _OWN)
-    return _kinds[file]
+    imported = _kinds[file] in (_COMPILE, _BACK_END) and frame.f_code.co_name == "<module>"
+    return _PLUMBING if imported else _kinds[file]
 
 
 def place_of(calls: list[FrameType], idle: bool) -> Place:

@@ -32,9 +32,10 @@ class Interlude:
     def __init__(self, progress: Progress) -> None:
         self.progress, self._count, self._number = progress, progress.count, progress.number
         self._optimizer = optimizers.counted  # an object has only one plain weak reference
+        self._parameter = optimizers.counted_parameter
         self.error: handled.HandledError | None = None
         self.interrupted_at: float | None = None  # by a library that restarts the script's function
-        self.rejoined = False
+        self.rejoined = self.in_the_handler = False
         self.parts: list[tuple[str, float, float]] = []
         # The paths that it loaded, and weak references to the modules that it restored, in order.
         self._calls: list[Any] = []
@@ -65,7 +66,7 @@ class Interlude:
             anew = number <= self.progress.cells[slot.FIRST_NUMBER]
             return number < self._number and (not anew or bool(self.error and self.loads))
         loads = self._loaded_into_what_it_trains()
-        goes_on = self.rejoined or self._optimizer is optimizers.counted
+        goes_on = self.rejoined or self._parameter == optimizers.counted_parameter
         return bool(loads and self.error) or (
             goes_on and any(map(self._is_of_an_earlier_step, loads))
         )
@@ -99,6 +100,7 @@ class Interlude:
             "began": min((start for _, start, _ in self.parts), default=None),
             "interrupted": self.interrupted_at,
             "error": error and (error.at, *map(tracebacks.to_pass_on, error.texts)),
+            "carried_on": not (self.rejoined or self.interrupted_at or self.in_the_handler),
             "parts": self.parts,
             "keys": files.keys if self.loads else None,
             "same_state": self._optimizer is optimizers.counted and not self.loads,
@@ -120,6 +122,7 @@ def interlude() -> Interlude | None:
     if _current is None or progress.on_return is None or _current.progress is not progress:
         _current = Interlude(progress)
     _current.error = _current.error or handled.first_since_the_step(progress, sys.exc_info()[1])
+    _current.in_the_handler |= sys.exc_info()[1] is not None
     if _current.error:
         sampling.begin(progress)
     return _current
@@ -166,7 +169,7 @@ def restoring(function: Any) -> Any:
         result = function(module, *args, **kwargs)
         if (between := interlude()) and between.loads:
             between.add(weakref.ref(module))
-            if between.error:
+            if between.error or _is_trained(module):
                 optimizers.expect_another()
         return result
 

@@ -90,6 +90,14 @@ def test_after_a_failure_never_resumed_from_the_last_checkpoint_decides(source, 
     assert (report.goodput.redone_steps, report.goodput.estimated) == (redone, bool(redone))
 
 
+def test_the_best_weights_alone_are_nothing_to_resume_from():
+    saves = [(at, "save", {**save(at, at)[2], "size": size}) for at, size in ((2, 300), (4, 100))]
+    trained = steps([1, 2, 3, 4, 5], 1, "script")
+    report = play([STARTED, trained, *saves, (5, "end", {"outcome": "failed"})])
+
+    assert (report.goodput.redone_steps, report.job.checkpoint.step) == (3, 2)
+
+
 def test_a_job_that_was_stopped_says_what_a_resume_will_redo():
     before, after = steps([1, 2, 3], 1, "script"), steps([4, 5], 6, "script")
     report = play([STARTED, before, save(3, 5), after, (7, "end", {"outcome": "interrupted"})])

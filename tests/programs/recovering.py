@@ -6,6 +6,7 @@ recovering.py NAME STATE [numbered]. Each writes its steps, faults and loads to 
 import contextlib
 import itertools
 import json
+import logging
 import os
 import signal
 import sys
@@ -126,6 +127,14 @@ def goes_on_alone():
     dist.destroy_process_group()
 
 
+@contextlib.contextmanager
+def logged_as_an_error():
+    try:
+        yield
+    except OSError:
+        logging.exception("could not write the metrics")
+
+
 def rolls_back():
     join(0)
     (model, optimizer), step, spiked = new_model(), 0, False
@@ -133,6 +142,10 @@ def rolls_back():
         if step == 27 and not spiked:
             tell("fault")
             step, spiked = load(model, back=1), True
+            if "unsure" in sys.argv:
+                with logged_as_an_error():
+                    open(STATE / "no" / "metrics").close()
+                step, optimizer = load(model, back=1), torch.optim.SGD(model.parameters(), lr=0)
         make_step(model, optimizer, step := step + 1)
     dist.destroy_process_group()
 

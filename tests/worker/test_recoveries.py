@@ -63,6 +63,14 @@ def test_a_rollback_is_a_restart_with_its_redone_steps(cluster, how):
     assert (report.job.failures_by_category, report.advice) == ({}, [])
 
 
+def test_a_rollback_may_make_a_new_optimizer_and_follow_an_error_by_chance(cluster):
+    cluster.run(RECOVERING, "rolls_back", cluster.state, "unsure", workers=1, restarts=0)
+
+    report = cluster.report()
+    assert (report.job.restarts, report.job.step, report.goodput.redone_steps) == (1, 40, 17)
+    assert (report.cycles[1].cause.type, report.cycles[1].cause.certain) == ("exception", False)
+
+
 def test_nodes_that_recover_together_have_one_restart(cluster):
     nodes = [cluster.node(name, RECOVERING, "by_hand", cluster.state) for name in "AB"]
 

@@ -32,6 +32,7 @@ def test_each_planted_delay_is_named_and_timed(cluster):
         assert sum(p.seconds for p in named if p.part == part) == approx(truth, rel=0.1), delay
     parts = restart.initialization_s
     assert parts["compile"] > 0.9 * cluster.truth("compile", restarted=1)[0]["seconds"]
+    assert parts["imports"] > 2.2  # torch._dynamo too, which is no compiling
     assert parts["other"] < 0.05 * restart.phases_s["initialization"]
     assert sum(filter(None, parts.values())) == approx(restart.phases_s["initialization"], abs=1e-4)
     assert (restart.last_to_exit.rank, restart.last_to_exit.where[-13:]) == (0, "flush_metrics")

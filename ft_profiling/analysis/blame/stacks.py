@@ -71,6 +71,10 @@ def is_waiting(state: RankState) -> bool:
     return bool(state.waiting or (comms and comms.pending)) or waits_in(state.stack, bool(comms))
 
 
+def is_in_torch(state: RankState) -> bool:
+    return "/torch/nn/" in innermost_frame(state.stack) and not is_waiting(state)
+
+
 def are_at_work(states: Collection[RankState], training: bool = True) -> bool:
     """Whether ranks that make no step are working all the same, and so do not hang.
 

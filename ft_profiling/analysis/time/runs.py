@@ -10,6 +10,8 @@ from ft_profiling.analysis.time.training import Training
 from ft_profiling.analysis.timeline.intervals import Interval
 from ft_profiling.analysis.timeline.progress import StepProgress
 
+SAME_KIND_OF_FILE = 0.9  # by size: the best weights alone are no checkpoint to resume from
+
 
 class Position(NamedTuple):
     """The state after a step of a run. The number before its first is where it began itself."""
@@ -38,6 +40,7 @@ class TrainingRun:
     paused_s: dict[int, float] = field(default_factory=dict)  # by the index of the pause
     slow_s: dict[int, float] = field(default_factory=dict)  # by the index of the lag
     held: list[Interval] = field(default_factory=list)  # by the restarts of single replicas
+    least_size: float = 0.0  # of a checkpoint that the job can resume from
     redone_s: float = 0.0
     kept_s: float = 0.0
 
@@ -49,6 +52,10 @@ class TrainingRun:
     def checkpoints(self) -> dict[int, int]:
         """The steps whose save all ranks finished, with the size of the largest file, or 0."""
         return self.training.checkpoints.sizes
+
+    @property
+    def resumable(self) -> list[int]:
+        return [step for step, size in self.checkpoints.items() if not 0 < size < self.least_size]
 
     @property
     def cut_short(self) -> bool:
@@ -74,7 +81,7 @@ class TrainingRun:
         """If the job was stopped here, the step from which it would resume."""
         cause = self.ended_by.cause if self.ended_by else None
         stopped = cause is not None and cause.type == "interrupted" and not self.cut_short
-        saved = max(self.checkpoints, default=self.beginning.step)
+        saved = max(self.resumable, default=self.beginning.step)
         return saved if stopped and saved < self.progress.last else None
 
 
@@ -94,6 +101,9 @@ def runs_after(rounds: Sequence[Round]) -> dict[Round, TrainingRun]:
 
 def _mark_redone(runs: list[TrainingRun]) -> None:
     """Only the steps that lead to the job's last state were kept."""
+    largest = max((size for run in runs for size in run.checkpoints.values()), default=0)
+    for run in runs:
+        run.least_size = SAME_KIND_OF_FILE * largest
     lineage = _Lineage(any(run.checkpoints or run.training.checkpoints.all_shown for run in runs))
     for run in runs:
         lineage.add(run)
@@ -140,7 +150,7 @@ class _Lineage:
             run.estimated, run.unknown = True, not self._saves_are_seen
         if run.unknown or not run.cut_short:
             return Position(run, run.progress.last)
-        return Position(run, max(run.checkpoints, default=run.beginning.step))
+        return Position(run, max(run.resumable, default=run.beginning.step))
 
     def _origin(self, run: TrainingRun, previous: TrainingRun) -> Position | None:
         keys, unsure = run.training.checkpoints.loaded, run.training.checkpoints.loaded_more

@@ -7,8 +7,6 @@ from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import Position, TrainingRun
 from ft_profiling.model.report import Checkpoint, Cycle
 
-SAME_KIND_OF_FILE = 0.9  # by size: the best weights alone are no checkpoint to resume from
-
 
 def cycles_with_steps(
     rounds: Sequence[Round], run_after: Mapping[Round, TrainingRun]
@@ -37,13 +35,12 @@ def last_step(runs: Sequence[TrainingRun]) -> int | None:
 def last_checkpoint(runs: Sequence[TrainingRun]) -> Checkpoint | None:
     """A save that was cut short has destroyed what lay at its path."""
     damaged: set[str | None] = set()
-    largest = max((size for run in runs for size in run.checkpoints.values()), default=0)
     for run in reversed(runs):
         made = run.training.checkpoints
         damaged.update(filter(None, made.cut.values()))
-        for step, size in sorted(run.checkpoints.items(), reverse=True):
+        for step in sorted(run.resumable, reverse=True):
             path = made.paths.get(step)
-            if path not in damaged and (not size or size >= SAME_KIND_OF_FILE * largest):
+            if path not in damaged:
                 number = Position(run, step).number
                 return Checkpoint(step=number, path=path, saved_at=round(made.saved_at[step], 6))
     return None
