@@ -89,3 +89,14 @@ def causes(report, *fields):
 
 def warns(report, words):
     return any(words in warning for warning in report.warnings)
+
+
+def counted(after, last, since_s):
+    """A script's own lines for steps of 2 s, from so long after noon. It saves every 100."""
+    lines = []
+    for step in range(after + 10, last + 1, 10):
+        minute, second = divmod(since_s + 2 * (step - after), 60)
+        start = f"2025-03-10 12:{minute:02}:{second:02} INFO"
+        lines.append(f"{start} step {step}/500 loss 2.31\n")
+        lines += [f"{start} Saved checkpoint step_{step}.pt\n"] * (step % 100 == 0)
+    return "".join(lines)

@@ -13,6 +13,7 @@ Each file is read once, as a stream:
 Once all files are read:
 
     untimed, dates            give every line a time
+    crashes                   place stderr's errors by the progress in stdout
     folders, twins, launches  join runs and agents into launches, and requeues into one job
     chains                    join launches that resumed each other into one job
     placement, blame          match errors with nodes, and with the workers that died

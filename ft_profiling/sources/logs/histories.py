@@ -7,10 +7,16 @@ from ft_profiling.model.history import Failure, NodeHistory, Stall, Stop
 from ft_profiling.model.vocabulary import Outcome
 from ft_profiling.sources.logs import endings
 from ft_profiling.sources.logs.agent import LoggedAgent
+from ft_profiling.sources.logs.crashes import follows_the_end
 from ft_profiling.sources.logs.launches import LoggedLaunch
 from ft_profiling.sources.logs.placement import place_errors
 from ft_profiling.sources.logs.run import Run, merged
 from ft_profiling.sources.logs.without_agents import failures_in, tasks_are_ranks
+
+_NO_ORDER = (
+    "the failure has no time, and the training in another file finished. "
+    "So it may be that of an earlier try."
+)
 
 
 def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]]:
@@ -53,8 +59,22 @@ def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]
         loose.append(endings.interruption(run, max(at, min(until, run.cancel.at))))
     outcome = outcome or ("failed" if loose else None)
     others = _nodes_without_agents(launch, run, loose, at, outcome)
+    unordered = outcome == "failed" and _may_precede_the_end(launch)
+    for failure in (it for it in loose if it.type != "interrupted"):
+        failure.doubt = _NO_ORDER if unordered else failure.doubt or run.doubt
+    for node in others if unordered else ():
+        node.outcome = None
     _close(launch, run, others, followed)
     return run, others
+
+
+def _may_precede_the_end(launch: LoggedLaunch) -> bool:
+    """Say whether its training finished, and only another file tells of a failure, but not when."""
+    if launch.agents or not any(training.finished for training in launch.trainings[-1:]):
+        return False
+    trained = next(run for run in launch.runs if launch.trainings[-1] in run.trainings)
+    failed = [run for run in launch.runs if run.ended or run.fatal_errors]
+    return not any(run.sure_trainings or follows_the_end(run, trained) for run in failed)
 
 
 def _name_hosts(agents: list[LoggedAgent], run: Run) -> None:

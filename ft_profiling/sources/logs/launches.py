@@ -58,7 +58,7 @@ def group(
         for run in runs
         if run.is_a_workers and (run.worker is not None or run.file not in paired)
     )
-    launches += [LoggedLaunch(runs=[run]) for run in runs if run not in of_workers]
+    launches += [LoggedLaunch(runs=_with_its_end(run)) for run in runs if run not in of_workers]
     launches.sort(key=lambda launch: launch.started_at)
     launches = _join_outputs(launches, twins)
     _add_workers_files(launches, list(of_workers))
@@ -69,6 +69,10 @@ def group(
     launches.sort(key=_order)
     _link(launches)
     return [it for it in launches if it.agents or it.follows or _is_eventful(it)]
+
+
+def _with_its_end(run: Run) -> list[Run]:
+    return sorted([run, *run.beside], key=lambda it: (it.opened_at is None, not it.ended))
 
 
 def _is_eventful(launch: LoggedLaunch) -> bool:
@@ -83,6 +87,8 @@ def _join_outputs(launches: list[LoggedLaunch], twins: Mapping[str, str]) -> lis
             by_file[file].append(launch)
     joined: set[LoggedLaunch] = set()
     for out, err in twins.items():
+        if any(run.beside for launch in by_file[out] for run in launch.runs):
+            continue  # they are joined already
         for pair in _at_one_time(by_file[out], by_file[err]):
             lead, other = sorted(pair, key=_tells_of_its_launcher, reverse=True)
             if lead is not other and not other.agents and joined.isdisjoint(pair):

@@ -14,6 +14,7 @@ from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.logs import caveats, histories, launches, untimed
 from ft_profiling.sources.logs.agent import LoggedAgent, join_restarts
 from ft_profiling.sources.logs.chains import link_by_steps
+from ft_profiling.sources.logs.crashes import place_crashes
 from ft_profiling.sources.logs.dates import Calendar
 from ft_profiling.sources.logs.folders import in_sequences, read_path
 from ft_profiling.sources.logs.held_errors import TEXT_KEPT, MemoryBudget
@@ -130,6 +131,10 @@ class LogReader(Reader):
     def _launches(self) -> list[LoggedLaunch]:
         for runs in in_sequences(self._files):
             untimed.time_runs(runs, self._calendar.of_moment(runs[0].written_at))
+        by_name = {runs[0].file: runs for runs in self._files}
+        for out, err in self._twins.items():
+            if by_name[out][0].worker is None:
+                place_crashes(by_name[out], by_name[err])
         for agent in self._agents:
             untimed.time_agent(agent)
         runs = [run for runs in self._files for run in runs if not run.has_agents]

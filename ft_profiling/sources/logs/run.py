@@ -97,6 +97,8 @@ class Run:
     at_work: bool = False  # it counts something, if not training steps
     outlived: int = 0  # how many errors its file had shown before training went on
     broken_link: str | None = None  # NCCL's words on it, if no step has followed them
+    beside: list["Run"] = field(default_factory=list)  # its end, as the job's stderr tells it
+    doubt: str | None = None  # why its errors may be another run's
 
     @property
     def all_ended(self) -> bool:
@@ -180,6 +182,7 @@ def merged(runs: Sequence[Run]) -> Run:
     for run in runs:
         whole.errors += run.errors
         whole.broken_link = whole.broken_link or run.broken_link
+        whole.doubt = whole.doubt or run.doubt
         whole.hosts.update(run.hosts)
         whole.collectives.update(run.collectives)
         whole.notes.update(run.notes)
