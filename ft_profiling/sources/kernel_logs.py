@@ -35,6 +35,9 @@ _KERNELS_WORDS = re.compile(
     r"|ACPI: |mlx5_core |EXT4-fs |systemd\[1\]: |pci(eport)? 0000:|IPv6: |amdgpu "
 )
 _OF_A_JOB = re.compile(r"Traceback \(most|torch[./]distributed|slurmstepd|srun: ")
+_NAMES_NO_HOST = re.compile(
+    r"(?i)(?:dmesg|kern(?:el)?|kmsg|sys|messages|journal(?:ctl)?|log|txt|out|gz|[\W\d_])*"
+)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LINE_LIMIT = 4096
 _MOST_OF_A_KIND = 5_000
@@ -168,13 +171,36 @@ def _nodes_of(
     words, folder = (path.name, path.parent.name) if path else ("", "")
     named = [node for node in nodes if _is_in(node.id, words) or node.id == folder]
     named = named or [node for node in nodes if _is_in(node.host or "", words)]
-    if named or len({node.id for node in nodes}) == 1:
-        return named or nodes, True
+    if named:
+        return named, True
+    hosts = {host for node in nodes if (host := node.host)}
+    if other := _named_like(hosts, f"{words} {folder}"):
+        return _nodes_of(other, path, collected)
+    if _are_one_machine(nodes) and (not hosts or _NAMES_NO_HOST.fullmatch(words)):
+        return nodes, True
     collected.warn(
         f"Nothing says which node's kernel log {path.name if path else 'this'} is. "
         "Put the node's name in the file's."
     )
     return list({node.launch: node for node in nodes}.values()), False
+
+
+def _named_like(hosts: set[str], words: str) -> str | None:
+    """Return a name that differs from a host's only in its numbers, as a cluster's names do."""
+    short = (host.partition(".")[0] for host in hosts if not host[0].isdigit())
+    for form in sorted({re.sub(r"\d+", r"\\d+", re.escape(name)) for name in short}):
+        if found := re.search(rf"(?<![^\W_]){form}(?![^\W_])", words):
+            return found[0]
+    return None
+
+
+def _are_one_machine(nodes: list[NodeHistory]) -> bool:
+    """The files may be of only one of the job's nodes."""
+    attempts = [attempt for node in nodes for attempt in node.attempts]
+    ranks = [(it.rank, it.local_rank) for attempt in attempts for it in attempt.failures]
+    has_peers = any(it.group_rank or (it.node_count or 1) > 1 for it in attempts)
+    has_peers = has_peers or any(None not in pair and pair[0] != pair[1] for pair in ranks)
+    return len({node.id for node in nodes}) == 1 and not has_peers
 
 
 def _is_in(name: str, words: str) -> bool:
