@@ -18,13 +18,23 @@ _CAUSE = re.compile(
 
 
 def _started(log: Log, line: Line, found: re.Match[str]) -> None:
-    log.workers_start(UNTIMED)
+    if not _is_late(log, found[1]):
+        log.workers_start(UNTIMED)
     _on(log, line, found[1])
+
+
+def _is_late(log: Log, host: str) -> bool:
+    """A startup that Slurm cuts short is told of just after Slurm's line."""
+    run = log.run
+    told = run.past_startup if run.restarted else host in run.past_startup  # a requeue may move it
+    stopped = run.cancel is not None or run.slurm.step_ended
+    return stopped and not told and "summary" not in run.notes and not log.moved_on
 
 
 def _on(log: Log, line: Line, host: str) -> None:
     log.budget.spend(log.name, host not in log.run.named_hosts)
     log.run.named_hosts.add(host)
+    log.run.past_startup.add(host)
     if line.label:
         log.run.host_of_label[line.label] = host
 
