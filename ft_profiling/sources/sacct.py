@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from ft_profiling.model.errors import InputError
+from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.machine import SchedulerVerdict
-from ft_profiling.model.vocabulary import Reason
+from ft_profiling.model.vocabulary import Outcome, Reason
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.reader import Collected, Reader
 from ft_profiling.sources.verdicts import Nodes, launches_by_job, may_be_of, paired
@@ -29,6 +30,12 @@ _REASONS: dict[str, Reason] = {
     "NODE_FAIL": "node_failure",
 }
 _OUT_OF_MEMORY = "OUT_OF_ME"
+_OUTCOMES: dict[str, Outcome] = {
+    **dict.fromkeys(_REASONS, "interrupted"),
+    **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", _OUT_OF_MEMORY), "failed"),
+    **dict.fromkeys(("RUNNING", "PENDING", "SUSPENDED", "COMPLETIN", "CONFIGURI"), "running"),
+    "COMPLETED": "succeeded",
+}
 _SIZE_LIMIT = 64 << 20
 _ANSWERS_WITHIN_S = 60.0
 _MOST_JOBS = 500
@@ -66,7 +73,9 @@ class SacctReader(Reader):
 
 def ask_sacct(collected: Collected) -> None:
     """Add what Slurm's accounting says of the latest jobs. Failing that, the report says why."""
-    jobs = [job for job in launches_by_job(collected.nodes) if job.isdecimal()][-_MOST_JOBS:]
+    known = [job for job in launches_by_job(collected.nodes) if job.isdecimal()]
+    guessed = dict.fromkeys(job for node in collected.nodes for job in _ids_in_names(node))
+    jobs = (known or list(guessed))[-_MOST_JOBS:]
     if not jobs:
         collected.warn("--sacct was not used, because nothing here is of a Slurm job.")
         return
@@ -133,6 +142,7 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
         elif by_id[job] and row.get("state", "").startswith(_OUT_OF_MEMORY):
             last = by_id[job][-1]
             last["state"] = row["state"] if last.get("state") == "FAILED" else last.get("state", "")
+    _identify(collected.nodes, by_id)
     matched = False
     for job, runs in launches_by_job(collected.nodes).items():
         own = by_id.get(runs[0][0].array_task or job) or by_id.get(job, [])
@@ -147,10 +157,36 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
                 "an earlier job with that id. Save them with SLURM_TIME_FORMAT=standard."
             )
             fitting = fitting[-1 - runs[-1][0].requeues :] if not runs[0][0].unobserved else fitting
-        for run, row in _paired(runs, fitting):
+        pairs = _paired(runs, fitting)
+        for run, row in pairs:
             _add_row(run, row, runs[runs.index(run) + 1 :])
+        unpaired = [row for row in fitting[-1:] if all(row is not it for _, it in pairs)]
+        for row in [row for run, row in pairs if run is runs[-1]] or unpaired:
+            _settle(runs[-1], row)
     if not matched:
         collected.warn("sacct lists none of these jobs.")
+
+
+def _ids_in_names(node: NodeHistory) -> list[str]:
+    return [] if node.scheduler_job else node.settings.get("numbers_in_names", [])
+
+
+def _identify(nodes: Nodes, by_id: dict[str, list[Row]]) -> None:
+    """A number in a log's name is its job's id if sacct has such a job at that time."""
+    listed = {row.get("jobid") or job: job for job, rows in by_id.items() for row in rows}
+    launches: dict[str, Nodes] = defaultdict(list)
+    for node in nodes:
+        launches[node.launch].append(node)
+    for run in launches.values():
+        named = {listed.get(number, number) for number in _ids_in_names(run[0])}
+        jobs = {
+            job
+            for job in named
+            for row in by_id.get(job, ())
+            if may_be_of([run], _time(row, "start"), _time(row, "end"))
+        }
+        for node in run if len(jobs) == 1 else ():
+            node.scheduler_job = min(jobs)
 
 
 def _paired(runs: list[Nodes], rows: list[Row]) -> list[tuple[Nodes, Row]]:
@@ -172,6 +208,27 @@ def _odd_times(row: Row) -> list[str]:
     """A job that has not begun or ended has a word there."""
     unread = (row.get(column, "") for column in ("start", "end") if _time(row, column) is None)
     return [text for text in unread if any(map(str.isdigit, text))]
+
+
+def _settle(run: Nodes, row: Row) -> None:
+    """Give the job's state to a launch whose own records show no end."""
+    state = row.get("state", "").partition(" ")[0].rstrip("+")
+    outcome = _OUTCOMES.get(state[:9])
+    if outcome is None or any(node.outcome or node.alive for node in run):
+        return
+    # A batch script can outlive its training, and end well however that did.
+    failed = any(attempt.failures for node in run for attempt in node.attempts[-1:])
+    silent = any("liveness" not in node.unobserved for node in run)
+    if outcome in ("running", "succeeded") and (failed or silent):
+        return
+    for node in run:
+        if outcome == "running":
+            node.alive = True
+        else:
+            node.outcome = outcome
+        if not silent and not node.verdict:
+            node.ended_at = None if node.alive else node.until
+            node.warn(f"The log shows no end. sacct has job {node.scheduler_job} as {state}.")
 
 
 def _add_row(run: Nodes, row: Row, later: list[Nodes]) -> None:

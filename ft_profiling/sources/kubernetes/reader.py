@@ -58,10 +58,13 @@ class KubernetesReader(Reader):
         pairs = _paired(collected.nodes, lives_of(self._objects))
         if not pairs:
             collected.warn("kubectl's output has none of these nodes' pods.")
+        fates: dict[NodeHistory, list[Fate]] = defaultdict(list)
         for node, pod in pairs:
             _name_its_machine(node, pod)
-            _add_fate(node, pod)
+            fates[node] += pod.fates
             node.spans += (LauncherSpan(*wait) for wait in pod.waits)
+        for node, own in fates.items():
+            _add_fate(node, own)
         _note_first_waits(collected, pairs)
 
 
@@ -72,6 +75,9 @@ def _paired(nodes: Sequence[NodeHistory], pods: list[PodLife]) -> list[tuple[Nod
         # A Job's pod has its host name, a dash and five letters.
         for name in [pod.hostname] if pod.hostname else [pod.name, pod.name.rpartition("-")[0]]:
             by_name[name.partition(".")[0]].append(pod)
+    by_own_name: dict[str, list[PodLife]] = defaultdict(list)
+    for pod in pods:
+        by_own_name[pod.name].append(pod)
     pairs = []
     for node in nodes:
         # Under hostNetwork a pod has its machine's host name, which need not be the node's.
@@ -79,11 +85,14 @@ def _paired(nodes: Sequence[NodeHistory], pods: list[PodLife]) -> list[tuple[Nod
         named = next(filter(None, map(by_name.get, names)), [])
         if node.pod and node.pod != node.host:
             named = [pod for pod in named if pod.machine in (None, node.host)]
-        before = [pod for pod in named if _was_there(pod, node.started_at)]
-        if "date" in node.unobserved and len(named) == 1:
-            before = named
-        if before:
-            pairs.append((node, max(before, key=lambda pod: pod.began or 0.0)))
+        # kubectl's prefix gives a pod's own name. Without launchers, a node stands for them all.
+        labelled = [by_own_name[it] for it in node.settings.get("pods", ()) if it in by_own_name]
+        for alike in [named] if named else labelled:
+            before = [pod for pod in alike if _was_there(pod, node.started_at)]
+            if "date" in node.unobserved and len(alike) == 1:
+                before = alike
+            if before:
+                pairs.append((node, max(before, key=lambda pod: pod.began or 0.0)))
     return pairs
 
 
@@ -104,18 +113,23 @@ def _note_first_waits(collected: Collected, pairs: list[tuple[NodeHistory, PodLi
 
 
 def _name_its_machine(node: NodeHistory, pod: PodLife) -> None:
-    if pod.machine and pod.machine != node.host:
-        own_name = (node.host or "").partition(".")[0]
+    if not node.host:
+        if pod.machine and node.settings.get("pods") == [pod.name]:
+            node.id, node.host, node.pod = pod.machine, pod.machine, pod.name
+            node.unobserved.pop("host", None)
+            node.unobserved.pop("placement", None)
+    elif pod.machine and pod.machine != node.host:
+        own_name = node.host.partition(".")[0]
         node.id = pod.machine if node.id.partition(".")[0] == own_name else node.id
         node.pod, node.host = node.pod or node.host, pod.machine
 
 
-def _add_fate(node: NodeHistory, pod: PodLife) -> None:
+def _add_fate(node: NodeHistory, fates: list[Fate]) -> None:
     """Only one that befell the pod as the node's records end. A rank's own error stays first."""
     if node.outcome == "succeeded" or not node.attempts:
         return
     at = node.until - node.presumed_s
-    fates = [fate for fate in pod.fates if _befell_then(fate, at, "date" in node.unobserved)]
+    fates = [fate for fate in fates if _befell_then(fate, at, "date" in node.unobserved)]
     # A node's failure is why its pods are removed, and a pod that is evicted may run out of time.
     order = ("node_failure", "preempted", "evicted", "out_of_memory", "removed")
     for fate in sorted(fates, key=lambda fate: order.index(fate.kind)):

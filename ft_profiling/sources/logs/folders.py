@@ -15,6 +15,11 @@ _OF_LOG_DIR = re.compile(r"(.*)/attempt_(\d{1,4})/(\d{1,4})/std(?:err|out)\.log(
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?<!node.)(?<!lora.)rank[._-]?(\d{1,5})(?!\d)")
 _JOB_IN_NAME = re.compile(r"slurm-(\d{1,12})\.")
 
+_NUMBER_IN_NAME = re.compile(
+    r"(?i)(?:(?<![^\W_])|(?<=\.[oe])|(?<=job))(?<!rank.)(?<!node.)"
+    r"([1-9]\d{0,8}(?:_\d{1,6})?)(?![^\W_])"
+)
+
 
 def find_logs(folder: Path) -> list[Path]:
     return [Path(file) for file in files_below(folder, _DEEPEST) if is_named_like_a_log(file.name)]
@@ -22,6 +27,12 @@ def find_logs(folder: Path) -> list[Path]:
 
 def is_named_like_a_log(name: str) -> bool:
     return _NAME.search(name) is not None
+
+
+def numbers_in_name(file: str) -> list[str]:
+    """Return those that may be its job's id, as in train-4711.out or train-4711_3.out."""
+    found = _NUMBER_IN_NAME.findall(Path(file).name)
+    return list(dict.fromkeys([*found, *(number.partition("_")[0] for number in found)]))
 
 
 def read_path(path: Path, runs: list[Run]) -> None:

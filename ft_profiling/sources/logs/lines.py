@@ -85,6 +85,7 @@ class PrefixStripper:
     def __init__(self, labels: set[str]) -> None:
         self.ranks_mislead = False
         self.rank_of_actor: dict[tuple[str, str], int] = {}  # by pid and ip
+        self.pods: set[str] = set()  # the labels that are kubectl's
         self._labels = labels
         self._hosts: set[str] = set()
         self._label_goes_on = ""
@@ -133,6 +134,8 @@ class PrefixStripper:
         found = _OF_THE_NODE.match(text)
         if not found or not found.end():
             return host, None, text
+        if found["pod"] and len(self.pods) < MOST_LABELS:
+            self.pods.add(found["pod"])
         number = found["task"] or found["mpi"]
         label = host or found["pod"] or (str(int(number)) if number else "")
         return label, found["stamp"], text[found.end() :]

@@ -16,7 +16,7 @@ from ft_profiling.sources.logs.agent import LoggedAgent, join_restarts
 from ft_profiling.sources.logs.chains import link_by_steps
 from ft_profiling.sources.logs.crashes import place_crashes
 from ft_profiling.sources.logs.dates import Calendar
-from ft_profiling.sources.logs.folders import in_sequences, read_path
+from ft_profiling.sources.logs.folders import in_sequences, numbers_in_name, read_path
 from ft_profiling.sources.logs.held_errors import TEXT_KEPT, MemoryBudget
 from ft_profiling.sources.logs.launches import LoggedLaunch
 from ft_profiling.sources.logs.log import Log
@@ -42,6 +42,7 @@ class LogReader(Reader):
         self._agents: list[LoggedAgent] = []
         self._files: list[list[Run]] = []
         self._twins: dict[str, str] = {}
+        self._pods: dict[str, set[str]] = {}  # whose lines each file holds
         self._quiet: dict[str, str] = {}  # why each may be skipped, by its name
         self._useless: dict[str, str] = {}
 
@@ -67,6 +68,7 @@ class LogReader(Reader):
             self._useless[file.name] = why if file.beginning else "empty"
         elif not known:
             self._quiet[file.name] = "it shows no failure and no launcher's line"
+        self._pods[file.name] = log.prefixes.pods
         self._agents += log.agents.all
         self._files.append(log.runs)
         if file.name not in self._useless:
@@ -118,6 +120,7 @@ class LogReader(Reader):
                 node.settings["torchelastic"] = node in agents
                 _redact(node)
             name_launch(launch, others, taken)
+            self._add_leads(launch, others)
             collected.nodes += nodes
             jobs[launch] = jobs.pop(launch.follows, [])
             jobs[launch] += nodes
@@ -127,6 +130,17 @@ class LogReader(Reader):
             collected.warn(
                 f"Tracebacks after the first {TEXT_KEPT >> 20} MiB of them were left out."
             )
+
+    def _add_leads(self, launch: LoggedLaunch, others: list[NodeHistory]) -> None:
+        """Add what the readers of sacct's and kubectl's output can know its nodes by."""
+        files = sorted({run.file for run in launch.all_runs})
+        numbers = [number for file in files for number in numbers_in_name(file)]
+        for node in (*(agent.node for agent in launch.agents), *others):
+            node.settings["numbers_in_names"] = numbers
+        for agent in launch.agents:
+            agent.node.settings["pods"] = sorted(self._pods[agent.file] & {agent.label})
+        if len(others) == 1 and not launch.agents:
+            others[0].settings["pods"] = sorted({pod for it in files for pod in self._pods[it]})
 
     def _launches(self) -> list[LoggedLaunch]:
         for runs in in_sequences(self._files):
