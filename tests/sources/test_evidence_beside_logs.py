@@ -1,11 +1,13 @@
 """What a kernel log, sacct and kubectl add to a job of which there is only a log."""
 
 import json
+import os
 from datetime import UTC, datetime
 
 import pytest
 
 import ft_profiling
+from ft_profiling.sources.loading import load_analysis
 from tests.sources.samples import causes, counted, failed, prefixed, saved, table, uncaught, warns
 
 STOPS = counted(0, 250, 0)  # at 12:08:20
@@ -84,6 +86,16 @@ def test_a_jobs_id_may_stand_anywhere_in_its_logs_name(tmp_path, name, job, cate
     report = with_sacct(tmp_path, died(3, -9), "OUT_OF_MEMORY", name, job)
 
     assert causes(report, "category") == [(category,)]
+
+
+def test_sacct_is_asked_for_the_number_in_a_logs_name(tmp_path, monkeypatch):
+    answer = "printf 'JobID|State|End\\n301|COMPLETED|2025-03-10T12:08:25\\n'"
+    script = f'#!/bin/sh\ncase "$*" in *"--jobs 301") {answer};; esac\n'
+    saved(tmp_path, script, "sacct").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    analysis = load_analysis([saved(tmp_path, STOPS, "train-301.out")], sacct=True)
+    assert analysis.report.job.outcome == "succeeded"
 
 
 def test_a_number_in_a_name_is_not_the_id_of_a_job_of_another_time(tmp_path):

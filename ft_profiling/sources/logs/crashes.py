@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 
 from ft_profiling.analysis.signatures import gist, recognise
 from ft_profiling.sources.logs.run import Run, SlurmFacts, WorkerExit
@@ -142,7 +142,7 @@ def _matched(crashes: list[Run], places: list[Run], last: Run) -> list[tuple[Run
             )
     fits = len(crashes) in (len(places), len(places) - (last in places))
     # Workers without a rank in their lines each print the same traceback.
-    for crash, following in zip(crashes[:], crashes[1:], strict=False):
+    for crash, following in pairwise(crashes[:]):
         if len(crashes) > len(places) and gist(_words(crash)) == gist(_words(following)):
             crashes.remove(crash)
     if len(crashes) > len(places):
