@@ -168,7 +168,7 @@ class Programs:
         others = (
             it for other, own in self._beside.items() if other is not profile for it in own.values()
         )
-        followed = () if profile is self._profile else self._followed.values()
+        followed = () if profile is self._profile else self._ranks()[0].values()
         profile.another_failed = self._one_failed or any(it.failed for it in (*others, *followed))
         profile.follow(ranks)
 
