@@ -64,6 +64,9 @@ def train(folder, true_step_us, splitting):
             began = time.thread_time()
         if index == 2 and attachment.progress:
             split_as_at_full_speed(true_step_us / 1e6, splitting)
+        if index == WARM_UP - 5 and attachment.progress:
+            slowed = (time.thread_time() - began) / 15 / (true_step_us / 1e6)
+            sys.modules["ft_profiling.worker.progress"].READ_EVERY_S *= slowed  # as for the splits
         if step == STEPS - 1 and not true_step_us:
             print(f"step: {1e6 * (time.thread_time() - began) / (STEPS + 19):.0f}", flush=True)
             os._exit(0)
