@@ -63,6 +63,9 @@ def main(names=NEEDS):
         for share, spent in truth.items():
             row(share, f"{goodput.seconds[share]:.2f} s for {spent:.2f} s")
         row("redone steps", f"{goodput.redone_steps} for {redone_steps}")
+        restart = report.cycles[1]
+        unnamed = restart.initialization_s["other"] / restart.phases_s["initialization"]
+        row("`other` in the restart's initialization", f"{unnamed:.1%}")
         row("the longest stall", str(next(it for it in report.slowdowns if it.kind == "stall")))
         worst = max(abs(goodput.seconds[share] - spent) for share, spent in truth.items()) / wall
         holds = worst < 0.02 and goodput.redone_steps == redone_steps and not goodput.estimated

@@ -85,6 +85,7 @@ class Span:
     events: Sequence[tuple[str, float]] = ()
     error: SpanError | None = None
     children: Sequence["Span"] = ()
+    places: Sequence["Span"] = ()  # more children, for a back end that draws a trace
 
 
 def cycle_span(exported: JournalCycle) -> Span:
@@ -106,7 +107,7 @@ def cycle_span(exported: JournalCycle) -> Span:
         for place, phase in enumerate(view.phases)
     ]
     children = [
-        replace(child, children=list(_places(child, view, phase)))
+        replace(child, places=list(_places(child, view, phase)))
         for child, phase in zip(children, view.phases, strict=True)
     ]
     return Span(

@@ -6,6 +6,7 @@ import os
 import sys
 from time import monotonic
 
+from ft_profiling.system.guard import catching
 from ft_profiling.worker import (
     attachment,
     error_calls,
@@ -19,6 +20,7 @@ from ft_profiling.worker.annotations import timed
 from ft_profiling.worker.complaints import guarded
 from ft_profiling.worker.exec_calls import follow_exec
 from ft_profiling.worker.imports import ImportWatch
+from ft_profiling.worker.placement import placement
 from ft_profiling.worker.trainers import ADAPTERS
 
 TYPE_CHECKING = False
@@ -49,16 +51,26 @@ def _wrap_calls() -> None:
 
         descendant_calls.announce_exit_codes()
         patches = descendant_calls.added_to(patches)
-    ImportWatch(patches, {"torch": _importing_torch}, _meet_package).install()
+    around: Any = {"torch": _importing_torch, "torch._dynamo": _about_to_train}
+    ImportWatch(patches, around, _meet_package).install()
 
 
 def _meet_package(package: str) -> dict[str, Callable[[Any], None]]:
-    """Below `exec` any Python may be a helper, which should get no thread for a mere import."""
+    """Below `exec` any Python may be a helper, to which a thread forbids `unshare`."""
     ours = package == "ft_profiling" or package.startswith("_") or package in sys.modules
-    third_party = not (ours or package in sys.stdlib_module_names or package.endswith("customize"))
-    if package in (*ADAPTERS, "torch", "jax") or (third_party and attachment.parent is None):
+    samples = not (ours or package in sys.stdlib_module_names or package.endswith("customize"))
+    if samples and attachment.parent is not None:
+        numbered = package in ("torch", "jax") and placement(os.environ)[0] is not None
+        samples = numbered or package in ADAPTERS
+    if samples:
         sampling.begin_at_the_start(attachment.progress)
     return torch_calls.patches_for(package)
+
+
+def _about_to_train() -> catching:
+    """The first optimizer makes this import, which takes seconds."""
+    sampling.begin_at_the_start(attachment.progress)
+    return catching()
 
 
 def _importing_torch() -> timed:

@@ -52,6 +52,7 @@ def test_one_nodes_spans_and_metrics_equal_its_report(cluster, sink, protocol):
         assert restart.failed
         assert restart.attributes["ft.cause.rank"] == 1
         assert restart.exception["exception.message"] == "boom"
+        assert "script" in [span.attributes.get("ft.place.part") for span in sink.spans]
         assert "trainer.py" in restart.exception["exception.stacktrace"]
         assert sink.restarts() == 1
         for reading in report.cycles[1].resources:  # none where the cgroup cannot be read

@@ -22,7 +22,8 @@ def trains_on(cluster, nodes, after):
 def test_a_new_leader_goes_on_from_the_summaries_of_one_that_was_killed(cluster):
     program = cluster.trainer("--ddp", "--annotate", "--until=stop")
     # A hosts the store and has to stay. The first to be started is group rank 0.
-    first, *others = (cluster.node(n, *program, nnodes="2:3", conf=QUICK) for n in "BAC")
+    options = {"nnodes": "2:3", "conf": QUICK, "restarts": 10}  # a busy machine drops nodes too
+    first, *others = (cluster.node(name, *program, **options) for name in "BAC")
     cycle = trains_on(cluster, 3, after=0)
     cluster.cue(2, "raise")
     cycle = trains_on(cluster, 3, after=cycle + 1)

@@ -86,4 +86,6 @@ def test_unedited_frameworks_account_for_their_time(name):
     assert (report.goodput.redone_steps, report.goodput.estimated) == (redone_steps, False)
     for share in ("checkpoint", "side_work"):
         assert report.goodput.seconds[share] == approx(truth[share], abs=3 * SLACK_S)
+    restart = report.cycles[1]
+    assert restart.initialization_s["other"] < 0.05 * restart.phases_s["initialization"]
     assert any((it.reason, it.ranks) == ("data", [1]) for it in report.slowdowns)

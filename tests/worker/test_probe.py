@@ -41,8 +41,8 @@ def test_an_unedited_ddp_restart_runs_from_the_exception_to_the_next_step(cluste
     assert min(parts["interpreter"], parts["import_torch"], parts["process_group"]) > 0
     assert parts["checkpoint_load"] is None
     assert sum(filter(None, parts.values())) == approx(restart.phases_s["initialization"], abs=1e-5)
-    assert (report.goodput.estimated, report.goodput.redone_steps) == (True, 7)
-    assert any("No checkpoint was seen" in warning for warning in report.warnings)
+    assert (report.goodput.redone_steps, report.goodput.redone_steps_at_most) == (None, 7)
+    assert any("Up to 7 step(s)" in warning for warning in report.warnings)
     assert "slow_detection" in [advice.id for advice in report.advice]
     assert agent.process.returncode == 0
 
@@ -230,7 +230,7 @@ def test_steps_after_an_exec_and_a_save_that_is_cut_short_count(cluster):
 
     goodput = cluster.report().goodput
     assert goodput.seconds["checkpoint"] == approx(2, abs=SLACK_S)
-    assert goodput.redone_steps == 2
+    assert (goodput.redone_steps, goodput.redone_steps_at_most) == (None, 2)
 
 
 def test_a_rank_that_is_slow_to_exit_is_the_cause_of_its_peers_error(cluster):

@@ -62,6 +62,3 @@ def test_a_run_that_is_killed_and_resumed_is_one_job_with_exact_redone_steps(clu
     assert (report.job.restarts, restart.cause.step, restart.resumed_from) == (1, 25, 20)
     assert (goodput.redone_steps, goodput.estimated) == (len(steps) - steps[-1], False)
     assert (report.job.step, report.nodes[0].step) == (40, 40)
-    unnamed = restart.initialization_s["other"] / restart.phases_s["initialization"]
-    print(f"UNNAMED {name} {unnamed:.2%}")
-    assert unnamed < 0.05

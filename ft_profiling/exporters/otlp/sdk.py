@@ -169,7 +169,7 @@ def _flatten(span: Span, parent: SpanContext | None, resource: Resource) -> Iter
         end_time=_nanoseconds(span.end),
         instrumentation_scope=_SCOPE,
     )
-    for child in span.children:
+    for child in (*span.children, *span.places):
         yield from _flatten(child, context, resource)
 
 

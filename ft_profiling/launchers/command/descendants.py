@@ -1,6 +1,7 @@
 """A host's tasks and the Pythons below them, and which of those are ranks. Times are Unix time."""
 
 import contextlib
+import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,7 +74,9 @@ class Descendant:
     @property
     def failed(self) -> bool:
         if self.died_at is None or self.exit_code is not None:
-            return bool(self.exit_code)
+            # As Jupyter does to a kernel that has done its work, and is slow to exit.
+            hurried = self.exit_code == -signal.SIGTERM and self.python.leaving_at is not None
+            return last_error(self.python) is not None if hurried else bool(self.exit_code)
         return last_error(self.python) is not None
 
     @property
