@@ -31,7 +31,7 @@ test-heavy: .venv/.development .venv/nvrx-inprocess .venv/kubernetes .venv/torch
 
 test-trainers: .venv/.development
 	$(BIN)/pip install -q -c requirements-dev.txt accelerate datasets deepspeed keras lightning \
-		mmengine-lite opencv-python-headless stable-baselines3 transformers trl
+		matplotlib mmengine-lite opencv-python-headless stable-baselines3 transformers trl
 	$(BIN)/pip install -q --no-deps megatron-core
 	$(BIN)/pytest -m trainers
 
