@@ -76,6 +76,17 @@ def cpu_seconds(pid: int) -> float | None:
     return None if ticks is None else ticks / os.sysconf("SC_CLK_TCK")
 
 
+def has_a_descendant_at_work(pid: int) -> bool:
+    """Of those that its main thread started, as a compiler is."""
+    with catching(OSError):
+        children = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+        return any(
+            (_stat(child) or "S")[_STATE] == "R" or has_a_descendant_at_work(child)
+            for child in children
+        )
+    return False
+
+
 def is_stopped(pid: int) -> bool:
     stat = _stat(pid)
     return stat is not None and stat[_STATE] in "Tt"

@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -39,6 +40,8 @@ def unseen_steps():
     optimizer = torch.optim.SGD(MODEL.parameters(), lr=0)
     for _ in range(5):
         optimizer.step()
+    spin = "import time\nuntil = time.time() + 6\nwhile time.time() < until: pass"
+    subprocess.run([sys.executable, "-S", "-c", spin], check=True)
     wait_for("hang", lambda: compute(0.01))
     with timed("hung"):
         pass

@@ -30,14 +30,15 @@ def test_work_without_a_step_is_mentioned_and_hangs_only_once_it_stands_still(cl
     )
     agent.wait_for_output("but the ranks are at work")
     working = cluster.wait_for_report(
-        lambda report: report.goodput and report.goodput.seconds["side_work"] > 5
+        lambda report: report.goodput and report.goodput.seconds["side_work"] > 8
     )
     checked = ft_profile("jobs", cluster.profile, "--check")
     cluster.release("hang")
+    calm = "Stall" not in agent.output
     agent.wait_for_output("Stall: no step")
 
     assert (working.job.lost_s, working.job.failures_by_category) == (0, {})
-    assert (working.nodes[0].state, checked.returncode) == ("running", 0)
+    assert (working.nodes[0].state, checked.returncode, calm) == ("running", 0, True)
     assert any("after the last step that we saw" in text for text in working.warnings)
     hung = cluster.wait_for_report(lambda report: report.cycles[-1].cause)
     assert hung.cycles[-1].cause.type == "hang"
