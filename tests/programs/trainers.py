@@ -256,7 +256,7 @@ def mmengine():
         loader(150),
         train_cfg={"by_epoch": False, "max_iters": STEPS, "val_interval": EVALUATE_EVERY},
         val_cfg={},
-        val_evaluator=Nothing(prefix="none"),
+        val_evaluator=[Nothing(prefix="none")],
         optim_wrapper={"optimizer": {"type": "SGD", "lr": 0.01}},
         default_hooks={"checkpoint": saver},
         custom_hooks=[Steps()],
