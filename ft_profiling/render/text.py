@@ -35,6 +35,7 @@ _WORST_ROWS = 4
 _MOST_WARNINGS = 8
 _MOST_JOBS = 20
 _MOST_PLACES = 3
+_UNNAMED_WORTH_SAYING = 0.05
 _MOST_SLOWDOWNS = 6
 _OUTCOMES = {
     "running": "is running",
@@ -241,6 +242,8 @@ def _totals(report: Report) -> Iterator[str]:
     restarts = [c for c in report.cycles if c.kind == "restart" and c.initialization_s]
     if places := seconds_by_place(restarts or report.cycles[:1]):
         label = "Initialization in restarts" if restarts else "Initialization"
+        if places.get("other", 0.0) < _UNNAMED_WORTH_SAYING * sum(places.values()):
+            places.pop("other", None)
         largest = [*places.items()][:_MOST_PLACES]
         yield from _wrapped(f"{label}: {_largest_first(largest)}", "", "  ")
     terms = parts_of_the_loss(report)
