@@ -1,6 +1,7 @@
 """Where a restart's time goes, against delays that a real script has planted."""
 
 import json
+import re
 from array import array
 
 from pytest import approx
@@ -42,6 +43,8 @@ def test_each_planted_delay_is_named_and_timed(cluster):
     assert any("in __init__. Build it once" in advice.text for advice in report.advice)
     lines = next(cluster.profile.glob("*.jsonl")).read_text().splitlines()
     assert max(len(line) for line in lines if '"k":"initialization"' in line) < 4000
+    page = ft_profile("report", cluster.profile, "--format", "html").stdout
+    assert re.search("Grown since the first start: [^<]* in __getitem__, by", page)
     trace = json.loads(ft_profile("report", cluster.profile, "--format", "perfetto").stdout)
     assert "importing slow_package" in [event["name"] for event in trace["traceEvents"]]
 
