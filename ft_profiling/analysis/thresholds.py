@@ -39,6 +39,7 @@ STEPPED_ON_S = 1.0  # ranks that need each other end a step closer together
 BUSY_SHARE = 0.1  # of a core; a rank that polls for a file or a peer uses less
 
 # Progress
+SAME_KIND_OF_FILE = 0.9  # by size: the best weights alone are no checkpoint to resume from
 SKIPPED_STEPS = 10  # in a row; a gradient scaler skips a few while it finds its scale
 LOOP_FAILURES = 3  # in a row; two may be bad luck
 LASTING_ATTEMPT_S = 600.0  # a job that fails at its start does so sooner

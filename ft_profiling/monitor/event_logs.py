@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.journal.records import LoadRecord, SaveRecord, SideWorkRecord
 from ft_profiling.monitor.probed_process import Event
 from ft_profiling.recording.step_log import TokenBucket
@@ -73,9 +74,9 @@ class SaveLog:
 
 
 def _path_of(saves: list[Event]) -> str | None:
-    """That of the largest, as it was last named."""
-    named = (save for save in reversed(saves) if save.path)
-    return max(named, key=lambda save: save.size, default=Event(0, 0, 0)).path or None
+    """The last of the largest: a copy for early stopping comes before the checkpoint."""
+    least = SAME_KIND_OF_FILE * max((save.size for save in saves), default=0)
+    return next((save.path for save in reversed(saves) if save.path and save.size >= least), None)
 
 
 def load_record(loads: list[Event]) -> LoadRecord:

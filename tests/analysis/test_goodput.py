@@ -2,6 +2,9 @@
 
 import pytest
 
+from ft_profiling.monitor.event_logs import SaveLog
+from ft_profiling.monitor.probed_process import Event
+from ft_profiling.worker import slot
 from tests.replay import Node, play, report_of
 
 
@@ -88,6 +91,24 @@ def test_after_a_failure_never_resumed_from_the_last_checkpoint_decides(source, 
     expected = {"productive": 5 - redone, "redone": redone, "checkpoint": 2}
     assert report.goodput.seconds == {**dict.fromkeys(report.goodput.seconds, 0), **expected}
     assert (report.goodput.redone_steps, report.goodput.estimated) == (redone, bool(redone))
+
+
+def test_what_came_between_a_step_and_its_save_is_not_redone():
+    before, after = steps([1, 2, 3], 1, "script"), steps([4, 5], 5.25, "script")
+    report = play([STARTED, before, save(3.25, 4.25), after, (6.25, "end", {"outcome": "failed"})])
+
+    assert (report.goodput.redone_steps, report.goodput.seconds["redone"]) == (2, 2)
+
+
+def test_of_one_steps_files_the_last_large_one_is_the_checkpoint():
+    files = ("/tmp/best", 101), ("/out/last", 100), ("/out/history", 1)
+    log, written = SaveLog(by_lead=True), []
+    for path, size in files:
+        log.add(Event(2, 2, slot.SAVED, 2, size, "", path), 2)
+        written.append((2, "save", {**save(2, 2)[2], "size": size, "path": path}))
+    report = play([STARTED, steps([1, 2], 1, "script"), *written])
+
+    assert log.take(everything=True).path == report.job.checkpoint.path == "/out/last"
 
 
 def test_the_best_weights_alone_are_nothing_to_resume_from():

@@ -7,7 +7,8 @@ from itertools import pairwise
 from statistics import median
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.time.runs import SAME_KIND_OF_FILE, TrainingRun
+from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
+from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.timeline.progress import median_step
 
 # Few failures say little of their rate, so the interval must be further off, and for longer.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.analysis.timeline.progress import StepProgress
 from ft_profiling.model.history import Attempt
 
@@ -58,7 +59,8 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
             if save.completed:
                 found.sizes[step] = max(save.size, found.sizes.get(step, 0))
                 found.saved_at[step] = max(save.end, found.saved_at.get(step, save.end))
-                found.paths.update({step: save.path} if save.path else {})
+                if save.path and save.size >= SAME_KIND_OF_FILE * found.sizes[step]:
+                    found.paths[step] = save.path
             elif save.step is not None and not save.keys:
                 found.cut[step] = save.path or found.cut.get(step)
             if attempt in naming:

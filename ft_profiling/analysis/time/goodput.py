@@ -12,6 +12,8 @@ from ft_profiling.analysis.timeline.progress import median_step
 from ft_profiling.model.report import Goodput
 from ft_profiling.model.vocabulary import SHARES, Outcome, Share
 
+_SAVED_AT_ONCE_S = 0.01
+
 
 @dataclass
 class TimeBreakdown:
@@ -157,12 +159,20 @@ def _book_cycle(shares: dict[Share, float], summary: Round, first_step: float | 
     return credit
 
 
+def _saved_from(run: TrainingRun, step: int) -> float:
+    """What came between a step and its save is in the checkpoint too."""
+    stepped, following = run.progress.time_of(step), run.progress.time_of(step + 1)
+    saves = run.progress.saving.intervals if step in run.checkpoints else ()
+    began = next((start for start, _ in saves if stepped <= start < following), stepped)
+    return began if began - stepped > _SAVED_AT_ONCE_S else stepped
+
+
 def _training(run: TrainingRun, start: float, end: float, first_step: float) -> dict[Share, float]:
     """Divide the time between two cycles. The run notes how much of each pause and lag counted."""
     progress, first_redone, pauses = run.progress, run.first_redone, run.training.pauses
     first_at, last_at = progress.times[0], progress.times[-1]
     # Side work is done again with the steps around it, but not if it came before them all.
-    kept_until = last_at if first_redone is None else progress.time_of(first_redone - 1)
+    kept_until = last_at if first_redone is None else _saved_from(run, first_redone - 1)
     side_work_until = end if first_redone is None else min(end, progress.time_of(first_redone))
     until = {"stall": end, "side_work": side_work_until}
     paused, counted = dict.fromkeys(until, 0.0), []

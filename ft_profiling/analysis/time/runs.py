@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
+from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.training import Training
 from ft_profiling.analysis.timeline.intervals import Interval
 from ft_profiling.analysis.timeline.progress import StepProgress
-
-SAME_KIND_OF_FILE = 0.9  # by size: the best weights alone are no checkpoint to resume from
 
 
 class Position(NamedTuple):
