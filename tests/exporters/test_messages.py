@@ -147,6 +147,7 @@ def test_the_last_message_is_sent_though_the_job_is_over_before_apprise_is_ready
     wait_until(lambda: "succeeded" in "".join(receiver.titles), "the last message", 20)
 
 
+@pytest.mark.heavy
 def test_two_real_nodes_send_one_message_for_a_stall_a_failure_and_the_end(cluster, receiver):
     url = url_of(receiver.place)
     program = cluster.trainer("--ddp", "--annotate", "--until=stop")

@@ -19,6 +19,7 @@ def trains_on(cluster, nodes, after):
 
 
 @pytest.mark.skipif(OLD_TORCH, reason="there nodes are not ranked by their addresses")
+@pytest.mark.heavy
 def test_a_new_leader_goes_on_from_the_summaries_of_one_that_was_killed(cluster):
     program = cluster.trainer("--ddp", "--annotate", "--until=stop")
     # A hosts the store and has to stay. The first to be started is group rank 0.

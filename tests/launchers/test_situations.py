@@ -68,6 +68,7 @@ def test_one_restart_has_one_number_though_only_one_node_counts_it(cluster):
 
 
 @pytest.mark.skipif(OLD_TORCH, reason="it gives each attempt a new store")
+@pytest.mark.heavy
 def test_a_restart_that_dies_on_stale_store_keys(cluster):
     # The early rank finds its peer's former address. Whether it is the one to dial is chance.
     one_late = '[ $((TORCHELASTIC_RESTART_COUNT % 2)) != "$RANK" ] || sleep 3; exec "$@"'
@@ -113,6 +114,7 @@ def test_a_node_that_vanishes(cluster):
 
 
 @pytest.mark.skipif(OLD_TORCH, reason="there an agent that is stopped ends the whole job")
+@pytest.mark.heavy
 def test_a_node_that_joins_and_is_then_stopped_politely(cluster):
     program = cluster.trainer("--ddp", "--until=stop")
     a = cluster.node("A", *program, nnodes="1:2", conf=QUICK)
@@ -199,6 +201,7 @@ def test_a_long_save_trips_the_collective_timeout(cluster):
     assert final.phases_s["detection"] >= 6 - SLACK_S
 
 
+@pytest.mark.heavy
 def test_resuming_takes_longer_than_the_timeout(cluster):
     cluster.run(TORCH_SCRIPTS, "slow_resume", cluster.state, restarts=1)
 

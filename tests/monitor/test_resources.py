@@ -117,6 +117,7 @@ def test_a_real_oom_kill(confined):
     assert restart.resources[0].memory_limit_bytes == 1 << 30
 
 
+@pytest.mark.heavy
 def test_a_really_throttled_restart(confined, cluster):
     report = confined({"cpu.cfs_quota_us": 25_000}, "burn_cpu", cluster.state)
 

@@ -165,7 +165,9 @@ def hard_to_count():
             if step == 5:
                 torch.save(model.state_dict(), STATE / "5.pt")
             if step == 9:
-                saver = threading.Thread(target=torch.save, args=({}, STATE / "9.pt"))
+                saver = threading.Thread(
+                    target=torch.save, args=(model.state_dict(), STATE / "9.pt")
+                )
                 saver.start()
                 saver.join()
     os._exit(1)

@@ -66,6 +66,7 @@ def faults(cluster):
     return [fact["t"] for fact in cluster.truth("fault")]
 
 
+@pytest.mark.heavy
 def test_torchrun_restarts_and_is_then_requeued_away_from_the_bad_node(cluster, slurm):
     faulty = ["--fault=1:8:SIGKILL", f"--fault=1:14:raise:{ECC}"]
     job = slurm.submit(TORCHRUN, "--annotate", "--steps=20", *faulty, MAX_RESTARTS=1)
@@ -141,6 +142,7 @@ def test_a_cancel_is_no_restart(cluster, slurm, recipe):
     assert (slurm.sink.restarts(), slurm.sink.cycles("restart")) == (0, [])
 
 
+@pytest.mark.heavy
 def test_a_node_that_is_powered_off_is_named(cluster, slurm):
     slurm.submit(TASKS, "--annotate", "--until=stop", "--save-every=1000")
     cluster.wait_for("step", 2, step=20)

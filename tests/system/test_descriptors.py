@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.cluster import PROGRAMS, TORCHRUN, TRAINER, wait_until
 
 
@@ -35,6 +37,7 @@ def test_an_agent_of_eight_ranks_holds_one_more_than_without_us(cluster):
     assert held[1] == held[0] + 1
 
 
+@pytest.mark.heavy
 def test_a_job_that_just_fits_its_limit_runs_and_is_recorded(cluster):
     def run(limit, **env):
         # A state of its own, since an agent that runs out leaves workers behind.

@@ -76,6 +76,7 @@ def test_every_collective_of_this_torch_is_timed():
 
 
 @pytest.mark.agents
+@pytest.mark.heavy
 def test_doctor_tries_each_scene_and_says_which_fails(monkeypatch, tmp_path):
     def findings(breaks):
         trial = [sys.executable, str(ACCELERATOR), "trial"]

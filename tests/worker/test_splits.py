@@ -52,6 +52,7 @@ def test_a_straggler_on_another_node_is_logged_once_while_the_job_runs(cluster):
 
 @pytest.mark.skipif(OLD_TORCH, reason="it cannot compile tensor parallelism")
 @pytest.mark.parametrize("parallel", ["ddp", "tensor"])
+@pytest.mark.heavy
 def test_losses_and_compiled_graphs_are_those_of_a_stock_job(cluster, parallel):
     # So many short steps that later ones are split only now and then.
     program = slow_job(cluster, "--compile", "--steps=400", "--work=0", f"--parallel={parallel}")

@@ -97,6 +97,7 @@ def test_a_checkpoint_that_a_kill_damaged_is_linked_to_it_and_the_one_before_is_
     assert f"resume from {cluster.state}/10.pt (step 10)" in text
 
 
+@pytest.mark.heavy
 def test_a_job_whose_ranks_start_at_their_own_pace_is_starting(cluster):
     cluster.start(UNLISTED, "slow_to_start", cluster.state, restarts=0)
 
