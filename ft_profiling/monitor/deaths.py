@@ -14,7 +14,6 @@ from ft_profiling.monitor.probed_process import ProbedProcess, RaisedError
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Recording
-from ft_profiling.worker import slot
 
 _ERROR_FILE_RECENT_S = 30.0
 _TRACEBACK_RECENT_S = 5.0
@@ -37,7 +36,8 @@ def failure_of(
     died_at = None if exit_code is None else min(worker.died_at or now, now)
     python = worker.python
     failure = FailureRecord(now, type="unknown", rank=worker.rank, pid=(python or worker).pid)
-    failure.exit_code, failure.died_at, failure.step = exit_code, died_at, last_step(python)
+    failure.exit_code, failure.died_at = exit_code, died_at
+    failure.step = python.last_step if python else None
     raised = _exception(worker, exit_code, now) if exit_code != 0 else None
     if raised := _unsurfaced(python, raised, exit_code, died_at or now) or raised:
         failure = replace(failure, type="exception", only_left=exit_code == 0, **vars(raised))
@@ -59,13 +59,6 @@ def failure_of(
     at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
     message, traceback = _last_words(worker, exit_code, at)
     return replace(failure, at=at, message=message, traceback=traceback)
-
-
-def last_step(python: ProbedProcess | None) -> int | None:
-    if python is None or not python.source:
-        return None
-    steps, _ = python.steps_from(int(python.cells[slot.STEPS]) - 1)
-    return steps[-1][0] if steps else None
 
 
 def _unsurfaced(

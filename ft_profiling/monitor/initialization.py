@@ -23,16 +23,16 @@ def initialization_record(
 ) -> InitializationRecord:
     """It has the critical path through `peers` only if they are given."""
     record = InitializationRecord(until, python.rank, *python.parts(until))
-    if peers is not None and python.sampled(until):
-        others = (_visits(peer, until) for peer in peers if peer is not python)
-        record.path = _condensed(follow_waits(_visits(python, until), others))
+    if peers is not None and (sampled := python.sampled(until)):
+        others = (_visits(peer, peer.sampled(until), until) for peer in peers if peer is not python)
+        record.path = _condensed(follow_waits(_visits(python, sampled, until), others))
     return record
 
 
-def _visits(python: ProbedProcess, until: float) -> list[Visit]:
+def _visits(python: ProbedProcess, sampled: list[Visit], until: float) -> list[Visit]:
     names, times = python.parts(until)
     timed = Initialization(python.rank, None, tuple(map(redact, names)), array("d", times))
-    visits, sampled = visits_of(timed, until), python.sampled(until)
+    visits = visits_of(timed, until)
     # What was sampled inside the import of torch is of that part's time.
     whole, inside = (total(v for v in own if v.part == _TORCH) for own in (visits, sampled))
     left = max(0.0, 1 - inside / (whole or 1.0))

@@ -10,7 +10,6 @@ from ft_profiling.model.collectives import CommState
 from ft_profiling.model.events import shorten
 from ft_profiling.model.history import RankState
 from ft_profiling.model.redaction import redact
-from ft_profiling.monitor.deaths import last_step
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.sources.dumps.schema import as_dump, comm_state
 from ft_profiling.worker.progress import Message
@@ -26,7 +25,7 @@ def state_of(python: ProbedProcess, answer: Message) -> RankState:
     error, call = raised or answer.get("handling"), stacks.torch_call(stack)
     stack, phase = redact(stack), python.phase and redact(python.phase)
     state = RankState(python.rank, python.last_step_at, phase, stack=stack, comms=comms)
-    state.where, state.call, state.step = stacks.where(stack), call, last_step(python)
+    state.where, state.call, state.step = stacks.where(stack), call, python.last_step
     state.absence, state.waits_for = answer.get("absence"), answer.get("peer")
     state.error = error and shorten(redact(error), _ERROR_LIMIT)
     missed_a_peer = is_a_victims(error)

@@ -13,7 +13,7 @@ OF_AUTOGRAD = (
     '  File "/v/torch/autograd/function.py", line 1, in apply\n  File "ops.py", line 3, in backward'
 )
 PYTHON = types.SimpleNamespace(
-    rank=0, last_step_at=None, phase=None, raised=None, leaving_at=None, source=None
+    rank=0, last_step_at=None, phase=None, raised=None, leaving_at=None, last_step=None
 )
 
 

@@ -24,7 +24,7 @@ class CriticalPath:
         self.rank, self._slowest, self._phase = slowest.rank, slowest, phase
         peers = (visits_of(way, phase.end) for way in others if way is not slowest)
         path = follow_waits(visits_of(slowest, phase.end), peers)
-        self.visits = within(path, phase.start - phase.end, 0.0)
+        self._visits = _fitted(within(path, phase.start - phase.end, 0.0), phase)
 
     @property
     def parts(self) -> dict[str, float | None]:
@@ -32,7 +32,7 @@ class CriticalPath:
         sums = dict.fromkeys(
             (*self._slowest.names, *_SAMPLED_PARTS * bool(self._slowest.path)), 0.0
         )
-        for visit in self._fitted():
+        for visit in self._visits:
             sums[visit.part] = sums.get(visit.part, 0.0) + visit.seconds
         named = {name: seconds(spent) for name, spent in sums.items() if name != "other"}
         other = seconds(seconds(self._phase.end - self._phase.start) - sum(named.values()))
@@ -42,7 +42,7 @@ class CriticalPath:
     def places(self) -> list[Place]:
         """The largest first."""
         spent: dict[tuple[str, str | None], float] = defaultdict(float)
-        for visit in self._fitted() if self._slowest.path else ():
+        for visit in self._visits if self._slowest.path else ():
             spent[visit.part, visit.where] += visit.seconds
         largest_first = sorted(spent, key=lambda key: -spent[key])
         found = (
@@ -54,7 +54,7 @@ class CriticalPath:
     def details(self) -> dict[str, Place]:
         """What each kind of advice could spare in all, under the place that has the most of it."""
         found: dict[str, list[Visit]] = defaultdict(list)
-        for visit in sorted(self._fitted(), key=lambda visit: -visit.seconds):
+        for visit in sorted(self._visits, key=lambda visit: -visit.seconds):
             if visit.detail:
                 found[visit.detail].append(visit)
         return {
@@ -62,17 +62,16 @@ class CriticalPath:
             for detail, visits in found.items()
         }
 
-    def _fitted(self) -> Iterator[Visit]:
-        """Samples are a little off, but never add up to more than the timed parts leave."""
-        sampled = total(visit for visit in self.visits if visit.part in _SAMPLED_PARTS)
-        room = self._phase.end - self._phase.start - (total(self.visits) - sampled)
-        share = min(1.0, max(0.0, room) / (sampled or 1.0))
-        for visit in self.visits:
-            yield (
-                replace(visit, seconds=visit.seconds * share)
-                if visit.part in _SAMPLED_PARTS
-                else visit
-            )
+
+def _fitted(visits: list[Visit], phase: Phase) -> list[Visit]:
+    """Samples are a little off, but never add up to more than the timed parts leave."""
+    sampled = total(visit for visit in visits if visit.part in _SAMPLED_PARTS)
+    room = phase.end - phase.start - (total(visits) - sampled)
+    share = min(1.0, max(0.0, room) / (sampled or 1.0))
+    return [
+        replace(visit, seconds=visit.seconds * share) if visit.part in _SAMPLED_PARTS else visit
+        for visit in visits
+    ]
 
 
 def laid_out(places: Sequence[Place], phase: Phase) -> Iterator[tuple[Place, float, float]]:
