@@ -17,7 +17,7 @@ OF_THE_PROGRAM = ("user_code", "numerical", "storage", "out_of_memory")
 def error_of(cause: Cause) -> Hashable:
     """Equal for the same failure again, although its figures, its rank and its node differ."""
     how = cause.where if cause.type == "hang" else gist(cause.message)
-    return cause.type, cause.signal, cause.exit_code, how
+    return cause.type, cause.signal, None if cause.type == "exception" else cause.exit_code, how
 
 
 def machines_faults(rounds: Sequence[Round], cycles: Sequence[Cycle]) -> dict[Round, MachinesFault]:

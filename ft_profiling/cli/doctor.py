@@ -15,7 +15,8 @@ from ft_profiling.doctor.folders import check_folder, check_shared_memory
 from ft_profiling.doctor.software import check_capture_tools, check_torch, torch_version
 from ft_profiling.doctor.stacks import check_py_spy
 from ft_profiling.doctor.telemetry import check_exporters
-from ft_profiling.render.words import counted, plain
+from ft_profiling.model.quantities import counted
+from ft_profiling.render.words import plain
 from ft_profiling.settings import read_settings
 from ft_profiling.version import __version__
 

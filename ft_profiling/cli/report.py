@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from ft_profiling.render import destination
-from ft_profiling.render.formats import FORMATS, format_of, usual_extensions
+from ft_profiling.render.formats import DETAILED_TEXT, FORMATS, format_of, usual_extensions
 from ft_profiling.sources.loading import load_analysis
 from ft_profiling.sources.registry import inputs_in
 from ft_profiling.system.garbage import collection_paused
@@ -27,6 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the job to report on, by our id or Slurm's (default: the latest)",
     )
     parser.add_argument("--sacct", action="store_true", help="ask Slurm why each launch ended")
+    parser.add_argument(
+        "--details",
+        action="store_true",
+        help="in the text, show every cycle, slowdown, note and piece of advice",
+    )
     add_output(parser, FORMATS)
 
 
@@ -42,7 +47,8 @@ def add_output(parser: argparse.ArgumentParser, formats: Collection[str]) -> Non
 
 def main(arguments: argparse.Namespace) -> int:
     destination.check(arguments.output, chain(arguments.paths, _logs_in_folders(arguments.paths)))
-    chosen = FORMATS[arguments.format or format_of(arguments.output, FORMATS)]
+    name = arguments.format or format_of(arguments.output, FORMATS)
+    chosen = DETAILED_TEXT if name == "text" and arguments.details else FORMATS[name]
     with collection_paused():
         analysis = load_analysis(
             arguments.paths, arguments.job, True, arguments.sacct, chosen.draws_attempts

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from ft_profiling.cli.commands import discard_output
 from ft_profiling.model.vocabulary import Action
-from ft_profiling.render import text
+from ft_profiling.render import log_lines
 from ft_profiling.render.words import plain
 from ft_profiling.settings import read_settings
 from ft_profiling.sources.asking import load_when_settled, nodes_at
@@ -34,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
     job = analysis.overview.job
     verdict = job.verdict
     if job.end_cause and read_settings().in_a_pod and nodes_at(analysis, here):
-        termination_log.leave_message(text.last_words(job, with_verdict=True))
+        termination_log.leave_message(log_lines.last_words(job, with_verdict=True))
     if arguments.format == "json":
         answer = json.dumps(asdict(verdict), indent=2)
     else:

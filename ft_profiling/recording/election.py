@@ -14,7 +14,7 @@ from ft_profiling.journal.pulse import SILENCE_LIMIT_S, read_pulse
 from ft_profiling.journal.reader import read_journal
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.recording.live_job import has_peers
-from ft_profiling.system.sidecar import Executor, result_of
+from ft_profiling.system.sidecar import Executor, NoResult, result_of
 
 
 class Election:
@@ -23,35 +23,43 @@ class Election:
     def __init__(self, journal: Path, executor: Executor, replay: bool) -> None:
         self._journal, self._executor, self._replay = journal, executor, replay
         self._claim: Future[float | None] | None = None
+        self._next_claim: tuple[str, float] | None = None  # its key and its time
         self._answered = False
         self._leads_after: float | None = None
 
     @property
     def leads_after(self) -> float | None:
         """The time from which this node leads. None while it does not."""
-        if self._claim and self._claim.done():
-            claim, self._claim = self._claim, None
-            if not claim.exception():
-                self._answered, self._leads_after = True, claim.result()
+        self._advance()
         return self._leads_after
 
     def stand(self, node: NodeHistory) -> None:
-        if self.leads_after is not None or self._claim:
-            return
+        """A claim that is still under way is about an earlier time, so this one follows it."""
         if not has_peers(node):
             self._leads_after = -math.inf
             return
         key = hashlib.sha256(ascii(meeting_place(node)).encode()).hexdigest()[:16]
         # Replayed nodes do not keep pace with each other, so one that lags may only seem gone.
         since = node.attempts[-1].begun_at if node.attempts and not self._replay else None
-        self._claim = self._executor.submit(_claim, self._journal, key, since or node.started_at)
+        self._next_claim = key, since or node.started_at
+        self._advance()
 
     def conclude(self, node: NodeHistory, deadline: float) -> None:
         """A node that could never ask the folder takes itself to be alone."""
         self.stand(node)
-        result_of(self._claim, deadline)
-        if self.leads_after is None and not self._answered:
+        while self._claim and result_of(self._claim, deadline) is not NoResult.NOT_YET:
+            self._advance()
+        if self._leads_after is None and not self._answered:
             self._leads_after = -math.inf
+
+    def _advance(self) -> None:
+        if self._claim and self._claim.done():
+            claim, self._claim = self._claim, None
+            if not claim.exception():
+                self._answered, self._leads_after = True, claim.result()
+        if self._next_claim and not self._claim and self._leads_after is None:
+            self._claim = self._executor.submit(_claim, self._journal, *self._next_claim)
+            self._next_claim = None
 
 
 def _claim(journal: Path, key: str, since: float) -> float | None:

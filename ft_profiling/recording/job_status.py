@@ -11,8 +11,13 @@ from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.news import News
 from ft_profiling.model.report import Report, Slowdown
-from ft_profiling.render import text
+from ft_profiling.render import log_lines, text
 from ft_profiling.render.news import news_of
+
+_PARTIAL = (
+    "This is only what this node saw of this launch: the job's other journals could not be read "
+    "in time. `ft-profile report` on the profile folder has the whole job."
+)
 
 
 class JobStatus(NamedTuple):
@@ -31,7 +36,10 @@ def _led_to(summary: Round, own: NodeHistory) -> bool:
     return any(abs(end - own.started_at) < CLOCKS_DIFFER_S for end in ends)
 
 
-def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) -> JobStatus:
+def status_of(
+    analysis: JobAnalysis, own: NodeHistory, first_round: int | None, partial: bool = False
+) -> JobStatus:
+    """It is `partial` if the job may have nodes or earlier launches that were not read."""
     report, rounds, ended = analysis.overview, analysis.rounds, own.ended_at is not None
     own_rounds = (r for r in reversed(rounds) if not r.of_a_replica or _led_to(r, own))
     requeues = (Requeue.among(r.start, r.phases, r.cause) for r in own_rounds)
@@ -45,6 +53,7 @@ def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) 
         or (found.kind == "pace" and (found.started_at or 0.0) >= own.started_at)
     ]
     nodes = analysis.job.launches[-1].nodes
+    told = replace(report, warnings=[_PARTIAL] * partial + report.warnings)
     ranked = {node.source for node in nodes if node.group_rank is not None}
     return JobStatus(
         replace(report, nodes=[], cycles=[]),
@@ -54,7 +63,7 @@ def status_of(analysis: JobAnalysis, own: NodeHistory, first_round: int | None) 
         or bool(requeue)
         or (first_round or 0) > (rounds[0].cycle.round or 0),
         slow_now,
-        text.render(report) if ended else "",
-        text.verdict(report) if ended else None,
+        text.render(told) if ended else "",
+        log_lines.verdict(report) if ended else None,
         None if ranked and own.source not in ranked else news_of(analysis, own),
     )

@@ -91,9 +91,9 @@ class LiveJob:
     def final(self, deadline: float) -> JobStatus:
         """Of a leader that has ended. It is its own view if the job's cannot be had in time."""
         if self._final is None:
-            reading = self._look(deadline) if self._has_others() and deadline else None
-            found = result_of(reading, deadline)
-            self._final = self.latest = found[0] if found else self._own_status()
+            partial = self._has_others()
+            found = result_of(self._look(deadline) if partial and deadline else None, deadline)
+            self._final = self.latest = found[0] if found else self._own_status(partial)
             self.let_go()
         return self._final
 
@@ -111,8 +111,12 @@ class LiveJob:
         self._following = True
         return self._executor.submit(own_job.look, self.leader(), deadline)
 
-    def _own_status(self) -> JobStatus:
-        return status_of(self._own_view(), self._node, first_round(self._node))
+    def _own_status(self, partial: bool = False) -> JobStatus:
+        """One node cannot see that the job had trained before it came, so it remembers."""
+        status = status_of(self._own_view(), self._node, first_round(self._node), partial)
+        return (
+            status._replace(came_later=True) if self.latest and self.latest.came_later else status
+        )
 
     def _take(self, found: tuple[JobStatus, float] | NoResult) -> None:
         """Without a result, this node's own view has to do."""

@@ -28,7 +28,7 @@ from ft_profiling.system.sidecar_main import in_thread
 _STALE_AFTER_S = 600.0  # by clocks that have not been compared yet
 _OWN_JOURNAL_S, _POLL_S = 0.5, 0.05
 _PEERS_END_WITHIN_S = 1.3
-_CHAIN_LEAVES_S = 0.7
+_TO_ANSWER_S = 0.7  # what a wait leaves before the deadline, to analyse the job and send it back
 _NODES_WITH_KEYS = 8
 
 
@@ -62,7 +62,7 @@ class _OwnJob:
         nodes = {path: head.primary for path, head in heads.items()}
         if leader.loaded and not own.job_id and not self._chain:
             self._chain = in_thread(_launches_of_the_chain, leader, nodes)
-        chain = result_of(self._chain, deadline - _CHAIN_LEAVES_S) or ()
+        chain = result_of(self._chain, deadline - _TO_ANSWER_S) or ()
         paths = [p for p, node in nodes.items() if node.launch in chain or _belongs(p, node, own)]
         jobs = self.follower.jobs(list(dict.fromkeys([*paths, *_other_replicas(nodes, own)])))
         return next(job for job in jobs if any(node.source == own.source for node in job.nodes))
@@ -79,6 +79,7 @@ def look(leader: Leader, deadline: float) -> tuple[JobStatus, float]:
     with followed.lock:
         _await_own_records(leader)
         wait_until = time.monotonic() + _PEERS_END_WITHIN_S * (own.ended_at is not None)
+        wait_until = min(wait_until, deadline - _TO_ANSWER_S)
         while True:
             asked_at, job = time.monotonic(), followed.read(leader, deadline)
             running = [node for node in job.launches[-1].nodes if node.alive]

@@ -25,7 +25,7 @@ from ft_profiling.recording.identity import NodeName, new_header
 from ft_profiling.recording.live_job import LiveJob
 from ft_profiling.recording.sink import LINGER_S, JournalSink
 from ft_profiling.recording.step_log import StepLog
-from ft_profiling.render import text
+from ft_profiling.render import log_lines, text
 from ft_profiling.settings import Settings
 from ft_profiling.system import notices, termination_log
 from ft_profiling.system.sidecar import Executor, result_of, start_sidecar
@@ -242,14 +242,14 @@ class Recording:
             causes = (c.cause for c in report.cycles if c.cause and c.cause.is_failure)
             saw_one = any(c.certain or (c.type == "hang" and c.rank is not None) for c in causes)
             whole = saw_one or len(report.nodes) > 1
-            self.verdict = text.verdict(report) if whole else None
-            self.say(text.render(report) if whole else text.one_line(report, self.node.id))
+            self.verdict = log_lines.verdict(report) if whole else None
+            self.say(text.render(report) if whole else log_lines.one_line(report, self.node.id))
 
     def _tell_kubernetes(self, deadline: float) -> None:
         leads = self._leads()
         job = (self.job.final(0.0).report if leads else self.analysis().overview).job
         if job.end_cause:
-            words = text.last_words(job, with_verdict=leads)
+            words = log_lines.last_words(job, with_verdict=leads)
             result_of(self.executor.submit(termination_log.leave_message, words), deadline)
 
     def _measure(self) -> None:
@@ -267,7 +267,7 @@ class Recording:
                 self._announced[node] = known
                 ended += node_cycles(node, told)[: known - told]
         for view in ended:
-            self.say(text.cycle_line(view.cycle, view.node_id))
+            self.say(log_lines.cycle_line(view.cycle, view.node_id))
         self._feed.update(nodes, ended, self._stalled_for())
 
     def _stalled_for(self) -> float:

@@ -1,8 +1,11 @@
-"""A cause with its evidence, in words."""
+"""A cause with its error and its evidence, in words."""
+
+import re
+from itertools import pairwise
 
 from ft_profiling.model.events import shorten
 from ft_profiling.model.report import Cause
-from ft_profiling.render.words import plain
+from ft_profiling.render.words import cause_in_words, plain
 
 _MOST_REASONS = 2
 _SOURCES = {
@@ -12,15 +15,30 @@ _SOURCES = {
     "kubernetes": "Kubernetes",
     "cgroup": "Why",
 }
+_FRAME = re.compile(r'^\s+File ".*", line \d+.*(?:\n[ \t].*)*\n', re.MULTILINE)
+
+
+def error_line(cause: Cause, limit: int = 240) -> str:
+    """What a message says first, and what it introduces with a colon, as NCCL's "Last error:".
+
+    One that holds another's traceback, as a DataLoader's does, says it after the last frame.
+    """
+    pieces = (piece for piece in reversed(_FRAME.split(cause.message or "")) if piece.strip())
+    lines = [line.strip() for line in next(pieces, "").splitlines() if line.strip()]
+    introduced = (line for before, line in pairwise(lines) if before.endswith(":"))
+    return shorten(plain(" ".join([*lines[:1], *introduced])), limit)
+
+
+def with_message(cause: Cause, limit: int = 240) -> str:
+    said = error_line(cause, limit)
+    return cause_in_words(cause, with_place=True) + (said and f": {said}")
 
 
 def reasons(cause: Cause) -> list[str]:
     """Return the lines to go under a cause and its message: what those do not already say."""
-    waits = [it for it in cause.evidence if it.source in ("flight_recorder", "stacks")]
-    beside = [it for it in cause.evidence if it.source in _SOURCES]
+    waits = [item for item in cause.evidence if item.source in ("flight_recorder", "stacks")]
+    beside = [item for item in cause.evidence if item.source in _SOURCES]
     lines = [f"Why: {item.text}" for item in waits[:_MOST_REASONS]]
-    if cause.type == "exception" and cause.where and " " not in (cause.message or ""):
-        lines.append(f"Where: {cause.where}")  # a bare AssertionError says nothing else
     lines += [
         f"{_SOURCES[item.source]}: {item.text}"
         for item in beside[:_MOST_REASONS]

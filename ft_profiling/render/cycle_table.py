@@ -1,65 +1,107 @@
-"""The summary's table of cycles: its rows of figures, with one unit in each column."""
+"""The summary's table: each restart with its phases and its cause."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ft_profiling.model.report import Cycle, Report
+from ft_profiling.model.quantities import duration
+from ft_profiling.model.report import Cause, Cycle, Job, Report
 from ft_profiling.model.vocabulary import PHASES
-from ft_profiling.render.losses import in_one_unit
-from ft_profiling.render.words import into_the_job
+from ft_profiling.render import figures
+from ft_profiling.render.answer import is_a_restart
+from ft_profiling.render.words import plain
 
+_MOST_ROWS, _COSTLIEST = 5, 4
+_OTHER_WORTH_A_COLUMN = 0.05  # of a cycle
 _HEADINGS = {
     "detection": "detect",
-    "termination": "terminate",
-    "rescheduling": "requeue",
-    "rendezvous": "rendezv.",
-    "worker_start": "start",
+    "termination": "stop",
+    "rescheduling": "queue",
+    "worker_start": "spawn",
     "initialization": "init",
-    "other": "other",
+}
+_KINDS = {
+    "node_lost": "node lost",
+    "user_code": "error in the program",
+    "relaunch": "launched again",
+    "membership_change": "nodes changed",
 }
 
-Figures = Sequence[float | None]
+
+def restart_table(report: Report) -> list[str]:
+    """Of many restarts it has the longest, and then the median of them all."""
+    restarts = [cycle for cycle in report.cycles if is_a_restart(cycle, report.job)]
+    if len(restarts) <= _MOST_ROWS:
+        return _table(report.job, restarts, restarts, ())
+    longest = sorted(restarts, key=lambda cycle: -cycle.length_s)[:_COSTLIEST]
+    table = _table(report.job, sorted(longest, key=lambda cycle: cycle.index), restarts, (50,))
+    return [*table[:-1], f"{table[-1]}  of all {len(restarts):,}; above are the longest"]
 
 
-class CycleTable:
-    def __init__(self, report: Report) -> None:
-        self._job, cycles = report.job, report.cycles
-        self._phases = [it for it in PHASES if any(c.phases_s[it] is not None for c in cycles)]
-        self._costly = [cycle for cycle in cycles if cycle.kind != "startup"]
-        # By the cycles, not their total: a thousand restarts of seconds add up to hours.
-        self._units = [in_one_unit(column) for column in self._columns(cycles)]
-
-    def heading(self) -> str:
-        return _line("cycle", "at", ["total", *(_HEADINGS[name] for name in self._phases)])
-
-    def row(self, cycle: Cycle) -> str:
-        at = into_the_job(cycle.started_at - self._job.started_at)
-        return self._row(f"{cycle.index} {cycle.kind}", at, self._figures(cycle))
-
-    def percentile(self, percent: int) -> str:
-        restarts = [cycle for cycle in self._costly if cycle.kind == "restart"]
-        known = (
-            sorted(it for it in column if it is not None) for column in self._columns(restarts)
-        )
-        ranked = [it[math.ceil(percent * len(it) / 100) - 1] if it else None for it in known]
-        return self._row(f"p{percent}", "", ranked)
-
-    def total(self) -> str:
-        known = ([it for it in column if it is not None] for column in self._columns(self._costly))
-        return self._row("total after startup", "", [sum(it) if it else None for it in known])
-
-    def end_of_records(self) -> str:
-        return _line("records stop", into_the_job(self._job.wall_s), [])
-
-    def _figures(self, cycle: Cycle) -> Figures:
-        return [cycle.total_s, *(cycle.phases_s[name] for name in self._phases)]
-
-    def _columns(self, cycles: Sequence[Cycle]) -> list[Figures]:
-        return list(zip(*map(self._figures, cycles), strict=True))
-
-    def _row(self, label: str, at: str, figures: Figures) -> str:
-        return _line(label, at, [show(it) for show, it in zip(self._units, figures, strict=False)])
+def cycle_table(report: Report) -> list[str]:
+    """A heading, a row for each cycle, and then the percentiles of many restarts."""
+    restarts = [cycle for cycle in report.cycles if is_a_restart(cycle, report.job)]
+    percentiles = (50, 90, 99) if len(restarts) > _MOST_ROWS else ()
+    return _table(report.job, report.cycles, restarts, percentiles)
 
 
-def _line(label: str, at: str, cells: Sequence[str]) -> str:
-    return f"{label}{at:>{max(0, 20 - len(label))}}" + "".join(f" {cell:>9}" for cell in cells)
+def _table(
+    job: Job, cycles: Sequence[Cycle], restarts: Sequence[Cycle], percentiles: Sequence[int]
+) -> list[str]:
+    if not cycles:
+        return []
+    phases = [name for name in PHASES if any(_shows(cycle, name) for cycle in cycles)]
+    rows = [["restart", "at", "step", "total", *(_HEADINGS.get(name, name) for name in phases)]]
+    rows += [_row(cycle, job, phases) for cycle in cycles]
+    rows += [_percentile(restarts, phases, percent) for percent in percentiles]
+    causes = ["cause", *(_in_short(cycle.cause) for cycle in cycles), *[""] * len(percentiles)]
+    return [f"{row}  {cause}".rstrip() for row, cause in zip(_aligned(rows), causes, strict=True)]
+
+
+def _shows(cycle: Cycle, phase: str) -> bool:
+    spent = next(spent for name, spent in cycle.phases_s.items() if name == phase)
+    return spent is not None and (
+        phase != "other" or spent > _OTHER_WORTH_A_COLUMN * cycle.length_s
+    )
+
+
+def _row(cycle: Cycle, job: Job, phases: Sequence[str]) -> list[str]:
+    other_name = "startup" if cycle.kind == "startup" else "end"
+    step = cycle.cause.step if cycle.cause else None
+    return [
+        str(cycle.index) if is_a_restart(cycle, job) else other_name,
+        figures.time_of_day(cycle.started_at, job) if job.wall_s else "-",
+        "-" if step is None else f"{step:,}",
+        str(figures.length_of(cycle)),
+        *(duration(spent) for name, spent in cycle.phases_s.items() if name in phases),
+    ]
+
+
+def _percentile(restarts: Sequence[Cycle], phases: Sequence[str], percent: int) -> list[str]:
+    rows = (
+        [cycle.total_s, *(spent for name, spent in cycle.phases_s.items() if name in phases)]
+        for cycle in restarts
+    )
+    cells = ["median" if percent == 50 else f"p{percent}", "", ""]
+    for column in zip(*rows, strict=True):
+        known = sorted(spent for spent in column if spent is not None)
+        cells.append(duration(known[math.ceil(percent * len(known) / 100) - 1] if known else None))
+    return cells
+
+
+def _in_short(cause: Cause | None) -> str:
+    if cause is None:
+        return ""
+    kind = cause.signal if cause.kind == "signal" else None
+    kind = kind or _KINDS.get(cause.kind) or cause.kind.replace("_", " ")
+    rank = None if cause.rank is None else f"rank {cause.rank}"
+    who = " on ".join(filter(None, [rank, cause.node]))
+    return plain(kind + (who and f", {who}{'?' * (not cause.certain)}"))
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A column with no figure is left out."""
+    columns = [own for own in zip(*rows, strict=True) if set(own[1:]) - {"-", ""}]
+    widths = [max(map(len, column)) for column in columns]
+    for name, *cells in zip(*columns, strict=True):
+        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        yield "  ".join([name.ljust(widths[0]), *figures])

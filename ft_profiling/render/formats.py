@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ FORMATS = {
     "html": Format(html.stream, (".html", ".htm"), True),
     "perfetto": Format(perfetto.stream, (".perfetto.json", ".trace.json", ".perfetto"), True),
 }
+DETAILED_TEXT = Format(partial(text.stream, details=True), ())
 
 
 def usual_extensions(names: Collection[str]) -> str:

@@ -1,11 +1,26 @@
 """What a job lost and where its time went, in words."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cause, Job, Report, Slowdown
-from ft_profiling.render.words import counted, duration, into_the_job, plain, ranks_in_words
+from ft_profiling.model.vocabulary import Share
+from ft_profiling.render.answer import is_a_restart
+from ft_profiling.render.figures import LEAST_SHOWN_S, time_lost, time_of_day
+from ft_profiling.render.words import plain, ranks_in_words
 
-LEAST_SHOWN_S = 0.005
+_LEAST_SHARE = 0.005
+_SHARES = {
+    "productive": "training",
+    "redone": "redone steps",
+    "restart": "restarts",
+    "rescheduling": "in the queue",
+    "checkpoint": "saving",
+    "stalled": "stalls",
+    "side_work": "evaluation and other work",
+    "slow": "slow ranks and data",
+    "degraded": "missing ranks",
+}
 _REASONS = {
     "data": "waiting for data",
     "gc": "collecting garbage",
@@ -23,14 +38,27 @@ _LATE_FOR = {
 Term = tuple[str, float]
 
 
-def shows_a_loss(job: Job) -> bool:
-    return not job.lost_is_lower_bound or job.lost_s >= LEAST_SHOWN_S
-
-
 def lost_in_words(job: Job) -> str:
-    if not shows_a_loss(job):
-        return "no loss seen"
-    return f"{'at least ' * job.lost_is_lower_bound}{duration(job.lost_s)} lost"
+    lost = time_lost(job)
+    return f"{lost} lost" if lost.known else "time lost unknown"
+
+
+def share_in_words(share: Share, report: Report) -> str:
+    """The time after a failure is a restart only if the job did restart."""
+    last = report.cycles[-1]
+    if share == "restart" and last.cause and not is_a_restart(last, report.job):
+        ending = "the hang" if last.cause.type == "hang" else "shutting down"
+        return f"restarts and {ending}" if report.job.restarts else ending
+    return _SHARES.get(share, share)
+
+
+def shares_in_words(report: Report, however_small: bool) -> Iterator[str]:
+    """The largest first."""
+    least = LEAST_SHOWN_S if however_small else _LEAST_SHARE * report.unparked_s
+    shares = report.goodput.seconds if report.goodput else {}
+    for share in sorted(shares, key=lambda share: -shares[share]):
+        if share == "productive" or (share != "parked" and shares[share] >= least):
+            yield f"{share_in_words(share, report)} {duration(shares[share])}"
 
 
 def other_ending(report: Report) -> Cause | None:
@@ -45,13 +73,11 @@ def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:
     who += f" on {slowdown.node}" if who and slowdown.node else ""
     if slowdown.step_share is not None:
         began = slowdown.started_at
-        since = "" if began is None else f", from {into_the_job(began - job.started_at)} on"
+        since = "" if began is None else f", from {time_of_day(began, job)} on"
         doubt = "" if slowdown.certain else " (not certain)"
         if slowdown.at_most:
             waits = f"{who or 'the ranks'}, {_REASONS[slowdown.reason or '']}"
-            return plain(
-                f"at most: {waits}, {slowdown.step_share:.0%} of a step on the host{since}"
-            )
+            return plain(f"{waits}, {slowdown.step_share:.0%} of a step on the host{since}")
         return plain(_slow_steps_in_words(slowdown, who, slowdown.step_share) + since + doubt)
     times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times"
     if slowdown.kind == "side_work":
@@ -89,24 +115,3 @@ def parts_of_the_loss(report: Report) -> list[Term]:
         rest = report.job.lost_s - cycles
         terms.append(("attempts with no step" if rest > 0 else "parked", rest))
     return terms
-
-
-def as_a_sum(terms: Iterable[Term], total: float) -> str:
-    """All in the total's unit. No-break spaces keep each term on one line."""
-    show = in_one_unit([total], fine_below_s=9.995)  # as in the headline
-    said = (
-        f"{'+' if spent > 0 else '-'} {plain(name)} {show(abs(spent))}".replace(" ", "\xa0")
-        for name, spent in terms
-        if show(abs(spent)) != show(0)
-    )
-    return f"{show(total)} = " + " ".join(said).removeprefix("+\xa0")
-
-
-def in_one_unit(
-    values: Iterable[float | None], fine_below_s: float = 99.995
-) -> Callable[[float | None], str]:
-    """Return a way to write all these durations, in the unit that suits the longest."""
-    longest = max(filter(None, values), default=0.0)
-    size, unit = (1, "s") if longest < 600 else (60, "min") if longest < 7200 else (3600, "h")
-    decimals = 2 if longest < fine_below_s else 1
-    return lambda seconds: "-" if seconds is None else f"{seconds / size:.{decimals}f} {unit}"

@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cycle, Place
+from ft_profiling.render.words import plain
 
+_WORTH_SAYING, _UNNAMED_WORTH_SAYING = 0.005, 0.05
 _DOING = {
     "imports": "importing",
     "compile": "compiling",
@@ -30,6 +33,19 @@ def place_in_words(place: Place) -> str:
     if place.part == "script":
         return place.where
     return f"{part_in_words(place.part)} {'at ' * (place.part != 'imports')}{place.where}"
+
+
+def largest_places(cycles: Iterable[Cycle], most: int) -> list[str]:
+    """Each with its time. What has no name is told of only if it is much."""
+    places = seconds_by_place(cycles)
+    whole = sum(places.values())
+    if places.get("other", 0.0) > (1 - _UNNAMED_WORTH_SAYING) * whole:
+        return []
+    return [
+        f"{plain(name)} {duration(spent)}"
+        for name, spent in places.items()
+        if spent >= whole * (_UNNAMED_WORTH_SAYING if name == "other" else _WORTH_SAYING) > 0
+    ][:most]
 
 
 def seconds_by_place(cycles: Iterable[Cycle]) -> dict[str, float]:

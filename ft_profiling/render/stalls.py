@@ -6,8 +6,9 @@ from dataclasses import replace
 from ft_profiling.analysis.blame.stacks import are_at_work, group_by_likeness, is_waiting, place_of
 from ft_profiling.analysis.blame.stall_suspects import Suspects, suspects_among
 from ft_profiling.model.history import RankState
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.ranks import ranks_in_words
-from ft_profiling.render.words import duration, plain
+from ft_profiling.render.words import plain
 
 _MOST_GROUPS = 6
 _MOST_FRAMES = 8

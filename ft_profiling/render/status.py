@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from ft_profiling.analysis.blame.hang_detection import open_stalls
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
 from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Node
 from ft_profiling.render.losses import lost_in_words, slowdown_in_words
 from ft_profiling.render.ranks import rank_table
 from ft_profiling.render.stalls import rank_states_in_words, suspect_in_words
-from ft_profiling.render.words import cause_in_words, counted, duration, plain
+from ft_profiling.render.words import cause_in_words, plain
 
 _MOST_NODES = 30
 _MOST_SLOWDOWNS = 3

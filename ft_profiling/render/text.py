@@ -1,298 +1,233 @@
-"""The summary: one screen of plain text."""
+"""The summary: the answer first, and as much else as one screen holds."""
 
 import textwrap
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.events import shorten
-from ft_profiling.model.report import Cause, Cycle, Job, Report, Verdict
-from ft_profiling.model.vocabulary import BlindSpot
-from ft_profiling.render.causes import reasons
-from ft_profiling.render.cycle_table import CycleTable
-from ft_profiling.render.losses import (
-    LEAST_SHOWN_S,
-    as_a_sum,
-    in_one_unit,
-    lost_in_words,
-    other_ending,
-    parts_of_the_loss,
-    shows_a_loss,
-    slowdown_in_words,
+from ft_profiling.model.quantities import counted, duration
+from ft_profiling.model.report import Advice, Cycle, Report
+from ft_profiling.render import figures
+from ft_profiling.render.answer import (
+    Answer,
+    Finding,
+    answer_of,
+    cost_in_words,
+    is_a_restart,
+    outcome_in_words,
 )
-from ft_profiling.render.places import seconds_by_place
-from ft_profiling.render.words import (
-    cause_in_words,
-    counted,
-    duration,
-    plain,
-    remarks,
-)
+from ft_profiling.render.causes import reasons, with_message
+from ft_profiling.render.cycle_table import cycle_table, restart_table
+from ft_profiling.render.losses import shares_in_words, slowdown_in_words
+from ft_profiling.render.places import largest_places
+from ft_profiling.render.words import plain, remarks
 
 WIDTH = 100
-_MOST_ROWS = 8
-_WORST_ROWS = 4
-_MOST_WARNINGS = 8
-_MOST_JOBS = 20
-_MOST_PLACES = 3
-_UNNAMED_WORTH_SAYING = 0.05
-_MOST_SLOWDOWNS = 6
-_OUTCOMES = {
-    "running": "is running",
-    "unknown": "has an unknown outcome",
-    "interrupted": "was interrupted",
-}
-_NEXT_STEPS = {
-    "done": "nothing",
-    "restart": "launch it again",
-    "exclude": "launch it again without {}",
-    "stop": "do not launch it again as it is",
-    "wait": "wait",
-}
+_INDENT = 9
+_MOST_LINES, _MOST_WHEN_HEALTHY = 30, 5
+_MOST_OF_A_KIND = 3
+_FAILURES_FOR_A_RATE = 3
+_PLACES = 3
 
 
-def stream(analysis: JobAnalysis) -> Iterator[str]:
-    if analysis.all_jobs:
-        yield "\n".join(_list_of_jobs(analysis.all_jobs)) + "\n\n"
-    yield render(analysis.overview, analysis.job.unobserved, analysis.job.nodes[0].source_kind)
+class _Entry(NamedTuple):
+    """Where lines are short, those of the lowest `rank` are kept."""
+
+    lines: list[str]
+    rank: float = 0
+    counts_as: str | None = None  # in the line that says what was left out
 
 
-def render(report: Report, unobserved: Collection[BlindSpot] = (), source: str = "log") -> str:
-    headline = _headline_of_a_log(report, source) if "steps" in unobserved else _headline(report)
-    sections = (
-        [headline, *_overview(report, unobserved)],
-        list(_table(report, unobserved)),
-        list(_slowdowns(report)),
-        list(_totals(report)),
-        list(_advice(report)),
-        list(_warnings(report)),
-        _wrapped(next_step(report.job.verdict), "", "  ") if _has_a_next_step(report) else [],
-    )
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+def stream(analysis: JobAnalysis, details: bool = False) -> Iterator[str]:
+    yield render(analysis.overview, details, analysis.all_jobs)
 
 
-def one_line(report: Report, node: str) -> str:
-    return f"{_headline(report)}, as {plain(node)} saw it. Group rank 0 logs the whole job's."
+def headline(report: Report) -> str:
+    return f"Fault tolerance summary: {outcome_in_words(report)}; {cost_in_words(report)}"
 
 
-def verdict(report: Report) -> str | None:
-    """For the very end of a failed job's output, below the launcher's own account."""
-    last = report.cycles[-1]
-    if last.kind != "final" or (cause := last.cause) is None or not cause.is_failure:
-        return None
-    return f"Verdict: {with_message(cause)} ({lost_in_words(report.job)}; see above)"
+def render(report: Report, details: bool = False, all_jobs: Sequence[Report] = ()) -> str:
+    answer = answer_of(report)
+    sections = [
+        [_Entry([headline(report)])],
+        list(_answer(answer)),
+        list(_figures(report, details)),
+        [_Entry(list(_every_cycle(report)) if details else restart_table(report), 0.5)],
+        [*_advice(report.advice if details else answer.advice), *_notes(report, all_jobs)],
+    ]
+    if details:
+        return _joined(sections, "\n\n")
+    unshown = ["piece of advice"] * (len(report.advice) - len(answer.advice))
+    costly = any(slowdown.kind != "side_work" for slowdown in report.slowdowns)
+    if answer.findings or answer.next_step or answer.advice or costly or all_jobs:
+        return _joined(_fitted(sections, _MOST_LINES - len(sections) + 1, unshown), "\n\n")
+    return _joined(_fitted(sections, _MOST_WHEN_HEALTHY, []), "\n")
 
 
-def next_step(verdict: Verdict) -> str:
-    hosts = ", ".join(verdict.hosts)
-    return plain(f"Next: {_NEXT_STEPS[verdict.action].format(hosts)}. {verdict.why}")
+def _fitted(sections: list[list[_Entry]], room: int, unshown: list[str]) -> list[list[_Entry]]:
+    entries = [entry for section in sections for entry in section]
+    left_out = _beyond(entries, room - bool(unshown))
+    if any(entry.counts_as for entry in left_out):
+        left_out = _beyond(entries, room - 1)
+    kept = [[e for e in section if not any(e is out for out in left_out)] for section in sections]
+    if kinds := Counter(filter(None, [*(entry.counts_as for entry in left_out), *unshown])):
+        more = ", ".join(counted(count, kind) for kind, count in kinds.items())
+        kept[-1].append(_entry("More", f"{more}: ft-profile report --details"))
+    return kept
 
 
-def last_words(job: Job, with_verdict: bool) -> str:
-    """For a container's termination message. One node's view is not enough for a verdict."""
-    lines = []
-    if cause := job.end_cause:
-        after = "" if cause.step is None else f"After step {cause.step}: "
-        lines += [after + with_message(cause, 1000), *reasons(cause)]
-    return "\n".join(lines + [next_step(job.verdict)] * with_verdict)
-
-
-def _has_a_next_step(report: Report) -> bool:
-    """A log that shows no end may be of a job that succeeded, or still runs."""
-    job = report.job
-    return job.verdict.action not in ("done", "wait") and job.end_cause is not None
-
-
-def with_message(cause: Cause, limit: int = 240) -> str:
-    message = f": {shorten(plain(cause.message), limit)}" if cause.message else ""
-    return cause_in_words(cause) + message
-
-
-def cycle_line(cycle: Cycle, node: str) -> str:
-    name = {"startup": "Startup", "restart": f"Restart {cycle.index}"}.get(cycle.kind, "Shutdown")
-    if cycle.round not in (None, cycle.index):
-        name += f" (round {cycle.round})"  # the number that all nodes share
-    phases = ", ".join(
-        f"{phase} {duration(spent)}" for phase, spent in cycle.phases_s.items() if spent is not None
-    )
-    cause = f": {cause_in_words(cycle.cause)}" if cycle.cause else ""
-    return f"{name} on {plain(node)} took {duration(cycle.total_s)} ({phases}){cause}"
-
-
-def _headline(report: Report) -> str:
-    job = report.job
-    lost = lost_in_words(job)
-    base = report.unparked_s
-    share = f" ({job.lost_s / base:.0%})" if base and job.lost_s else ""
-    span = f"of {duration(base)}{share}" if shows_a_loss(job) else f"in {duration(base)}"
-    if report.goodput and report.goodput.maybe_redone_s:
-        most = duration(job.lost_s + report.goodput.maybe_redone_s)
-        span += f", and up to {most}" + " if it is resumed" * (not job.lost_is_lower_bound)
-    span += f"; parked for {duration(report.parked_s)}" if report.parked_s else ""
-    return (
-        f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}; "
-        f"{counted(job.restarts, 'restart')}, {lost} {span}"
-    )
-
-
-def _headline_of_a_log(report: Report, source: str) -> str:
-    """A log shows little of a job's time, so its figures are bounds and their ratio is none."""
-    job = report.job
-    outcome = f"Fault tolerance summary: the job {_OUTCOMES.get(job.outcome, job.outcome)}"
-    if not any(cycle.cause for cycle in report.cycles):
-        return f"{outcome}; its {source} shows no failure"
-    shown = job.lost_s >= LEAST_SHOWN_S
-    lost = f"at least {duration(job.lost_s)} lost" if shown else f"time lost not in the {source}"
-    span = f" of {duration(job.wall_s)}" if shown and job.wall_s > job.lost_s else ""
-    return f"{outcome}; {counted(job.restarts, 'restart')}, {lost}{span}"
-
-
-def _list_of_jobs(reports: Sequence[Report]) -> Iterator[str]:
-    troubled = [report for report in reports if report.job.failures_by_category]
-    yield f"{len(reports):,} jobs, of which {len(troubled):,} had a failure:"
-    if len(troubled) > _MOST_JOBS:
-        yield f"  ... {len(troubled) - _MOST_JOBS:,} earlier"
-    for report in troubled[-_MOST_JOBS:]:
-        cause = [c.cause for c in report.cycles if c.cause and c.cause.is_failure][-1]
-        yield from _wrapped(f"{plain(report.job.id)}: {with_message(cause, 100)}", "  ", "    ")
-
-
-def _overview(report: Report, unobserved: Collection[BlindSpot]) -> list[str]:
-    job = report.job
-    facts = [f"Job {plain(job.id)}"]
-    if "placement" not in unobserved or any(node.host for node in report.nodes):
-        facts.append(counted(len(report.nodes), "node"))
-    if job.world_size:
-        facts.append(counted(job.world_size, "rank"))
-    if job.step_s is not None:
-        step = duration(job.step_s) if job.step_s >= 0.1 else f"{1000 * job.step_s:.3g} ms"
-        facts.append(f"median step {step}")
-    one_in_a_log = "steps" in unobserved and sum(job.failures_by_category.values()) < 2
-    if job.mean_time_between_failures_s and not one_in_a_log:
-        facts.append(f"a failure every {duration(job.mean_time_between_failures_s)}")
-    if (job.device_hours_lost or 0) >= 0.1:
-        facts.append(f"{job.device_hours_lost:,.1f} device-hours lost")
-    return _wrapped(", ".join(facts))
-
-
-def _table(report: Report, unobserved: Collection[BlindSpot]) -> Iterator[str]:
-    cycles, table = report.cycles, CycleTable(report)
-    yield table.heading()
-    shown = _worth_showing(cycles)
-    told: dict[str, int] = {}
-    for cycle in shown:
-        yield table.row(cycle)
-        before = cycles[cycle.index - 1].world_size if cycle.index else None
-        for line in _story(cycle, before, told):
-            yield from _wrapped(line, "    ")
-    if ending := other_ending(report):
-        for line in (f"then {with_message(ending)}", *reasons(ending)):
-            yield from _wrapped(line, "    ")
-    if report.job.outcome == "unknown" and "liveness" not in unobserved:
-        yield table.end_of_records()
-    if len(shown) < len(cycles):
-        yield f"Above are the worst {_WORST_ROWS} of {report.job.restarts:,} restarts. Of them all:"
-        yield from map(table.percentile, (50, 90, 99))
-    if len(cycles) > 1:
-        yield table.total()
-
-
-def _worth_showing(cycles: Sequence[Cycle]) -> Sequence[Cycle]:
-    if len(cycles) <= _MOST_ROWS:
-        return cycles
-    restarts = sorted((c for c in cycles if c.kind == "restart"), key=lambda c: -c.length_s)
-    worst = {cycle.index for cycle in restarts[:_WORST_ROWS]}
-    return [cycle for cycle in cycles if cycle.kind != "restart" or cycle.index in worst]
-
-
-def _story(cycle: Cycle, world_size_before: int | None, told: dict[str, int]) -> Iterator[str]:
-    """Describe a cycle's cause. `told` holds the messages already shown, to show each once."""
-    if cause := cycle.cause:
-        message = shorten(plain(cause.message or ""), 240)
-        if message in told:
-            yield f"{cause_in_words(cause)}, as in cycle {told[message]}"
-        elif message:
-            told[message] = cycle.index
-            yield f"{cause_in_words(cause)}: {message}"
+def _beyond(entries: Iterable[_Entry], room: int) -> list[_Entry]:
+    left_out = []
+    for entry in sorted(entries, key=lambda entry: entry.rank):
+        if len(entry.lines) <= room and entry.rank < _MOST_OF_A_KIND:
+            room -= len(entry.lines)
         else:
-            yield cause_in_words(cause)
-        yield from reasons(cause)
+            left_out.append(entry)
+    return left_out
+
+
+def _joined(sections: Iterable[list[_Entry]], gap: str) -> str:
+    texts = ("\n".join(line for entry in own for line in entry.lines) for own in sections)
+    return gap.join(filter(None, texts))
+
+
+def _answer(answer: Answer) -> Iterator[_Entry]:
+    first = answer.findings[:1] if answer.no_end is None else []
+    for finding in first:
+        yield _entry("Cause", *_told(finding))
+    for label, words in (
+        ("Cause", answer.no_end),
+        ("Resume", answer.resume),
+        ("Next", answer.next_step),
+    ):
+        if words:
+            yield _entry(label, words)
+    for rank, finding in enumerate(answer.findings[len(first) :], 1):
+        yield _entry("Also", *_told(finding), rank=rank, counts_as="cause")
+
+
+def _told(finding: Finding) -> Iterator[str]:
+    """The script's own error gets a line of its own."""
+    if finding.cause.type == "exception" or not finding.error:
+        yield from filter(None, [finding.what, finding.error])
+    else:
+        yield f"{finding.what}: {finding.error}"
+    yield from finding.evidence[:_MOST_OF_A_KIND]
+    if finding.times > 1:
+        cost = f", and cost {finding.lost} in all" if finding.lost.known else ""
+        yield f"It happened {finding.times:,} times{cost}."
+
+
+def _figures(report: Report, details: bool) -> Iterator[_Entry]:
+    yield _entry("Job", ", ".join(_about_the_job(report)), rank=0.3)
+    if report.goodput:
+        shares = _unbroken(shares_in_words(report, details))
+        yield _entry("Goodput", f"{figures.goodput_of(report)}: {shares}", rank=0.1)
+    restarts = [cycle for cycle in report.cycles if is_a_restart(cycle, report.job)]
+    starts = restarts if any(cycle.initialization_s for cycle in restarts) else report.cycles[:1]
+    if places := largest_places(starts, 8 if details else _PLACES):
+        label, took = (
+            "Restarts" if starts is restarts else "Startup",
+            map(figures.length_of, starts),
+        )
+        yield _entry(label, f"{figures.total(took)}, of which {_unbroken(places)}", rank=0.9)
+    for rank, slowdown in enumerate(report.slowdowns):
+        cost = figures.Figure(slowdown.seconds, "at most" if slowdown.at_most else None)
+        words = f"{slowdown_in_words(slowdown, report.job)} ({cost} in all)"
+        if slowdown.kind != "side_work":
+            yield _entry("Slow", words, rank=rank + 0.4, counts_as="slowdown")
+        elif details:
+            yield _entry("Other", words)
+    if details:
+        by_node = Counter({node.id: node.failures_caused for node in report.nodes})
+        for label, counts in (
+            ("Kinds", Counter(report.job.failures_by_category)),
+            ("Nodes", +by_node),
+        ):
+            if sum(counts.values()) >= _FAILURES_FOR_A_RATE:
+                listed = (f"{plain(name)} {count:,}" for name, count in counts.most_common())
+                yield _entry(label, _unbroken(listed))
+
+
+def _about_the_job(report: Report) -> Iterator[str]:
+    job = report.job
+    yield plain(f"{job.entrypoint} ({job.id})" if job.entrypoint else job.id)
+    if any(node.host for node in report.nodes) or len(report.nodes) > 1:
+        yield counted(len(report.nodes), "node")
+    if job.world_size:
+        yield counted(job.world_size, "rank")
+    if job.step is not None and job.outcome in ("succeeded", "running"):
+        yield f"step {job.step:,}"
+    if job.step_s is not None:
+        yield f"{duration(job.step_s)} a step"
+    failures = sum(job.failures_by_category.values())
+    if job.mean_time_between_failures_s and failures >= _FAILURES_FOR_A_RATE:
+        yield f"a failure every {duration(job.mean_time_between_failures_s)}"
+    if (job.device_hours_lost or 0) >= 0.1:
+        hours = figures.at_least(job.device_hours_lost, job.lost_is_lower_bound, "{:,.1f}".format)
+        yield f"{hours} device-hours lost"
+
+
+def _every_cycle(report: Report) -> Iterator[str]:
+    heading, *rows = cycle_table(report)
+    yield heading
+    before = None
+    for cycle, row in zip(report.cycles, rows, strict=False):
+        yield row
+        for line in _story(cycle, before):
+            yield from _wrapped(line, " " * _INDENT)
+        before = cycle.world_size
+    yield from rows[len(report.cycles) :]
+
+
+def _story(cycle: Cycle, world_size_before: int | None) -> Iterator[str]:
+    if cause := cycle.cause:
+        yield from (with_message(cause), *reasons(cause))
     found = remarks(cycle, world_size_before)
-    found += [f"{plain(name)} {duration(spent)}" for name, spent in list(cycle.spans_s.items())[:5]]
-    if cycle.ended_by is None:
-        found.append("not over when its records end")
+    found += [f"{plain(name)} {duration(spent)}" for name, spent in cycle.spans_s.items()]
     if found:
         yield "; ".join(found)
 
 
-def _slowdowns(report: Report) -> Iterator[str]:
-    shown = report.slowdowns[:_MOST_SLOWDOWNS]
-    show = in_one_unit(it.seconds for it in shown)
-    if shown:
-        yield "Slowdowns:"
-    for it in shown:
-        yield from _wrapped(
-            f"{show(it.seconds):>10}  {slowdown_in_words(it, report.job)}", "", " " * 12
+def _advice(pieces: Iterable[Advice]) -> Iterator[_Entry]:
+    for rank, advice in enumerate(pieces):
+        saves = (
+            "" if advice.saves_s is None else f" It would have saved {duration(advice.saves_s)}."
         )
-    if len(report.slowdowns) > len(shown):
-        yield f"  and {len(report.slowdowns) - len(shown):,} more in --format json"
+        words = plain(advice.text) + saves
+        yield _entry("Advice", words, rank=rank + 0.4, counts_as="piece of advice")
 
 
-def _totals(report: Report) -> Iterator[str]:
-    restarts = [c for c in report.cycles if c.kind == "restart" and c.initialization_s]
-    if places := seconds_by_place(restarts or report.cycles[:1]):
-        label = "Initialization in restarts" if restarts else "Initialization"
-        if places.get("other", 0.0) < _UNNAMED_WORTH_SAYING * sum(places.values()):
-            places.pop("other", None)
-        largest = [*places.items()][:_MOST_PLACES]
-        yield from _wrapped(f"{label}: {_largest_first(largest)}", "", "  ")
-    terms = parts_of_the_loss(report)
-    if any(abs(spent) >= LEAST_SHOWN_S for _, spent in terms[1:]):
-        least = " at least" * report.job.lost_is_lower_bound
-        yield from _wrapped(f"Lost{least} {as_a_sum(terms, report.job.lost_s)}", "", "  ")
-    if goodput := report.goodput:
-        estimated = " (estimated)" if goodput.estimated else ""
-        estimated = " at most" if goodput.redone_steps is None else estimated
-        counting = (share for share in goodput.seconds.items() if share[0] != "parked")
-        shares = as_a_sum(sorted(counting, key=lambda it: -it[1]), report.unparked_s)
-        yield from _wrapped(f"Goodput {goodput.ratio:.1%}{estimated} of {shares}", "", "  ")
-    if sum(report.job.failures_by_category.values()) >= _MOST_ROWS:
-        by_node = Counter({node.id: node.failures_caused for node in report.nodes})
-        for label, counts in (
-            ("category", Counter(report.job.failures_by_category)),
-            ("node", +by_node),
-        ):
-            if listed := ", ".join(f"{plain(key)} {count}" for key, count in counts.most_common(6)):
-                yield from _wrapped(f"Failures by {label}: {listed}", "", "  ")
+def _notes(report: Report, all_jobs: Sequence[Report]) -> Iterator[_Entry]:
+    for rank, warning in enumerate(report.warnings):
+        yield _entry("Note", shorten(plain(warning), 600), rank=1.5 * rank + 0.2, counts_as="note")
+    troubled = [own for own in all_jobs if own.job.failures_by_category]
+    for rank, other in enumerate(own for own in troubled[::-1] if own.job.id != report.job.id):
+        cause = [c.cause for c in other.cycles if c.cause and c.cause.is_failure][-1]
+        words = f"{plain(other.job.id)}: {with_message(cause, 100)}"
+        yield _entry("Others", words, rank=rank / 2 + 0.4, counts_as="failed job")
 
 
-def _largest_first(seconds: Iterable[tuple[str, float]]) -> str:
-    shares = sorted(seconds, key=lambda share: -share[1])[:8]
-    # The no-break spaces keep a name and its figure on one line.
-    return ", ".join(
-        f"{plain(name)} {duration(spent)}".replace(" ", "\xa0") for name, spent in shares if spent
-    )
+def _unbroken(terms: Iterable[str]) -> str:
+    """No-break spaces keep a name and its figure on one line."""
+    return ", ".join(term.replace(" ", "\xa0") for term in terms)
 
 
-def _advice(report: Report) -> Iterator[str]:
-    for advice in report.advice:
-        label = "Advice" if advice.saves_s is None else f"To save {duration(advice.saves_s)}"
-        yield from _wrapped(f"{label}: {plain(advice.text)}", "", "  ")
+def _entry(label: str, *paragraphs: str, rank: float = 0, counts_as: str | None = None) -> _Entry:
+    first, *rest = (line for words in paragraphs for line in _wrapped(words, " " * _INDENT))
+    return _Entry([label + first[len(label) :], *rest], rank, counts_as)
 
 
-def _warnings(report: Report) -> Iterator[str]:
-    for warning in report.warnings[-_MOST_WARNINGS:]:
-        yield from _wrapped(f"Note: {shorten(plain(warning), 600)}", "", "  ")
-    if len(report.warnings) > _MOST_WARNINGS:
-        yield f"There are {len(report.warnings) - _MOST_WARNINGS} more notes in --format json."
-
-
-def _wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
+def _wrapped(text: str, indent: str) -> list[str]:
+    """A path is never broken, so that it can be copied."""
     lines = textwrap.wrap(
         text,
         WIDTH,
         initial_indent=indent,
-        subsequent_indent=indent if hanging is None else hanging,
+        subsequent_indent=indent,
         break_on_hyphens=False,
+        break_long_words=False,
     )
     return [line.replace("\xa0", " ") for line in lines]

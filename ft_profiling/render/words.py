@@ -3,6 +3,7 @@
 import re
 
 from ft_profiling.model.events import signal_name
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.ranks import ranks_in_words as ranks_in_words
 from ft_profiling.model.report import Cause, Cycle
 
@@ -39,29 +40,21 @@ def plain(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    if seconds < 9.995:
-        return f"{seconds:.2f} s"
-    if seconds < 600:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
 def into_the_job(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
 
 
-def cause_in_words(cause: Cause, hung_for: str | None = None) -> str:
-    """Who did what, without the message."""
+def cause_in_words(cause: Cause, hung_for: str | None = None, with_place: bool = False) -> str:
+    """Who did what, without the message. The place is for where the message follows."""
     words = _what_happened(cause, f"hung for {hung_for}" if hung_for else "hung")
-    if cause.category and cause.type != "hang":
+    if with_place and cause.where and cause.where not in (cause.message or ""):
+        words += f" at {cause.where.removesuffix(' in <module>')}"
+    if cause.category and cause.type != "hang" and not (with_place and cause.message):
         words += f" [{cause.category.replace('_', ' ')}]"
     if cause.type != "hang" and (others := [rank for rank in cause.ranks if rank != cause.rank]):
         words += f", like {ranks_in_words(others)}"

@@ -5,10 +5,10 @@ from importlib.resources import files
 from markupsafe import Markup
 
 from ft_profiling.model.fleet import SCHEMA, Fleet, FleetTotals
+from ft_profiling.model.quantities import counted
 from ft_profiling.render.fleet import words
 from ft_profiling.render.html.labels import sentence
 from ft_profiling.render.html.markup import Content, aside, section, tag
-from ft_profiling.render.words import counted
 from ft_profiling.version import __version__
 
 _MOST_ROWS = 1000

@@ -4,9 +4,10 @@ import textwrap
 from collections.abc import Iterator
 
 from ft_profiling.model.fleet import Fleet, FleetTotals
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.render.fleet import words
 from ft_profiling.render.text import WIDTH
-from ft_profiling.render.words import counted, duration, plain
+from ft_profiling.render.words import plain
 
 _MOST_UNHEALTHY = 50
 _MOST_CAUSES = 10

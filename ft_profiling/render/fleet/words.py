@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ft_profiling.model.fleet import CauseTotal, Fleet, FleetTotals, HostRecord, JobDigest
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Job
-from ft_profiling.render.losses import LEAST_SHOWN_S
-from ft_profiling.render.words import counted, duration, plain
+from ft_profiling.render.figures import LEAST_SHOWN_S
+from ft_profiling.render.words import plain
 
 _MOST_OTHERS = 10
 _CAUSES = {

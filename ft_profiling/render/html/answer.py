@@ -7,13 +7,15 @@ from markupsafe import Markup
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.events import shorten
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report
 from ft_profiling.render.causes import reasons
+from ft_profiling.render.figures import LEAST_SHOWN_S
 from ft_profiling.render.html.hangs import headline
 from ft_profiling.render.html.labels import cycle_name, label, sentence
 from ft_profiling.render.html.markup import Content, aside, prose, tag
-from ft_profiling.render.losses import LEAST_SHOWN_S, other_ending, slowdown_in_words
-from ft_profiling.render.words import cause_in_words, counted, duration
+from ft_profiling.render.losses import other_ending, slowdown_in_words
+from ft_profiling.render.words import cause_in_words
 
 _OUTCOMES = {"succeeded": "✓", "failed": "✕", "running": "▶", "interrupted": "■"}
 _KINDS = {

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from markupsafe import Markup
 
 from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cause, Cycle
 from ft_profiling.render.causes import reasons
 from ft_profiling.render.html import hangs, initialization, resources, shares, sums
 from ft_profiling.render.html.labels import cycle_name, sentence
 from ft_profiling.render.html.listings import culprit
 from ft_profiling.render.html.markup import Content, aside, preformatted, section, tag
-from ft_profiling.render.words import duration, into_the_job, remarks
+from ft_profiling.render.words import into_the_job, remarks
 
 _MOST_PARTS = 10
 _COLUMNS = ("Cycle", "At", "Took", "Lost", "Phases", "Cause")

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.time.cycles import Downtime
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cycle
-from ft_profiling.render.losses import LEAST_SHOWN_S
-from ft_profiling.render.words import cause_in_words, duration
+from ft_profiling.render.figures import LEAST_SHOWN_S
+from ft_profiling.render.words import cause_in_words
 
 
 def headline(analysis: JobAnalysis, cycle: Cycle) -> str:

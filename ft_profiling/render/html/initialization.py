@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cycle
 from ft_profiling.render.html.markup import aside, tag
 from ft_profiling.render.places import part_in_words, place_in_words, seconds_by_place
-from ft_profiling.render.words import duration
 
 _MOST_PARTS, _MOST_PLACES, _MOST_GROWN = 10, 8, 3
 _GREW_S = 0.5

@@ -1,6 +1,7 @@
 """The page's names for what the report spells as identifiers."""
 
 from ft_profiling.model.report import Cycle
+from ft_profiling.render.words import sentence as sentence
 
 MEANINGS = {
     "training": "Between cycles, with its checkpoints and the steps that were redone later",
@@ -26,10 +27,6 @@ MEANINGS = {
 
 def label(identifier: str) -> str:
     return sentence(identifier.replace("_", " "))
-
-
-def sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]
 
 
 def cycle_name(cycle: Cycle) -> str:

@@ -6,12 +6,13 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from ft_profiling.model.events import MESSAGE_LIMIT, shorten
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Capture, CapturedRank, Cycle, Node, Report
 from ft_profiling.render.html.answer import cause_kind, saving
 from ft_profiling.render.html.labels import cycle_name, label, sentence
 from ft_profiling.render.html.markup import Content, aside, prose, section, table, tag
 from ft_profiling.render.losses import slowdown_in_words
-from ft_profiling.render.words import counted, duration, plain
+from ft_profiling.render.words import plain
 
 _MOST_NODES = 10
 _MOST_LINKS = 12

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cycle, Resources
 from ft_profiling.render.html.markup import Content, aside, table, tag
-from ft_profiling.render.words import counted, duration
 
 _MOST_NODES = 5
 _NEARLY_FULL = 0.9

@@ -6,12 +6,12 @@ from typing import Any
 
 from markupsafe import Markup
 
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Report
 from ft_profiling.model.vocabulary import PHASES
 from ft_profiling.render.html import sums
 from ft_profiling.render.html.labels import MEANINGS, label
 from ft_profiling.render.html.markup import aside, section, tag
-from ft_profiling.render.words import duration
 
 Shares = Mapping[Any, float | None]  # by phase, by share of goodput, or by a user's name
 _FIRST_STEPS = "A cycle ends with its first step, which counts as training. Figures are rounded."

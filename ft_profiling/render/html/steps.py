@@ -10,9 +10,10 @@ from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.slow.periods import Period, mean_share, periods_of
 from ft_profiling.analysis.timeline import pace
 from ft_profiling.analysis.timeline.replicas import of_one_group
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Job
 from ft_profiling.render.html.markup import Content, aside, section, tag
-from ft_profiling.render.words import counted, duration, into_the_job
+from ft_profiling.render.words import into_the_job
 
 _COLUMNS = 120
 _MOST_RANKS = 16

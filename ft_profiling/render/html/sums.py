@@ -1,9 +1,10 @@
 """The sums that lead from one figure on the page to another."""
 
 from ft_profiling.analysis.job import JobAnalysis
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cycle, Report
-from ft_profiling.render.losses import LEAST_SHOWN_S, Term, parts_of_the_loss
-from ft_profiling.render.words import duration
+from ft_profiling.render.figures import LEAST_SHOWN_S
+from ft_profiling.render.losses import Term, parts_of_the_loss
 
 _MINUS = "\N{MINUS SIGN}"
 

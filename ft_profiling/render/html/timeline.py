@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.history import Attempt
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cycle, Report
 from ft_profiling.model.vocabulary import PHASES
 from ft_profiling.render.html.hangs import headline
@@ -20,7 +21,7 @@ from ft_profiling.render.html.listings import most_failing
 from ft_profiling.render.html.markup import joined, section, tag
 from ft_profiling.render.html.shares import key
 from ft_profiling.render.lanes import Bar, Lanes, with_pauses
-from ft_profiling.render.words import counted, duration, into_the_job, plain
+from ft_profiling.render.words import into_the_job, plain
 
 _MOST_LANES = 12
 _PAINTS = ("training", "running", *PHASES, "stalled", "side_work")

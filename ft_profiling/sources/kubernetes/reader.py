@@ -8,9 +8,9 @@ from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.model.history import Failure, LauncherSpan, NodeHistory, Observation
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.redaction import redact
 from ft_profiling.model.vocabulary import Reason
-from ft_profiling.render.words import duration
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.kubernetes.objects import Event, Pod, objects_in
 from ft_profiling.sources.kubernetes.pods import Fate, PodLife, lives_of

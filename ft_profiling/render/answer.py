@@ -1,0 +1,201 @@
+"""What a job's owner asks first: what broke, at which step, where to resume and what to do.
+
+The summary and the page both begin with it.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from ft_profiling.analysis.recurrence import error_of
+from ft_profiling.model.quantities import counted, duration
+from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
+from ft_profiling.render import figures
+from ft_profiling.render.causes import error_line, reasons, with_message
+from ft_profiling.render.words import cause_in_words, plain, sentence
+
+MOST_ADVICE = 3
+_LEAST_SAVING = 0.01  # of the job's time
+# These mend what keeps the job from running, so they come before any saving.
+_REPAIRS = ("damaged_checkpoint", "repeated_failure", "stale_store_keys")
+_OUTCOMES = {
+    "running": "is running",
+    "unknown": "has an unknown outcome",
+    "interrupted": "was interrupted",
+}
+_ACTIONS = {
+    "restart": "Launch it again. ",
+    "exclude": "Launch it again without {}. ",
+    "stop": "Do not launch it again as it is. ",
+}
+
+
+class Finding(NamedTuple):
+    """One cause, and all the cycles that had it."""
+
+    cycle: Cycle  # the one that is described
+    cause: Cause
+    what: str  # when, who and where
+    error: str  # empty if there is no message
+    evidence: list[str]
+    times: int
+    lost: figures.Figure  # in all of them
+
+
+class Answer(NamedTuple):
+    outcome: str  # as in "the job failed after step 4,600"
+    cost: str  # as in "3 restarts, 2h 14m lost of 9h 30m (24%)"
+    findings: list[Finding]  # what ended the job or holds it now, and then the costliest first
+    no_end: str | None  # for records that stop with no cause
+    resume: str | None
+    next_step: str | None
+    advice: list[Advice]
+
+
+def answer_of(report: Report) -> Answer:
+    job = report.job
+    stands = job.outcome not in ("succeeded", "running") or hangs_now(report)
+    unexplained = stands and job.end_cause is None and not hangs_now(report)
+    next_words = next_step(job.verdict) if stands else None
+    if unexplained and job.outcome == "unknown":
+        next_words = "If it neither runs nor has finished, launch it again."
+    return Answer(
+        outcome=outcome_in_words(report),
+        cost=cost_in_words(report),
+        findings=_findings(report),
+        no_end=_no_end(job) if unexplained else None,
+        resume=_resume(report) if stands else None,
+        next_step=next_words,
+        advice=_worth_reading(report, stands),
+    )
+
+
+def hangs_now(report: Report) -> bool:
+    """Its last cycle is then no restart yet."""
+    last = report.cycles[-1]
+    hung = last.cause is not None and last.cause.type == "hang"
+    return report.job.outcome == "running" and hung and not is_a_restart(last, report.job)
+
+
+def is_a_restart(cycle: Cycle, job: Job) -> bool:
+    return cycle.kind == "restart" and (cycle.ended_by is not None or cycle.index <= job.restarts)
+
+
+def outcome_in_words(report: Report) -> str:
+    job = report.job
+    outcome = "hangs" if hangs_now(report) else _OUTCOMES.get(job.outcome, job.outcome)
+    last = report.cycles[-1].cause
+    if outcome in ("hangs", "failed", "was interrupted") and last and last.step is not None:
+        return f"the job {outcome} after step {last.step:,}"
+    return f"the job {outcome}"
+
+
+def cost_in_words(report: Report) -> str:
+    job, base = report.job, report.unparked_s
+    lost, share = figures.time_lost(job), figures.share_lost(report)
+    span = f" in {duration(base)}" if base else ""
+    restarts = counted(job.restarts, "restart")
+    if not (lost.known and job.lost_s):
+        if not any(cycle.cause for cycle in report.cycles):
+            return f"no failure{' seen' * (not lost.known)}{span}"
+        words = f"{restarts}{span}, " + ("nothing lost" if lost.known else "time lost unknown")
+    else:
+        words = f"{restarts}, {lost} lost" + f" of {duration(base)}" * (base >= job.lost_s)
+        words += f" ({figures.percent(share.value)})" if share.known and share.value else ""
+    if report.goodput and report.goodput.maybe_redone_s and job.lost_is_lower_bound:
+        most = f"up to {duration(job.lost_s + report.goodput.maybe_redone_s)}"
+        words = f"{restarts}, {f'{lost} and ' * lost.known}{most} lost of {duration(base)}"
+    return words + (f"; parked for {duration(report.parked_s)}" if report.parked_s else "")
+
+
+def next_step(verdict: Verdict) -> str:
+    action = _ACTIONS.get(verdict.action, "").format(", ".join(verdict.hosts))
+    return plain(action + verdict.why)
+
+
+def _findings(report: Report) -> list[Finding]:
+    alike: dict[Hashable, list[tuple[Cycle, Cause]]] = defaultdict(list)
+    for cycle in report.cycles:
+        if cycle.cause:
+            alike[error_of(cycle.cause)].append((cycle, cycle.cause))
+    last = report.cycles[-1]
+    still_open = not is_a_restart(last, report.job) or last.ended_by is None
+    found = []
+    for group in alike.values():
+        stands = still_open and group[-1][0] is last
+        cycle, cause = group[-1] if stands else max(group, key=lambda pair: pair[0].lost_s)
+        lost = figures.total(figures.lost_in(own, report.job) for own, _ in group)
+        what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report.job)]
+        found.append(Finding(cycle, cause, what, error_line(cause), evidence, len(group), lost))
+    return sorted(
+        found,
+        key=lambda own: (not (still_open and own.cycle is last), -(own.lost.value or 0.0)),
+    )
+
+
+def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
+    when = [
+        figures.time_of_day(cycle.started_at, job) if job.wall_s else "",
+        "" if cause.step is None else f"after step {cause.step:,}",
+    ]
+    words = cause_in_words(cause, _hung_for(cycle, cause, job), with_place=True)
+    return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
+
+
+def _hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
+    """A hang that nothing has ended has no detection, and lies in `other`."""
+    detection = cycle.phases_s["detection"]
+    begun_unseen = cause.step is None and job.lost_is_lower_bound
+    length = figures.at_least(detection or cycle.phases_s["other"], not detection or begun_unseen)
+    return str(length) if length.known and length.value else None
+
+
+def _evidence(cycle: Cycle, cause: Cause, job: Job) -> Iterator[str]:
+    yield from reasons(cause)
+    if cycle.kind == "final" and job.end_cause not in (None, cause) and job.end_cause:
+        yield f"Then {with_message(job.end_cause)}"
+        yield from reasons(job.end_cause)
+
+
+def _no_end(job: Job) -> str:
+    at = f" at {figures.time_of_day(job.started_at + job.wall_s, job)}" if job.wall_s else ""
+    step = "" if job.step is None else f", after step {job.step:,}"
+    return f"The records stop{at}{step}, and do not show why."
+
+
+def _resume(report: Report) -> str:
+    job, saved = report.job, report.job.checkpoint
+    if saved is None:
+        loaded = next(filter(None, (c.resumed_from for c in reversed(report.cycles))), None)
+        if not loaded:
+            return "No checkpoint was seen."
+        sure = report.goodput is not None and report.goodput.redone_steps is not None
+        words = f"No save was seen since it resumed from step {loaded:,}"
+        return f"{words}{_to_redo(job, loaded) * sure}."
+    facts = [
+        "" if saved.step is None else f"step {saved.step:,}",
+        f"saved at {figures.time_of_day(saved.saved_at, job)}" if job.wall_s else "",
+    ]
+    about = ", ".join(filter(None, facts))
+    words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
+    words += f" ({about})" if about else ""
+    return words + _to_redo(job, saved.step)
+
+
+def _to_redo(job: Job, saved: int | None) -> str:
+    if saved is None or job.step is None or job.step <= saved:
+        return ""
+    return f"; {counted(job.step - saved, 'step')} will be redone"
+
+
+def _worth_reading(report: Report, stands: bool) -> list[Advice]:
+    """The next step already tells of a failure that repeats, and no restart helps with that."""
+    least, repeats = _LEAST_SAVING * report.unparked_s, report.job.verdict.action == "stop"
+    worth = [
+        advice
+        for advice in report.advice
+        if advice.saves_s is None or advice.saves_s >= least
+        if not (stands and advice.id == "repeated_failure")
+        if advice.id in _REPAIRS or not (repeats and report.job.outcome == "failed")
+    ]
+    return sorted(worth, key=lambda advice: advice.id not in _REPAIRS)[:MOST_ADVICE]

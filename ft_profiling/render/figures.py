@@ -1,0 +1,85 @@
+"""A report's figures, each with how well it is known.
+
+A format that writes a `Figure` cannot leave out that it is only a bound, or unknown.
+"""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from ft_profiling.model.quantities import duration
+from ft_profiling.model.report import Cycle, Job, Report
+
+LEAST_SHOWN_S = 0.005
+
+Bound = Literal["at least", "at most", "about"]
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float | None
+    bound: Bound | None = None
+    write: Callable[[float], str] = duration
+
+    @property
+    def known(self) -> bool:
+        """At least nothing is no knowledge."""
+        return self.value is not None and (self.bound != "at least" or self.value >= LEAST_SHOWN_S)
+
+    def __str__(self) -> str:
+        if self.value is None or not self.known:
+            return "unknown"
+        return f"{self.bound} {self.write(self.value)}" if self.bound else self.write(self.value)
+
+
+def at_least(value: float | None, if_: bool, write: Callable[[float], str] = duration) -> Figure:
+    return Figure(value, "at least" if if_ else None, write)
+
+
+def total(figures: Iterable[Figure]) -> Figure:
+    """Of durations, each exact, a lower bound or unknown."""
+    terms = list(figures)
+    inexact = any(term.bound or term.value is None for term in terms)
+    return at_least(sum(term.value or 0.0 for term in terms), inexact)
+
+
+def time_lost(job: Job) -> Figure:
+    return at_least(job.lost_s, job.lost_is_lower_bound)
+
+
+def share_lost(report: Report) -> Figure:
+    """Records without steps, such as most logs, show too little of a job's time for a share."""
+    job, base = report.job, report.unparked_s
+    known = base > 0 and (report.goodput is not None or not job.lost_is_lower_bound)
+    return at_least(job.lost_s / base if known else None, job.lost_is_lower_bound, percent)
+
+
+def lost_in(cycle: Cycle, job: Job) -> Figure:
+    return at_least(cycle.lost_s, job.lost_is_lower_bound or cycle.ended_by is None)
+
+
+def length_of(cycle: Cycle) -> Figure:
+    return at_least(cycle.total_s, cycle.ended_by is None)
+
+
+def goodput_of(report: Report) -> Figure:
+    if (goodput := report.goodput) is None:
+        return Figure(None)
+    inexact: Bound | None = "about" if goodput.estimated else None
+    return Figure(goodput.ratio, "at most" if goodput.redone_steps is None else inexact, percent)
+
+
+def percent(ratio: float) -> str:
+    """Near its ends a decimal matters."""
+    return f"{ratio:.1%}" if 0 < ratio < 0.0995 or 0.95 < ratio < 1 else f"{ratio:.0%}"
+
+
+def time_of_day(at: float, job: Job) -> str:
+    """In this machine's zone, as logs are read. A job of several days gets its dates too."""
+    first, last = (time.localtime(job.started_at + after)[:3] for after in (0, job.wall_s))
+    return time.strftime("%H:%M:%S" if first == last else "%b %d %H:%M:%S", time.localtime(at))
+
+
+def date_and_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(at))

@@ -1,0 +1,44 @@
+"""The single lines that a job's log gets beside the summary."""
+
+from ft_profiling.model.quantities import duration
+from ft_profiling.model.report import Cycle, Job, Report
+from ft_profiling.render import figures
+from ft_profiling.render.answer import next_step
+from ft_profiling.render.causes import reasons, with_message
+from ft_profiling.render.text import headline
+from ft_profiling.render.words import cause_in_words, plain
+
+
+def cycle_line(cycle: Cycle, node: str) -> str:
+    name = {"startup": "Startup", "restart": f"Restart {cycle.index}"}.get(cycle.kind, "Shutdown")
+    if cycle.round not in (None, cycle.index):
+        name += f" (round {cycle.round})"  # the number that all nodes share
+    phases = ", ".join(
+        f"{phase.replace('_', ' ')} {duration(spent)}"
+        for phase, spent in cycle.phases_s.items()
+        if spent is not None and spent >= figures.LEAST_SHOWN_S
+    )
+    took = f"{figures.length_of(cycle)}" + (phases and f" ({phases})")
+    cause = f": {cause_in_words(cycle.cause)}" if cycle.cause else ""
+    return f"{name} on {plain(node)} took {took}{cause}"
+
+
+def one_line(report: Report, node: str) -> str:
+    return f"{headline(report)}, as {plain(node)} saw it. Group rank 0 logs the whole job's."
+
+
+def verdict(report: Report) -> str | None:
+    """For the very end of a failed job's output, below the launcher's own account."""
+    last = report.cycles[-1]
+    if last.kind != "final" or (cause := last.cause) is None or not cause.is_failure:
+        return None
+    return f"Verdict: {with_message(cause)} (the summary is above)"
+
+
+def last_words(job: Job, with_verdict: bool) -> str:
+    """For a container's termination message. One node's view is not enough for a verdict."""
+    lines = []
+    if cause := job.end_cause:
+        after = "" if cause.step is None else f"After step {cause.step}: "
+        lines += [after + with_message(cause, 1000), *reasons(cause)]
+    return "\n".join(lines + [f"Next: {next_step(job.verdict)}"] * with_verdict)
