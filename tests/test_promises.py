@@ -41,7 +41,7 @@ SIGNATURES = {
 }
 FLAGS = {
     "demo": "--profile-dir",
-    "report": "--job --sacct --format -o",
+    "report": "--job --sacct --details --format -o",
     "verdict": "--job --format",
     "status": "--watch --format",
     "jobs": "--since --check --format -o",

@@ -10,8 +10,17 @@ from ft_profiling.analysis.time.pauses import COMPUTING
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import Position, TrainingRun
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.quantities import counted, duration
 
 _MOST_STALLS = 5
+_MOMENTS = {
+    "FAILURE_DETECTED": "when the failure was noticed",
+    "WORKER_TERMINATED": "when the workers had stopped",
+    "RENDEZVOUS_STARTED": "when the rendezvous began",
+    "RENDEZVOUS_COMPLETED": "when the rendezvous ended",
+    "WORKER_START_STARTED": "when the workers' start began",
+    "WORKER_START_COMPLETED": "when the workers had started",
+}
 _UNTIMED = (
     "Stragglers, and pauses that are short or recur, were not looked for: the "
     "accelerator's steps were not timed. On CUDA, try `ft-profile doctor --device`."
@@ -53,19 +62,26 @@ def caveats(
 
 def _about_causes(rounds: Sequence[Round]) -> Iterator[str]:
     local, doubts = [], defaultdict(list)
-    for index, summary in enumerate(rounds):
+    for summary in rounds:
         failure = summary.diagnosis.failure if summary.diagnosis else None
         if failure and failure.rank is None and failure.local_rank is not None:
-            local.append(f"local rank {failure.local_rank} in cycle {index}")
+            local.append(f"local rank {failure.local_rank} in {_name(summary)}")
         if failure and failure.doubt:
-            doubts[failure.doubt].append(index)
+            doubts[failure.doubt].append(_name(summary))
     if local:
         yield (
-            f"Ranks are null where the log has only local ones: {_some_of(local)}. On a single "
-            "node they are the same. LOGLEVEL=INFO gives global ranks."
+            f"The log has only local ranks: {_some_of(local)}. On a single node those are the "
+            "ranks. LOGLEVEL=INFO gives global ones."
         )
-    for doubt, indexes in doubts.items():
-        yield f"In cycle {_some_of(indexes)}, {doubt}"
+    for doubt, names in doubts.items():
+        yield f"In {_some_of(names)}, {doubt}"
+
+
+def _name(summary: Round) -> str:
+    cycle = summary.cycle
+    return {"startup": "the startup", "final": "the last failure"}.get(
+        cycle.kind, f"restart {cycle.index}"
+    )
 
 
 def _from_nodes(nodes: Sequence[NodeHistory], unrecorded: set[NodeHistory]) -> Iterator[str]:
@@ -92,11 +108,11 @@ def _some_of(names: Sequence[object]) -> str:
 
 def _missing_events(rounds: Sequence[Round]) -> Iterator[str]:
     cycles = defaultdict(list)
-    for index, summary in enumerate(rounds):
+    for summary in rounds:
         for event in summary.missing_events:
-            cycles[event].append(index)
-    for event, indexes in sorted(cycles.items()):
-        yield f"{event} is missing in cycle {_some_of(indexes)}; its phase may be null."
+            cycles[event].append(_name(summary))
+    for event, names in sorted(cycles.items()):
+        yield f"No record shows {_MOMENTS[event]} in {_some_of(names)}, so a phase may be unknown."
 
 
 def _missing_nodes(rounds: Sequence[Round], source: str) -> str | None:
@@ -111,7 +127,7 @@ def _stalls(rounds: Sequence[Round]) -> Iterator[str]:
     stalls = [stall for summary in rounds for stall in summary.stalls]
     for since, phase, behind in stalls[-_MOST_STALLS:]:
         yield (
-            f"A stall began {since - rounds[0].start:.0f} s into the job"
+            f"A stall began {duration(since - rounds[0].start)} into the job"
             + (f", in {phase}" if phase else "")
             + (f"; behind: rank {_some_of(behind)}." if behind else ".")
         )
@@ -129,15 +145,15 @@ def _about_progress(runs: Sequence[TrainingRun]) -> Iterator[str]:
             "gradients were not finite, so they trained nothing."
         )
     for run in runs[-1:]:
-        if run.unsaved_since is not None and run.checkpoints:
+        if run.unsaved_since is not None and run.checkpoints and run.offset is None:
             unsaved = run.progress.last - run.unsaved_since
-            yield f"{unsaved:,} step(s) came after the last checkpoint. A resume will redo them."
+            yield f"A resume will redo the {counted(unsaved, 'step')} since the last checkpoint."
         pauses = (pause for pause in run.training.pauses if pause.after == run.progress.times[-1])
         unseen = (b - a for p in pauses if p.slowdown.reason == COMPUTING for a, b in p.intervals)
         if (spent := sum(unseen)) > run.kept_s / 2:
             yield (
-                f"The ranks worked for {spent:.0f} s after the last step that we saw. If that was "
-                "training, the goodput is too low: call ft_profiling.step(n)."
+                f"The ranks worked for {duration(spent)} after the last step that we saw. If that "
+                "was training, the goodput is too low: call ft_profiling.step(n)."
             )
 
 
@@ -152,8 +168,8 @@ def _about_steps(
         if goodput.redone_steps is None:
             cure = ' Mark saves with ft_profiling.phase("checkpoint_save").'
             yield (
-                f"Up to {goodput.redone_steps_at_most:,} step(s) were redone, or will be. The job "
-                "may have saved where we cannot see it, so the lost time leaves them out."
+                f"Up to {counted(goodput.redone_steps_at_most, 'step')} may be redone. That is not "
+                "counted as lost, because the job may have saved where we cannot see it."
             ) + cure * journalled
     elif not any(summary.started for summary in rounds):
         if over and rounds[0].began:
@@ -165,6 +181,6 @@ def _about_steps(
         )
     elif observable:
         yield (
-            "No attempt reached a step that we could see, so cycles end at the worker start "
-            "and leave out initialization. Those of torch.optim and ft_profiling.step() count."
+            "No attempt reached a step that we could see, so restarts are timed only until "
+            "their workers start. Those of torch.optim and ft_profiling.step() count."
         )

@@ -5,10 +5,11 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.blame.hang_detection import open_stall
+from ft_profiling.analysis.thresholds import LONGEST_INITIALIZATION_S
 from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.timeline.phases import phase_seconds
-from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.history import Attempt, NodeHistory
 from ft_profiling.model.report import Cause, Cycle, LastToExit, Node, Resources, WaitedFor
 from ft_profiling.model.vocabulary import BlindSpot, NodeState, Recovery
 
@@ -170,5 +171,16 @@ def _state(node: NodeHistory, lost: Container[str | None]) -> NodeState:
     attempt = node.attempts[-1]
     if attempt.stops or not attempt.started:
         return "restarting" if attempt.stops or attempt.ordinal else "starting"
-    stall = open_stall(attempt)
-    return "stalled" if stall and stall.reported else "running"
+    if (stall := open_stall(attempt)) and stall.reported:
+        return "stalled"
+    if _awaits_its_first_step(attempt):
+        return "restarting" if attempt.ordinal else "starting"
+    return "running"
+
+
+def _awaits_its_first_step(attempt: Attempt) -> bool:
+    """One that saves, or has run for too long, trains where we see no steps."""
+    node, since = attempt.node, attempt.running_since
+    if attempt.steps or attempt.saves or since is None or node.launcher.name is None:
+        return False
+    return "steps" not in node.unobserved and node.last_seen - since < LONGEST_INITIALIZATION_S

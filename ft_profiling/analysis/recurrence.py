@@ -20,6 +20,15 @@ def error_of(cause: Cause) -> Hashable:
     return cause.type, cause.signal, None if cause.type == "exception" else cause.exit_code, how
 
 
+def ranks_differ(cause: Cause) -> bool:
+    """One left with no error while the others needed it, or they called different collectives."""
+    if cause.type == "hang":
+        return cause.category == "user_code"
+    return (
+        cause.type == "exit" and not cause.exit_code and bool(cause.message) and not cause.category
+    )
+
+
 def machines_faults(rounds: Sequence[Round], cycles: Sequence[Cycle]) -> dict[Round, MachinesFault]:
     """For each failure. One that comes again at the same step or line is not a machine's."""
     causes = {rounds[c.index]: c.cause for c in cycles if c.cause and c.cause.is_failure}

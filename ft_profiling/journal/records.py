@@ -260,6 +260,7 @@ class SettingsRecord(Record, tag="settings"):
     max_restarts: Number | UnsetType = UNSET
     monitor_interval: Number | UnsetType = UNSET
     last_call_timeout: Number | UnsetType = UNSET
+    shares_store: bool | UnsetType = UNSET  # with its workers, from one attempt to the next
     process_started_at: Number | UnsetType = UNSET
     lighthouse: str | UnsetType = UNSET
     replica: str | UnsetType = UNSET

@@ -34,7 +34,7 @@ EXEC = Launcher(
     has_rendezvous=False,
     has_agents=False,
     to_stop_restarts="do not requeue the job",
-    on_slow_exits=" The launcher must also stop them, as srun --kill-on-bad-exit=1 does.",
+    on_slow_exits=" If nothing stops them, the launcher must, as srun --kill-on-bad-exit=1 does.",
 )
 _BY_NAME = {launcher.name: launcher for launcher in (TORCHRUN, FT_LAUNCHER, WITHOUT_AGENT, EXEC)}
 

@@ -5,8 +5,10 @@ The summary and the page both begin with it.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from ft_profiling.analysis.blame.evidence import on_stale_keys
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
@@ -84,7 +86,7 @@ def is_a_restart(cycle: Cycle, job: Job) -> bool:
 def outcome_in_words(report: Report) -> str:
     job = report.job
     outcome = "hangs" if hangs_now(report) else _OUTCOMES.get(job.outcome, job.outcome)
-    last = report.cycles[-1].cause
+    last = _decisive(report).cause
     if outcome in ("hangs", "failed", "was interrupted") and last and last.step is not None:
         return f"the job {outcome} after step {last.step:,}"
     return f"the job {outcome}"
@@ -113,13 +115,22 @@ def next_step(verdict: Verdict) -> str:
     return plain(action + verdict.why)
 
 
+def _decisive(report: Report) -> Cycle:
+    """The last cycle, unless only restarting brought that about."""
+    if any(advice.id == "stale_store_keys" for advice in report.advice):
+        for cycle in reversed(report.cycles):
+            if cycle.cause and not on_stale_keys(f"{cycle.cause.message}{cycle.cause.traceback}"):
+                return cycle
+    return report.cycles[-1]
+
+
 def _findings(report: Report) -> list[Finding]:
     alike: dict[Hashable, list[tuple[Cycle, Cause]]] = defaultdict(list)
     for cycle in report.cycles:
         if cycle.cause:
             alike[error_of(cycle.cause)].append((cycle, cycle.cause))
-    last = report.cycles[-1]
-    still_open = not is_a_restart(last, report.job) or last.ended_by is None
+    last, latest = _decisive(report), report.cycles[-1]
+    still_open = not is_a_restart(latest, report.job) or latest.ended_by is None
     found = []
     for group in alike.values():
         stands = still_open and group[-1][0] is last
@@ -138,7 +149,8 @@ def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
         figures.time_of_day(cycle.started_at, job) if job.wall_s else "",
         "" if cause.step is None else f"after step {cause.step:,}",
     ]
-    words = cause_in_words(cause, _hung_for(cycle, cause, job), with_place=True)
+    told = replace(cause, category=None) if cause.message else cause  # that says it better
+    words = cause_in_words(told, _hung_for(cycle, cause, job), with_place=True)
     return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
 
 
@@ -152,6 +164,8 @@ def _hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
 
 def _evidence(cycle: Cycle, cause: Cause, job: Job) -> Iterator[str]:
     yield from reasons(cause)
+    if cycle.recovery == "replica":
+        yield "The other replicas went on without it."
     if cycle.kind == "final" and job.end_cause not in (None, cause) and job.end_cause:
         yield f"Then {with_message(job.end_cause)}"
         yield from reasons(job.end_cause)

@@ -19,12 +19,14 @@ _FRAME = re.compile(r'^\s+File ".*", line \d+.*(?:\n[ \t].*)*\n', re.MULTILINE)
 
 
 def error_line(cause: Cause, limit: int = 240) -> str:
-    """What a message says first, and what it introduces with a colon, as NCCL's "Last error:".
+    """Of a long message, what it says first, and what it introduces with a colon.
 
     One that holds another's traceback, as a DataLoader's does, says it after the last frame.
     """
     pieces = (piece for piece in reversed(_FRAME.split(cause.message or "")) if piece.strip())
     lines = [line.strip() for line in next(pieces, "").splitlines() if line.strip()]
+    if sum(map(len, lines)) <= limit // 2:
+        return plain(" ".join(lines))
     introduced = (line for before, line in pairwise(lines) if before.endswith(":"))
     return shorten(plain(" ".join([*lines[:1], *introduced])), limit)
 

@@ -6,7 +6,7 @@ from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cause, Job, Report, Slowdown
 from ft_profiling.model.vocabulary import Share
 from ft_profiling.render.answer import is_a_restart
-from ft_profiling.render.figures import LEAST_SHOWN_S, time_lost, time_of_day
+from ft_profiling.render.figures import LEAST_SHOWN_S, Figure, time_lost, time_of_day
 from ft_profiling.render.words import plain, ranks_in_words
 
 _LEAST_SHARE = 0.005
@@ -67,6 +67,11 @@ def other_ending(report: Report) -> Cause | None:
     return None if ending == report.cycles[-1].cause else ending
 
 
+def with_its_cost(slowdown: Slowdown, job: Job) -> str:
+    cost = Figure(slowdown.seconds, "at most" if slowdown.at_most else None)
+    return f"{slowdown_in_words(slowdown, job)} ({cost} in all)"
+
+
 def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:
     """Such as "stalled 3 times: rank 1 on n07 was waiting for data, at data.py:58 in read"."""
     who = ranks_in_words(slowdown.ranks) if slowdown.ranks else ""
@@ -81,7 +86,7 @@ def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:
         return plain(_slow_steps_in_words(slowdown, who, slowdown.step_share) + since + doubt)
     times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times"
     if slowdown.kind == "side_work":
-        return plain(f"{slowdown.reason}, {times}" + (f", by {who}" if who else ""))
+        return plain(f"{slowdown.reason} between steps, {times}" + (f", by {who}" if who else ""))
     doing = _REASONS.get(slowdown.reason or "") or (slowdown.reason and f"in {slowdown.reason}")
     facts = [who and who + " (not certain)" * (not slowdown.certain), doing]
     facts.append(slowdown.where and f"at {slowdown.where}")

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from ft_profiling.analysis.blame.hang_detection import open_stalls
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.model.quantities import counted, duration
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Node
-from ft_profiling.render.losses import lost_in_words, slowdown_in_words
+from ft_profiling.render.answer import cost_in_words, hangs_now
+from ft_profiling.render.figures import goodput_of
+from ft_profiling.render.losses import with_its_cost
 from ft_profiling.render.ranks import rank_table
 from ft_profiling.render.stalls import rank_states_in_words, suspect_in_words
 from ft_profiling.render.words import cause_in_words, plain
@@ -22,17 +24,18 @@ def render(analysis: JobAnalysis, now: float) -> str:
     if job.outcome == "running":
         now = job.started_at + job.wall_s  # the job's own clock, which no step of ours moves
     states = Counter(node.state for node in report.nodes)
+    starts = job.outcome == "running" and set(states) <= {"starting", "standby"}
+    outcome = "hanging" if hangs_now(report) else "starting" if starts else job.outcome
     lines = [
-        f"Job {plain(job.id)}: {job.outcome}, {duration(job.wall_s)} in; "
-        f"{counted(job.restarts, 'restart')}, {lost_in_words(job)}"
-        + (f", goodput {report.goodput.ratio:.1%}" if report.goodput else ""),
+        f"Job {plain(job.id)}: {outcome}; {cost_in_words(report)}"
+        + (f", goodput {goodput_of(report)}" if report.goodput else ""),
         "Nodes: " + ", ".join(f"{count:,} {state}" for state, count in states.most_common()),
     ]
     if cause := report.cycles[-1].cause:
         lines.append(f"Latest cause: {cause_in_words(cause)}")
     if job.outcome == "running":
         lines += _stall(analysis, now)
-    lines += [slowdown_in_words(it, job) for it in report.slowdowns[:_MOST_SLOWDOWNS]]
+    lines += [with_its_cost(slowdown, job) for slowdown in report.slowdowns[:_MOST_SLOWDOWNS]]
     nodes = sorted(report.nodes, key=lambda node: (states[node.state], node.step or 0, node.id))
     width = max(4, *(len(plain(node.id)) for node in nodes[:_MOST_NODES]))
     lines += ["", f"{'node':<{width}}  {'state':<10}  {'step':>9}  since last step"]

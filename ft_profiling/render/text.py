@@ -20,7 +20,7 @@ from ft_profiling.render.answer import (
 )
 from ft_profiling.render.causes import reasons, with_message
 from ft_profiling.render.cycle_table import cycle_table, restart_table
-from ft_profiling.render.losses import shares_in_words, slowdown_in_words
+from ft_profiling.render.losses import shares_in_words, with_its_cost
 from ft_profiling.render.places import largest_places
 from ft_profiling.render.words import plain, remarks
 
@@ -109,11 +109,10 @@ def _answer(answer: Answer) -> Iterator[_Entry]:
 
 
 def _told(finding: Finding) -> Iterator[str]:
-    """The script's own error gets a line of its own."""
-    if finding.cause.type == "exception" or not finding.error:
-        yield from filter(None, [finding.what, finding.error])
-    else:
+    if finding.cause.type != "exception" and finding.error[:1].islower():
         yield f"{finding.what}: {finding.error}"
+    else:
+        yield from filter(None, [finding.what, finding.error])
     yield from finding.evidence[:_MOST_OF_A_KIND]
     if finding.times > 1:
         cost = f", and cost {finding.lost} in all" if finding.lost.known else ""
@@ -134,8 +133,7 @@ def _figures(report: Report, details: bool) -> Iterator[_Entry]:
         )
         yield _entry(label, f"{figures.total(took)}, of which {_unbroken(places)}", rank=0.9)
     for rank, slowdown in enumerate(report.slowdowns):
-        cost = figures.Figure(slowdown.seconds, "at most" if slowdown.at_most else None)
-        words = f"{slowdown_in_words(slowdown, report.job)} ({cost} in all)"
+        words = with_its_cost(slowdown, report.job)
         if slowdown.kind != "side_work":
             yield _entry("Slow", words, rank=rank + 0.4, counts_as="slowdown")
         elif details:

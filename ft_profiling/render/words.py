@@ -50,11 +50,11 @@ def sentence(words: str) -> str:
 
 
 def cause_in_words(cause: Cause, hung_for: str | None = None, with_place: bool = False) -> str:
-    """Who did what, without the message. The place is for where the message follows."""
+    """Who did what, without the message."""
     words = _what_happened(cause, f"hung for {hung_for}" if hung_for else "hung")
     if with_place and cause.where and cause.where not in (cause.message or ""):
         words += f" at {cause.where.removesuffix(' in <module>')}"
-    if cause.category and cause.type != "hang" and not (with_place and cause.message):
+    if cause.category and cause.type != "hang":
         words += f" [{cause.category.replace('_', ' ')}]"
     if cause.type != "hang" and (others := [rank for rank in cause.ranks if rank != cause.rank]):
         words += f", like {ranks_in_words(others)}"

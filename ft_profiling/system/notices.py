@@ -23,7 +23,8 @@ def say(text: str, level: int = logging.INFO) -> None:
     elif logger.isEnabledFor(level) and not logger.disabled and sys.stderr is not None:
         label = "[ft_profiling] warning: " if level >= logging.WARNING else "[ft_profiling] "
         with contextlib.suppress(OSError, ValueError):
-            sys.stderr.write(f"{label}{text}\n")
+            # A worker's progress bar leaves its line open, and we cannot know whether one has.
+            sys.stderr.write(f"\n{label}{text}\n")
             sys.stderr.flush()
 
 

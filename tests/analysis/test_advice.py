@@ -122,7 +122,7 @@ def test_the_checkpoint_interval_follows_youngs_formula():
 
     assert report.job.mean_time_between_failures_s == 10_000
     assert (
-        "every 200.0 s (200 steps), not every 1000.0 s"
+        "every 3m 20s (200 steps), not every 16m 40s"
         in advice_of(report)["checkpoint_interval"].text
     )
     assert advice_of(report)["checkpoint_interval"].saves_s == 320.8
@@ -182,7 +182,7 @@ def saving_job(every, save_s, attempts, steps=100, evaluation_s=0):
 def test_the_present_interval_is_given_in_the_jobs_own_steps():
     advice = saving_job(20, 2, attempts=4, steps=400, evaluation_s=2.7)["checkpoint_interval"]
 
-    assert "not every 5.0 s (20 steps)" in advice.text
+    assert "not every 5s (20 steps)" in advice.text
 
 
 def test_one_failure_in_a_short_job_says_nothing_of_how_often_to_save():
@@ -193,7 +193,7 @@ def test_saves_that_take_much_of_a_job_get_advice_without_any_failure():
     advice = saving_job(10, 1.5, attempts=1)["slow_checkpoints"]
 
     assert "35% of the job" in advice.text
-    assert "(71 steps), not every 2.5 s (10 steps)" in advice.text
+    assert "(71 steps), not every 2.5s (10 steps)" in advice.text
     assert advice.saves_s == approx(15 * (1 - 10 / 71))
 
 

@@ -74,11 +74,9 @@ def test_the_summary_and_the_page_leave_parked_time_out_of_their_shares(tmp_path
     end = write_launch(tmp_path, 0, range(1, 8), saves=("c", 5), outcome="SIGINT")
     write_launch(tmp_path, end + THREE_WEEKS, range(6, 11), loads="c", outcome="succeeded")
 
-    page = ft_profile("report", tmp_path, "--format=html").stdout
-    assert "21.4% of 140.0 s" in page
-    assert "parked for 504.0 h" in page
-    summary = ft_profile("report", tmp_path).stdout
-    assert "30.0 s lost of 140.0 s (21%); parked for 504.0 h" in summary
+    for form in ("text", "html"):
+        told = ft_profile("report", tmp_path, f"--format={form}").stdout
+        assert "30s lost of 2m 20s (21%); parked for 21d" in told
 
 
 def test_a_job_is_found_by_the_schedulers_id_of_any_of_its_launches(tmp_path):

@@ -130,7 +130,7 @@ def test_a_missing_event_gives_a_null_and_a_warning(tmp_path, absent, phase):
     assert report.job.restarts == 1
     expected = {"termination": 1, "rendezvous": 1, "worker_start": 1, phase: None}
     assert {name: report.cycles[1].phases_s[name] for name in expected} == expected
-    assert any(absent.name in warning for warning in report.warnings)
+    assert sum("No record shows when" in warning for warning in report.warnings) == 1
 
 
 def test_a_repeated_event_changes_nothing_but_gives_a_warning(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from ft_profiling.monitor.event_logs import SaveLog
 from ft_profiling.monitor.probed_process import Event
+from ft_profiling.render.text import render
 from ft_profiling.worker import slot
 from tests.replay import Node, play, report_of
 
@@ -125,7 +126,7 @@ def test_a_job_that_was_stopped_says_what_a_resume_will_redo():
 
     goodput = report.goodput
     assert (goodput.redone_steps, goodput.redone_steps_at_most, goodput.maybe_redone_s) == (0, 2, 2)
-    assert "2 step(s) came after the last checkpoint. A resume will redo them." in report.warnings
+    assert "; 2 steps will be redone\n" in render(report)
 
 
 def test_where_no_save_was_seen_the_redone_steps_are_unknown_and_not_lost():
@@ -138,7 +139,7 @@ def test_where_no_save_was_seen_the_redone_steps_are_unknown_and_not_lost():
     assert (goodput.redone_steps, goodput.redone_steps_at_most) == (None, 5)
     assert (goodput.seconds["redone"], goodput.maybe_redone_s) == (0, 5)
     assert (report.job.lost_s, report.job.lost_is_lower_bound) == (0, True)
-    assert any("Up to 5 step(s)" in text for text in report.warnings)
+    assert any("Up to 5 steps" in text for text in report.warnings)
 
 
 def test_a_save_on_several_ranks_counts_once():

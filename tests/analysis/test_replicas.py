@@ -238,10 +238,10 @@ def test_another_lighthouse_or_a_later_use_of_it_is_another_job(tmp_path):
 @pytest.mark.parametrize(
     ("words", "says"),
     [
-        (["report"], "the other replicas went on without it, so the job lost 22.7 s"),
+        (["report"], "The other replicas went on without it."),
         (["report", "--format=html", "-o", "-"], "steps that the others made"),
         (["report", "--format=perfetto", "-o", "-"], "restart 1"),
-        (["status"], "succeeded, 166.0 s in; 1 restart, 22.7 s lost"),
+        (["status"], "succeeded; 1 restart, 23s lost of 2m 46s"),
     ],
 )
 def test_every_view_shows_the_one_job(tmp_path, words, says):

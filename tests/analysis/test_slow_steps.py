@@ -162,7 +162,7 @@ def test_what_a_host_waited_is_the_most_that_its_accelerator_lost(extra, kind, r
     assert (found(report), advice(report)) == ([(kind, reason, [1], None)], {cure: None})
     assert (slowdown.at_most, slowdown.step_share, slowdown.seconds) == (True, 0.3, approx(60))
     assert report.goodput.seconds["slow"] == 0
-    assert "at most: rank 1, " in text.render(report)
+    assert "(at most 1m in all)" in " ".join(text.render(report).split())
 
 
 def test_a_host_without_a_cpu_and_a_drop_in_pace_are_told_of_an_untimed_accelerator():

@@ -77,9 +77,7 @@ def test_failures_after_the_same_step_are_told_in_the_trainers_numbers(tmp_path,
     told = f"The job failed {times} times after step 61"
     assert (action(report), report.job.verdict.why) == ("stop", f"{told}, and would again.")
     assert f"{told}: restarting will not help" in advice_of(report)["repeated_failure"].text
-    assert text.render(report).endswith(
-        f"\n\nNext: do not launch it again as it is. {told}, and would again."
-    )
+    assert f"\nNext     Do not launch it again as it is. {told}, and would" in text.render(report)
 
 
 def test_steps_that_an_attempt_counts_from_one_are_those_of_its_checkpoint(tmp_path):
@@ -190,7 +188,7 @@ def test_a_job_that_got_past_its_failures_is_done(tmp_path):
         tmp_path, 0, *twice, last=lambda at: attempt(at, 2, steps=to(70)) + end(at + 20)
     )
 
-    assert (action(report), "Next:" in text.render(report)) == ("done", False)
+    assert (action(report), "Next " in text.render(report)) == ("done", False)
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,15 @@ def test_the_summary_gives_the_answer_first(folder):
     first, *rest = ft_profile("report", folder).stdout.splitlines()
 
     assert first.startswith("Fault tolerance summary: the job succeeded; 1 restart, ")
-    assert first.endswith(", at least 3.00 s lost of 20.0 s (15%)")
-    assert "    rank 1 on a was killed by SIGKILL (usually the out-of-memory killer)" in rest
+    assert first.endswith(", at least 3s lost of 20s")
+    assert rest[1].endswith(
+        ": rank 1 on a was killed by SIGKILL (usually the out-of-memory killer)"
+    )
+
+
+def test_the_details_have_every_cycle(folder):
+    assert "\nstartup " not in ft_profile("report", folder).stdout
+    assert "\nstartup " in ft_profile("report", folder, "--details").stdout
 
 
 def test_hundreds_of_restarts_fit_on_one_screen(tmp_path):
@@ -40,9 +47,9 @@ def test_hundreds_of_restarts_fit_on_one_screen(tmp_path):
 
     lines = text.render(report_of(tmp_path)).splitlines()
     rows = {line.split()[0]: line.split() for line in lines if line}
-    assert len(lines) <= 35
+    assert len(lines) <= 30
     assert max(map(len, lines)) <= 100
-    assert (rows["p50"][1], rows["p99"][1], rows["300"][3]) == ("152.0", "299.0", "302.0")
+    assert (rows["median"][1:3], rows["300"][4:6]) == (["2m", "32s"], ["5m", "2s"])
     assert "\x1b" not in "".join(lines)
 
 

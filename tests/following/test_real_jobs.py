@@ -46,4 +46,4 @@ def test_a_new_leader_goes_on_from_the_summaries_of_one_that_was_killed(cluster)
     assert ft_profiling.load(cluster.profile) == whole.report
     causes = [(c.cause.type, c.cause.node) for c in whole.report.cycles[1:] if c.cause.is_failure]
     assert causes[-3:] == [("exception", "C"), ("node_lost", "B"), ("signal", "C")]
-    assert text.render(whole.report).partition("\n\nNote:")[0] in others[0].output
+    assert text.render(whole.report).partition("\n\nrestart")[0] in others[0].output

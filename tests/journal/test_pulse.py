@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 
 import pytest
@@ -62,7 +63,7 @@ def test_a_step_of_the_readers_clock_changes_nothing(
 
     _, shown, _, *idle = capsys.readouterr().out.splitlines()[-1].split()
     assert shown == state
-    assert state == "lost" or (float(idle[0]) < 30 and idle[1] == "s")
+    assert state == "lost" or re.fullmatch(r"<?\d+ms|[12]?\d(\.\d)?s", *idle)
 
 
 @pytest.mark.parametrize(("silent_s", "ahead_s"), [(DAY_S, 0), (0, DAY_S)])

@@ -21,7 +21,7 @@ ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 def test_what_befell_a_pod_is_the_cause_and_names_its_node(tmp_path, scene, told_nodes, events):
     report = check_scene(tmp_path, scene, *sample(scene), events, told_nodes=told_nodes)
 
-    waits = r"spent up to \d\.\d\d s pulling an image and \d\.\d\d s waiting for a node"
+    waits = r"spent up to [<\d.]+m?s pulling an image and [<\d.]+m?s waiting for a node"
     assert any(re.search(waits, warning) for warning in report.warnings)
 
 

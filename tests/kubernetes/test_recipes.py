@@ -108,7 +108,7 @@ def test_the_cause_names_the_node_and_becomes_the_termination_message(tmp_path, 
     assert (job.end_cause.node, job.verdict.hosts) == ("gpu-7", ["gpu-7"])
     assert last_words.read_text() == (
         f"[ft_profiling] After step 61: rank 3 on gpu-7 raised an exception [hardware]: "
-        f"RuntimeError: {ECC}\nNext: launch it again without gpu-7. gpu-7 had a hardware error.\n"
+        f"RuntimeError: {ECC}\nNext: Launch it again without gpu-7. gpu-7 had a hardware error.\n"
     )
 
 

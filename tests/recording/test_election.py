@@ -2,10 +2,12 @@
 
 import sys
 import time
+from concurrent.futures import Future
 
 import pytest
 
 from ft_profiling.journal.reader import read_journal
+from ft_profiling.recording.election import Election
 from tests.cluster import PROGRAMS
 from tests.exporters.collectors import Sink
 from tests.replay import Node
@@ -81,3 +83,22 @@ def test_jobs_in_one_folder_each_have_their_own(tmp_path, sink):
         Node(tmp_path, job_id=job).start(0, 1, 2).fail(5, 6).start(6, 7, 8).close(20)
 
     assert sink.restarts() == 2
+
+
+def test_a_claim_that_is_slow_to_be_answered_does_not_swallow_the_next(tmp_path):
+    class Slow:
+        def submit(self, *task):
+            answers.append(Future())
+            return answers[-1]
+
+    answers = []
+    Node(tmp_path).start(0, 1, 2).close(3)
+    [node] = read_journal(*tmp_path.glob("*.jsonl"))
+    election = Election(tmp_path / "a.jsonl", Slow(), replay=False)
+    election.stand(node)
+    election.stand(node)
+
+    answers[0].set_result(None)
+    assert election.leads_after is None
+    answers[1].set_result(7.0)
+    assert election.leads_after == 7.0

@@ -1,42 +1,189 @@
-"""The summary's figures, as a tired reader would add them up."""
+"""The summary, as a tired reader takes it."""
 
-import re
+import time
+from dataclasses import replace
 
-from ft_profiling.render import text
+import pytest
+
+from ft_profiling.model.quantities import duration
+from ft_profiling.model.report import Advice, Cause, Checkpoint
+from ft_profiling.render import figures, text
+from ft_profiling.render.causes import error_line
+from ft_profiling.system import notices
 from tests.render import jobs
-from tests.replay import Node, report_of
+from tests.replay import EPOCH, Node, report_of
+
+TRACEBACK = """Traceback (most recent call last):
+  File "/home/u/train.py", line 9, in <module>
+    for batch in loader:
+  File "/home/u/data.py", line 58, in read_shard
+    return json.loads(line)
+           ^^^^^^^^^^^^^^^^
+"""
 
 
-def test_the_totals_add_up_to_the_headline(tmp_path):
-    node = Node(tmp_path).start(0, 0, 0).steps(range(1, 11), 1, 1).steps(range(11, 21), 31, 1)
-    node.fail(40, 41, exit_code=1).start(41, 42, 43).steps(range(17, 31), 49, 1).close(62)
-
-    summary = " ".join(text.render(report_of(tmp_path)).split())
-    assert "1 restart, 32.0 s lost of 62.0 s (52%) Job job, 1 node, median step 1.00 s," in summary
-    assert "total after startup 9.00 s" in summary
-    assert (
-        "Lost 32.0 s = cycles after startup 9.0 s - their first steps 1.0 s"
-        " + redone (4 steps) 4.0 s + stalled 20.0 s Goodput 48.4% of 62.0 s = productive 30.0 s"
-        " + stalled 20.0 s + restart 8.0 s + redone 4.0 s"
-    ) in summary
+@pytest.fixture(autouse=True)
+def in_utc(monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
 
 
-def test_a_column_has_one_unit(tmp_path):
-    node = Node(tmp_path).start(0, 1, 2).steps([1, 2], 5, 1).fail(6, 7, exit_code=1)
-    node.start(7, 1807, 1808).steps([3, 4], 1812, 1).close(1813)
+def failing(folder, message="KeyError: 'label'", restarts=1):
+    """Each attempt makes ten steps of 10 s, of which it keeps six."""
+    node, at = Node(folder).start(0, 1, 2, world_size=2), 0
+    for attempt in range(restarts + 1):
+        node.steps(range(6 * attempt + 1, 6 * attempt + 11), at + 20, 10)
+        said = message.format(attempt)
+        node.fail(at + 111, at + 113, at + 110, failed_rank=1, message=said, traceback=TRACEBACK)
+        at += 120
+        if attempt < restarts:
+            node.start(at - 7, at + 1, at + 2, world_size=2)
+    node.close(at - 7, "failed")
+    return report_of(folder)
 
-    rows = re.findall(r"^(?:\d|total ).*", text.render(report_of(tmp_path)), re.MULTILINE)
-    assert [row[20:30].strip() for row in rows] == ["0.1 min", "30.1 min", "30.1 min"]
+
+def healthy(folder):
+    Node(folder).start(0, 1, 2, world_size=2).steps(range(1, 101), 20, 10).close(1010)
+    return report_of(folder)
 
 
-def test_records_that_stop_give_a_lower_bound_and_are_marked(tmp_path):
+def test_the_answer_comes_first(tmp_path):
+    report = failing(tmp_path)
+    saved = Checkpoint(step=12, path="/ckpt/step-12", saved_at=EPOCH + 190)
+    report = replace(report, job=replace(report.job, checkpoint=saved, entrypoint="train.py"))
+
+    assert text.render(replace(report, warnings=[])) == "EXPECTED"
+
+
+def test_a_healthy_job_takes_five_lines_at_most_whatever_its_notes(tmp_path):
+    report = healthy(tmp_path)
+    assert text.render(report).splitlines() == [
+        "Fault tolerance summary: the job succeeded; no failure in 16m 50s",
+        "Job      job, 1 node, 2 ranks, step 100, 10s a step",
+        "Goodput  99.0%: training 16m 40s, startup 10s",
+    ]
+
+    noted = replace(report, warnings=[f"Note {index} " + "word " * 30 for index in range(9)])
+    lines = text.render(noted).splitlines()
+    assert (len(lines), lines[-1]) == (5, "More     8 notes: ft-profile report --details")
+
+
+def test_any_job_takes_thirty_lines_at_most_and_the_details_have_the_rest(tmp_path):
+    report = failing(tmp_path, "Error{}x: " + "word " * 400, restarts=40)
+    cycles = [
+        replace(own, cause=own.cause and replace(own.cause, message=chr(0x100 + own.index) * 900))
+        for own in report.cycles
+    ]
+    advice = [Advice(id=f"a{n}", saves_s=None, text=f"Do{n} " + "it " * 70) for n in range(9)]
+    notes = [f"Mind{index} " + "it " * 300 for index in range(20)]
+    report = replace(report, cycles=cycles, advice=advice, warnings=notes)
+
+    summary, details = text.render(report), text.render(report, details=True)
+    assert len(summary.splitlines()) <= 30
+    assert all(f"\n{label} " in summary for label in ("Cause", "Resume", "Next", "median", "More"))
+    assert all(f" Do{index} " in details for index in range(9))
+    assert all(f" Mind{index} " in details for index in range(20))
+    assert all(f"\n{index} " in details for index in range(1, 41))
+
+
+def test_three_pieces_of_advice_at_most_and_none_that_saves_under_a_hundredth(tmp_path):
+    savings = {"large": 500, "fair": 11, "small": 10, "vague": None, "vaguer": None}
+    advice = [Advice(id=name, saves_s=saves, text=f"{name}.") for name, saves in savings.items()]
+    lines = text.render(replace(healthy(tmp_path), advice=advice)).splitlines()
+
+    assert lines[-4:] == [
+        "Advice   large. It would have saved 8m 20s.",
+        "Advice   fair. It would have saved 11s.",
+        "Advice   vague.",
+        "More     2 pieces of advice: ft-profile report --details",
+    ]
+
+
+def test_one_failure_is_no_rate_and_no_restart(tmp_path):
+    summary = text.render(failing(tmp_path, restarts=0))
+
+    assert "shutting down 3s" in summary
+    assert "every" not in summary
+    assert summary.count("restart") == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "told"),
+    [
+        (
+            "ValueError: Caught ValueError in DataLoader worker process 0.\nOriginal "
+            f"{TRACEBACK}ValueError: sample 7 has no label\n",
+            "ValueError: sample 7 has no label",
+        ),
+        (
+            f"RuntimeError: CUDA error: misaligned address\n{'For debugging, pass this. ' * 9}",
+            "RuntimeError: CUDA error: misaligned address",
+        ),
+        (
+            f"DistBackendError: NCCL error\n{'ncclSystemError ' * 9}\nLast error:\nNo route to host",
+            "DistBackendError: NCCL error No route to host",
+        ),
+        ("ValueError: two\nlines", "ValueError: two lines"),
+        ("AssertionError", "AssertionError"),
+    ],
+)
+def test_the_useful_line_of_an_error(message, told):
+    assert error_line(Cause(type="exception", message=message)) == told
+
+
+@pytest.mark.parametrize(
+    ("message", "care"),
+    [
+        ("AssertionError", "But look at data.py:58 in read_shard first"),
+        ("RuntimeError: CUDA out of memory.", "But first use less memory"),
+        ("OSError: [Errno 28] No space left on device", "But first check the storage"),
+        ("socket.gaierror: Temporary failure in name resolution", "Nothing shows that this"),
+    ],
+)
+def test_the_next_step_fits_the_failure(tmp_path, message, care):
+    assert f"Next     Launch it again. {care}" in text.render(failing(tmp_path, message, 0))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "said"),
+    {
+        **{0: "0s", 0.0002: "<1ms", 0.0603: "60ms", 0.9996: "1s", 3.84: "3.8s", 9.96: "10s"},
+        **{59.4: "59s", 59.6: "1m", 250: "4m 10s", 605.47: "10m 5s", 3599.6: "1h"},
+        **{5598: "1h 33m", 7199: "2h", 86399.9: "1d", 3 * 86400 + 4 * 3600: "3d 4h"},
+    }.items(),
+)
+def test_durations_are_written_as_people_say_them(seconds, said):
+    assert duration(seconds) == said
+
+
+def test_a_sum_is_a_bound_if_one_of_its_terms_is_a_bound_or_unknown():
+    exact, least, unknown = figures.Figure(60), figures.at_least(60, True), figures.Figure(None)
+    sums = ([exact, exact], [exact, least], [exact, unknown], [unknown])
+
+    assert [str(figures.total(terms)) for terms in sums] == [
+        *("2m", "at least 2m", "at least 1m", "unknown")
+    ]
+
+
+def test_records_that_stop_give_a_lower_bound_and_say_so(tmp_path):
     summary = text.render(jobs.paused_and_cut_off(tmp_path).report)
 
-    assert "0 restarts, at least 20.0 s lost of 55.0 s" in summary
-    assert "\nrecords stop 0:00:55\n" in summary
+    assert "0 restarts, at least 20s lost of 55s" in summary
+    assert "Cause    The records stop at 08:00:55, after step 25, and do not show why." in summary
 
 
 def test_a_job_whose_steps_went_unseen_is_not_said_to_have_lost_nothing(tmp_path):
     Node(tmp_path).start(0, 1, 2).close(12)
 
-    assert "0 restarts, no loss seen in 12.0 s\n" in text.render(report_of(tmp_path))
+    assert "succeeded; no failure seen in 12s\n" in text.render(report_of(tmp_path))
+
+
+def test_our_line_is_not_glued_to_a_progress_bar(capsys, monkeypatch):
+    monkeypatch.setattr(notices.logger, "hasHandlers", lambda: False)
+    print("\r 40%|####      | 4/10", end="", file=notices.sys.stderr)
+    notices.say("Restart 1")
+
+    assert capsys.readouterr().err.splitlines()[-1] == "[ft_profiling] Restart 1"

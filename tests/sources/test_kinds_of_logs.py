@@ -1,6 +1,7 @@
 """A small log of each kind that people have, and real ones of Slurm and Ray, against the truth."""
 
 import json
+import re
 import time
 
 import pytest
@@ -60,8 +61,8 @@ def test_what_has_no_time_is_not_said_to_have_taken_none(capsys):
     assert causes(report, "node") == [(None,)]
     assert warns(report, "only the file's date")
     printed = summary(capsys, SMALL / "worker-traceback-only.log")
-    assert "time lost not in the log" in printed
-    assert "0.00 s" not in printed
+    assert "time lost unknown" in printed
+    assert " 0s" not in printed
 
 
 def test_the_tables_say_which_host_has_which_rank():
@@ -102,11 +103,11 @@ def test_another_error_before_the_time_limit_has_only_a_bound(tmp_path):
 
 def test_launches_in_a_row_are_listed(capsys):
     path = SMALL / "launches-in-a-row.log"
-    headline, first, second, *_ = summary(capsys, path).splitlines()
-    assert headline == "4 jobs, of which 2 had a failure:"
-    assert first.endswith("ValueError: first problem")
-    assert second.endswith("ValueError: second problem")
-    earlier = ft_profiling.load(path, job_id=first.split(":")[0].strip())
+    [(earlier_id, error)] = re.findall(
+        r"Others +(\S+): (.*problem)", " ".join(summary(capsys, path).split())
+    )
+    assert error.endswith("ValueError: first problem")
+    earlier = ft_profiling.load(path, job_id=earlier_id)
     assert (len(earlier.nodes), causes(earlier, "rank")) == (1, [(0,)])
     assert warns(ft_profiling.load(path), "2 of these 4 jobs had a failure")
 
@@ -122,7 +123,7 @@ def test_a_job_that_was_requeued_three_times_is_one_job_on_two_nodes():
     assert [(node.id, node.failures_caused) for node in report.nodes] == [("n1", 0), ("n2", 3)]
     assert causes(report, "rank", "node", "category") == 3 * [(1, "n2", "hardware")]
     assert 55 < report.job.lost_s < 65.0  # its journals measured 65.0 s
-    assert "--exclude=n2," in report.advice[0].text
+    assert "--exclude=n2." in report.advice[0].text
 
 
 def test_a_restart_and_then_a_requeue():
@@ -168,7 +169,7 @@ def test_ray_train_restarts_its_workers():
 @pytest.mark.parametrize("log", [started(0), "step 1 loss 2.5\nstep 2 loss 2.4\n"])
 def test_a_log_with_no_failure_says_so(tmp_path, capsys, log):
     path = saved(tmp_path, log)
-    assert summary(capsys, path).splitlines()[0].endswith("its log shows no failure")
+    assert summary(capsys, path).splitlines()[0].endswith("no failure seen")
     assert ft_profiling.load(path).warnings[0] == "The log shows no failure."
 
 

@@ -30,3 +30,42 @@ def test_a_startup_after_a_requeue_is_of_the_next_launch(tmp_path, host):
     report = report_of(tmp_path, log)
 
     assert (report.job.restarts, causes(report, "reason")) == (1, [("requeued",)])
+
+
+STALL = "[ft_profiling] Stall: no step for {}. The suspect is rank 1. The job is left alone.\n"
+OF_A_HANG = {
+    "earlier": STALL.format("60.2 s")
+    + "[ft_profiling] Fault tolerance summary: the job was interrupted; 0 restarts, 93.3 min lost "
+    "of 100.0 min (93%)\nJob 7, 1 node, 2 ranks\n\nNote: A stall began 420 s into the job.\n",
+    "present": STALL.format("1m")
+    + "[ft_profiling] Fault tolerance summary: the job was interrupted after step 400; 0 restarts, "
+    "1h 33m lost of 1h 40m (93%)\n\n"
+    "Cause    12:07:00, after step 400: rank 1 on n1 hung for 1h 33m\n"
+    "Resume   /ckpt/step-300 (step 300, saved at 12:05:00); 100 steps will be redone\n"
+    "Also     12:01:00, after step 9: rank 0 on n1 raised an exception at fit.py:8\n"
+    "         RuntimeError: CUDA error: uncorrectable ECC error encountered\n",
+}
+
+
+@pytest.mark.parametrize("release", OF_A_HANG)
+def test_a_summary_of_any_release_gives_a_hangs_length_and_no_steps_or_errors(tmp_path, release):
+    report = report_of(tmp_path, startup("n1") + OF_A_HANG[release])
+
+    assert causes(report, "type", "rank", "message") == [
+        ("hang", 1, "No step completed in its last 5580 s.")
+    ]
+    assert (report.job.outcome, report.job.step) == ("interrupted", None)
+    assert warns(report, "lost of 100.0 min" if release == "earlier" else "lost of 1h 40m")
+
+
+@pytest.mark.parametrize("cost", ["1 restart, 2.20 s lost of 5.69 s", "1 restart, 2.2s lost of 6s"])
+def test_a_job_whose_summary_says_that_it_succeeded_did(tmp_path, cost):
+    log = (
+        'Traceback (most recent call last):\n  File "job.py", line 2, in <module>\nKeyError: 1\n'
+        + startup("n1")
+        + "[ft_profiling] Restart 1 on n1 took 1s: rank 0 on n1 raised an exception\n"
+        + f"[ft_profiling] Fault tolerance summary: the job succeeded; {cost} (39%)\n"
+    )
+    job = report_of(tmp_path, log).job
+
+    assert (job.outcome, job.restarts) == ("succeeded", 1)

@@ -30,7 +30,7 @@ def test_the_default_level_shows_causes_and_terminations_and_nothing_else():
     assert [cycle.total_s for cycle in report.cycles] == [None, 1.521, 1.521]
     assert report.goodput is None
     assert [node.state for node in report.nodes] == ["unknown"]
-    assert warns(report, "local rank 1 in cycle 1, local rank 0 in cycle 2")
+    assert warns(report, "local rank 1 in restart 1, local rank 0 in restart 2")
     assert warns(report, "LOGLEVEL=INFO")
     assert warns(report, "ft-profile run")
     assert not warns(report, "journal")
@@ -128,7 +128,7 @@ def test_clocks_that_differ_are_aligned(tmp_path):
     report = report_of(tmp_path, first, ahead)
     assert causes(report, "rank") == [(3,)]
     assert report.cycles[1].total_s == pytest.approx(3.448, abs=0.01)
-    assert warns(report, "clocks differ by up to 7.0 s")
+    assert warns(report, "clocks differ by up to 7s")
 
 
 def test_launches_in_one_file_are_jobs_of_their_own(tmp_path):

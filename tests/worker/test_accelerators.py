@@ -30,7 +30,7 @@ def test_an_untimed_device_is_left_alone_and_its_hosts_lead_is_no_finding(cluste
     assert [it for it in report.slowdowns if it.kind in ("stall", "straggler", "imbalance")] == []
     assert report.job.step_s == approx(0.15, rel=0.25)
     assert (len(not_looked_for(report)), agent.warnings) == (1, [])
-    assert "Note: Stragglers" in agent.output
+    assert "Note     Stragglers" in agent.output
 
 
 @pytest.mark.parametrize("timed", [0, 1])

@@ -33,7 +33,7 @@ def test_each_pause_has_its_reason_rank_and_place(cluster):
     assert found["data"].where.endswith(" in read_shard")
     assert (found["evaluation"].count, "training" in found) == (1, False)
     assert report.job.lost_s == report.goodput.seconds["stalled"]
-    assert "Slowdowns:" in agent.output
+    assert "\nSlow  " in agent.output
 
 
 def test_redone_steps_are_exact_whichever_checkpoint_is_loaded(cluster):

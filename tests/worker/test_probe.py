@@ -42,7 +42,7 @@ def test_an_unedited_ddp_restart_runs_from_the_exception_to_the_next_step(cluste
     assert parts["checkpoint_load"] is None
     assert sum(filter(None, parts.values())) == approx(restart.phases_s["initialization"], abs=1e-5)
     assert (report.goodput.redone_steps, report.goodput.redone_steps_at_most) == (None, 7)
-    assert any("Up to 7 step(s)" in warning for warning in report.warnings)
+    assert any("Up to 7 steps" in warning for warning in report.warnings)
     assert "slow_detection" in [advice.id for advice in report.advice]
     assert agent.process.returncode == 0
 

@@ -93,7 +93,7 @@ def test_a_checkpoint_that_a_kill_damaged_is_linked_to_it_and_the_one_before_is_
     _, report = run(cluster, "killed_while_saving", restarts=1)
 
     [text] = [advice.text for advice in report.advice if advice.id == "damaged_checkpoint"]
-    assert f"{cluster.state}/20.pt cannot be read, because the failure in cycle 1" in text
+    assert f"{cluster.state}/20.pt cannot be read, because a failure cut its save" in text
     assert f"resume from {cluster.state}/10.pt (step 10)" in text
 
 

@@ -10,10 +10,13 @@ from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggest
 from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.timeline.progress import median_step
+from ft_profiling.model.quantities import counted, duration
 
 # Few failures say little of their rate, so the interval must be further off, and for longer.
 _NEAR_ENOUGH, _NEAR_ENOUGH_FOR_FEW, _FEW_FAILURES = 1.5, 3.0, 2
 _LONG_ENOUGH_FOR_ONE_S = 3600.0
+# The formula knows nothing of a disk that fills up, or of a file server that others share.
+_SHORTEST_INTERVAL_S = 60.0
 _LOADING = re.compile(r", in (?!\w*loader)\w*(load|resume|restore)", re.IGNORECASE)
 _SLOW_SHARE, _FAIR_SHARE = 0.1, 0.05
 
@@ -25,8 +28,9 @@ def checkpoint_not_loaded(facts: JobFacts) -> Suggestion:
     steps, wasted, anew = (sum(column) for column in zip(*passed_over, strict=True))
     start = "the beginning" if anew else "an older checkpoint"
     return wasted, (
-        f"{len(passed_over)} restart(s) began from {start}, though a checkpoint had been saved "
-        f"since: {steps:,} steps were redone for nothing. Load the latest when the script starts."
+        f"{counted(len(passed_over), 'restart')} began from {start}, though a checkpoint had been "
+        f"saved since: {steps:,} steps were redone for nothing. Load the latest when the "
+        "script starts."
     )
 
 
@@ -64,8 +68,8 @@ def damaged_checkpoint(facts: JobFacts) -> Suggestion:
     if whole and whole.step is not None:
         before = f"{before} (step {whole.step:,})"
     return None, (
-        f"The checkpoint {path + ' ' if path else ''}cannot be read, because the failure in cycle "
-        f"{run.ended_by.cycle.index} cut its save short. Remove it"
+        f"The checkpoint {path + ' ' if path else ''}cannot be read, because a failure cut its "
+        "save short. Move it away"
         + (f", and resume from {before}." if before else "; no whole one was seen before it.")
         + " To prevent this, save under another name and then rename."
     )
@@ -83,6 +87,8 @@ def checkpoint_interval(facts: JobFacts) -> Suggestion:
     if not cost:
         return None  # a log may show a save, but not how long it took
     steps = max(1, round(math.sqrt(2 * cost * between) / step))
+    if steps < cadence:
+        steps = min(cadence, max(steps, math.ceil(_SHORTEST_INTERVAL_S / step)))
     near = _NEAR_ENOUGH_FOR_FEW if failures <= _FEW_FAILURES else _NEAR_ENOUGH
     if 1 / near < cadence / steps < near:
         return None
@@ -93,7 +99,8 @@ def checkpoint_interval(facts: JobFacts) -> Suggestion:
         return None
     return gain, (
         f"Save a checkpoint {_every(steps, step)}, not {_every(cadence, step)}: a save blocks for "
-        f"{cost:.2f} s and a failure comes every {between:.0f} s."
+        f"{duration(cost)}, and the job had {counted(failures, 'failure')} in "
+        f"{duration(failures * between)}."
     )
 
 
@@ -104,8 +111,9 @@ def slow_checkpoints(facts: JobFacts) -> Suggestion:
     if spent < max(WORTH_SAYING_S, _SLOW_SHARE * running):
         return None
     text = (
-        f"Saves held up training for {spent:.1f} s, {spent / running:.0%} of the job. Write them "
-        "in the background with torch.distributed.checkpoint.async_save, or to a faster disk."
+        f"Saves held up training for {duration(spent)}, {spent / running:.0%} of the job. Write "
+        "them to a faster disk or, if they are not yet, in the background, as "
+        "torch.distributed.checkpoint.async_save does."
     )
     cadence, step = _cadence(facts), job.step_s
     if facts.failures or not cadence or not step:
@@ -117,7 +125,7 @@ def slow_checkpoints(facts: JobFacts) -> Suggestion:
 
 
 def _every(steps: int, step_s: float) -> str:
-    return f"every {steps * step_s:.1f} s ({steps:,} step{'s' * (steps != 1)})"
+    return f"every {duration(steps * step_s)} ({counted(steps, 'step')})"
 
 
 def _count(facts: JobFacts) -> int:

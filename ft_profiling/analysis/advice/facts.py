@@ -31,6 +31,14 @@ class JobFacts:
     def launcher(self) -> Launcher:
         return self.job.launches[-1].launcher
 
+    def to_leave_out(self, hosts: str) -> str:
+        """The end of a sentence, in the words of this job's scheduler if that is known."""
+        nodes = self.job.launches[-1].nodes
+        if any(node.pod for node in nodes):
+            return f": kubectl cordon {hosts.replace(',', ' ')}"
+        in_slurm = any(node.scheduler_job for node in nodes)
+        return f": sbatch --exclude={hosts}" + ", or kubectl cordon" * (not in_slurm)
+
     @property
     def restarts(self) -> list[Cycle]:
         return [cycle for cycle in self.report.cycles if cycle.kind == "restart"]

@@ -5,15 +5,17 @@ from collections import Counter, defaultdict
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.advice.repetition import OF_WORKERS, repetition
 from ft_profiling.analysis.machines import is_only_a_pod
-from ft_profiling.analysis.recurrence import machines_faults
+from ft_profiling.analysis.recurrence import machines_faults, ranks_differ
 from ft_profiling.analysis.signatures import recognise
+from ft_profiling.model.quantities import counted
 from ft_profiling.model.report import Cycle
 
 
 def repeated_failure(facts: JobFacts) -> Suggestion:
     if (repeats := repetition(facts)) is None:
         return None
-    job, stop = facts.report.job, facts.launcher.to_stop_restarts
+    job, restarts = facts.report.job, facts.settings.get("max_restarts")
+    stop = "do not launch it again" if restarts == 0 else facts.launcher.to_stop_restarts
     saves = None if repeats.since is None else job.started_at + job.wall_s - repeats.since
     if repeats.certain:
         cure = f"restarting will not help. Fix the error, and {stop} until then."
@@ -28,15 +30,17 @@ def stale_store_keys(facts: JobFacts) -> Suggestion:
     ]
     if not cycles:
         return None
-    if facts.settings.get("backend") == "static":
-        cure = "Use --rdzv-backend c10d with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
-    else:
-        cure = "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
     wasted = [facts.report.cycles[c.index - 1] if c.kind == "final" else c for c in cycles]
     return sum(cycle.length_s for cycle in wasted) if cycles[-1].kind == "restart" else None, (
-        f"{len(cycles)} attempt(s) died on the store keys that an earlier attempt left: "
-        f"a side effect of restarting, not a network fault. {cure}"
+        f"{counted(len(cycles), 'attempt')} died on the store keys that an earlier attempt left: "
+        f"a side effect of restarting, not a network fault. {_for_a_fresh_store(facts)}"
     )
+
+
+def _for_a_fresh_store(facts: JobFacts) -> str:
+    if facts.settings.get("backend") == "static":
+        return "Use --rdzv-backend c10d with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
+    return "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
 
 
 def bad_node(facts: JobFacts) -> Suggestion:
@@ -64,9 +68,10 @@ def bad_node(facts: JobFacts) -> Suggestion:
         for node in worst
     )
     named = ",".join(dict.fromkeys(hosts[node] for node in worst if node not in nameless))
-    how = f": sbatch --exclude={named}, or kubectl cordon" if named else "; its host is not named"
+    how = facts.to_leave_out(named) if named else "; its host is not named"
     return sum(bad[node] for node in worst) or None, (
-        f"Of {len(facts.failures)} failure(s), {counts}. Have it checked and leave it out{how}."
+        f"Of {counted(len(facts.failures), 'failure')}, {counts}. Have it checked and leave it "
+        f"out{how}."
     )
 
 
@@ -76,10 +81,13 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
         return None
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps
-    hopeless = hopeless or facts.report.job.verdict.action != "restart"
+    hopeless |= ranks_differ(last.cause) or facts.report.job.verdict.action != "restart"
     if last.cause.type not in OF_WORKERS or hopeless or facts.report.job.outcome != "failed":
         return None
-    return None, (
-        "One failure ended the job, because torchrun allows no restarts by default. "
-        "Pass --max-restarts 3, and resume from a checkpoint."
+    text = (
+        "One failure ended the job, because torchrun allows no restarts by default. If the script "
+        "resumes from its checkpoint, pass --max-restarts 3."
     )
+    if facts.settings.get("shares_store") and facts.report.job.world_size != 1:
+        text += f" {_for_a_fresh_store(facts)} Without that, a restart may fail."
+    return None, text

@@ -80,7 +80,7 @@ def cannot_run(facts: JobFacts, cause: Cause) -> bool:
     if not seen or cause.category != "user_code" or facts.breakdown.runs:
         return False
     wrong = _NOT_RUNNABLE.search(message) or _NOT_INSTALLED.search(message)
-    return bool(wrong) and not _OF_A_MACHINE.search(message) and not _may_pass(cause)
+    return bool(wrong) and not _OF_A_MACHINE.search(message) and not may_pass(cause)
 
 
 def _failed(facts: JobFacts, index: int, cause: Cause) -> _Failed:
@@ -142,14 +142,14 @@ def _how(streak: list[_Failed]) -> str:
 def _is_certain(facts: JobFacts, streak: list[_Failed]) -> bool:
     cause = streak[-1].cause
     alike = [failure for failure in streak if error_of(failure.cause) == error_of(cause)]
-    if len(alike) < 2 or _may_pass(cause):
+    if len(alike) < 2 or may_pass(cause):
         return False
     # A log may show only every hundredth step, and a bad GPU can fail twice between two of those.
     too_coarse = facts.job.unobserved and (cause.type != "exception" or cause.category == "crash")
     return (_follows_the_step(alike) and not too_coarse) or _is_the_programs(facts, alike)
 
 
-def _may_pass(cause: Cause) -> bool:
+def may_pass(cause: Cause) -> bool:
     """Trouble outside the job comes again only for as long as it lasts."""
     signature = recognise(cause.message, cause.traceback)
     if cause.type == "hang":

@@ -3,6 +3,8 @@
 import math
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
+from ft_profiling.analysis.recurrence import ranks_differ
+from ft_profiling.model.quantities import duration
 
 _PROMPT_EXIT_S = 0.1
 _POLL_S = 0.1
@@ -31,9 +33,9 @@ def slow_termination(facts: JobFacts) -> Suggestion:
     last = cycles[slow.index(max(slow))].last_to_exit
     at = f", rank {last.rank} at {last.where}" if last else ""
     return sum(slow) - _PROMPT_EXIT_S * len(slow), (
-        f"Surviving workers took up to {max(slow):.1f} s to exit{at}. If the script handles "
-        "SIGTERM and saves nothing there, make the handler exit at once, or restore "
-        "signal.signal(signal.SIGTERM, signal.SIG_DFL)." + facts.launcher.on_slow_exits
+        f"Surviving workers took up to {duration(max(slow))} to exit{at}. If the script handles "
+        "SIGTERM and saves nothing there, make the handler exit at once."
+        + facts.launcher.on_slow_exits
     )
 
 
@@ -51,13 +53,18 @@ def slow_detection(facts: JobFacts) -> Suggestion:
     found = [(saves, text) for saves, text in reasons if saves > WORTH_SAYING_S]
     if found:
         return sum(saves for saves, _ in found), " ".join(text for _, text in found)
-    waits = [c.phases_s["detection"] or 0 for c, cause in facts.failures if cause.type != "hang"]
+    waits = [
+        cycle.phases_s["detection"] or 0
+        for cycle, cause in facts.failures
+        if cause.type != "hang" and facts.rounds[cycle.index].teardown.world_size != 1
+    ]
     if max(waits, default=0) < 5 * WORTH_SAYING_S:
         return None
     static = facts.launcher.has_rendezvous and facts.settings.get("backend") == "static"
     return None, (
-        f"Some nodes took up to {max(waits):.1f} s to notice a failure. Their workers wait in a "
-        "collective until it times out, so lower the process groups' timeouts."
+        f"Some nodes took up to {duration(max(waits))} to notice a failure. If their workers "
+        "waited in a collective until it timed out, lower the process groups' timeouts, but "
+        "keep them well above the longest save or evaluation."
         + " Use --rdzv-backend c10d, under which agents tell each other."
         * static
     )
@@ -67,7 +74,9 @@ def _polling(facts: JobFacts) -> tuple[float, str]:
     interval = facts.settings.get("monitor_interval", _POLL_S)
     late = [min(r.teardown.noticed_after_s, interval) for r in facts.rounds if r.failed]
     saves = sum(max(0.0, delay - _POLL_S / 2) for delay in late) if interval > _POLL_S else 0.0
-    text = f"The agent looks at its workers every {interval:g} s: pass --monitor-interval 0.1."
+    text = (
+        f"The agent looks at its workers every {duration(interval)}: pass --monitor-interval 0.1."
+    )
     return saves, text
 
 
@@ -75,7 +84,7 @@ def _lingering(facts: JobFacts) -> tuple[float, str]:
     waits = []
     for summary in facts.rounds:
         failure = summary.diagnosis.failure if summary.diagnosis else None
-        if failure and failure.type == "exception" and summary.cycle.recovery != "in_process":
+        if failure and failure.type == "exception" and summary.cycle.recovery == "new_workers":
             wait = (summary.cycle.phases_s["detection"] or 0) - summary.teardown.noticed_after_s
             waits.append(
                 wait if failure.died_at is None else min(wait, failure.died_at - failure.at)
@@ -83,8 +92,8 @@ def _lingering(facts: JobFacts) -> tuple[float, str]:
     # An interpreter that has imported torch needs about a second to leave in any case.
     slow = [wait for wait in waits if wait > 3 * WORTH_SAYING_S]
     return sum(slow), (
-        f"A rank lived on for up to {max(slow, default=0):.1f} s after its exception. Look for "
-        "atexit hooks and non-daemon threads, or print the error and call os._exit(1)."
+        f"A rank lived on for up to {duration(max(slow, default=0))} after its exception, and the "
+        "restart waited for it. Look for atexit hooks and non-daemon threads."
     )
 
 
@@ -94,7 +103,8 @@ def _timeouts(facts: JobFacts) -> tuple[float, str]:
         (summary.cycle.phases_s["detection"] or 0, summary.teardown.on_nccl)
         for summary in facts.rounds
         if (found := summary.diagnosis) and found.cause.type == "hang"
-        if found.phase != "checkpoint_save"
+        if not ranks_differ(found.cause)
+        if found.phase != "checkpoint_save" and summary.teardown.world_size != 1
     ]
     if not facts.breakdown.runs or "event_times" in facts.job.unobserved:
         return 0.0, ""  # no timeout is known to be long enough
@@ -103,11 +113,11 @@ def _timeouts(facts: JobFacts) -> tuple[float, str]:
     ends_after = timeout + _NCCL_DUMPS_S * on_nccl
     long = [wait for wait, _ in hung if wait >= 2 * ends_after]
     return sum(wait - ends_after for wait in long), (
-        f"A hang lasted up to {max(long, default=0):.0f} s. Pass "
+        f"A hang lasted up to {duration(max(long, default=0))}. Pass "
         f"timeout=timedelta(seconds={timeout}), twice this job's longest step, pause or "
         "initialization, to init_process_group and to every new_group: subgroups, those of a "
         "DeviceMesh too, keep a default of their own."
-        + f" NCCL's watchdog takes about {_NCCL_DUMPS_S} s more to abort." * on_nccl
+        + f" NCCL's watchdog takes about {duration(_NCCL_DUMPS_S)} more to abort." * on_nccl
         + facts.launcher.on_hangs
     )
 
@@ -134,7 +144,7 @@ def last_call_timeout(facts: JobFacts) -> Suggestion:
         return None
     lost_a_node = any(cause.type == "node_lost" for _, cause in facts.failures)
     return waits * (last_call - shorter), (
-        f"{waits} rendezvous waited {last_call:g} s for nodes that never came. "
+        f"{waits} rendezvous waited {duration(last_call)} for nodes that never came. "
         f"Pass --rdzv-conf last_call_timeout={shorter}."
         + (" Adding keep_alive_interval=1 gives up on a lost node sooner." if lost_a_node else "")
     )
@@ -153,6 +163,6 @@ def cpu_throttling(facts: JobFacts) -> Suggestion:
     worst = max(throttled, key=lambda used: used.throttled_s or 0)
     limit = f" of {worst.cpu_limit_cores:g} cores" if worst.cpu_limit_cores else ""
     return None, (
-        f"{worst.node} was throttled for {worst.throttled_s:.1f} s of a restart by its CPU "
+        f"{worst.node} was throttled for {duration(worst.throttled_s)} of a restart by its CPU "
         f"limit{limit}. Raise it: resources.limits.cpu in Kubernetes, --cpus in Docker."
     )

@@ -59,7 +59,7 @@ def slow_node(facts: JobFacts) -> Suggestion:
     return _saving(
         found,
         f"All ranks of {', '.join(nodes)} compute more slowly than the others. Have it checked "
-        f"and leave it out: sbatch --exclude={named}, or kubectl cordon.",
+        f"and leave it out{facts.to_leave_out(named)}.",
     )
 
 

@@ -5,13 +5,27 @@
 """
 
 from ft_profiling.analysis.advice.facts import JobFacts
-from ft_profiling.analysis.advice.repetition import cannot_run, repetition
+from ft_profiling.analysis.advice.repetition import cannot_run, may_pass, repetition
 from ft_profiling.analysis.machines import machine_at_fault, machine_of
-from ft_profiling.analysis.recurrence import failures_in_a_row
+from ft_profiling.analysis.recurrence import failures_in_a_row, ranks_differ
 from ft_profiling.model.report import Cause, Verdict
 from ft_profiling.model.vocabulary import WORKER_FAILURES
 
 _BROKEN = {True: "had a hardware error", False: "failed, as the scheduler reports"}
+_HANGS = (
+    "The job still runs, but makes no step. If that does not pass, stop it and launch it again, "
+    "or it waits until a timeout ends it."
+)
+_RANKS_DIFFER = (
+    "But first see that all ranks take as many steps and call the same collectives, or it will "
+    "fail again. Uneven batches are the usual reason."
+)
+_CARE: dict[str | None, str] = {
+    "out_of_memory": "But first use less memory, as with a smaller batch, or ask for more.",
+    "numerical": "If the loss diverges again, try an older checkpoint or a lower learning rate.",
+    "storage": "But first check the storage: its space, its quota, and that it can be reached.",
+    "hardware": "If the same machine fails again, leave it out.",
+}
 
 
 def verdict_on(facts: JobFacts) -> Verdict:
@@ -20,6 +34,8 @@ def verdict_on(facts: JobFacts) -> Verdict:
         return Verdict(action="done", why="The job succeeded.")
     repeats = repetition(facts)
     if job.outcome == "running":
+        if facts.rounds[-1].only_hangs:
+            return Verdict(action="wait", why=_HANGS)
         but = f", but it has failed {repeats.how}" if repeats else ""
         return Verdict(action="wait", why=f"The job is still running{but}.")
     ending = job.end_cause
@@ -36,7 +52,7 @@ def verdict_on(facts: JobFacts) -> Verdict:
             return Verdict(action="stop", why=f"The job failed {repeats.how}, and would again.")
         if cannot_run(facts, ending):
             return Verdict(action="stop", why="The program cannot run as it is, or as installed.")
-    return Verdict(why=_why_restart(ending, repeats.how if repeats else None))
+    return Verdict(why=_why_restart(facts, ending, repeats.how if repeats else None))
 
 
 def _stopped_by_a_person(facts: JobFacts, ending: Cause) -> str | None:
@@ -74,12 +90,36 @@ def _broken_machines(facts: JobFacts) -> dict[str | None, str]:
     return broken
 
 
-def _why_restart(ending: Cause | None, repeated: str | None) -> str:
+def _why_restart(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     if ending is None:
         return "Nothing shows why the job ended, or that it would fail again."
     if not ending.is_failure:
         unsure = "Nothing here tells a cancel from a preemption or a time limit."
         return "The scheduler interrupted it." if ending.reason else unsure
+    own = (
+        c
+        for cycle, c in facts.failures[::-1]
+        if not facts.rounds[cycle.index].teardown.on_stale_keys
+    )
+    care = _take_care(next(own, ending) if facts.rounds[-1].teardown.on_stale_keys else ending)
     if repeated:
-        return f"The job failed {repeated}, but it is not certain that it would again."
-    return "Nothing shows that this failure would come again."
+        doubt = f"The job failed {repeated}, but it is not certain that it would again."
+        return f"{doubt} {care or ''}".rstrip()
+    return care or "Nothing shows that this failure would come again."
+
+
+def _take_care(cause: Cause) -> str | None:
+    """What to look at, where a failure of this kind often comes again."""
+    place = cause.where.removesuffix(" in <module>") if cause.where else None
+    if ranks_differ(cause):
+        return _RANKS_DIFFER
+    if cause.type == "hang":
+        return place and f"If it hangs there again, look at {place}."
+    if cause.category in _CARE:
+        return _CARE[cause.category]
+    if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
+        return (
+            f"But look at {place or 'the error'} first: an error of the program or its data would "
+            "come again."
+        )
+    return None

@@ -161,7 +161,10 @@ def _teardown(downtime: Downtime) -> Teardown:
     states = [state for _, stall in open_stalls(ended) for state in stall.ranks]
     groups = {name for state in states if state.comms for name in state.comms.groups}
     aborted = any(f.signal == "SIGABRT" or "NCCL" in (f.message or "") for f in failures)
-    after_a_restart = lead is None and any(attempt.ordinal for attempt in ended)
+    after_a_restart = lead is None and any(
+        attempt.ordinal and attempt.node.settings.get("shares_store") is not False
+        for attempt in ended
+    )
     return Teardown(
         world_size=downtime.transition.size or world_size(ended),
         step=lead.steps.numbers[-1] if step is None and lead and lead.steps else step,

@@ -14,6 +14,7 @@ from statistics import median
 from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
 from ft_profiling.analysis.timeline.transitions import counted_rounds
 from ft_profiling.model.history import Attempt, NodeHistory
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.retiming import convert_times
 
 _BySource = dict[str, float]
@@ -39,8 +40,9 @@ def with_aligned_clocks(nodes: list[NodeHistory]) -> list[NodeHistory]:
     if usable and (spread := max(0.0, *offsets.values(), 0.0) - min(0.0, *offsets.values(), 0.0)):
         nodes[0] = nodes[0].copy()
         nodes[0].warn(
-            f"The nodes' clocks differ by up to {spread:.1f} s. They were aligned by the ends of "
-            f"their rendezvous, so times on different nodes are uncertain by {CLOCKS_DIFFER_S:g} s."
+            f"The nodes' clocks differ by up to {duration(spread)}. They were aligned by the ends "
+            f"of their rendezvous, so times on different nodes are uncertain by "
+            f"{duration(CLOCKS_DIFFER_S)}."
         )
     return nodes
 

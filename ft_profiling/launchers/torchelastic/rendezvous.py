@@ -30,6 +30,8 @@ def settings_from_handler(at: float, handler: Any) -> SettingsRecord:
     with contextlib.suppress(AttributeError):
         settings.max_nodes = int(getattr(handler, "_settings", handler).max_nodes)
         settings.last_call_timeout = handler._settings.timeout.last_call.total_seconds()
+    with contextlib.suppress(AttributeError):
+        settings.shares_store = bool(handler.use_agent_store)
     return settings
 
 

@@ -8,13 +8,19 @@ from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.run import UNTIMED, OpenStall, WorkerExit
 
-_TIME = r"(\d{1,6}(?:\.\d{1,2})?) (s|min|h)"
-_UNITS = {"s": 1, "min": 60, "h": 3600}
+# Earlier releases wrote "93.3 min" for "1h 33m".
+_TERM = r"(\d{1,6}(?:\.\d{1,2})?) ?(ms|s|min|m|h|d)\b"
+_TIME = rf"({_TERM}(?: {_TERM})?)"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _OUTCOME = "(succeeded|failed|was interrupted)"
 _HOST = r"(\S{1,200})"
 _CAUSE = re.compile(
     rf"rank (\d{{1,5}}) on {_HOST} (raised an exception|was killed by (SIG\w+)|exited with code)"
 )
+
+
+def _seconds(words: str) -> float:
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(_TERM, words))
 
 
 def _started(log: Log, line: Line, found: re.Match[str]) -> None:
@@ -69,7 +75,8 @@ def _rank_failed(log: Log, line: Line, cause: re.Match[str]) -> None:
 def _summary(log: Log, line: Line, found: re.Match[str]) -> None:
     run, outcome = log.run, found[2]
     if "saw it" not in line.text:
-        run.wall_s = float(found[3]) * _UNITS[found[4]]
+        wall = re.search(rf"(?:lost of| in) {_TIME}", found[1])
+        run.wall_s = _seconds(wall[1]) if wall else None
         run.notes["summary"] = (
             f'The job was profiled, and its summary in the log says: "{found[1]}". '
             "Its profile folder gives the whole report."
@@ -86,7 +93,7 @@ def _summary(log: Log, line: Line, found: re.Match[str]) -> None:
 def _stalled(log: Log, line: Line, found: re.Match[str]) -> None:
     suspect = re.search(r"The suspect is rank (\d{1,5})\.", line.text)
     known = log.run.stall.rank if log.run.stall else None
-    seconds = float(found[1]) * _UNITS[found[2]]
+    seconds = _seconds(found[1])
     log.run.stall = OpenStall(seconds, int(suspect[1]) if suspect else known)
 
 
@@ -99,17 +106,23 @@ def _stall_began(log: Log, line: Line, found: re.Match[str]) -> None:
         log.run.stall.seconds = log.run.wall_s - int(found[1])
 
 
+def _hung(log: Log, line: Line, found: re.Match[str]) -> None:
+    if log.run.stall and log.run.wall_s:
+        log.run.stall.seconds = max(log.run.stall.seconds, _seconds(found[1]))
+
+
 RULES = [
     *rules(
         "[ft_profiling] ",
         {
             rf"\] Startup on {_HOST} took": _started,
             rf"\] (?:Restart|Shutdown).{{0,30}} on {_HOST} took [^:]*:? ?(.*)": _cycle_ended,
-            rf"summary: (the job {_OUTCOME}; .{{0,60}} (?:lost of|seen in) {_TIME})": _summary,
+            rf"summary: (the job {_OUTCOME}[ ;][^(]{{0,130}}?)(?: \(|, as |$)": _summary,
             rf"Stall.{{0,200}}?: no step for {_TIME}": _stalled,
             r"\] Steps resumed after": _resumed,
             r"\[ft_profiling\] ": ignore,
         },
     ),
     *rules("A stall began", {r"^Note: A stall began (\d{1,9}) s into the job": _stall_began}),
+    *rules(" hung for ", {rf"^Cause    .* hung for (?:at least )?{_TIME}": _hung}),
 ]
