@@ -54,7 +54,7 @@ def render(report: Report, details: bool = False, all_jobs: Sequence[Report] = (
         [_Entry([headline(report)])],
         list(_answer(answer)),
         list(_figures(report, details)),
-        [_Entry(list(_every_cycle(report)) if details else restart_table(report), 0.5)],
+        [_Entry(list(_every_cycle(report)) if details else restart_table(report), 0.15)],
         [*_advice(report.advice if details else answer.advice), *_notes(report, all_jobs)],
     ]
     if details:

@@ -55,7 +55,26 @@ def test_the_answer_comes_first(tmp_path):
     saved = Checkpoint(step=12, path="/ckpt/step-12", saved_at=EPOCH + 190)
     report = replace(report, job=replace(report.job, checkpoint=saved, entrypoint="train.py"))
 
-    assert text.render(replace(report, warnings=[])) == "EXPECTED"
+    assert (
+        text.render(replace(report, warnings=[], advice=[]))
+        == """\
+Fault tolerance summary: the job failed after step 16; 1 restart, at least 1m 3s and up to 2m 43s \
+lost of 3m 53s
+
+Cause    08:03:50, after step 16: rank 1 on a raised an exception at data.py:58 in read_shard
+         KeyError: 'label'
+         It happened 2 times, and cost at least 1m 3s in all.
+Resume   /ckpt/step-12 (step 12, saved at 08:03:10); 4 steps will be redone
+Next     Launch it again. But look at data.py:58 in read_shard first: an error of the program or its
+         data would come again.
+
+Job      train.py (job), 1 node, 2 ranks, 10s a step
+Goodput  at most 69%: training 2m 40s, redone steps 40s, restarts and shutting down 23s, startup 10s
+
+restart        at  step  total  detect  stop  rendezvous  spawn  init  cause
+1        08:01:50    10    30s      1s    2s          8s     1s   18s  error in the program, \
+rank 1 on a"""
+    )
 
 
 def test_a_healthy_job_takes_five_lines_at_most_whatever_its_notes(tmp_path):
@@ -123,8 +142,8 @@ def test_one_failure_is_no_rate_and_no_restart(tmp_path):
             "RuntimeError: CUDA error: misaligned address",
         ),
         (
-            f"DistBackendError: NCCL error\n{'ncclSystemError ' * 9}\nLast error:\nNo route to host",
-            "DistBackendError: NCCL error No route to host",
+            f"DistBackendError: NCCL error\n{'ncclSystemError ' * 9}\nLast error:\nNo route",
+            "DistBackendError: NCCL error No route",
         ),
         ("ValueError: two\nlines", "ValueError: two lines"),
         ("AssertionError", "AssertionError"),
@@ -149,11 +168,11 @@ def test_the_next_step_fits_the_failure(tmp_path, message, care):
 
 @pytest.mark.parametrize(
     ("seconds", "said"),
-    {
-        **{0: "0s", 0.0002: "<1ms", 0.0603: "60ms", 0.9996: "1s", 3.84: "3.8s", 9.96: "10s"},
-        **{59.4: "59s", 59.6: "1m", 250: "4m 10s", 605.47: "10m 5s", 3599.6: "1h"},
-        **{5598: "1h 33m", 7199: "2h", 86399.9: "1d", 3 * 86400 + 4 * 3600: "3d 4h"},
-    }.items(),
+    [
+        *((0, "0s"), (0.0002, "<1ms"), (0.0603, "60ms"), (0.9996, "1s"), (3.84, "3.8s")),
+        *((9.96, "10s"), (59.4, "59s"), (59.6, "1m"), (250, "4m 10s"), (605.47, "10m 5s")),
+        *((3599.6, "1h"), (5598, "1h 33m"), (7199, "2h"), (86399.9, "1d"), (273600, "3d 4h")),
+    ],
 )
 def test_durations_are_written_as_people_say_them(seconds, said):
     assert duration(seconds) == said

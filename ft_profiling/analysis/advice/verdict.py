@@ -102,9 +102,10 @@ def _why_restart(facts: JobFacts, ending: Cause | None, repeated: str | None) ->
         if not facts.rounds[cycle.index].teardown.on_stale_keys
     )
     care = _take_care(next(own, ending) if facts.rounds[-1].teardown.on_stale_keys else ending)
+    if repeated and care:
+        return f"{care} The job has failed {repeated}."
     if repeated:
-        doubt = f"The job failed {repeated}, but it is not certain that it would again."
-        return f"{doubt} {care or ''}".rstrip()
+        return f"The job failed {repeated}, but it is not certain that it would again."
     return care or "Nothing shows that this failure would come again."
 
 

@@ -83,6 +83,7 @@ class Run:
     host_of_label: dict[str, str] = field(default_factory=dict)
     named_hosts: set[str] = field(default_factory=set)
     past_startup: set[str] = field(default_factory=set)  # hosts, by ft_profiling's own lines
+    own_restart: str | None = None  # the number of that which followed it, in those lines
     collectives: dict[int, RankState] = field(default_factory=dict)  # by rank
     stall: OpenStall | None = None
     wall_s: float | None = None  # as ft_profiling's own summary gives it

@@ -54,14 +54,22 @@ def _cycle_ended(log: Log, line: Line, found: re.Match[str]) -> None:
         _rank_failed(log, line, cause)
 
 
+def _goes_on(log: Log, restart: str | None) -> None:
+    """What follows a restart is of the next run, but for other nodes' lines on that restart."""
+    if log.run.own_restart not in (None, restart):
+        log.next_run(with_errors=False)
+
+
 def _rank_failed(log: Log, line: Line, cause: re.Match[str]) -> None:
     rank, host = int(cause[1]), cause[2]
+    restart = re.search(r"\] Restart (\d+)", line.text)
+    _goes_on(log, restart[1] if restart else None)
     log.run.hosts[rank] = host
     agent = next(log.agents.last_speakers(line.label), None)
     if agent is None or agent.run is not log.run:
         number = signal.Signals.__members__.get(cause[4] or "")
         log.exited(WorkerExit(-number if number else None, rank=rank))
-        log.run.restarted = "] Restart " in line.text
+        log.run.restarted, log.run.own_restart = bool(restart), restart and restart[1]
     elif not agent.shared and agent.teardown and len(agent.teardown.errors) <= 1:
         # torchrun gives a global rank only when it gives up.
         for death in agent.teardown.deaths.values():
@@ -73,6 +81,7 @@ def _rank_failed(log: Log, line: Line, cause: re.Match[str]) -> None:
 
 
 def _summary(log: Log, line: Line, found: re.Match[str]) -> None:
+    _goes_on(log, None)
     run, outcome = log.run, found[2]
     if "saw it" not in line.text:
         wall = re.search(rf"(?:lost of| in) {_TIME}", found[1])
