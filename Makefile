@@ -31,8 +31,9 @@ test-heavy: .venv/.development .venv/nvrx-inprocess .venv/kubernetes .venv/torch
 
 test-trainers: .venv/.development
 	$(BIN)/pip install -q -c requirements-dev.txt accelerate datasets deepspeed keras lightning \
+		fastcore fastdownload fastprogress fasttransform 'plum-dispatch<2.10' scikit-learn \
 		matplotlib mmengine-lite opencv-python-headless stable-baselines3 transformers trl
-	$(BIN)/pip install -q --no-deps megatron-core
+	$(BIN)/pip install -q --no-deps fastai megatron-core
 	$(BIN)/pytest -m trainers
 
 test-gpu: .venv/.development

@@ -8,7 +8,7 @@ from ft_profiling.analysis.blame.hang_detection import open_stall
 from ft_profiling.analysis.thresholds import LONGEST_INITIALIZATION_S
 from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, seconds
-from ft_profiling.analysis.timeline.phases import phase_seconds
+from ft_profiling.analysis.timeline.phases import launcher_seconds, phase_seconds
 from ft_profiling.model.history import Attempt, NodeHistory
 from ft_profiling.model.report import Cause, Cycle, LastToExit, Node, Resources, WaitedFor
 from ft_profiling.model.vocabulary import BlindSpot, NodeState, Recovery
@@ -28,6 +28,7 @@ def describe_cycle(
         exact = {"other"} if phases["rendezvous"] else ()
         phases = {name: spent if name in exact else spent or None for name, spent in phases.items()}
     path = downtime.critical_path
+    launcher = launcher_seconds(transition.begun, downtime.phases, downtime.start, downtime.end)
     return Cycle(
         index=index,
         kind=downtime.kind,
@@ -35,6 +36,7 @@ def describe_cycle(
         world_size=transition.world_size,
         started_at=round(float(downtime.start), 6),
         total_s=None if coarse and not total else total,
+        total_is_lower_bound=coarse and not _is_timed(downtime),
         lost_s=0.0 if downtime.kind == "startup" else total,
         ended_by=downtime.ended_by,
         phases_s=phases,
@@ -42,7 +44,7 @@ def describe_cycle(
         initialization_places=path.places if path else [],
         last_to_exit=_last_to_exit(downtime),
         slowest_rank=path.rank if path else None,
-        spans_s=_span_seconds(downtime, with_spans),
+        spans_s=launcher | _span_seconds(downtime, with_spans),
         waited_for=_waited_for(downtime),
         cause=downtime.cause,
         victims=downtime.diagnosis.victims if downtime.diagnosis else [],
@@ -50,6 +52,14 @@ def describe_cycle(
         resources=_resources(downtime),
         recovery=_recovery(downtime) if downtime.kind == "restart" else None,
     )
+
+
+def _is_timed(downtime: Downtime) -> bool:
+    """Say whether a log has the times of the cycle's start, and of the step that ended it."""
+    attempts = (*downtime.transition.ended, *downtime.transition.begun)
+    unseen = {spot for attempt in attempts for spot in attempt.node.unobserved}
+    no_start = downtime.kind == "startup" and "launcher_start" in unseen
+    return downtime.ended_by == "step" and not no_start and "clock" not in unseen
 
 
 def _recovery(downtime: Downtime) -> Recovery:

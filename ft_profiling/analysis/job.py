@@ -106,7 +106,9 @@ def _totals(
     ending = None if last.restarted else end_cause(last.diagnosis, outcome)
     last_cause = cycles[-1].cause
     timed = bool(wall) or any(cycle.total_s is not None for cycle in cycles)
-    whole = timed and job.launches[0].start_seen
+    clocked = "clock" not in job.unobserved
+    whole = timed and clocked and job.launches[0].start_seen
+    late = all("launcher_start" in node.unobserved for node in job.launches[0].nodes)
     categories = Counter(cause.category or "unknown" for cause in failures)
     return Job(
         id=job.id,
@@ -118,6 +120,7 @@ def _totals(
         end_cause=ending and replace(ending, step=last_cause.step if last_cause else None),
         lost_s=breakdown.lost_s,
         lost_is_lower_bound=steps_unseen or redone_unknown or logged or outcome == "unknown",
+        wall_is_lower_bound=late or not clocked,
         mean_time_between_failures_s=seconds(at_work / len(failures))
         if failures and whole
         else None,
@@ -129,7 +132,7 @@ def _totals(
         launcher=job.launches[-1].launcher.name,
         entrypoint=job.launches[-1].nodes[0].settings.get("entrypoint"),
         step=last_step(breakdown.runs),
-        checkpoint=last_checkpoint(breakdown.runs),
+        checkpoint=last_checkpoint(rounds, breakdown.runs),
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
         user=next((node.user for node in reversed(job.nodes) if node.user), None),
         scheduler_ids=list(

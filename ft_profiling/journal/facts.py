@@ -105,6 +105,7 @@ def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     end, keys = max(record.start, record.t), tuple(map(intern, record.keys))
     made = record.step, keys, record.size, record.for_torch, record.since, record.path
     save = history.Save(record.start, end, record.by_lead, record.completed, *made)
+    save.with_optimizer, save.gone = record.with_optimizer, tuple(record.gone)
     running_attempt(node).saves.append(save)
 
 

@@ -149,6 +149,8 @@ class SaveRecord(NodeRecord, tag="save"):
     for_torch: bool = False
     since: Number | None = None
     path: str | None = None
+    with_optimizer: bool = False
+    gone: list[str] = []
 
 
 class LoadRecord(NodeRecord, tag="load"):
@@ -262,8 +264,10 @@ class SettingsRecord(Record, tag="settings"):
     last_call_timeout: Number | UnsetType = UNSET
     shares_store: bool | UnsetType = UNSET  # with its workers, from one attempt to the next
     process_started_at: Number | UnsetType = UNSET
+    import_torch_s: Number | UnsetType | None = UNSET  # the agent's own; None if it was not timed
     lighthouse: str | UnsetType = UNSET
     replica: str | UnsetType = UNSET
+    resumed_unseen: Whole | UnsetType = UNSET
 
 
 class LaunchRecord(Record, tag="launch"):

@@ -117,6 +117,8 @@ class Save(Struct, gc=False):
     for_torch: bool = False  # it cannot be loaded without a record of that
     since: float | None = None  # if it stands for many, which lay anywhere from here to its end
     path: str | None = None  # of the checkpoint, or of the file that a cut save left damaged
+    with_optimizer: bool = False  # it was seen to hold both weights and an optimizer's state
+    gone: tuple[str, ...] = ()  # paths of this or earlier saves, at which nothing was left
 
 
 @dataclass(slots=True)

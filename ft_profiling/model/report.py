@@ -45,6 +45,7 @@ class Job:
     user: str | None = None
     scheduler_ids: list[str] = field(default_factory=list)
     lost_is_lower_bound: bool = False
+    wall_is_lower_bound: bool = False  # and so the goodput's ratio is an upper bound
     step_s: float | None = None
     launcher: str | None = None
     entrypoint: str | None = None
@@ -153,11 +154,17 @@ class Cycle:
     resumed_from: int | None = None
     initialization_places: list[Place] = field(default_factory=list)
     last_to_exit: LastToExit | None = None
+    total_is_lower_bound: bool = False  # its source does not time both of its ends
 
     @property
     def length_s(self) -> float:
         """How much of the timeline it covers."""
         return self.total_s or 0.0
+
+    @property
+    def launcher_s(self) -> dict[str, float]:
+        """What of the phase `other` was the launcher's own start."""
+        return {name: s for name, s in self.spans_s.items() if name in vocabulary.LAUNCHER_SPANS}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,7 @@ BlindSpot = Literal[
     "steps",  # training steps, so that having none says nothing
     "liveness",  # that the node is still there, so that its silence says nothing
     "event_times",  # a time for every event: one line may stand for several, and some have none
+    "clock",  # when it ran or made its steps, so that time may be missing before and after it
     "worker_starts",  # rendezvous and worker starts
     "launcher_start",
     "rounds",  # the numbers of the rendezvous
@@ -85,3 +86,4 @@ NOT_FAILURES: tuple[NotAFailure, ...] = get_args(NotAFailure)
 ENDINGS: tuple[Ending, ...] = get_args(Ending)
 PHASES: tuple[PhaseName, ...] = get_args(PhaseName)
 SHARES: tuple[Share, ...] = get_args(Share)
+LAUNCHER_SPANS = ("launcher_import_torch", "launcher_start")  # parts of the phase `other`

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.analysis.timeline.jobs import loaded_at_first
+from ft_profiling.analysis.timeline.jobs import loaded_at_first, sought_by_steps
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.recording import own_job
 from ft_profiling.recording.job_status import JobStatus, status_of
@@ -57,7 +57,7 @@ class LiveJob:
     def leader(self) -> own_job.Leader:
         node, sink = self._node, self._sink
         identity = replace(node, attempts=[], spans=[], resources={}, warnings=[])
-        loaded = loaded_at_first(node)
+        loaded = loaded_at_first(node) + sought_by_steps(node)
         return own_job.Leader(
             identity, sink.path, sink.size, first_round(node), loaded, sink.replay
         )
@@ -105,7 +105,7 @@ class LiveJob:
     def _has_others(self) -> bool:
         node = self._node
         joined = node.job_id or node.requeues or "lighthouse" in node.settings
-        return has_peers(node) or bool(joined or loaded_at_first(node))
+        return has_peers(node) or bool(joined or loaded_at_first(node) or sought_by_steps(node))
 
     def _look(self, deadline: float) -> Future[tuple[JobStatus, float]]:
         self._following = True

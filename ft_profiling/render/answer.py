@@ -95,18 +95,19 @@ def outcome_in_words(report: Report) -> str:
 def cost_in_words(report: Report) -> str:
     job, base = report.job, report.unparked_s
     lost, share = figures.time_lost(job), figures.share_lost(report)
-    span = f" in {duration(base)}" if base else ""
+    wall = figures.wall_time(report)
+    span = f" in {wall}" if figures.is_timed(job) else ""
     restarts = counted(job.restarts, "restart")
     if not (lost.known and job.lost_s):
         if not any(cycle.cause for cycle in report.cycles):
             return f"no failure{' seen' * (not lost.known)}{span}"
         words = f"{restarts}{span}, " + ("nothing lost" if lost.known else "time lost unknown")
     else:
-        words = f"{restarts}, {lost} lost" + f" of {duration(base)}" * (base >= job.lost_s)
+        words = f"{restarts}, {lost} lost" + f" of {wall}" * (base >= job.lost_s)
         words += f" ({figures.percent(share.value)})" if share.known and share.value else ""
     if report.goodput and report.goodput.maybe_redone_s and job.lost_is_lower_bound:
         most = f"up to {duration(job.lost_s + report.goodput.maybe_redone_s)}"
-        words = f"{restarts}, {f'{lost} and ' * lost.known}{most} lost of {duration(base)}"
+        words = f"{restarts}, {f'{lost} and ' * lost.known}{most} lost of {wall}"
     return words + (f"; parked for {duration(report.parked_s)}" if report.parked_s else "")
 
 
@@ -146,15 +147,15 @@ def _findings(report: Report) -> list[Finding]:
 
 def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
     when = [
-        figures.time_of_day(cycle.started_at, job) if job.wall_s else "",
+        figures.time_of_day(cycle.started_at, job) if figures.is_timed(job) else "",
         "" if cause.step is None else f"after step {cause.step:,}",
     ]
     told = replace(cause, category=None) if cause.message else cause  # that says it better
-    words = cause_in_words(told, _hung_for(cycle, cause, job), with_place=True)
+    words = cause_in_words(told, hung_for(cycle, cause, job), with_place=True)
     return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
 
 
-def _hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
+def hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
     """A hang that nothing has ended has no detection, and lies in `other`."""
     detection = cycle.phases_s["detection"]
     begun_unseen = cause.step is None and job.lost_is_lower_bound
@@ -172,7 +173,11 @@ def _evidence(cycle: Cycle, cause: Cause, job: Job) -> Iterator[str]:
 
 
 def _no_end(job: Job) -> str:
-    at = f" at {figures.time_of_day(job.started_at + job.wall_s, job)}" if job.wall_s else ""
+    at = (
+        f" at {figures.time_of_day(job.started_at + job.wall_s, job)}"
+        if figures.is_timed(job)
+        else ""
+    )
     step = "" if job.step is None else f", after step {job.step:,}"
     return f"The records stop{at}{step}, and do not show why."
 
@@ -188,7 +193,7 @@ def _resume(report: Report) -> str:
         return f"{words}{_to_redo(job, loaded) * sure}."
     facts = [
         "" if saved.step is None else f"step {saved.step:,}",
-        f"saved at {figures.time_of_day(saved.saved_at, job)}" if job.wall_s else "",
+        f"saved at {figures.time_of_day(saved.saved_at, job)}" if figures.is_timed(job) else "",
     ]
     about = ", ".join(filter(None, facts))
     words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"

@@ -69,7 +69,7 @@ def _row(cycle: Cycle, job: Job, phases: Sequence[str]) -> list[str]:
     step = cycle.cause.step if cycle.cause else None
     return [
         str(cycle.index) if is_a_restart(cycle, job) else other_name,
-        figures.time_of_day(cycle.started_at, job) if job.wall_s else "-",
+        figures.time_of_day(cycle.started_at, job) if figures.is_timed(job) else "-",
         "-" if step is None else f"{step:,}",
         str(figures.length_of(cycle)),
         *(duration(spent) for name, spent in cycle.phases_s.items() if name in phases),

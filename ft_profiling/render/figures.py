@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from ft_profiling.model.fleet import JobDigest
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cycle, Job, Report
 
 LEAST_SHOWN_S = 0.005
+_FAILURES_FOR_A_RATE = 3
 
 Bound = Literal["at least", "at most", "about"]
 
@@ -48,10 +50,24 @@ def time_lost(job: Job) -> Figure:
     return at_least(job.lost_s, job.lost_is_lower_bound)
 
 
+def wall_time(report: Report) -> Figure:
+    return at_least(report.unparked_s, report.job.wall_is_lower_bound)
+
+
+def device_hours_lost(job: Job) -> Figure:
+    return at_least(job.device_hours_lost, job.lost_is_lower_bound, hours)
+
+
+def time_between_failures(job: Job) -> Figure:
+    enough = sum(job.failures_by_category.values()) >= _FAILURES_FOR_A_RATE
+    return Figure(job.mean_time_between_failures_s if enough else None)
+
+
 def share_lost(report: Report) -> Figure:
     """Records without steps, such as most logs, show too little of a job's time for a share."""
     job, base = report.job, report.unparked_s
     known = base > 0 and (report.goodput is not None or not job.lost_is_lower_bound)
+    known = known and not job.wall_is_lower_bound
     return at_least(job.lost_s / base if known else None, job.lost_is_lower_bound, percent)
 
 
@@ -60,19 +76,30 @@ def lost_in(cycle: Cycle, job: Job) -> Figure:
 
 
 def length_of(cycle: Cycle) -> Figure:
-    return at_least(cycle.total_s, cycle.ended_by is None)
+    return at_least(cycle.total_s, cycle.ended_by is None or cycle.total_is_lower_bound)
 
 
-def goodput_of(report: Report) -> Figure:
+def goodput_of(report: Report | JobDigest) -> Figure:
     if (goodput := report.goodput) is None:
         return Figure(None)
     inexact: Bound | None = "about" if goodput.estimated else None
-    return Figure(goodput.ratio, "at most" if goodput.redone_steps is None else inexact, percent)
+    too_high = goodput.redone_steps is None or report.job.wall_is_lower_bound
+    return Figure(goodput.ratio, "at most" if too_high else inexact, percent)
 
 
 def percent(ratio: float) -> str:
     """Near its ends a decimal matters."""
     return f"{ratio:.1%}" if 0 < ratio < 0.0995 or 0.95 < ratio < 1 else f"{ratio:.0%}"
+
+
+def hours(value: float) -> str:
+    """Of devices or nodes, which are not said in days."""
+    return "<0.01" if 0 < value < 0.005 else f"{value:,.{2 if value < 10 else int(value < 1000)}f}"
+
+
+def is_timed(job: Job) -> bool:
+    """The lines of a log with no times are only put in order, within a second."""
+    return job.wall_s >= 1 or (job.wall_s > 0 and not job.wall_is_lower_bound)
 
 
 def time_of_day(at: float, job: Job) -> str:

@@ -20,6 +20,7 @@ _SHARES = {
     "side_work": "evaluation and other work",
     "slow": "slow ranks and data",
     "degraded": "missing ranks",
+    "other": "exiting and the rest",
 }
 _REASONS = {
     "data": "waiting for data",

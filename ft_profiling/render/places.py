@@ -1,7 +1,7 @@
 """The places of an initialization, in words."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cycle, Place
@@ -18,6 +18,8 @@ _DOING = {
     "interpreter": "starting Python",
     "process_group": "joining the process group",
     "checkpoint_load": "loading the checkpoint",
+    "launcher_start": "starting the launcher",
+    "launcher_import_torch": "the launcher importing torch",
     "quorum": "joining the quorum",
     "transfer": "receiving the weights",
 }
@@ -35,16 +37,19 @@ def place_in_words(place: Place) -> str:
     return f"{part_in_words(place.part)} {'at ' * (place.part != 'imports')}{place.where}"
 
 
-def largest_places(cycles: Iterable[Cycle], most: int) -> list[str]:
+def largest_places(cycles: Sequence[Cycle], most: int) -> list[str]:
     """Each with its time. What has no name is told of only if it is much."""
-    places = seconds_by_place(cycles)
+    spent = Counter(seconds_by_place(cycles))
+    for cycle in cycles:
+        spent.update({part_in_words(name): own for name, own in cycle.launcher_s.items()})
+    places = dict(spent.most_common())
     whole = sum(places.values())
     if places.get("other", 0.0) > (1 - _UNNAMED_WORTH_SAYING) * whole:
         return []
     return [
-        f"{plain(name)} {duration(spent)}"
-        for name, spent in places.items()
-        if spent >= whole * (_UNNAMED_WORTH_SAYING if name == "other" else _WORTH_SAYING) > 0
+        f"{plain(name)} {duration(own)}"
+        for name, own in places.items()
+        if own >= whole * (_UNNAMED_WORTH_SAYING if name == "other" else _WORTH_SAYING) > 0
     ][:most]
 
 

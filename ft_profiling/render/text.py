@@ -21,14 +21,13 @@ from ft_profiling.render.answer import (
 from ft_profiling.render.causes import reasons, with_message
 from ft_profiling.render.cycle_table import cycle_table, restart_table
 from ft_profiling.render.losses import shares_in_words, with_its_cost
-from ft_profiling.render.places import largest_places
+from ft_profiling.render.places import largest_places, part_in_words
 from ft_profiling.render.words import plain, remarks
 
 WIDTH = 100
 _INDENT = 9
 _MOST_LINES, _MOST_WHEN_HEALTHY = 30, 5
 _MOST_OF_A_KIND = 3
-_FAILURES_FOR_A_RATE = 3
 _PLACES = 3
 
 
@@ -144,7 +143,7 @@ def _figures(report: Report, details: bool) -> Iterator[_Entry]:
             ("Kinds", Counter(report.job.failures_by_category)),
             ("Nodes", +by_node),
         ):
-            if sum(counts.values()) >= _FAILURES_FOR_A_RATE:
+            if sum(counts.values()) > _MOST_OF_A_KIND:
                 listed = (f"{plain(name)} {count:,}" for name, count in counts.most_common())
                 yield _entry(label, _unbroken(listed))
 
@@ -160,12 +159,10 @@ def _about_the_job(report: Report) -> Iterator[str]:
         yield f"step {job.step:,}"
     if job.step_s is not None:
         yield f"{duration(job.step_s)} a step"
-    failures = sum(job.failures_by_category.values())
-    if job.mean_time_between_failures_s and failures >= _FAILURES_FOR_A_RATE:
-        yield f"a failure every {duration(job.mean_time_between_failures_s)}"
+    if (between := figures.time_between_failures(job)).known:
+        yield f"a failure every {between}"
     if (job.device_hours_lost or 0) >= 0.1:
-        hours = figures.at_least(job.device_hours_lost, job.lost_is_lower_bound, "{:,.1f}".format)
-        yield f"{hours} device-hours lost"
+        yield f"{figures.device_hours_lost(job)} device-hours lost"
 
 
 def _every_cycle(report: Report) -> Iterator[str]:
@@ -184,7 +181,9 @@ def _story(cycle: Cycle, world_size_before: int | None) -> Iterator[str]:
     if cause := cycle.cause:
         yield from (with_message(cause), *reasons(cause))
     found = remarks(cycle, world_size_before)
-    found += [f"{plain(name)} {duration(spent)}" for name, spent in cycle.spans_s.items()]
+    found += [
+        f"{plain(part_in_words(name))} {duration(spent)}" for name, spent in cycle.spans_s.items()
+    ]
     if found:
         yield "; ".join(found)
 

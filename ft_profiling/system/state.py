@@ -14,6 +14,7 @@ class ProcessState:
     enabled: bool = True
     default_profiler: Any = None
     directory: str | None = None  # as given to `ft-profile run`
+    import_torch_s: float | None = None  # as timed by it
     recorders: set[Any] = field(default_factory=set)  # those that are not closed yet
     sidecars: set[Any] = field(default_factory=set)
     folder_sidecar: Any = None  # shared by all recorders

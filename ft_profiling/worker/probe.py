@@ -21,6 +21,7 @@ from ft_profiling.worker.complaints import guarded
 from ft_profiling.worker.exec_calls import follow_exec
 from ft_profiling.worker.imports import ImportWatch
 from ft_profiling.worker.placement import placement
+from ft_profiling.worker.threads import has_a_thread_pool
 from ft_profiling.worker.trainers import ADAPTERS
 
 TYPE_CHECKING = False
@@ -56,15 +57,20 @@ def _wrap_calls() -> None:
 
 
 def _meet_package(package: str) -> dict[str, Callable[[Any], None]]:
-    """Below `exec` any Python may be a helper, to which a thread forbids `unshare`."""
-    ours = package == "ft_profiling" or package.startswith("_") or package in sys.modules
-    samples = not (ours or package in sys.stdlib_module_names or package.endswith("customize"))
-    if samples and attachment.parent is not None:
-        numbered = package in ("torch", "jax") and placement(os.environ)[0] is not None
-        samples = numbered or package in ADAPTERS
-    if samples:
+    if _may_be_sampled(package):
         sampling.begin_at_the_start(attachment.progress)
     return torch_calls.patches_for(package)
+
+
+def _may_be_sampled(package: str) -> bool:
+    """Below `exec` any Python may be a helper, to which a first thread forbids `unshare`."""
+    if package in sys.modules:
+        return False
+    if attachment.parent is None:
+        ours = package == "ft_profiling" or package.startswith("_")
+        return not (ours or package in sys.stdlib_module_names or package.endswith("customize"))
+    numbered = package in ("torch", "jax") and placement(os.environ)[0] is not None
+    return numbered or package in ADAPTERS or has_a_thread_pool()
 
 
 def _about_to_train() -> catching:

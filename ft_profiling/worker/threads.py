@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from _thread import start_new_thread  # now, before gevent or eventlet can replace it
+
+from ft_profiling.system.guard import catching
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,3 +18,10 @@ def start_thread(function: Callable[..., object], *arguments: object) -> bool:
     if native := isinstance(start_new_thread, type(len)):
         start_new_thread(function, arguments)
     return native
+
+
+def has_a_thread_pool() -> bool:
+    """NumPy, which torch and JAX import, starts one for life unless it is held to one thread."""
+    with catching(OSError):
+        return "numpy" in sys.modules and len(os.listdir("/proc/self/task")) > 1
+    return False

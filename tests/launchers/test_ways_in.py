@@ -48,7 +48,9 @@ def test_two_ways_at_once_on_the_static_back_end(cluster):
     ours = ["--max-restarts=1", f"--profile-dir={cluster.profile}"]
     command = [*FT_PROFILE, "run", *static, *ours, *cluster.trainer(*FAULT)]
     agent = cluster.spawn(*command, FT_PROFILING_DIR=cluster.root / "overridden")
-    assert check_one_restart(cluster, agent).cycles[1].round is None
+    startup, restart = check_one_restart(cluster, agent).cycles
+    assert restart.round is None
+    assert startup.launcher_s.keys() == {"launcher_import_torch", "launcher_start"}
     assert not (cluster.root / "overridden").exists()
 
 
@@ -56,7 +58,7 @@ def test_two_ways_at_once_on_the_static_back_end(cluster):
 def test_install_with_a_function_as_the_entry_point(cluster, start_method):
     cluster.profile = cluster.root / "ft-profile"
     report = check_one_restart(cluster, launcher(cluster, "install", start_method))
-    assert report.cycles[0].spans_s.keys() == {"health_check"}
+    assert report.cycles[0].spans_s.keys() == {"launcher_start", "health_check"}
 
 
 def test_instrument_on_an_agent_with_a_handler_of_its_own(cluster):

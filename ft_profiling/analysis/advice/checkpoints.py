@@ -7,7 +7,6 @@ from itertools import pairwise
 from statistics import median
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.timeline.progress import median_step
 from ft_profiling.model.quantities import counted, duration
@@ -46,8 +45,7 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
     ):
         return  # the latest may already hold what went wrong
     anew = origin is None or (origin.run.index == 0 and origin.step < origin.run.progress.first)
-    least = SAME_KIND_OF_FILE * origin.run.checkpoints.get(origin.step, 0) if origin else 0
-    saved = max((step for step, size in earlier.checkpoints.items() if size >= least), default=None)
+    saved = max(earlier.resumable, default=None)
     # A script may call step() just after its save or just before, so one step proves nothing.
     if saved is not None and saved > earlier.first_redone:
         steps = saved - earlier.first_redone + 1
@@ -137,7 +135,7 @@ def _cadence(facts: JobFacts) -> int | None:
     runs = facts.breakdown.runs
     if any(run.training.checkpoints.joined for run in runs):
         return None
-    saved = [sorted(run.checkpoints) for run in runs]
+    saved = [sorted(run.resumable) for run in runs]
     gaps = [later - step for steps in saved for step, later in pairwise(steps)]
-    firsts = [min(run.checkpoints) - run.progress.first + 1 for run in runs if run.checkpoints]
+    firsts = [min(run.resumable) - run.progress.first + 1 for run in runs if run.resumable]
     return round(median(gaps or firsts)) if firsts else None

@@ -32,7 +32,7 @@ def last_step(runs: Sequence[TrainingRun]) -> int | None:
     return Position(runs[-1], runs[-1].progress.last).number if runs else None
 
 
-def last_checkpoint(runs: Sequence[TrainingRun]) -> Checkpoint | None:
+def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Checkpoint | None:
     """A save that was cut short has destroyed what lay at its path."""
     damaged: set[str | None] = set()
     for run in reversed(runs):

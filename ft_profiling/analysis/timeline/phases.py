@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ft_profiling.analysis.timeline.intervals import Interval, clamp, seconds, union
+from ft_profiling.analysis.timeline.intervals import Coverage, Interval, clamp, seconds, union
 from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Attempt
-from ft_profiling.model.vocabulary import PHASES, PhaseName
+from ft_profiling.model.vocabulary import LAUNCHER_SPANS, PHASES, PhaseName
 
 
 class Phase(NamedTuple):
@@ -118,3 +118,18 @@ def phase_seconds(phases: Iterable[Phase], total: float) -> dict[PhaseName, floa
     sums = {name: seconds(value) for name, value in sums.items()}
     sums["other"] = seconds(total - sum(sums.values()))
     return {name: sums.get(name) for name in PHASES}
+
+
+def launcher_seconds(
+    begun: Sequence[Attempt], phases: Iterable[Phase], start: float, end: float
+) -> dict[str, float]:
+    """The time before the first of a launch's agents was ready. Later ones keep a phase waiting."""
+    if not begun or any(a.ordinal or "import_torch_s" not in a.node.settings for a in begun):
+        return {}
+    first = min(begun, key=lambda attempt: attempt.rendezvous_started or attempt.begun_at)
+    since = clamp(min(attempt.node.started_at for attempt in begun), start, end)
+    until = clamp(first.rendezvous_started or first.begun_at, since, end)
+    whole = until - since - Coverage(phase[1:] for phase in phases).within(since, until)
+    importing = min(first.node.settings["import_torch_s"] or 0.0, whole)
+    spent = map(seconds, (importing, whole - importing))
+    return {name: own for name, own in zip(LAUNCHER_SPANS, spent, strict=True) if own}

@@ -83,8 +83,9 @@ class AgentProfile:
         self.events, self.supervisor = AgentEvents(self.recorder), Supervisor(self.recorder)
         self._made_the_handler = False
         if not state.has_had_agent and (age := processes.own_age()) is not None:
-            now = self.recorder.now()
-            self.recorder.record(SettingsRecord(now, process_started_at=now - age))
+            settings = SettingsRecord(now := self.recorder.now(), process_started_at=now - age)
+            settings.import_torch_s = state.import_torch_s
+            self.recorder.record(settings)
         state.has_had_agent = True
 
     def create_handler(self, create: Callable[[], Any]) -> Any:

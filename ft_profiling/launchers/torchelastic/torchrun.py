@@ -1,8 +1,9 @@
 """torchrun itself, in this process."""
 
+import functools
 import sys
-
-from torch.distributed import run
+import time
+from typing import Any
 
 from ft_profiling.launchers.torchelastic.install import install
 from ft_profiling.system.state import state
@@ -21,13 +22,21 @@ def split_off(option: str, words: list[str]) -> tuple[str | None, list[str]]:
 
 def _names_a_script(words: list[str]) -> bool:
     placeholder = "\0"
-    return bool(
-        run.get_args_parser().parse_args([*words, placeholder]).training_script != placeholder
-    )
+    parsed = _import_torchrun().get_args_parser().parse_args([*words, placeholder])
+    return bool(parsed.training_script != placeholder)
+
+
+@functools.cache
+def _import_torchrun() -> Any:
+    began = time.monotonic()
+    from torch.distributed import run
+
+    state.import_torch_s = round(time.monotonic() - began, 6)
+    return run
 
 
 def torchrun(words: list[str], directory: str | None) -> None:
-    state.directory = directory
+    state.directory, run = directory, _import_torchrun()
     install()
     sys.argv = ["torchrun", *words]
     run.main(words)

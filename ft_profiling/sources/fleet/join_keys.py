@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from ft_profiling.analysis.timeline.jobs import meeting_place
+from ft_profiling.analysis.timeline.jobs import meeting_place, sought_by_steps, steps_of
 from ft_profiling.journal.outline import read_outline
 from ft_profiling.journal.reader import is_journal
 from ft_profiling.sources.files import open_input
@@ -51,11 +51,12 @@ def read_join_keys(path: str) -> JoinKeys:
     places = {node: ascii(meeting_place(node)) for node in nodes}
     unnamed = (place for node, place in places.items() if node.agreed_launch is None)
     lighthouses = [node.settings.get("lighthouse") for node in nodes]
+    by_steps = (key for node in nodes for key in sought_by_steps(node))
     return JoinKeys(
         anywhere=_distinct(name for names in ids for name in names),
         job_ids=_distinct(node.job_id for node in nodes),
-        offers=_distinct([*places.values(), *lighthouses, *saved]),
-        seeks=_distinct([*unnamed, *lighthouses, *loaded]),
+        offers=_distinct([*places.values(), *lighthouses, *saved, *map(steps_of, nodes)]),
+        seeks=_distinct([*unnamed, *lighthouses, *loaded, *by_steps]),
         in_a_nodes_folder=any(folder in (node.id, node.host) for node in nodes),
     )
 
