@@ -8,10 +8,8 @@ from ft_profiling.analysis.health import logged_stalls
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.news import News, Setback, StallNews
-from ft_profiling.model.quantities import counted, duration
-from ft_profiling.render.answer import next_step
+from ft_profiling.render.answer import cost_in_words, next_step
 from ft_profiling.render.causes import with_message
-from ft_profiling.render.losses import lost_in_words
 from ft_profiling.render.words import plain
 
 _MOST_LIVE_SETBACKS = 100
@@ -22,14 +20,13 @@ def news_of(analysis: JobAnalysis, leader: NodeHistory | None = None) -> News:
     report, job = analysis.overview, analysis.overview.job
     stalls = logged_stalls(analysis) if job.outcome == "running" else []
     since = min((stall.since for _, stall in stalls), default=None)
-    restarts = counted(job.restarts, "restart")
     return News(
         job=job,
         goodput=report.goodput.ratio if report.goodput else None,
         setbacks=list(_setbacks(analysis, _MOST_LIVE_SETBACKS if leader else 0)),
         stall=None if since is None else StallNews(since, plain(stall_in_words(analysis))),
         end_cause=with_message(job.end_cause) if job.end_cause else None,
-        lost=f"{restarts}, {lost_in_words(job)} in {duration(job.wall_s)}",
+        lost=cost_in_words(report),
         next_step=f"Next: {next_step(job.verdict)}",
         led_since=_led_since(analysis, leader) if leader else 0.0,
     )

@@ -170,6 +170,7 @@ def test_two_real_nodes_send_one_message_for_a_stall_a_failure_and_the_end(clust
     assert f"suspect: rank 1 on B`\nAfter step: {hung['step'] - 1}\nVerdict: wait" in stall
     assert "rank 1 on B raised an exception: RuntimeError: cannot post to [redacted]`" in failure
     assert f"After step: {failed['step'] - 1}\n" in failure
+    assert "So far: 0 restarts" in stall
     assert "Verdict: done" in end
     assert sum("suspect: rank 1 on B" in text for text in later) == 0
     assert not any(TOKEN.encode() in path.read_bytes() for path in cluster.profile.glob("*.*"))
