@@ -136,9 +136,9 @@ def test_the_reference_has_every_field_and_value_of_the_report():
 
 
 def test_the_reference_has_the_csvs_columns():
-    _, columns = run("ft-profile report examples/hang --format csv | head -1")
+    _, table = run("ft-profile report examples/hang --format csv")
 
-    assert columns.strip() in text_of("report").splitlines()
+    assert table.splitlines()[0] in text_of("report").splitlines()
 
 
 def test_the_reference_has_every_record_of_the_journal():

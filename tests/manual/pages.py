@@ -34,14 +34,12 @@ def _session(commands):
 
 
 def run(command):
-    """An `ft-profile` command, which `| head -N` may cut short."""
-    command, _, head = command.partition(" | head -")
     program, *words = shlex.split(command)
     assert program == "ft-profile", command
     with _at_the_root_in_utc(), contextlib.redirect_stdout(io.StringIO()) as output:
         code = main(words)
     assert code != 2, f"{command} was refused"
-    return code, "".join(output.getvalue().splitlines(keepends=True)[: int(head) if head else None])
+    return code, output.getvalue()
 
 
 @contextlib.contextmanager
