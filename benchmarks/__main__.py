@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 ALL = "training_loop split_cost calls overhead coverage reading accuracy blame hangs advice"
 ALL += " exporters captures frameworks false_alarms stragglers page big_log launching"
-ALL += " recoveries following many_jobs suspect_hosts"
+ALL += " recoveries following many_jobs suspect_hosts starts log_and_journal"
 
 print(f"Python {platform.python_version()}, torch {version('torch')}, {platform.machine()}\n")
 failed = [

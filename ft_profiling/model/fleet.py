@@ -1,4 +1,4 @@
-"""Many jobs side by side, as types. docs/jobs.md defines each field."""
+"""Many jobs side by side, as types. docs/report.md defines each field."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple

@@ -47,6 +47,7 @@ class WorkerProcess:
         ).start()
 
     def _wait(self, now: Callable[[], float]) -> None:
+        """A launcher only polls, and can take seconds more to return after the last death."""
         try:
             os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)  # torch does the reaping
         except (ChildProcessError, AttributeError):

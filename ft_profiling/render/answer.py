@@ -150,7 +150,7 @@ def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
         figures.time_of_day(cycle.started_at, job) if figures.is_timed(job) else "",
         "" if cause.step is None else f"after step {cause.step:,}",
     ]
-    told = replace(cause, category=None) if cause.message else cause  # that says it better
+    told = replace(cause, category=None) if cause.message or cause.category == "crash" else cause
     words = cause_in_words(told, hung_for(cycle, cause, job), with_place=True)
     return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
 

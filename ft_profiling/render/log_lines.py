@@ -1,7 +1,7 @@
 """The single lines that a job's log gets beside the summary."""
 
 from ft_profiling.model.quantities import duration
-from ft_profiling.model.report import Cycle, Job, Report
+from ft_profiling.model.report import Cause, Cycle, Job, Report
 from ft_profiling.render import figures
 from ft_profiling.render.answer import next_step
 from ft_profiling.render.causes import reasons, with_message
@@ -19,8 +19,14 @@ def cycle_line(cycle: Cycle, node: str) -> str:
         if spent is not None and spent >= figures.LEAST_SHOWN_S
     )
     took = f"{figures.length_of(cycle)}" + (phases and f" ({phases})")
-    cause = f": {cause_in_words(cycle.cause)}" if cycle.cause else ""
+    cause = f": {_as_one_node_saw_it(cycle.cause)}" if cycle.cause else ""
     return f"{name} on {plain(node)} took {took}{cause}"
+
+
+def _as_one_node_saw_it(cause: Cause) -> str:
+    if cause.category == "peer_lost" and not cause.certain:
+        return "its ranks lost a peer, whose own failure this node did not see"
+    return cause_in_words(cause)
 
 
 def one_line(report: Report, node: str) -> str:

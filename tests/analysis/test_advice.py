@@ -207,20 +207,20 @@ def hung_for(seconds, message=GLOO_TIMEOUT, stopped=False):
 
 
 def test_a_timeout_is_lowered_only_by_much_and_for_every_group():
-    assert "slow_detection" not in hung_for(9)
+    assert "slow_detection" not in hung_for(239)
     advice = hung_for(1800)["slow_detection"]
-    assert (advice.saves_s, "every new_group" in advice.text) == (1795, True)
+    assert (advice.saves_s, "every new_group" in advice.text) == (1800 - 120, True)
 
 
 def test_nccl_takes_a_minute_more_than_its_timeout():
     watchdog = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=2)"
 
-    assert hung_for(660, watchdog)["slow_detection"].saves_s == 660 - 5 - 60
+    assert hung_for(660, watchdog)["slow_detection"].saves_s == 660 - 120 - 60
 
 
 @pytest.mark.parametrize("backend", ["c10d", "static"])
 def test_c10d_is_not_advised_to_a_job_that_uses_it(backend):
-    journal = attempt(0, 0, *death(10, 20), steps=[1, 2]) + end(30, "failed")
+    journal = attempt(0, 0, *death(10, 70), steps=[1, 2]) + end(90, "failed")
 
     advice = advice_of(play(journal, settings={"backend": backend}))["slow_detection"]
     assert ("c10d" in advice.text) == (backend == "static")
@@ -228,3 +228,56 @@ def test_c10d_is_not_advised_to_a_job_that_uses_it(backend):
 
 def test_a_process_that_was_stopped_is_not_told_to_mend_its_handler():
     assert "slow_termination" not in hung_for(100, stopped=True)
+
+
+def failed(*ending, settings=None, world_size=2):
+    journal = attempt(0, 0, *ending, steps=range(1, 6))
+    journal[1][2]["world_size"] = world_size
+    return play(journal + end(200, "failed"), settings=settings)
+
+
+def test_no_advice_is_to_save_more_often_than_once_a_minute():
+    def trained(began, first):
+        """Steps of 1 s, with a save of 1 ms after every 200th."""
+        for block in range(2):
+            at, number = began + 200 * block, first + 200 * block
+            times = {"numbers": [number + 1, number + 200], "times": [at + 1, at + 200]}
+            yield at + 200, "steps", {"rank": 0, "source": "script", "numbered": True, **times}
+            yield at + 200.001, "save", {"start": at + 200, "by_lead": True, "completed": True}
+        times = {"numbers": [first + 401, first + 590], "times": [began + 401, began + 590]}
+        yield began + 590, "steps", {"rank": 0, "source": "script", "numbered": True, **times}
+
+    attempts = (attempt(600 * n, n, *trained(600 * n, 400 * n), *death(600 * n + 591)) for n in range(4))
+    report = play([record for own in attempts for record in own] + end(2400, "failed"))
+
+    assert "every 1m (60 steps), not every 3m 20s" in advice_of(report)["checkpoint_interval"].text
+
+
+def test_a_lone_process_is_not_told_of_process_groups():
+    assert "timeouts" in advice_of(failed(*death(10, 70)))["slow_detection"].text
+    assert "slow_detection" not in advice_of(failed(*death(10, 70), world_size=1))
+
+
+def test_a_rank_that_ended_before_its_peers_is_not_helped_by_restarts():
+    left = death(10, exit_code=0, message="It left while its peers still needed it.")
+    report = failed(*left, settings={"max_restarts": 0})
+
+    assert "no_restarts_allowed" not in advice_of(report)
+    assert "Uneven batches" in report.job.verdict.why
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_a_store_of_its_own_is_advised_only_where_it_is_shared(shares):
+    killed = death(10, type="signal", signal="SIGKILL")
+    report = failed(*killed, settings={"max_restarts": 0, "shares_store": shares})
+
+    assert ("TORCH_DISABLE_SHARE" in advice_of(report)["no_restarts_allowed"].text) == shares
+
+
+@pytest.mark.parametrize("allowed", [0, 3])
+def test_restarts_are_to_be_switched_off_only_if_they_are_on(allowed):
+    error = {"type": "exception", "message": "KeyError: 'a'"}
+    journal = attempt(0, 0, *death(5, **error)) + attempt(5, 1, *death(9, **error))
+    report = play(journal + end(9, "failed"), settings={"max_restarts": allowed, "backend": "c10d"})
+
+    assert ("--max-restarts 0" in advice_of(report)["repeated_failure"].text) == bool(allowed)

@@ -64,7 +64,7 @@ def bad_node(facts: JobFacts) -> Suggestion:
     sharing = Counter(node.host for node in facts.report.nodes)
     hosts = {n.id: n.host if n.host and sharing[n.host] == 1 else n.id for n in facts.report.nodes}
     counts = ", ".join(
-        f"{node} caused {len(caused[node])}" + " (a hardware error)" * (node in broken)
+        f"{node} caused {len(caused[node])}" + ", including a hardware error" * (node in broken)
         for node in worst
     )
     named = ",".join(dict.fromkeys(hosts[node] for node in worst if node not in nameless))

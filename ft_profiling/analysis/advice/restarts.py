@@ -4,12 +4,13 @@ import math
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
 from ft_profiling.analysis.recurrence import ranks_differ
+from ft_profiling.analysis.thresholds import SHORTEST_TIMEOUT_S
 from ft_profiling.model.quantities import duration
 
 _PROMPT_EXIT_S = 0.1
 _POLL_S = 0.1
 _SHORTEST_LAST_CALL_S = 2
-_SHORTEST_TIMEOUT_S = 5
+_LEAST_TIMEOUT_S = 120  # a job has pauses that it has not shown yet, and a timeout kills it in them
 _NCCL_DUMPS_S = 60
 
 
@@ -58,7 +59,7 @@ def slow_detection(facts: JobFacts) -> Suggestion:
         for cycle, cause in facts.failures
         if cause.type != "hang" and facts.rounds[cycle.index].teardown.world_size != 1
     ]
-    if max(waits, default=0) < 5 * WORTH_SAYING_S:
+    if max(waits, default=0) < SHORTEST_TIMEOUT_S:
         return None
     static = facts.launcher.has_rendezvous and facts.settings.get("backend") == "static"
     return None, (
@@ -108,15 +109,15 @@ def _timeouts(facts: JobFacts) -> tuple[float, str]:
     ]
     if not facts.breakdown.runs or "event_times" in facts.job.unobserved:
         return 0.0, ""  # no timeout is known to be long enough
-    timeout = max(_SHORTEST_TIMEOUT_S, math.ceil(2 * _longest_wait(facts)))
+    timeout = max(_LEAST_TIMEOUT_S, math.ceil(2 * _longest_wait(facts)))
     on_nccl = any(nccl for _, nccl in hung)
     ends_after = timeout + _NCCL_DUMPS_S * on_nccl
     long = [wait for wait, _ in hung if wait >= 2 * ends_after]
     return sum(wait - ends_after for wait in long), (
         f"A hang lasted up to {duration(max(long, default=0))}. Pass "
-        f"timeout=timedelta(seconds={timeout}), twice this job's longest step, pause or "
-        "initialization, to init_process_group and to every new_group: subgroups, those of a "
-        "DeviceMesh too, keep a default of their own."
+        f"timeout=timedelta(seconds={timeout}) to init_process_group and to every new_group: "
+        "subgroups, those of a DeviceMesh too, keep a default of their own. That is at least twice "
+        "this job's longest wait so far; keep it above any longer save or evaluation to come."
         + f" NCCL's watchdog takes about {duration(_NCCL_DUMPS_S)} more to abort." * on_nccl
         + facts.launcher.on_hangs
     )

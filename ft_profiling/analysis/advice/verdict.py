@@ -93,6 +93,9 @@ def _broken_machines(facts: JobFacts) -> dict[str | None, str]:
 def _why_restart(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     if ending is None:
         return "Nothing shows why the job ended, or that it would fail again."
+    first = facts.report.cycles[-1].cause
+    if not ending.is_failure and first and first.type == "hang":
+        return _take_care(first) or "It had hung before it was stopped."
     if not ending.is_failure:
         unsure = "Nothing here tells a cancel from a preemption or a time limit."
         return "The scheduler interrupted it." if ending.reason else unsure

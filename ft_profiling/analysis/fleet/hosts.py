@@ -1,4 +1,8 @@
-"""Which hosts have had more trouble of late than chance explains. docs/jobs.md has the method."""
+"""Which hosts have had more trouble of late than chance explains.
+
+The chance of a host's incidents is multiplied by the number of hosts, and must stay under
+FALSE_ALARMS. So one hardware error makes no suspect, nor does a host that has no peers.
+"""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""Where the job's wall time went, by the definitions in docs/goodput.md."""
+"""Where the job's wall time went, by the definitions in docs/report.md."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 # The time of one step, and the number of steps of which it is the mean.
 StepTime = tuple[float, int]
 
+# A shorter pause cannot be told from the steps' own variation.
 LEAST_PAUSE_S = 0.5
 _LEAST_RATIO = 1.5
 _DEVIATIONS = 5.0

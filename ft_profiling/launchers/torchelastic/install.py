@@ -53,6 +53,7 @@ def hook_launcher() -> None:
     """Imports no more of torch than the registry, so it is safe midway through torch's imports."""
     from torch.distributed.elastic.rendezvous import registry
 
+    # Here, since reaching the store can fail before any agent exists.
     hook_once(registry, "get_rendezvous_handler", _profiled_handler)
 
 

@@ -76,6 +76,7 @@ class WorkerHooks:
             if hasattr(process, "sentinel"):
                 # With a function as the entry point, join() kills the survivors before close().
                 self._patches.wrap(process, "terminate", self._terminate)
+        # torch kills the survivors inside _monitor_workers, so _stop_workers would show no time.
         self._patches.wrap(context, "close", self._close)
 
     def _terminate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
