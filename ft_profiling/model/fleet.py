@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ft_profiling.model.report import Job
+from ft_profiling.model.report import Cause, Goodput, Job
 
 SCHEMA = "ft_profiling.jobs/1"
 
@@ -48,12 +48,16 @@ class JobDigest:
     source: str  # "journal" or "log"
     health: Health
     problem: str | None
-    goodput: float | None
+    goodput: Goodput | None
     costs: list[Cost]
     stays: list[Stay]
     incidents: list[Incident]
     node_ids: list[str] = field(default_factory=list)  # those that are not their hosts' names
-    parked_s: float = 0.0
+    cause: Cause | None = None  # what ended it or holds it now, or else cost it most
+
+    @property
+    def goodput_ratio(self) -> float | None:
+        return self.goodput.ratio if self.goodput else None
 
     @property
     def until(self) -> float:
@@ -106,8 +110,12 @@ class Fleet:
         return [host for host in self.hosts if host.suspect]
 
     def to_dict(self) -> dict[str, Any]:
-        added = ("health", "problem", "goodput", "source", "path")
-        jobs = [vars(it.job) | {name: getattr(it, name) for name in added} for it in self.jobs]
+        jobs = [
+            vars(own.job)
+            | {"health": own.health, "problem": own.problem, "goodput": own.goodput_ratio}
+            | {"source": own.source, "path": own.path}
+            for own in self.jobs
+        ]
         as_dict: dict[str, Any] = msgspec.to_builtins(
             {"schema": SCHEMA, **vars(self), "jobs": jobs}
         )

@@ -244,3 +244,14 @@ class Report:
         """The report as `ft-profile report --format json` prints it."""
         as_dict: dict[str, Any] = msgspec.to_builtins(self)
         return as_dict
+
+    def __repr__(self) -> str:
+        from ft_profiling.render.html.lead import in_a_console
+
+        return in_a_console(self)
+
+    def _repr_html_(self) -> str:
+        """What a notebook's cell shows."""
+        from ft_profiling.render.html.lead import in_a_notebook
+
+        return in_a_notebook(self)

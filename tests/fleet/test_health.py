@@ -1,6 +1,7 @@
 """Which jobs are unhealthy now, in `jobs --check` and in `status`."""
 
 import json
+import re
 import time
 
 import pytest
@@ -17,7 +18,7 @@ CRASHES = [("n1", "bug")] * 3
     ("job", "health", "problem"),
     [
         (LIVE, "running", None),
-        ({**LIVE, "stall": True}, "stalled", "no step for 90 s; suspect: rank 1 on n2"),
+        ({**LIVE, "stall": True}, "stalled", r"no step for \dm( \d+s)?; suspect: rank 1 on n2"),
         ({**LIVE, "live": ("n1",)}, "lost", "n2 fell silent"),
         ({"outcome": None}, "lost", "all its agents fell silent"),
         ({**LIVE, "faults": CRASHES, "redo": True}, "running", "restarts in a loop: 3 failures"),
@@ -37,9 +38,9 @@ def test_check_fails_for_a_job_that_should_be_running(tmp_path, run, job, health
     [found] = [job for job in jobs if job["id"] == "it"]
     assert (code, found["health"]) == (int(bool(problem)), health)
     if problem:
-        assert found["problem"].startswith(problem)
+        assert re.match(problem, found["problem"])
         assert jobs[0] == found
-        assert run("jobs", tmp_path)[1].splitlines()[1].startswith(f"  it [{health}]: {problem}")
+        assert re.match(rf"  it \[{health}\]: {problem}", run("jobs", tmp_path)[1].splitlines()[1])
     assert run("jobs", tmp_path)[0] == 0
 
 

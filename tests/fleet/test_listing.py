@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -211,3 +212,38 @@ def test_the_command_writes_its_file_and_leaves_the_jobs_folders_alone(root):
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert (root.parent / "jobs.csv").read_text().count("\n") == 4
     assert sorted(root.rglob("*")) == sorted([*before, root / "pipe.log"])
+
+
+def without_size(paths):
+    for path in paths:
+        path.write_text(re.sub(r'"world_size": \d+, ', "", path.read_text()))
+
+
+def test_a_cause_is_not_ranked_last_for_its_jobs_unknown_size(root, listing, run):
+    without_size(write_job(root / "cy", "unsized", faults=[("n1", "segv")] * 16))
+
+    causes = listing(root)["causes"]
+    text = run("jobs", root)[1]
+
+    assert [(it["cause"], it["lost_s"]) for it in causes] == [
+        *(("crash", 320), ("out_of_memory", 40), ("hardware", 20))
+    ]
+    assert causes[0]["device_hours_lost"] is None
+    assert re.search(r"crash +16 +1 +5m 20s +unknown\n", text)
+    assert "6m 20s lost (at least 0.04 device-hours)" in text
+    assert "unsized lost most: 5m 20s;" in text
+    assert f"    ft-profile report {root}/cy --job unsized\n" in text
+
+
+def test_a_minute_of_a_large_job_outweighs_more_of_a_small_one(tmp_path, listing, run):
+    write_job(tmp_path, "small", ("n1",), faults=[("n1", "bug")] * 3)
+    write_job(tmp_path, "large", [f"n{it}" for it in range(8)], 1000, [("n1", "oom")])
+
+    assert [it["cause"] for it in listing(tmp_path)["causes"]] == ["out_of_memory", "user_code"]
+    assert re.findall(r"(\w+) lost most", run("jobs", tmp_path)[1]) == ["small", "large"]
+
+
+def test_the_text_writes_a_logs_losses_as_bounds(run):
+    text = run("jobs", SAMPLES / "slurm" / "slurm-16.out")[1]
+
+    assert len(re.findall("59s", text)) == len(re.findall("at least 59s", text)) == 4

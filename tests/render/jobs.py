@@ -1,10 +1,15 @@
 """Small jobs with known times, for each format's tests."""
 
 import json
+import time
+from dataclasses import replace
+from pathlib import Path
 
 from ft_profiling.sources.loading import load_analysis
+from tests.fleet.journals import write_job
 from tests.replay import EPOCH, Node
 
+STORED = Path(__file__).parents[1] / "journals" / "v1"
 MARKUP = '</script><img src=x onerror="window.ran=1"><!-- & \'"'
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\nValueError'
 
@@ -48,3 +53,23 @@ def paused_and_cut_off(folder):
     kept = journal.read_text().splitlines()[:-1]
     journal.write_text("\n".join([*kept, json.dumps({**evaluation, "ranks": [0]}), ""]))
     return load_analysis([folder])
+
+
+def hanging_now(folder):
+    """It has restarted once, and rank 1 has hung since step 20."""
+    how = {"faults": [("n1", "oom")], "outcome": None, "live": ("n1", "n2"), "stall": True}
+    write_job(folder, "job", start=time.time() - EPOCH - 600, **how)
+    return load_analysis([folder])
+
+
+def log_without_times(folder):
+    (folder / "job.log").write_text(f"[rank1]: {TRACEBACK}: bad\n".replace("\n", "\n[rank1]: ", 2))
+    return load_analysis([folder / "job.log"])
+
+
+def changed(analysis, of_the_restart, of_the_startup=None, **of_the_report):
+    startup, restart = analysis.report.cycles
+    cycles = [replace(startup, **of_the_startup or {}), replace(restart, **of_the_restart)]
+    changed = replace(analysis)
+    changed.report = replace(analysis.report, cycles=cycles, **of_the_report)
+    return changed

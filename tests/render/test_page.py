@@ -1,6 +1,6 @@
 """The page, in a real Chromium."""
 
-from dataclasses import replace
+import time
 
 import pytest
 
@@ -9,45 +9,41 @@ from ft_profiling.model.report import Advice, Capture, CapturedRank, Resources
 from ft_profiling.render.html import stream
 from ft_profiling.sources.loading import load_analysis
 from tests.render import jobs
-from tests.render.screen import caption, lanes
-from tests.replay import Node
+from tests.render.screen import caption, lanes, terms
+from tests.replay import EPOCH, Node
 
 GIB = 1 << 30
 
 
-def changed(analysis, of_the_restart, **of_the_report):
-    startup, restart = analysis.report.cycles
-    cycles = [startup, replace(restart, **of_the_restart)]
-    changed = replace(analysis)
-    changed.report = replace(analysis.report, cycles=cycles, **of_the_report)
-    return changed
+def at(seconds):
+    return time.strftime("%H:%M:%S", time.localtime(EPOCH + seconds))
 
 
 def test_a_reader_zooms_into_a_restart_and_opens_its_traceback(visit, tmp_path):
     page = visit(jobs.two_nodes(tmp_path))
 
-    assert page.locator(".figure").all_inner_texts() == ["61.8%", "32.0 s", "1"]
-    assert "Rank 3 on b raised an exception" in page.inner_text(".findings")
-    assert list(lanes(page))[1:] == ["a: held up rendezvous 7.00 s", "b: 1 failure"]
+    assert page.locator(".figure").all_inner_texts() == ["62%", "32s", "1"]
+    assert "rank 3 on b raised an exception" in page.inner_text("#answer")
+    assert list(lanes(page))[1:] == ["a: held up rendezvous 7s", "b: 1 failure"]
     shares = page.locator("#time tr").all_inner_texts()
     assert [" ".join(row.split()) for row in shares[:3]] == [
-        "Productive 68.0 s 61.8%",
-        "Redone 10.0 s 9.1%",
-        "Restart 22.0 s 20.0%",
+        "Training 1m 8s 62%",
+        "Restarts 22s 20%",
+        "Redone steps 10s 9.1%",
     ]
-    assert page.locator("#nodes td").all_inner_texts()[1:3] == ["1", "32.0 s"]
+    assert page.locator("#nodes td").all_inner_texts()[1:3] == ["1", "32s"]
 
     page.click("#chart .mark")
-    assert caption(page).startswith("Restart 1 took 32.0 s.")
+    assert caption(page).startswith("Restart 1: 32s")
     zoomed = lanes(page)
     assert zoomed["b: cause, last to step"][1:-1] == [
-        "Detection 1.00 s",
-        "Termination 2.00 s",
-        "Rendezvous 9.00 s",
-        "Worker start 1.00 s",
-        "Initialization 19.0 s",
+        "Detection 1s",
+        "Termination 2s",
+        "Rendezvous 9s",
+        "Worker start 1s",
+        "Initialization 19s",
     ]
-    assert "Termination 5.00 s" in zoomed["a: last to notice, stop, arrive"]
+    assert "Termination 5s" in zoomed["a: last to notice, stop, arrive"]
     track = page.locator(".job .track").bounding_box()
     bar = page.locator(".job .initialization").bounding_box()
     assert bar["width"] / track["width"] == pytest.approx(19 / (32 * 1.08), abs=0.005)
@@ -64,8 +60,8 @@ def test_a_reader_zooms_into_a_restart_and_opens_its_traceback(visit, tmp_path):
     page.mouse.down()
     page.mouse.move(track["x"] + track["width"] * 40.5 / 110, track["y"] + 5)
     page.mouse.up()
-    assert caption(page).startswith("From 0:00:2")
-    assert lanes(page)["Job: critical path"] == ["Training 40.0 s"]
+    assert caption(page).startswith(f"From {at(20)[:-1]}")
+    assert lanes(page)["Job: critical path"] == ["Training 40s"]
 
 
 def test_the_keyboard_does_the_same(visit, tmp_path):
@@ -80,13 +76,13 @@ def test_the_keyboard_does_the_same(visit, tmp_path):
 
     tab_to("#chart")
     for key, expected in (
-        ("n", "Startup took 10.0 s"),
-        ("n", "Restart 1 took"),
-        ("p", "Startup took"),
-        ("0", "The whole job, 110.0 s"),
-        ("+", "Restart 1 took"),
-        ("ArrowLeft", "Restart 1 took"),
-        ("ArrowLeft", "From 0:00:05 to 0:01:00, 55.0 s"),
+        ("n", "Startup: 10s"),
+        ("n", "Restart 1:"),
+        ("p", "Startup:"),
+        ("0", "The whole job, 1m 50s"),
+        ("+", "Restart 1:"),
+        ("ArrowLeft", "Restart 1:"),
+        ("ArrowLeft", f"From {at(5)} to {at(60)}, 55s"),
         ("-", "The whole job"),
     ):
         page.keyboard.press(key)
@@ -97,7 +93,7 @@ def test_the_keyboard_does_the_same(visit, tmp_path):
     assert page.is_visible("#cycle-1 pre")
     tab_to("#cycle-1 button")
     page.keyboard.press("Enter")
-    assert caption(page).startswith("Restart 1 took")
+    assert caption(page).startswith("Restart 1:")
 
 
 def test_users_text_stays_text(visit, tmp_path):
@@ -105,14 +101,14 @@ def test_users_text_stays_text(visit, tmp_path):
     ranks = [CapturedRank(rank=0, status="failed", path=None, error=text)]
     path = f"javascript:{text}"
     ranks.append(CapturedRank(rank=1, status="succeeded", path=path, error=None, warning=text))
-    analysis = changed(
+    analysis = jobs.changed(
         jobs.with_text(tmp_path, text),
         {
             "spans_s": {text: 1.0},
             "initialization_s": {text: 2.0},
             "resources": [Resources(text, None, None, None, None, None, 1)],
         },
-        advice=[Advice(id="a", saves_s=None, text=text)] * 2,
+        advice=[Advice(id=name, saves_s=None, text=text) for name in "abcd"],
         warnings=[text],
         captures=[Capture(id=text, kind=text, status=text, ranks=ranks)],
     )
@@ -122,7 +118,7 @@ def test_users_text_stays_text(visit, tmp_path):
     assert page.locator("img, [onerror]").count() == 0
     assert page.locator("script").count() == 2
     assert page.title().startswith(text)
-    for place in ("h1", ".findings", "#caption", "#chart", "#nodes", "#advice", "#notes"):
+    for place in ("header", "#answer", "#caption", "#chart", "#nodes", "#advice", "#notes"):
         assert text in page.text_content(place), place
     assert page.text_content("#cycle-1 .story").count(text) == 6
     assert page.text_content("#captures li:has(a)").endswith(f", {text}")
@@ -147,7 +143,7 @@ def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_pat
         Resources("killed", 1.0, None, 0.0, GIB, None, 2),
     ]
     capture = Capture(id="c-1", kind="stacks", status="failed", ranks=ranks)
-    page = visit(changed(jobs.two_nodes(tmp_path), {"resources": used}, captures=[capture]))
+    page = visit(jobs.changed(jobs.two_nodes(tmp_path), {"resources": used}, captures=[capture]))
     page.click("#cycle-1 > summary")
 
     flags = page.locator("#cycle-1 .flag").all_inner_texts()
@@ -157,9 +153,9 @@ def test_captures_are_linked_and_starved_nodes_are_named(visit, browser, tmp_pat
         "memory nearly full on full",
     ]
     assert page.locator("#cycle-1 .wide tbody tr").all_inner_texts() == [
-        "killed\t1.0 cores\t0.00 s\t1.0 GiB\t2",
-        "slow\t2.0 of 2.0 cores\t12.0 s\t-\t0",
-        "less slow\t-\t5.00 s\t-\t-",
+        "killed\t1.0 cores\t0s\t1.0 GiB\t2",
+        "slow\t2.0 of 2.0 cores\t12s\t-\t0",
+        "less slow\t-\t5s\t-\t-",
         "full\t-\t-\t15.0 of 16.0 GiB\t-",
     ]
     assert page.locator("#cycle-0 .flag").count() == 0
@@ -191,7 +187,7 @@ def test_a_large_job_shows_the_nodes_that_stand_out(visit, large_job):
     )
 
     rows = page.locator("#cycle-list > details:visible")
-    assert rows.count() == 12
+    assert rows.count() == 12 + 1  # and the last
     page.click("button[data-order=lost]")
     costliest = max(report.cycles, key=lambda cycle: cycle.lost_s)
     assert rows.first.get_attribute("id") == f"cycle-{costliest.index}"
@@ -202,10 +198,10 @@ def test_a_large_job_shows_the_nodes_that_stand_out(visit, large_job):
 @pytest.mark.parametrize("job", [jobs.without_steps, jobs.without_events])
 def test_what_was_not_seen_is_not_shown_as_zero(visit, tmp_path, job):
     page = visit(job(tmp_path), width=360, color_scheme="dark")
-    for key in "nn+-0":
+    for key in "nn+-0" * page.is_visible("#chart"):
         page.press("#chart", key)
 
-    assert page.locator(".figure").first.inner_text() == "Not measured"
+    assert page.locator(".figure").first.inner_text() == "Unknown"
     words = page.inner_text("body") + page.text_content("#cycles")
     for absent in ("None", "null", "NaN", "undefined", "Initialization", "Training", "Detection"):
         assert absent not in words
@@ -217,9 +213,9 @@ def test_pauses_are_not_painted_as_training_and_bounds_are_marked(visit, tmp_pat
     page = visit(jobs.paused_and_cut_off(tmp_path))
 
     for lane in ("Job: critical path", "a"):
-        assert lanes(page)[lane][-2:] == ["Stalled 20.0 s", "Side work 10.0 s"]
-    assert page.locator(".figure").nth(1).inner_text() == "At least 20.0 s"
-    assert page.get_attribute(".job .stop", "title") == "Records stop at 0:00:55"
+        assert lanes(page)[lane][-2:] == ["Stalled 20s", "Evaluation and other work 10s"]
+    assert page.locator(".figure").nth(1).inner_text() == "At least 20s"
+    assert page.get_attribute(".job .stop", "title") == f"Records stop at {at(55)}"
     assert "Stalled once" in page.inner_text("#answer")
     assert f"{jobs.MARKUP}, once" in page.inner_text("#slowdowns")
 
@@ -242,9 +238,9 @@ def test_a_job_that_failed_says_first_what_ended_it(visit, tmp_path):
     failed.start(29, 30, 31).fail(40, 41, failed_rank=1, exit_code=7).close(42, "failed")
     page = visit(load_analysis([tmp_path]))
 
-    ending, top_cause, _ = page.locator(".findings .card").all_inner_texts()
-    assert "Rank 1 on a exited with code 7" in ending
-    assert "Rank 0 on a was killed by SIGSEGV" in top_cause
+    said = dict(terms(page, "#answer"))
+    assert "rank 1 on a exited with code 7" in said["Cause"]
+    assert "rank 0 on a was killed by SIGSEGV" in said["Also"]
 
 
 def test_without_scripts_all_but_the_timeline_works(visit, tmp_path):

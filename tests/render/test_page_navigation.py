@@ -1,11 +1,7 @@
 """Getting about the page of a large job: by address, from a node, on a phone and on paper."""
 
 from tests.cluster import wait_until
-from tests.render.screen import caption, lanes, texts
-
-
-def address(page):
-    return page.evaluate("location.hash")
+from tests.render.screen import address, caption, cut_off, lanes, reload, texts
 
 
 def listed(page):
@@ -40,7 +36,7 @@ def test_the_address_follows_the_view_and_back_returns(visit, large_job):
         trail.append((address(page), caption(page)))
     page.press("#chart", "-")  # no further step back
 
-    assert [(at, words.split(" took")[0]) for at, words in trail[1:-1]] == [
+    assert [(at, words.split(":")[0]) for at, words in trail[1:-1]] == [
         ("#timeline-15", "Restart 15"),
         ("#timeline-16", "Restart 16"),
         ("#timeline-17", "Restart 17"),
@@ -57,7 +53,7 @@ def test_the_address_follows_the_view_and_back_returns(visit, large_job):
 
 def test_a_shared_link_shows_what_its_sender_saw(visit, large_job):
     page = visit(large_job, address="#cycle-15")
-    assert caption(page).startswith("Restart 15 took")
+    assert caption(page).startswith("Restart 15:")
     assert page.is_visible("#cycle-15 .message")
     comes_to(page, "#cycle-15", 0, within=2)
 
@@ -91,12 +87,66 @@ def test_a_node_leads_to_its_failures_and_back_returns_to_the_place(visit, large
         assert listed(page) == [index for index in causes if causes[index] == node]
         assert 0 < top_of(page, "#of-one-node") < 900
         page.go_back()
-        assert listed(page) == list(range(12))
+        assert listed(page) == [*range(12), 30]
         comes_to(page, link, before, within=2)
 
-    assert texts(page, "#nodes tbody .aside")[0] == "in cycles 1, 5, 12, 16, 19, 23, 25, 29"
+    assert texts(page, "#nodes tbody .aside")[0] == "Restart 1, 5, 12, 16, 19, 23, 25, 29"
     page.click("#nodes a:text-is('29')")
     assert page.is_visible("#cycle-29 .message")
+
+
+def test_a_reload_and_back_keep_the_order_the_length_and_what_is_open(visit, large_job):
+    by_loss = [cycle.index for cycle in sorted(large_job.report.cycles, key=lambda c: -c.lost_s)]
+    raised = (c.index for c in large_job.report.cycles if c.cause and c.cause.traceback)
+    far_down = max(raised, key=by_loss.index)
+    page = visit(large_job)
+    page.click("[data-order=lost]")
+    page.click("#all-cycles")
+    for fold in (f"{by_loss[0]} >", f"{far_down} >", f"{far_down} .trace"):
+        page.click(f"#cycle-{fold} summary")
+    top = top_of(page, f"#cycle-{far_down}")
+
+    def is_as_it_was_left():
+        assert listed(page) == by_loss
+        assert texts(page, "[aria-pressed=true]") == ["Costliest first"]
+        assert page.locator("details[open]").count() == 3
+        assert page.is_visible(f"#cycle-{far_down} pre")
+        assert caption(page).startswith(f"Restart {far_down}:")
+
+    reload(page, opened=3)
+    is_as_it_was_left()
+    comes_to(page, f"#cycle-{far_down}", top, within=2)
+    page.click("[data-order=index]")
+    assert listed(page) == sorted(by_loss)
+    page.go_back()
+    is_as_it_was_left()
+    page.click("header a")
+    assert 0 <= top_of(page, "#notes") < 900
+    assert listed(page) == by_loss
+    page.go_back()
+    assert listed(visit(large_job, address=address(page))) == by_loss
+
+
+def test_a_reload_and_back_keep_a_nodes_failures_and_the_open_one(visit, large_job):
+    page = visit(large_job)
+    page.click("#nodes a:text-is('gpu-0012')")
+    failures = listed(page)
+    page.click("#cycle-29 > summary")
+
+    reload(page, opened=1)
+    assert (listed(page), page.is_visible("#cycle-29 .message")) == (failures, True)
+    page.click("#cycle-29 [data-zoom]")
+    assert listed(page) == failures
+    page.click("[data-move=next]")
+    page.click("#caption a")  # another node's
+    assert page.is_visible("#cycle-30 .story")
+    for _ in range(3):
+        page.go_back()
+    assert (listed(page), page.is_visible("#cycle-29 .message")) == (failures, True)
+
+    page.click("#cycle-29 > summary")
+    reload(page, opened=0)
+    assert (listed(page), page.is_visible("#cycle-29 .message")) == (failures, False)
 
 
 def test_every_failure_has_a_mark_and_is_printed(visit, large_job):
@@ -113,7 +163,7 @@ def test_every_failure_has_a_mark_and_is_printed(visit, large_job):
 
     page.click("#cycle-1 > summary")
     page.click("#cycle-1 .trace summary")
-    assert len(listed(page)) == 12
+    assert len(listed(page)) == 13
     page.emulate_media(media="print")
     assert listed(page) == list(range(31))
     assert page.locator("#cycle-1 pre").evaluate("(it) => getComputedStyle(it).maxHeight") == "none"
@@ -129,12 +179,3 @@ def test_a_phone_cuts_nothing_off(visit, large_job):
     width = chosen.bounding_box()["width"]
     chosen.evaluate("(it) => (it.style = 'position: fixed; width: max-content')")
     assert width >= chosen.bounding_box()["width"]
-
-
-def cut_off(page):
-    """The text of whatever is wider than its place."""
-    return page.evaluate(
-        """[...document.querySelectorAll("html, .card, .row, .label b, .wide, pre")]
-            .filter((it) => it.checkVisibility() && it.scrollWidth > it.clientWidth + 1)
-            .map((it) => it.textContent.slice(0, 40))"""
-    )

@@ -24,6 +24,6 @@ def test_a_straggler_shows_in_the_steps_and_in_its_own_row(visit):
     }
     assert rows.pop("rank 21").endswith("late by 33% of a step")
     assert {title.partition(": ")[2] for title in rows.values()} == {"late by 0% of a step"}
-    assert "8 ranks that are less late are not shown" in page.inner_text("#steps")
+    assert "Not shown: 8 less late ranks" in page.inner_text("#steps")
     assert "rank 21 on n2" in page.inner_text("#slowdowns")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import zip_longest
 
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
@@ -12,8 +13,9 @@ from ft_profiling.analysis.recurrence import failures_in_a_row, machines_faults
 from ft_profiling.analysis.thresholds import LOOP_FAILURES
 from ft_profiling.analysis.timeline.intervals import Interval, seconds, union
 from ft_profiling.model.fleet import Cost, Health, Incident, JobDigest, Stay
+from ft_profiling.model.quantities import duration
 from ft_profiling.model.ranks import ranks_in_words
-from ft_profiling.model.report import Slowdown
+from ft_profiling.model.report import Cause, Report, Slowdown
 
 _MOST_NODES_NAMED = 3
 
@@ -27,13 +29,20 @@ def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
         source=analysis.job.nodes[0].source_kind,
         health=health,
         problem=_problem(analysis, health),
-        goodput=report.goodput.ratio if report.goodput else None,
+        goodput=report.goodput,
         costs=_costs(analysis),
         stays=_stays(analysis),
         incidents=incidents,
         node_ids=[node.id for node in report.nodes if node.id != node.host],
-        parked_s=report.parked_s,
+        cause=_chief_cause(report),
     )
+
+
+def _chief_cause(report: Report) -> Cause | None:
+    last, caused = report.cycles[-1], [cycle for cycle in report.cycles if cycle.cause]
+    stands = last.cause and (last.kind == "final" or last.ended_by is None)
+    cycle = last if stands else max(caused, key=lambda cycle: cycle.lost_s, default=last)
+    return cycle.cause and replace(cycle.cause, traceback=None, evidence=[])
 
 
 def _problem(analysis: JobAnalysis, health: Health) -> str | None:
@@ -60,7 +69,7 @@ def stall_in_words(analysis: JobAnalysis) -> str:
     if not stalls:
         return "its steps have stopped"
     idle_s = job.started_at + job.wall_s - min(stall.since for _, stall in stalls)
-    idle = f"no step for {f'{idle_s:.0f} s' if idle_s < 600 else f'{idle_s / 60:,.0f} min'}"
+    idle = f"no step for {duration(idle_s)}"
     suspects = suspects_of(stalls)
     if not suspects.ranks:
         return idle

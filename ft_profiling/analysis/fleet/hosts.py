@@ -165,7 +165,7 @@ def _reason(incidents: Sequence[Incident], hours: float, expected: float) -> str
         facts.append(f"{count} failure{'s' * (count > 1)} that a machine can cause ({named})")
     if straggled:
         facts.append(f"a straggler in {straggled} job{'s' * (straggled > 1)}")
-    latest = time.strftime("%Y-%m-%d", time.gmtime(max(incident.at for incident in incidents)))
+    latest = time.strftime("%Y-%m-%d", time.localtime(max(incident.at for incident in incidents)))
     return (
         f"{' and '.join(facts)} in its last {hours:,.{1 if hours >= 1 else 2}f} node-hours, where "
         f"chance would give {expected:.{1 if expected >= 1 else 2}f}; the latest on {latest}"

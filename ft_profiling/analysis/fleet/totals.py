@@ -1,7 +1,7 @@
 """Adds many jobs up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ft_profiling.analysis.fleet.hosts import judge_hosts
@@ -57,7 +57,10 @@ def _totals(digests: Sequence[JobDigest]) -> FleetTotals:
 def _goodput(digests: Sequence[JobDigest]) -> float | None:
     """Each job weighs as much as its device time."""
     weighed = [
-        (it.goodput, (it.job.wall_s - it.parked_s) * (it.job.world_size or 1))
+        (
+            it.goodput.ratio,
+            (it.job.wall_s - it.goodput.seconds["parked"]) * (it.job.world_size or 1),
+        )
         for it in digests
         if it.goodput is not None
     ]
@@ -85,4 +88,16 @@ def _causes(digests: Sequence[JobDigest]) -> list[CauseTotal]:
         )
         for cause, costs in by_cause.items()
     ]
-    return sorted(totals, key=lambda it: (-(it.device_hours_lost or 0), -it.lost_s, -it.count))
+    weights = _weights(by_cause)
+    return sorted(totals, key=lambda total: (-weights[total.cause], -total.lost_s, -total.count))
+
+
+def _weights(by_cause: Mapping[str, list[Cost]]) -> dict[str, float]:
+    """Device-hours, for which a job of unknown size counts as one of the others' average size."""
+    sized = [cost for own in by_cause.values() for cost in own if cost.device_hours_lost]
+    sized_s = sum(cost.lost_s for cost in sized)
+    rate = sum(cost.device_hours_lost or 0.0 for cost in sized) / sized_s if sized_s else 0.0
+    return {
+        cause: sum(cost.device_hours_lost or rate * cost.lost_s for cost in own)
+        for cause, own in by_cause.items()
+    }

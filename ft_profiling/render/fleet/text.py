@@ -1,11 +1,12 @@
-"""Many jobs on one screen: the unhealthy ones, the totals, the causes, the hosts, the jobs."""
+"""Many jobs on one screen: the unhealthy ones, the totals, the causes, the jobs, the hosts."""
 
 import textwrap
 from collections.abc import Iterator
 
-from ft_profiling.model.fleet import Fleet, FleetTotals
-from ft_profiling.model.quantities import counted, duration
+from ft_profiling.model.fleet import Fleet
+from ft_profiling.model.quantities import counted
 from ft_profiling.render.fleet import words
+from ft_profiling.render.html.labels import zones
 from ft_profiling.render.text import WIDTH
 from ft_profiling.render.words import plain
 
@@ -19,11 +20,11 @@ _MOST_WARNINGS = 10
 def render(fleet: Fleet) -> str:
     sections = (
         [words.headline(fleet), *_unhealthy(fleet)],
-        [_totals(fleet.totals)] if fleet.jobs else [],
-        _titled("Costliest causes", words.cause_table(fleet.causes), _MOST_CAUSES),
+        list(_totals(fleet)) if fleet.jobs else [],
+        _titled("Costliest causes", words.cause_table(fleet), _MOST_CAUSES),
         list(_suspects(fleet)) if fleet.jobs else [],
-        _titled("Hosts with failures", words.host_table(words.troubled_hosts(fleet)), _MOST_HOSTS),
-        _titled("Jobs", words.job_table(fleet.jobs[:_MOST_JOBS]), _MOST_JOBS, len(fleet.jobs)),
+        _jobs(fleet),
+        _titled("Hosts with failures", words.host_table(fleet), _MOST_HOSTS),
         list(_warnings(fleet)),
     )
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -32,19 +33,29 @@ def render(fleet: Fleet) -> str:
 def _unhealthy(fleet: Fleet) -> Iterator[str]:
     for digest in fleet.unhealthy[:_MOST_UNHEALTHY]:
         yield from _wrapped(f"{words.job_name(digest.job)} [{digest.health}]: {digest.problem}")
-        yield f"    {plain(words.report_command(digest))}"
+        yield f"    {plain(words.report_command(digest.path, digest.job))}"
     yield from _more(len(fleet.unhealthy) - _MOST_UNHEALTHY)
 
 
-def _totals(totals: FleetTotals) -> str:
-    facts = [words.failures(totals), counted(totals.restarts, "restart")]
-    if totals.lost_s or not totals.lost_is_lower_bound:
-        loss = f"{'at least ' * totals.lost_is_lower_bound}{duration(totals.lost_s)} lost"
-        devices = totals.device_hours_lost
-        facts.append(loss + (f" ({words.hours(devices)} device-hours)" if devices else ""))
-    if totals.goodput is not None:
-        facts.append(f"goodput {words.percent(totals.goodput)}")
-    return f"Totals: {', '.join(facts)}"
+def _totals(fleet: Fleet) -> Iterator[str]:
+    failures, lost, hours, goodput, _ = words.totals_of(fleet)
+    facts = [failures, counted(fleet.totals.restarts, "restart")]
+    facts.append(f"{lost} lost" if lost.known else "time lost unknown")
+    facts[-1] += f" ({hours} device-hours)" if hours.known and hours.value else ""
+    facts += [f"goodput {goodput}"] * goodput.known
+    yield f"Totals: {', '.join(facts)}"
+    for digest, loss in words.costliest(fleet):
+        yield from _wrapped(f"{words.job_name(digest.job)} lost most: {loss}")
+        yield f"    {plain(words.report_command(digest.path, digest.job))}"
+
+
+def _jobs(fleet: Fleet) -> list[str]:
+    shown = fleet.jobs[:_MOST_JOBS]
+    rows = [[*words.job_row(digest), digest.path] for digest in shown]
+    table = words.Table((*words.JOB_HEADINGS, "path"), rows, range(3, len(words.JOB_HEADINGS)))
+    zone = zones(*(digest.job.started_at for digest in shown))
+    title = f"Jobs (times in {zone}; for one of them, ft-profile report PATH --job JOB)"
+    return _titled(title, table, _MOST_JOBS, len(fleet.jobs))
 
 
 def _suspects(fleet: Fleet) -> Iterator[str]:

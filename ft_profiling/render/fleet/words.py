@@ -2,29 +2,35 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.model.fleet import CauseTotal, Fleet, FleetTotals, HostRecord, JobDigest
-from ft_profiling.model.quantities import counted, duration
+from ft_profiling.model.fleet import Cost, Fleet, HostRecord, JobDigest
+from ft_profiling.model.quantities import counted
 from ft_profiling.model.report import Job
-from ft_profiling.render.figures import LEAST_SHOWN_S
+from ft_profiling.render import figures
+from ft_profiling.render.figures import Figure
+from ft_profiling.render.html.labels import kind_in_words
 from ft_profiling.render.words import plain
 
+JOB_HEADINGS = ("job", "state", "started", "ran", "restarts", "lost", "device-hours", "goodput")
 _MOST_OTHERS = 10
-_CAUSES = {
-    "exception": "other exception",
-    "signal": "killed by a signal",
-    "exit": "exit with an error",
-    "stall": "stall that passed",
-    "unknown": "not seen",
-}
 
 
 class Table(NamedTuple):
     headings: Sequence[str]
     rows: list[list[str]]
     figures: range  # the columns that are aligned to the right
+
+
+class Totals(NamedTuple):
+    failures: str
+    lost: Figure
+    hours: Figure
+    goodput: Figure
+    with_steps: int  # the jobs that goodput is of
 
 
 def headline(fleet: Fleet) -> str:
@@ -35,99 +41,121 @@ def headline(fleet: Fleet) -> str:
     )
 
 
-def lost(seconds: float, is_lower_bound: bool) -> str:
-    if is_lower_bound and seconds < LEAST_SHOWN_S:
-        return "-"
-    return ">= " * is_lower_bound + duration(seconds)
+def totals_of(fleet: Fleet) -> Totals:
+    goodputs = [figures.goodput_of(digest) for digest in fleet.jobs if digest.goodput]
+    bounds = [goodput.bound for goodput in goodputs if goodput.bound]
+    bound = "at most" if "at most" in bounds else next(iter(bounds), None)
+    return Totals(
+        failures=counted(sum(fleet.totals.failures_by_category.values()), "failure"),
+        lost=figures.total(figures.time_lost(digest.job) for digest in fleet.jobs),
+        hours=_total_hours(figures.device_hours_lost(digest.job) for digest in fleet.jobs),
+        goodput=Figure(fleet.totals.goodput, bound, figures.percent),
+        with_steps=len(goodputs),
+    )
 
 
-def hours(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return "<0.01" if 0 < value < 0.005 else f"{value:,.{2 if value < 10 else int(value < 1000)}f}"
+def _total_hours(terms: Iterable[Figure]) -> Figure:
+    return replace(figures.total(terms), write=figures.hours)
 
 
-def percent(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.1%}"
+def costliest(fleet: Fleet) -> Iterator[tuple[JobDigest, str]]:
+    """The job that lost most time and, if that is another, the one that lost most device-hours."""
+    losers = [digest for digest in fleet.jobs if digest.job.lost_s >= figures.LEAST_SHOWN_S]
+    if not losers:
+        return
+    longest = max(losers, key=lambda digest: digest.job.lost_s)
+    dearest = max(losers, key=lambda digest: digest.job.device_hours_lost or 0)
+    differs = (dearest.job.device_hours_lost or 0) > (longest.job.device_hours_lost or 0)
+    for digest in [longest, *[dearest] * differs]:
+        hours = figures.device_hours_lost(digest.job)
+        words = f"{figures.time_lost(digest.job)}" + f" ({hours} device-hours)" * hours.known
+        if cost := max(digest.costs, key=lambda cost: cost.lost_s, default=None):
+            words += f"; its costliest cause: {kind_in_words(cost.cause)}"
+        yield digest, words
 
 
-def failures(totals: FleetTotals) -> str:
-    return counted(sum(totals.failures_by_category.values()), "failure")
-
-
-def report_command(digest: JobDigest) -> str:
-    path, job_id = digest.path, digest.job.id
+def report_command(path: str, job: Job) -> str:
     path = f"./{path}" if path.startswith("-") and path != "-" else path
-    flag = "--job=" if job_id.startswith("-") else "--job "
-    return f"ft-profile report {shlex.quote(path)} {flag}{shlex.quote(job_id)}"
+    flag = "--job=" if job.id.startswith("-") else "--job "
+    return f"ft-profile report {shlex.quote(path)} {flag}{shlex.quote(job.id)}"
 
 
 def other_live_jobs(digests: Sequence[JobDigest]) -> list[str]:
     if not digests:
         return []
     lines = [
-        f"  {job_name(it.job)} [{it.health}]{f': {it.problem}' if it.problem else ''}."
-        for it in digests[:_MOST_OTHERS]
+        f"  {job_name(own.job)} [{own.health}]{f': {own.problem}' if own.problem else ''}."
+        for own in digests[:_MOST_OTHERS]
     ]
     more = [f"  ... and {len(digests) - _MOST_OTHERS:,} more."] * (len(digests) > _MOST_OTHERS)
     return ["Other live jobs here (`ft-profile jobs` lists all):", *map(plain, lines), *more]
 
 
 def exclusion(suspects: Sequence[HostRecord]) -> str:
-    return f"--exclude={shlex.quote(','.join(sorted(it.host for it in suspects)))}"
+    return f"--exclude={shlex.quote(','.join(sorted(host.host for host in suspects)))}"
 
 
 def job_name(job: Job) -> str:
     """With the scheduler's name and latest id, by which its owner knows it."""
-    others = [
-        it for it in (job.name, *job.scheduler_ids[-1:]) if it and it not in job.id.split("-")
-    ]
+    names = (job.name, *job.scheduler_ids[-1:])
+    others = [name for name in names if name and name not in job.id.split("-")]
     return job.id + (f" ({' '.join(others)})" if others else "")
 
 
-def job_table(digests: Sequence[JobDigest]) -> Table:
-    headings = ("job", "state", "started (UTC)", "ran", "restarts", "lost", "goodput", "path")
-    return Table(headings, list(map(_job_row, digests)), range(3, 7))
+def state_of(digest: JobDigest) -> str:
+    """Not "lost", which in the list is a time."""
+    if digest.health == "lost":
+        return "node lost" if digest.job.outcome == "running" else "fell silent"
+    return digest.job.outcome if digest.health == "ended" else digest.health
 
 
-def _job_row(digest: JobDigest) -> list[str]:
+def job_figures(digest: JobDigest) -> list[Figure]:
+    """Those of JOB_HEADINGS, after the job's name and state."""
     job = digest.job
     return [
-        job_name(job),
-        job.outcome if digest.health == "ended" else digest.health,
-        time.strftime("%Y-%m-%d %H:%M", time.gmtime(job.started_at)),
-        duration(job.wall_s or None),
-        f"{job.restarts:,}",
-        lost(job.lost_s, job.lost_is_lower_bound),
-        percent(digest.goodput),
-        digest.path,
+        Figure(job.started_at if job.wall_s else None, write=_to_the_minute),
+        Figure(job.wall_s or None),
+        Figure(job.restarts, write="{:,}".format),
+        figures.time_lost(job),
+        figures.device_hours_lost(job),
+        figures.goodput_of(digest),
     ]
 
 
-def cause_table(causes: Sequence[CauseTotal]) -> Table:
-    rows = [
-        [
-            _CAUSES.get(it.cause, it.cause.replace("_", " ")),
-            f"{it.count:,}",
-            f"{it.jobs:,}",
-            duration(it.lost_s or None),
-            hours(it.device_hours_lost or None),
-        ]
-        for it in causes
-    ]
+def job_row(digest: JobDigest) -> list[str]:
+    return [job_name(digest.job), state_of(digest), *map(str, job_figures(digest))]
+
+
+def _to_the_minute(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
+
+
+def cause_table(fleet: Fleet) -> Table:
+    costs: dict[str, list[tuple[Cost, bool]]] = defaultdict(list)
+    for digest in fleet.jobs:
+        for cost in digest.costs:
+            costs[cost.cause].append((cost, digest.job.lost_is_lower_bound))
+    rows = []
+    for cause in fleet.causes:
+        own = costs[cause.cause]
+        lost = figures.total(figures.at_least(cost.lost_s, bound) for cost, bound in own)
+        hours = _total_hours(figures.at_least(cost.device_hours_lost, bound) for cost, bound in own)
+        counts = f"{cause.count:,}", f"{cause.jobs:,}"
+        rows.append([kind_in_words(cause.cause), *counts, str(lost), str(hours)])
     return Table(("cause", "times", "jobs", "lost", "device-hours"), rows, range(1, 5))
 
 
-def host_table(hosts: Sequence[HostRecord]) -> Table:
+def host_table(fleet: Fleet) -> Table:
     rows = [
-        [it.host, f"{it.failures_caused:,}", hours(it.node_hours or None), "suspect" * it.suspect]
-        for it in hosts
+        [
+            host.host + " (suspect)" * host.suspect,
+            f"{host.failures_caused:,}",
+            str(Figure(host.node_hours or None, write=figures.hours)),
+        ]
+        for host in fleet.hosts
+        if host.suspect or host.failures_caused
     ]
-    return Table(("host", "failures", "node-hours", ""), rows, range(1, 3))
-
-
-def troubled_hosts(fleet: Fleet) -> list[HostRecord]:
-    return [host for host in fleet.hosts if host.suspect or host.failures_caused]
+    return Table(("host", "failures", "node-hours seen"), rows, range(1, 3))
 
 
 def no_suspect(fleet: Fleet) -> str:

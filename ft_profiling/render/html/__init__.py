@@ -1,56 +1,50 @@
 """The report as one page that needs no network."""
 
-import base64
-import hashlib
 from collections.abc import Iterator
-from importlib.resources import files
 
-from markupsafe import Markup
-
+from ft_profiling.analysis.health import health_of
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.render.html import answer, cycles, listings, shares, steps, timeline
-from ft_profiling.render.html.markup import tag
-from ft_profiling.version import __version__
+from ft_profiling.render import figures
+from ft_profiling.render.answer import hangs_now
+from ft_profiling.render.html import shares, steps, sums
+from ft_profiling.render.html.cycles import entries_of
+from ft_profiling.render.html.labels import MEANINGS, zones
+from ft_profiling.render.html.lead import lead_of
+from ft_profiling.render.html.nodes import most_failing
+from ft_profiling.render.html.pages import page
+from ft_profiling.render.html.timeline import timeline_data
+
+_STYLES = ("page.css", "answer.css", "report.css", "charts.css")
+_SCRIPTS = ("page.js", "times.js", "timeline.js", "zoom.js", "cycles.js", "address.js")
+_STATES = {"unknown": "outcome unknown", "lost": "node lost"}
 
 
 def stream(analysis: JobAnalysis) -> Iterator[str]:
-    report = analysis.report
-    script = "".join(map(_asset, ("timeline.js", "zoom.js", "cycles.js", "address.js")))
-    sections = [
-        answer.answer(analysis),
-        timeline.timeline(analysis),
-        shares.where_the_time_went(report),
-        cycles.cycle_list(analysis),
-        listings.slowdowns(report),
-        steps.steps(analysis),
-        listings.failing_nodes(report),
-        listings.further_advice(report),
-        listings.captures(report),
-        listings.notes(report),
-    ]
-    head = [
-        Markup('<meta charset="utf-8">'),
-        Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
-        Markup(f'<meta http-equiv="Content-Security-Policy" content="{_policy(script)}">'),
-        tag("title", f"{report.job.id}: fault tolerance report"),
-        tag("style", Markup(_asset("page.css") + _asset("charts.css") + _asset("steps.css"))),
-    ]
-    body = [
-        answer.header(report),
-        tag("main", sections),
-        tag("footer", f"ft-profiling {__version__} · {report.schema}", class_="aside"),
-        tag("script", Markup(script), type="module"),
-    ]
-    page = tag("html", tag("head", head), tag("body", body), lang="en")
-    # In ASCII it survives any terminal's encoding and any mail program's guess at one.
-    yield "<!doctype html>\n" + page.encode("ascii", "xmlcharrefreplace").decode()
+    report, job = analysis.report, analysis.report.job
+    entries = entries_of(analysis)
+    failing = most_failing(report, entries)
+    yield page(
+        "report.html",
+        _STYLES,
+        _SCRIPTS,
+        **lead_of(report),
+        state=_state(analysis),
+        zones=zones(job.started_at, job.started_at + job.wall_s),
+        figures=figures,
+        meanings=MEANINGS,
+        entries=entries,
+        timeline=timeline_data(analysis, entries, failing),
+        breakdowns=shares.breakdowns(report),
+        sum_of_the_loss=sums.of_the_job(report),
+        step_times=steps.step_times(analysis),
+        late_ranks=steps.late_ranks(analysis),
+        failing=failing,
+    )
 
 
-def _asset(name: str) -> str:
-    return files(__name__).joinpath(name).read_text(encoding="ascii")
-
-
-def _policy(script: str) -> str:
-    """A second guard behind the escaping: the browser runs no other script and fetches nothing."""
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+def _state(analysis: JobAnalysis) -> str:
+    if hangs_now(analysis.report):
+        return "hanging"
+    outcome = analysis.report.job.outcome
+    state = health_of(analysis) if outcome == "running" else outcome
+    return _STATES.get(state, state)

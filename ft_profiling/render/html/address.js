@@ -9,61 +9,45 @@ function addressOfView() {
   return showsAll() ? "#timeline" : `#timeline-${+view.from.toFixed(4)}-${+view.to.toFixed(4)}`;
 }
 
-// The state marks an entry as visited: the browser then knows where it was scrolled to.
-function record(address, { replace = false } = {}) {
-  const method = replace || address === location.hash ? "replaceState" : "pushState";
-  history[method]({}, "", location.href.split("#")[0] + address);
+// A node's failures stay listed until the reader goes to a cycle that is not among them.
+function recordPlace(place, options) {
+  const { order, all, node } = listing;
+  const named = document.getElementById(place.slice(1));
+  const narrowed = node && !NODE.test(place) && (!entries.includes(named) || !named.hidden);
+  const settings = [
+    order === "lost" && "order=lost",
+    all && "all",
+    narrowed && `node=${encodeURIComponent(node)}`,
+  ];
+  record([place, ...settings.filter(Boolean)].join("&"), options);
 }
 
-function nodeIn(address) {
-  try {
-    return decodeURIComponent(address.match(NODE)[1]);
-  } catch {
-    return null; // no node's address, or one that was cut short
-  }
-}
-
-// Shows what an address names. Returns the element to go to, if it is one of ours.
-function display(address) {
-  const [, part, index] = address.match(CYCLE) ?? [];
-  const [, from, to] = address.match(STRETCH) ?? [];
+function display(address, { opening = true } = {}) {
+  const [place, settings] = parse(address);
+  const [, part, index] = place.match(CYCLE) ?? [];
+  const [, from, to] = place.match(STRETCH) ?? [];
+  const [, node] = place.match(NODE) ?? [];
   const named = data.cycles[index] !== undefined;
   if (named) showCycle(Number(index));
   else if (from) show(Number(from), Number(to));
   else show(0, wall);
-  const entry = named && part === "cycle" ? document.getElementById(`cycle-${index}`) : null;
-  if (entry) entry.open = true;
-  listedNode = nodeIn(address);
+  const entry = named && part === "cycle" ? entries[index] : null;
+  if (entry && opening) entry.open = true;
+  if (node) settings.set("node", new URLSearchParams(`node=${node}`).get("node"));
+  const order = settings.get("order") === "lost" ? "lost" : "index";
+  listing = { order, all: settings.has("all"), node: settings.get("node") };
   drawList();
-  if (!ofOneNode.hidden) return ofOneNode;
-  return entry?.firstChild ?? (named || from ? chart : null);
-}
-
-function goTo(target) {
-  target?.closest("details, section").scrollIntoView();
-  target?.focus({ preventScroll: true });
+  if (node && !ofOneNode.hidden) return ofOneNode;
+  if (named || from) return entry?.firstElementChild ?? chart;
+  return [...document.querySelectorAll("section")].find(({ id }) => `#${id}` === place);
 }
 
 // The address comes first, so that the entry which is left keeps its place on the page.
-function follow(address, { scroll = true } = {}) {
-  record(address);
-  const target = display(address);
+function follow(place, { scroll = true } = {}) {
+  recordPlace(place);
+  const target = display(location.hash);
   if (scroll) goTo(target);
 }
 
-function arrive() {
-  const target = display(location.hash);
-  if (history.state === null) goTo(target);
-  record(location.hash);
-}
-
-document.addEventListener("click", (event) => {
-  const address = event.target.closest("a")?.getAttribute("href") ?? "";
-  const elsewhere = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
-  if (elsewhere || !(CYCLE.test(address) || NODE.test(address))) return;
-  event.preventDefault();
-  follow(address);
-});
-addEventListener("popstate", arrive);
-document.body.classList.add("has-script");
-arrive();
+onLinks(follow);
+keepInStep(display);

@@ -1,12 +1,17 @@
-"""The page's names for what the report spells as identifiers."""
+"""The pages' names for what the report spells as identifiers."""
 
-from ft_profiling.model.report import Cycle
-from ft_profiling.render.words import sentence as sentence
+import time
+
+from ft_profiling.model.report import Cycle, Report
+from ft_profiling.render.answer import hangs_now, is_a_restart
+from ft_profiling.render.figures import time_of_day
+from ft_profiling.render.words import sentence
 
 MEANINGS = {
-    "training": "Between cycles, with its checkpoints and the steps that were redone later",
-    "cycle": "A startup, restart or shutdown, too short at this scale to show its phases",
+    "training": "With its checkpoints, and the steps that were redone later",
+    "cycle": "Too short at this scale to show its phases",
     "running": "Workers were up; no step was seen",
+    "hang": "No step was made, and nothing stopped the workers",
     "detection": "Some node had not noticed the failure yet",
     "termination": "The old workers were being stopped",
     "rescheduling": "Waiting for the next launch",
@@ -23,11 +28,49 @@ MEANINGS = {
     "slow": "What late ranks and waits for data added to ordinary steps",
     "degraded": "The missing ranks' share of the time, while the job trained without them",
 }
+_LABELS = {
+    "cycle": "startup or restart",
+    "running": "workers up",
+    "rescheduling": "in the queue",
+    "side_work": "evaluation and other work",
+}
+_KINDS = {
+    "exception": "other exception",
+    "signal": "killed by a signal",
+    "exit": "exit with an error",
+    "stall": "stall that passed",
+    "unknown": "cause not seen",
+    "hardware": "hardware fault",
+    "network": "network fault",
+    "storage": "storage error",
+    "numerical": "numerical error",
+    "user_code": "error in the program",
+    "relaunch": "launched again",
+    "membership_change": "nodes changed",
+}
 
 
 def label(identifier: str) -> str:
-    return sentence(identifier.replace("_", " "))
+    return sentence(_LABELS.get(identifier) or identifier.replace("_", " "))
 
 
-def cycle_name(cycle: Cycle) -> str:
-    return {"startup": "Startup", "final": "Final cycle"}.get(cycle.kind, f"Restart {cycle.index}")
+def kind_in_words(kind: str) -> str:
+    return _KINDS.get(kind) or kind.replace("_", " ")
+
+
+def cycle_name(cycle: Cycle, report: Report) -> str:
+    if is_a_restart(cycle, report.job):
+        return f"Restart {cycle.index}"
+    if cycle.kind == "startup":
+        return "Startup"
+    return "Hanging now" if hangs_now(report) else "End"
+
+
+def began_at(cycle: Cycle, report: Report) -> str:
+    unseen = not report.job.wall_s or (cycle.kind == "startup" and cycle.total_s is None)
+    return "" if unseen else time_of_day(cycle.started_at, report.job)
+
+
+def zones(*moments: float) -> str:
+    """Those of the times of day. There are two if the clocks were changed."""
+    return " and ".join(dict.fromkeys(time.strftime("%Z", time.localtime(at)) for at in moments))

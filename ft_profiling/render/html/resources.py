@@ -4,36 +4,24 @@ from collections import defaultdict
 
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cycle, Resources
-from ft_profiling.render.html.markup import Content, aside, table, tag
 
-_MOST_NODES = 5
 _NEARLY_FULL = 0.9
 _THROTTLED_SHARE = 0.1
 _SHORTEST_THROTTLING_S = 0.1
 
 
-def flags(cycle: Cycle) -> Content:
+def shortages(cycle: Cycle) -> list[str]:
     """Each names its node, since it stands beside a cause that may be another node's."""
     nodes: dict[str, list[str]] = defaultdict(list)
     for used in _outliers(cycle):
         for shortage in _shortages(used, cycle):
             nodes[shortage].append(used.node)
-    return [
-        [" ", tag("span", f"{shortage} on {_named(*nodes[shortage])}", class_="flag")]
-        for shortage in sorted(nodes)
-    ]
+    return [f"{shortage} on {_named(*nodes[shortage])}" for shortage in sorted(nodes)]
 
 
-def outlier_table(cycle: Cycle) -> Content:
-    found = _outliers(cycle)
-    if not found:
-        return None
-    others = len(found) - _MOST_NODES
-    return [
-        tag("h4", "Nodes short of resources"),
-        table(("Node", "CPU", "Throttled", "Memory", "OOM kills"), map(_row, found[:_MOST_NODES])),
-        aside(f"And {counted(others, 'other node')}, in --format json.") if others > 0 else None,
-    ]
+def starved_nodes(cycle: Cycle) -> list[list[str]]:
+    """A row for each, the worst first."""
+    return list(map(_row, _outliers(cycle)))
 
 
 def _outliers(cycle: Cycle) -> list[Resources]:

@@ -1,103 +1,99 @@
-"""Where the time went, as bars."""
+"""Where the time went, in parts that add up."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from markupsafe import Markup
-
-from ft_profiling.model.quantities import duration
-from ft_profiling.model.report import Report
-from ft_profiling.model.vocabulary import PHASES
-from ft_profiling.render.html import sums
-from ft_profiling.render.html.labels import MEANINGS, label
-from ft_profiling.render.html.markup import aside, section, tag
-
-Shares = Mapping[Any, float | None]  # by phase, by share of goodput, or by a user's name
-_FIRST_STEPS = "A cycle ends with its first step, which counts as training. Figures are rounded."
+from ft_profiling.model.report import Cycle, Report
+from ft_profiling.model.vocabulary import PHASES, Share
+from ft_profiling.render import figures
+from ft_profiling.render.figures import Bound, Figure
+from ft_profiling.render.html.labels import label
+from ft_profiling.render.losses import share_in_words
 
 
-def where_the_time_went(report: Report) -> Markup:
-    costly = [cycle for cycle in report.cycles if cycle.kind != "startup"]
-    phases = _summed(cycle.phases_s for cycle in costly or report.cycles)
-    parts = [
-        _breakdown("The whole job", _of_the_job(report)),
-        _breakdown(
-            "Cycles after startup, by phase" if costly else "Startup, by phase",
-            {name: phases.get(name) for name in PHASES},
-        ),
+class Part(NamedTuple):
+    paint: str
+    name: str
+    time: Figure
+    share: Figure
+
+
+class Breakdown(NamedTuple):
+    title: str
+    total: Figure
+    parts: list[Part]
+
+
+def breakdowns(report: Report) -> list[Breakdown]:
+    """Records without times have none."""
+    whole = "all that the records span" if _partly_seen(report) else "the whole job"
+    title = share_in_words("restart", report) if report.cycles[1:] else "startup"
+    cycles = report.cycles[1:] or report.cycles
+    found = [
+        Breakdown(whole, Figure(report.unparked_s), _of_the_job(report)),
+        Breakdown(f"{title}, by phase", _length(cycles, report), by_phase(cycles)),
     ]
-    columns = tag("div", parts, class_="columns")
-    return section("time", "Where the time went", columns, _sums(report))
+    return [breakdown for breakdown in found if breakdown.parts]
 
 
-def bar(shares: Shares) -> Markup:
-    """Draw a stacked bar. Screen readers skip it, so its figures must stand beside it."""
-    total = _total(shares)
-    pieces = (
-        tag(
-            "span",
-            class_=f"paint {name}",
-            style=f"width:{spent / total:.2%}",
-            title=f"{label(name)} {duration(spent)}",
-        )
-        for name, spent in shares.items()
-        if spent
+def _partly_seen(report: Report) -> bool:
+    """Without steps, nothing shows when training began or stopped."""
+    return report.goodput is None and report.job.lost_is_lower_bound
+
+
+def _length(cycles: Sequence[Cycle], report: Report) -> Figure:
+    length = figures.total(map(figures.length_of, cycles))
+    return figures.at_least(length.value, bool(length.bound) or _partly_seen(report))
+
+
+def by_phase(cycles: Sequence[Cycle]) -> list[Part]:
+    """The phases that were observed. A hang with no end is at least as long as was seen."""
+    times: dict[str, list[Figure]] = {name: [] for name in (*PHASES, "hang")}
+    for cycle in cycles:
+        for name, spent in cycle.phases_s.items():
+            paint = unexplained(cycle) if name == "other" else name
+            if spent or (spent == 0 and name != "other"):
+                times[paint].append(figures.at_least(spent, paint == "hang"))
+    return _parts([(name, label(name), figures.total(own)) for name, own in times.items() if own])
+
+
+def unexplained(cycle: Cycle) -> str:
+    """What a cycle's time outside its phases is."""
+    phased = any(spent for name, spent in cycle.phases_s.items() if name != "other")
+    return "hang" if cycle.cause and cycle.cause.type == "hang" and not phased else "other"
+
+
+def _of_the_job(report: Report) -> list[Part]:
+    if (goodput := report.goodput) is None:
+        return _without_steps(report)
+    bounds: dict[Share, Bound | None] = {"productive": figures.goodput_of(report).bound}
+    bounds["redone"] = "at least" if goodput.redone_steps is None else None
+    if report.job.lost_is_lower_bound:
+        bounds["restart"] = _length(report.cycles[1:], report).bound
+    return _parts(
+        [
+            (share, share_in_words(share, report), Figure(spent, bounds.get(share)))
+            for share, spent in sorted(goodput.seconds.items(), key=lambda share: -share[1])
+            if share != "parked" and (spent or bounds.get(share))
+        ]
     )
-    return tag("span", pieces, class_="bar", aria_hidden="true")
 
 
-def figures(shares: Shares) -> Markup:
-    """List the shares that were observed."""
-    total = _total(shares)
-    rows = (
-        tag(
-            "tr",
-            tag("th", key(name), scope="row"),
-            tag("td", duration(spent)),
-            tag("td", f"{spent / total:.1%}" if total else None),
-        )
-        for name, spent in shares.items()
-        if spent is not None
-    )
-    return tag("table", tag("tbody", rows), class_="shares")
+def _without_steps(report: Report) -> list[Part]:
+    job, startup, later = report.job, report.cycles[0], report.cycles[1:]
+    later_s = sum(cycle.length_s for cycle in later)
+    between = job.wall_s - startup.length_s - later_s
+    paint = "initialization" if job.lost_s > later_s + 1e-3 else "running"
+    times = [("startup", "startup", _length([startup], report))]
+    times += [(paint, label(paint), Figure(between))] * (between > 1e-3)
+    times += [("restart", share_in_words("restart", report), _length(later, report))] * bool(later)
+    return _parts(times)
 
 
-def key(name: str) -> Markup:
-    swatch = tag("span", class_=f"swatch paint {name}")
-    return tag("span", swatch, label(name), class_="key", data_paint=name, title=MEANINGS.get(name))
-
-
-def _sums(report: Report) -> Markup | None:
-    found = sums.of_the_job(report)
-    why = aside(_FIRST_STEPS) if report.goodput else None
-    return tag("div", why, map(aside, found), class_="sums") if found else None
-
-
-def _breakdown(title: str, shares: Shares) -> Markup:
-    heading = tag("h3", title, tag("span", duration(_total(shares)), class_="aside"))
-    return tag("div", heading, bar(shares), figures(shares), class_="card")
-
-
-def _of_the_job(report: Report) -> Shares:
-    if report.goodput:
-        shares = report.goodput.seconds.items()
-        return {name: spent for name, spent in shares if spent and name != "parked"}
-    cycles = _summed(
-        {"startup" if cycle.kind == "startup" else "restart": cycle.total_s}
-        for cycle in report.cycles
-    )
-    between = max(0.0, report.job.wall_s - _total(cycles)) or None
-    in_vain = report.job.lost_s > sum(cycle.length_s for cycle in report.cycles[1:]) + 1e-3
-    return {"initialization" if in_vain else "running": between, **cycles}
-
-
-def _summed(many: Iterable[Shares]) -> Shares:
-    sums: Counter[str] = Counter()
-    for shares in many:
-        sums.update({name: spent for name, spent in shares.items() if spent is not None})
-    return sums
-
-
-def _total(shares: Shares) -> float:
-    return sum(spent or 0.0 for spent in shares.values())
+def _parts(times: Sequence[tuple[str, str, Figure]]) -> list[Part]:
+    whole = sum(time.value or 0.0 for _, _, time in times)
+    return [
+        Part(paint, name, time, Figure((time.value or 0.0) / whole, time.bound, figures.percent))
+        for paint, name, time in times
+        if whole
+    ]

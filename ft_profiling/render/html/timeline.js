@@ -21,21 +21,16 @@ function element(name, className, text = "") {
   return Object.assign(document.createElement(name), { className, textContent: text });
 }
 
-function duration(seconds) {
-  if (seconds < 600) return `${seconds.toFixed(seconds < 9.995 ? 2 : 1)} s`;
-  return seconds < 7200 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
+function onTheClock(moment) {
+  return moment + (data.clock.findLast(([from]) => from <= moment) ?? data.clock[0])[1];
 }
 
-function clock(seconds, decimals = 0) {
-  const rounded = Number(seconds.toFixed(decimals));
-  const minutes = String(Math.floor(rounded / 60) % 60).padStart(2, "0");
-  const rest = (rounded % 60).toFixed(decimals).padStart(decimals ? 3 + decimals : 2, "0");
-  return `${Math.floor(rounded / 3600)}:${minutes}:${rest}`;
+function severalDays() {
+  return Math.floor(onTheClock(0) / 86400) !== Math.floor(onTheClock(data.wall) / 86400);
 }
 
-// Rounded down, as in the list.
-function intoTheJob(seconds) {
-  return clock(Math.floor(seconds));
+function timeOfDay(moment, decimals = 0) {
+  return clock(onTheClock(moment), severalDays(), decimals);
 }
 
 function share(moment) {
@@ -61,7 +56,8 @@ function isRun(paint) {
 }
 
 function describe(cycle) {
-  return `${cycle.name} took ${cycle.took}.` + (cycle.cause ? ` ${cycle.cause}.` : "");
+  const when = [cycle.took ?? "length unknown", cycle.at].filter(Boolean).join(", from ");
+  return `${cycle.name}: ${when}.` + (cycle.cause ? ` ${cycle.cause}.` : "");
 }
 
 // A node that trains stands still with the job. The data holds each pause only once.
@@ -157,24 +153,25 @@ function drawLane(lane, why, lanes, width) {
   row.lastChild.append(...drawn, ...drawMarks(lane, lanes, width));
   if (inView(lane.stops, lane.stops)) {
     const stop = place(element("span", "stop"), lane.stops);
-    stop.title = `Records stop at ${intoTheJob(lane.stops)}`;
+    stop.title = `Records stop at ${timeOfDay(lane.stops)}`;
     row.lastChild.append(stop);
   }
   return row;
 }
 
-// Within one cycle the axis counts from the cycle's start.
+// Within one cycle the axis counts from the cycle's start. Otherwise it has round times of day.
 function drawTicks(track, width, cycle) {
-  const wanted = ((view.to - view.from) * 96) / width;
+  const room = cycle || !severalDays() ? 96 : 128;
+  const wanted = ((view.to - view.from) * room) / width;
   const step = TICKS_S.find((size) => size >= wanted) ?? Math.ceil(wanted / 86400) * 86400;
   const decimals = Math.max(0, -Math.floor(Math.log10(step)));
-  const origin = cycle ? cycle.start : 0;
+  const origin = cycle ? cycle.start : -(onTheClock(0) % 86400);
   for (let count = Math.ceil((view.from - origin) / step); ; count++) {
     const offset = count * step;
-    if (share(origin + offset) * width > width - 56) break;
-    const text = cycle
-      ? `${offset > 0 ? "+" : ""}${offset.toFixed(decimals)} s`
-      : clock(offset, decimals);
+    if (share(origin + offset) * width > width - room + 32) break;
+    const sign = ["-", "", "+"][Math.sign(count) + 1];
+    const since = decimals ? `${Math.abs(offset).toFixed(decimals)}s` : duration(Math.abs(offset));
+    const text = cycle ? sign + since : timeOfDay(origin + offset + 1e-5, decimals);
     track.append(place(element("span", "tick", text), origin + offset));
   }
 }
@@ -184,7 +181,7 @@ function drawCaption(cycle, laneCount) {
   const some = `${laneCount} of ${data.nodes.toLocaleString("en")} nodes`;
   const selection = laneCount < data.nodes ? ` Showing ${some}, outliers first.` : "";
   if (!cycle) {
-    const stretch = `From ${intoTheJob(view.from)} to ${intoTheJob(view.to)}`;
+    const stretch = `From ${timeOfDay(view.from)} to ${timeOfDay(view.to)}`;
     const range = showsAll() ? "The whole job" : stretch;
     caption.textContent = `${range}, ${duration(view.to - view.from)}.${selection}`;
     return;
@@ -203,7 +200,7 @@ function focused() {
 
 function draw() {
   const cycle = focused();
-  const axis = drawRow("lane axis", "", cycle ? `from ${cycle.at}` : "into the job");
+  const axis = drawRow("lane axis", "", cycle ? `from ${cycle.at || timeOfDay(cycle.start)}` : "time of day");
   chart.replaceChildren(axis);
   const width = Math.max(axis.lastChild.clientWidth, 100);
   drawTicks(axis.lastChild, width, cycle);

@@ -1,30 +1,28 @@
-"""The timeline's frame and its data; timeline.js draws it.
+"""The timeline's data; timeline.js draws it.
 
 Of a large job it holds only the nodes that stand out: over the whole job, and in each cycle.
 """
 
-import json
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from markupsafe import Markup
-
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.model.history import Attempt
 from ft_profiling.model.quantities import counted, duration
-from ft_profiling.model.report import Cycle, Report
+from ft_profiling.model.report import Cycle, Job, Report
 from ft_profiling.model.vocabulary import PHASES
-from ft_profiling.render.html.hangs import headline
-from ft_profiling.render.html.labels import cycle_name, label, sentence
-from ft_profiling.render.html.listings import most_failing
-from ft_profiling.render.html.markup import joined, section, tag
-from ft_profiling.render.html.shares import key
+from ft_profiling.render.html.cycles import Entry
+from ft_profiling.render.html.labels import label
+from ft_profiling.render.html.nodes import FailingNode
+from ft_profiling.render.html.shares import unexplained
 from ft_profiling.render.lanes import Bar, Lanes, with_pauses
-from ft_profiling.render.words import into_the_job, plain
+from ft_profiling.render.words import plain
 
 _MOST_LANES = 12
-_PAINTS = ("training", "running", *PHASES, "stalled", "side_work")
+_PAINTS = ("training", "running", *PHASES, "hang", "stalled", "side_work")
+_CLOCKS_CHANGE_EVERY_S = 1800
 _Moment = Callable[[Attempt], float | None]
 _LAST_TO_END: dict[str, _Moment] = {
     "last to notice": lambda attempt: attempt.stops[0].detected if attempt.stops else None,
@@ -35,68 +33,50 @@ _LAST_TO_BEGIN: dict[str, _Moment] = {
     "last to start": lambda attempt: attempt.running_since,
     "last to step": lambda attempt: attempt.first_step,
 }
-_FRAME = Markup(
-    '<noscript><p class="aside">The timeline needs JavaScript.</p></noscript>'
-    '<div class="card scripted"><div class="toolbar"><div class="buttons">'
-    '<button data-move="previous" aria-label="Previous cycle">Previous</button>'
-    '<select id="chosen" aria-label="Cycle to show"><option value="">Whole job</option>{options}'
-    '</select><button data-move="next" aria-label="Next cycle">Next</button></div>'
-    '<div class="buttons"><button data-move="out" aria-label="Zoom out">\N{MINUS SIGN}</button>'
-    '<button data-move="in" aria-label="Zoom in">+</button>'
-    '<button data-move="whole">Whole job</button></div></div>'
-    '<p id="caption" aria-live="polite"></p><div id="chart" tabindex="0" role="group" '
-    'aria-label="Nodes against time" aria-describedby="keys"></div>'
-    '<div class="legend">{legend}'
-    '<span class="key" data-paint="mark"><span class="swatch mark"></span>Cause</span>'
-    '<span class="key" data-paint="stop"><span class="swatch stop"></span>Records stop</span></div>'
-    '<p id="own-times" class="aside">The job\'s lane has the phases of the list below. A node\'s '
-    "lane has that node's own times: detection until it noticed, and rendezvous with its wait "
-    "for the others.</p>"
-    '<p id="keys" class="aside">Click a cycle or drag across a stretch to zoom in. Keys: N and P '
-    "for the next and previous cycle, + and - to zoom, arrows to move, 0 for the whole job.</p>"
-    '</div><script type="application/json" id="timeline-data">{data}</script>'
-)
 
 
-def timeline(analysis: JobAnalysis) -> Markup:
-    options = joined(
-        tag("option", f"{cycle_name(cycle)} ({duration(cycle.total_s)})", value=cycle.index)
-        for cycle in analysis.report.cycles
-    )
-    legend = joined(map(key, (*_PAINTS, "cycle")))
-    # No tag can open or close inside a script once every < is escaped.
-    data = Markup(json.dumps(_data(analysis), separators=(",", ":")).replace("<", "\\u003c"))
-    return section("timeline", "Timeline", _FRAME.format(options=options, legend=legend, data=data))
-
-
-def _data(analysis: JobAnalysis) -> dict[str, Any]:
+def timeline_data(
+    analysis: JobAnalysis, entries: list[Entry], failing: list[FailingNode]
+) -> dict[str, Any]:
     report = analysis.report
     origin = report.job.started_at
     job = _lane("Job", "critical path")
-    lanes = {node: _lane(node, why) for node, why in _lasting_nodes(report).items()}
+    lanes = {node: _lane(node, why) for node, why in _lasting_nodes(report, failing).items()}
     _mark_where_records_stop(analysis, job, lanes)
     cycles = []
     before: Lanes | None = None
-    for cycle in report.cycles:
+    for cycle, entry in zip(report.cycles, entries, strict=True):
         now = Lanes(analysis, cycle.index)
         run = with_pauses(now.job_run(), now.pauses())
-        job["bars"] += _bars([*_filled(now), *run], origin, cycle.index)
+        job["bars"] += _bars([*_filled(now, unexplained(cycle)), *run], origin, cycle.index)
         for node, lane in lanes.items():
             lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
         own = []
         for node, why in _notable_nodes(cycle, now).items():
             around = [*(before.run(node) if before else ()), *now.phases(node), *now.run(node)]
             own.append(_lane(node, why, _bars(around, origin, cycle.index)))
-        cycles.append({**_about(analysis, cycle), "lanes": own})
+        cycles.append({**_about(entry, origin), "lanes": own})
         before = now
     return {
         "wall": report.job.wall_s,
+        "clock": _clock(report.job),
         "nodes": len(report.nodes),
         "paints": [[name, label(name)] for name in _PAINTS],
         "job": job,
         "lanes": list(lanes.values()),
         "cycles": cycles,
     }
+
+
+def _clock(job: Job) -> list[tuple[float, float]]:
+    """From so far into the job on, this is added to have the time of day, as if it were UTC."""
+    start, step = job.started_at, _CLOCKS_CHANGE_EVERY_S
+    found: list[tuple[float, float]] = []
+    for at in range(int(start // step * step), int(start + job.wall_s) + 1, step):
+        ahead = start + time.localtime(at).tm_gmtoff
+        if not found or found[-1][1] != ahead:
+            found.append((at - start, ahead))
+    return found
 
 
 def _mark_where_records_stop(
@@ -124,36 +104,36 @@ def _bars(phases: Iterable[Bar], origin: float, cycle: int) -> list[list[float]]
     ]
 
 
-def _filled(lanes: Lanes) -> Iterable[Bar]:
-    """The job's phases, with `other` in the spaces between them."""
+def _filled(lanes: Lanes, filler: str) -> Iterable[Bar]:
+    """The job's phases, with the filler in the spaces between them."""
     cursor = lanes.downtime.start
     for name, start, end in lanes.job_phases():
         if start > cursor:
-            yield "other", cursor, start
+            yield filler, cursor, start
         yield name, start, end
         cursor = end
     if lanes.downtime.end > cursor:
-        yield "other", cursor, lanes.downtime.end
+        yield filler, cursor, lanes.downtime.end
 
 
-def _about(analysis: JobAnalysis, cycle: Cycle) -> dict[str, Any]:
-    """Figures that the list shows too are written here, so that both round them alike."""
-    cause, start = cycle.cause, cycle.started_at - analysis.report.job.started_at
+def _about(entry: Entry, origin: float) -> dict[str, Any]:
+    """Figures that the list shows too are given in its words."""
+    cause, start = entry.cycle.cause, entry.cycle.started_at - origin
     return {
-        "name": cycle_name(cycle),
+        "name": entry.name,
         "start": round(start, 4),
-        "end": round(start + cycle.length_s, 4),
-        "at": into_the_job(start),
-        "took": duration(cycle.total_s),
-        "phases": {name: duration(spent) for name, spent in cycle.phases_s.items() if spent},
-        "cause": sentence(headline(analysis, cycle)),
+        "end": round(start + entry.cycle.length_s, 4),
+        "at": entry.at,
+        "took": str(entry.took) if entry.took.known else None,
+        "phases": {phase.paint: str(phase.time) for phase in entry.phases},
+        "cause": entry.headline,
         "node": cause and cause.node and plain(cause.node),
     }
 
 
-def _lasting_nodes(report: Report) -> dict[str, str]:
+def _lasting_nodes(report: Report, failing: list[FailingNode]) -> dict[str, str]:
     """Return the nodes that have a lane through the whole job, each with the reason."""
-    failures = {node.id: node.failures_caused for node, _ in most_failing(report)}
+    failures = {own.node.id: own.node.failures_caused for own in failing}
     waits: dict[str, float] = defaultdict(float)
     for cycle in report.cycles:
         if cycle.waited_for and cycle.waited_for.seconds >= 1:

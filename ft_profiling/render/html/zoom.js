@@ -57,7 +57,7 @@ const KEYS = {
 // A run of small moves is one step back.
 function recordMove() {
   const address = addressOfView();
-  record(address, { replace: STRETCH.test(address) && STRETCH.test(location.hash) });
+  recordPlace(address, { replace: STRETCH.test(address) && STRETCH.test(placeNow()) });
 }
 
 function dragToZoom(press) {
@@ -81,7 +81,7 @@ function dragToZoom(press) {
     const moment = (x) => view.from + ((x - edges.left) / edges.width) * (view.to - view.from);
     if (right - left <= 6) return;
     show(moment(left), moment(right));
-    record(addressOfView());
+    recordPlace(addressOfView());
   };
   addEventListener("pointermove", stretch);
   addEventListener("pointerup", finish, { once: true });
