@@ -16,6 +16,7 @@ import ft_profiling
 from tests.analysis.launches import write_chain
 from tests.cluster import ft_profile
 from tests.fleet.journals import write_job
+from tests.render.jobs import log_without_times
 from tests.replay import EPOCH
 
 SAMPLES = Path(__file__).parents[1] / "sources" / "samples"
@@ -231,7 +232,7 @@ def test_a_cause_is_not_ranked_last_for_its_jobs_unknown_size(root, listing, run
     assert causes[0]["device_hours_lost"] is None
     assert re.search(r"crash +16 +1 +5m 20s +unknown\n", text)
     assert "6m 20s lost (at least 0.04 device-hours)" in text
-    assert "unsized lost most: 5m 20s;" in text
+    assert "unsized lost most time: 5m 20s;" in text
     assert f"    ft-profile report {root}/cy --job unsized\n" in text
 
 
@@ -247,3 +248,9 @@ def test_the_text_writes_a_logs_losses_as_bounds(run):
     text = run("jobs", SAMPLES / "slurm" / "slurm-16.out")[1]
 
     assert len(re.findall("59s", text)) == len(re.findall("at least 59s", text)) == 4
+
+
+def test_a_log_is_named_by_its_file_and_has_no_time_that_it_does_not_show(tmp_path, run):
+    log_without_times(tmp_path)
+
+    assert re.search(r"\(job.log\) +\w+( +unknown){2} +0( +unknown){3} ", run("jobs", tmp_path)[1])

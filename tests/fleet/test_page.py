@@ -103,7 +103,7 @@ def test_the_job_that_lost_most_is_named_among_any_number_and_leads_to_its_repor
     assert page.locator("#job-list > *").count() < 1100
 
 
-@pytest.mark.parametrize("width", [1280, 320])
+@pytest.mark.parametrize("width", [1160, 320])
 def test_the_jobs_come_before_sound_hosts_and_show_every_figure(visit, digests, width):
     page = visit(page_of(digests), width, "#jobs&order=started")
 

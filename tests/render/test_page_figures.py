@@ -163,6 +163,21 @@ def test_times_of_day_are_the_summarys_in_any_readers_zone(visit, tmp_path, in_b
     assert caption(page).startswith("From Mar 28 09:00:00 to Mar 28 09:30:00, 30m")
 
 
+def test_the_launchers_start_is_named_once(visit, tmp_path):
+    spans = {"launcher_import_torch": 0.75, "launcher_start": 0.25, "image_pull": 5.0}
+    page = visit(jobs.changed(jobs.two_nodes(tmp_path), {}, {"spans_s": spans}), address="#cycle-0")
+
+    assert list(map(one_line, page.locator("#cycle-0 tr").all_inner_texts())) == [
+        "The launcher importing torch 750ms 7.5%",
+        "Starting the launcher 250ms 2.5%",
+        "Rendezvous 2s 20%",
+        "Worker start 1s 10%",
+        "Initialization 6s 60%",
+        "image_pull 5s",
+    ]
+    assert lanes(page)["Job: critical path"][0] == "Starting the launcher 1s"
+
+
 def test_a_restart_opens_level_by_level_and_says_what_grew(visit, tmp_path):
     def start(reading_s):
         places = [("data", f"{jobs.MARKUP} in read", reading_s), ("data", "data.py:9 in scan", 1.0)]

@@ -38,9 +38,11 @@ def render(fleet: Fleet) -> str:
         schema=SCHEMA,
         headline=words.headline(fleet),
         now=figures.date_and_time(now),
-        zones=zones(*(digest.job.started_at for digest in fleet.jobs if digest.job.wall_s), now),
+        zones=zones(
+            *(digest.job.started_at for digest in fleet.jobs if figures.is_timed(digest.job)), now
+        ),
         totals=words.totals_of(fleet),
-        costliest=[(rows[id(digest)], loss) for digest, loss in words.costliest(fleet)],
+        costliest=[(rows[id(digest)], *loss) for digest, *loss in words.costliest(fleet)],
         exclusion=words.exclusion(fleet.suspects),
         no_suspect=words.no_suspect(fleet),
         headings=words.JOB_HEADINGS,

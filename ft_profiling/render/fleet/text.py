@@ -32,7 +32,7 @@ def render(fleet: Fleet) -> str:
 
 def _unhealthy(fleet: Fleet) -> Iterator[str]:
     for digest in fleet.unhealthy[:_MOST_UNHEALTHY]:
-        yield from _wrapped(f"{words.job_name(digest.job)} [{digest.health}]: {digest.problem}")
+        yield from _wrapped(f"{words.job_name(digest)} [{digest.health}]: {digest.problem}")
         yield f"    {plain(words.report_command(digest.path, digest.job))}"
     yield from _more(len(fleet.unhealthy) - _MOST_UNHEALTHY)
 
@@ -44,8 +44,8 @@ def _totals(fleet: Fleet) -> Iterator[str]:
     facts[-1] += f" ({hours} device-hours)" if hours.known and hours.value else ""
     facts += [f"goodput {goodput}"] * goodput.known
     yield f"Totals: {', '.join(facts)}"
-    for digest, loss in words.costliest(fleet):
-        yield from _wrapped(f"{words.job_name(digest.job)} lost most: {loss}")
+    for digest, measure, loss in words.costliest(fleet):
+        yield from _wrapped(f"{words.job_name(digest)} lost most {measure}: {loss}")
         yield f"    {plain(words.report_command(digest.path, digest.job))}"
 
 

@@ -1,5 +1,6 @@
 """The sentences and tables that the text and the page of many jobs share."""
 
+import os
 import shlex
 import time
 from collections import defaultdict
@@ -58,7 +59,7 @@ def _total_hours(terms: Iterable[Figure]) -> Figure:
     return replace(figures.total(terms), write=figures.hours)
 
 
-def costliest(fleet: Fleet) -> Iterator[tuple[JobDigest, str]]:
+def costliest(fleet: Fleet) -> Iterator[tuple[JobDigest, str, str]]:
     """The job that lost most time and, if that is another, the one that lost most device-hours."""
     losers = [digest for digest in fleet.jobs if digest.job.lost_s >= figures.LEAST_SHOWN_S]
     if not losers:
@@ -66,12 +67,12 @@ def costliest(fleet: Fleet) -> Iterator[tuple[JobDigest, str]]:
     longest = max(losers, key=lambda digest: digest.job.lost_s)
     dearest = max(losers, key=lambda digest: digest.job.device_hours_lost or 0)
     differs = (dearest.job.device_hours_lost or 0) > (longest.job.device_hours_lost or 0)
-    for digest in [longest, *[dearest] * differs]:
+    for digest, measure in [(longest, "time"), *[(dearest, "device-hours")] * differs]:
         hours = figures.device_hours_lost(digest.job)
         words = f"{figures.time_lost(digest.job)}" + f" ({hours} device-hours)" * hours.known
         if cost := max(digest.costs, key=lambda cost: cost.lost_s, default=None):
             words += f"; its costliest cause: {kind_in_words(cost.cause)}"
-        yield digest, words
+        yield digest, measure, words
 
 
 def report_command(path: str, job: Job) -> str:
@@ -84,7 +85,7 @@ def other_live_jobs(digests: Sequence[JobDigest]) -> list[str]:
     if not digests:
         return []
     lines = [
-        f"  {job_name(own.job)} [{own.health}]{f': {own.problem}' if own.problem else ''}."
+        f"  {job_name(own)} [{own.health}]{f': {own.problem}' if own.problem else ''}."
         for own in digests[:_MOST_OTHERS]
     ]
     more = [f"  ... and {len(digests) - _MOST_OTHERS:,} more."] * (len(digests) > _MOST_OTHERS)
@@ -95,9 +96,10 @@ def exclusion(suspects: Sequence[HostRecord]) -> str:
     return f"--exclude={shlex.quote(','.join(sorted(host.host for host in suspects)))}"
 
 
-def job_name(job: Job) -> str:
-    """With the scheduler's name and latest id, by which its owner knows it."""
-    names = (job.name, *job.scheduler_ids[-1:])
+def job_name(digest: JobDigest) -> str:
+    """With the scheduler's name and latest id, or else its log, by which its owner knows it."""
+    job, log = digest.job, os.path.basename(digest.path) * (digest.source == "log")
+    names = (job.name, *(job.scheduler_ids[-1:] or [log]))
     others = [name for name in names if name and name not in job.id.split("-")]
     return job.id + (f" ({' '.join(others)})" if others else "")
 
@@ -111,10 +113,10 @@ def state_of(digest: JobDigest) -> str:
 
 def job_figures(digest: JobDigest) -> list[Figure]:
     """Those of JOB_HEADINGS, after the job's name and state."""
-    job = digest.job
+    job, timed = digest.job, figures.is_timed(digest.job)
     return [
-        Figure(job.started_at if job.wall_s else None, write=_to_the_minute),
-        Figure(job.wall_s or None),
+        Figure(job.started_at if timed else None, write=_to_the_minute),
+        figures.at_least(job.wall_s if timed else None, job.wall_is_lower_bound),
         Figure(job.restarts, write="{:,}".format),
         figures.time_lost(job),
         figures.device_hours_lost(job),
@@ -123,7 +125,7 @@ def job_figures(digest: JobDigest) -> list[Figure]:
 
 
 def job_row(digest: JobDigest) -> list[str]:
-    return [job_name(digest.job), state_of(digest), *map(str, job_figures(digest))]
+    return [job_name(digest), state_of(digest), *map(str, job_figures(digest))]
 
 
 def _to_the_minute(at: float) -> str:

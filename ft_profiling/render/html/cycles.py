@@ -57,7 +57,7 @@ def _entry(analysis: JobAnalysis, cycle: Cycle) -> Entry:
         culprit=cause.node if cause and cause.is_failure and cause.certain else None,
         reasons=reasons(cause) if cause else [],
         remarks=[*hang, *filter(None, _remarks(analysis, cycle))],
-        phases=shares.by_phase([cycle]),
+        phases=shares.by_phase([cycle]) if figures.is_timed(job) else [],
         initialization=initialization.parts_of(cycle),
         grown=initialization.grown(cycle, report.cycles[0]),
         shortages=resources.shortages(cycle),
@@ -86,7 +86,7 @@ def _hang(cycle: Cycle, downtime: Downtime) -> Iterator[str]:
             f"the hang is the detection phase: {duration(first)} until the workers on {node} began "
             "to stop" + f", and {duration(rest)} more on other nodes" * (rest >= LEAST_SHOWN_S)
         )
-    elif shares.unexplained(cycle) == "other":
+    elif not shares.only_hangs(cycle):
         yield "the records show no end to the hang, so its time is under Other"
     if not any(attempt.steps for attempt in ended):
         yield "no step shows when the hang began, so it may have been earlier"

@@ -4,7 +4,8 @@ import time
 
 from ft_profiling.model.report import Cycle, Report
 from ft_profiling.render.answer import hangs_now, is_a_restart
-from ft_profiling.render.figures import time_of_day
+from ft_profiling.render.figures import is_timed, time_of_day
+from ft_profiling.render.places import part_in_words
 from ft_profiling.render.words import sentence
 
 MEANINGS = {
@@ -51,7 +52,7 @@ _KINDS = {
 
 
 def label(identifier: str) -> str:
-    return sentence(_LABELS.get(identifier) or identifier.replace("_", " "))
+    return sentence(_LABELS.get(identifier) or part_in_words(identifier).replace("_", " "))
 
 
 def kind_in_words(kind: str) -> str:
@@ -67,7 +68,7 @@ def cycle_name(cycle: Cycle, report: Report) -> str:
 
 
 def began_at(cycle: Cycle, report: Report) -> str:
-    unseen = not report.job.wall_s or (cycle.kind == "startup" and cycle.total_s is None)
+    unseen = not is_timed(report.job) or (cycle.kind == "startup" and cycle.total_s is None)
     return "" if unseen else time_of_day(cycle.started_at, report.job)
 
 

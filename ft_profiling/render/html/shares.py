@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ft_profiling.model.report import Cycle, Report
-from ft_profiling.model.vocabulary import PHASES, Share
+from ft_profiling.model.vocabulary import LAUNCHER_SPANS, PHASES, Share
 from ft_profiling.render import figures
 from ft_profiling.render.figures import Bound, Figure
 from ft_profiling.render.html.labels import label
@@ -15,7 +15,7 @@ class Part(NamedTuple):
     paint: str
     name: str
     time: Figure
-    share: Figure
+    share: float  # of what was seen
 
 
 class Breakdown(NamedTuple):
@@ -26,49 +26,51 @@ class Breakdown(NamedTuple):
 
 def breakdowns(report: Report) -> list[Breakdown]:
     """Records without times have none."""
-    whole = "all that the records span" if _partly_seen(report) else "the whole job"
+    if not figures.is_timed(report.job):
+        return []
     title = share_in_words("restart", report) if report.cycles[1:] else "startup"
     cycles = report.cycles[1:] or report.cycles
     found = [
-        Breakdown(whole, Figure(report.unparked_s), _of_the_job(report)),
+        Breakdown("the whole job", figures.wall_time(report), _of_the_job(report)),
         Breakdown(f"{title}, by phase", _length(cycles, report), by_phase(cycles)),
     ]
     return [breakdown for breakdown in found if breakdown.parts]
 
 
-def _partly_seen(report: Report) -> bool:
-    """Without steps, nothing shows when training began or stopped."""
-    return report.goodput is None and report.job.lost_is_lower_bound
-
-
 def _length(cycles: Sequence[Cycle], report: Report) -> Figure:
+    """Without steps, nothing shows when training began or stopped."""
     length = figures.total(map(figures.length_of, cycles))
-    return figures.at_least(length.value, bool(length.bound) or _partly_seen(report))
+    unseen = report.goodput is None and report.job.lost_is_lower_bound
+    return figures.at_least(length.value, unseen or length.bound is not None)
 
 
 def by_phase(cycles: Sequence[Cycle]) -> list[Part]:
     """The phases that were observed. A hang with no end is at least as long as was seen."""
-    times: dict[str, list[Figure]] = {name: [] for name in (*PHASES, "hang")}
+    order = (*LAUNCHER_SPANS, *PHASES, "hang")
+    times: dict[str, list[Figure]] = {name: [] for name in order}
     for cycle in cycles:
-        for name, spent in cycle.phases_s.items():
-            paint = unexplained(cycle) if name == "other" else name
-            if spent or (spent == 0 and name != "other"):
-                times[paint].append(figures.at_least(spent, paint == "hang"))
+        seen = {**cycle.launcher_s, **{str(name): own for name, own in cycle.phases_s.items()}}
+        if rest := round((seen.pop("other") or 0.0) - sum(cycle.launcher_s.values()), 3):
+            seen["hang" if only_hangs(cycle) else "other"] = rest
+        for name, spent in seen.items():
+            if spent is not None:
+                times[name].append(figures.at_least(spent, name == "hang"))
     return _parts([(name, label(name), figures.total(own)) for name, own in times.items() if own])
 
 
-def unexplained(cycle: Cycle) -> str:
-    """What a cycle's time outside its phases is."""
+def only_hangs(cycle: Cycle) -> bool:
     phased = any(spent for name, spent in cycle.phases_s.items() if name != "other")
-    return "hang" if cycle.cause and cycle.cause.type == "hang" and not phased else "other"
+    return cycle.cause is not None and cycle.cause.type == "hang" and not phased
 
 
 def _of_the_job(report: Report) -> list[Part]:
     if (goodput := report.goodput) is None:
         return _without_steps(report)
-    bounds: dict[Share, Bound | None] = {"productive": figures.goodput_of(report).bound}
-    bounds["redone"] = "at least" if goodput.redone_steps is None else None
+    bounds: dict[Share, Bound | None] = {"productive": "about" if goodput.estimated else None}
+    if goodput.redone_steps is None:
+        bounds |= {"productive": "at most", "redone": "at least"}
     if report.job.lost_is_lower_bound:
+        bounds["startup"] = _length(report.cycles[:1], report).bound
         bounds["restart"] = _length(report.cycles[1:], report).bound
     return _parts(
         [
@@ -93,7 +95,5 @@ def _without_steps(report: Report) -> list[Part]:
 def _parts(times: Sequence[tuple[str, str, Figure]]) -> list[Part]:
     whole = sum(time.value or 0.0 for _, _, time in times)
     return [
-        Part(paint, name, time, Figure((time.value or 0.0) / whole, time.bound, figures.percent))
-        for paint, name, time in times
-        if whole
+        Part(paint, name, time, (time.value or 0.0) / whole) for paint, name, time in times if whole
     ]

@@ -182,8 +182,9 @@ function drawCaption(cycle, laneCount) {
   const selection = laneCount < data.nodes ? ` Showing ${some}, outliers first.` : "";
   if (!cycle) {
     const stretch = `From ${timeOfDay(view.from)} to ${timeOfDay(view.to)}`;
-    const range = showsAll() ? "The whole job" : stretch;
-    caption.textContent = `${range}, ${duration(view.to - view.from)}.${selection}`;
+    const length = duration(view.to - view.from);
+    const range = showsAll() ? `The whole job, ${data.length}` : `${stretch}, ${length}`;
+    caption.textContent = `${range}.${selection}`;
     return;
   }
   const link = element("a", "", "Details");

@@ -13,15 +13,16 @@ from ft_profiling.model.history import Attempt
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cycle, Job, Report
 from ft_profiling.model.vocabulary import PHASES
+from ft_profiling.render.figures import at_least
 from ft_profiling.render.html.cycles import Entry
 from ft_profiling.render.html.labels import label
 from ft_profiling.render.html.nodes import FailingNode
-from ft_profiling.render.html.shares import unexplained
+from ft_profiling.render.html.shares import only_hangs
 from ft_profiling.render.lanes import Bar, Lanes, with_pauses
 from ft_profiling.render.words import plain
 
 _MOST_LANES = 12
-_PAINTS = ("training", "running", *PHASES, "hang", "stalled", "side_work")
+_PAINTS = ("training", "running", *PHASES, "launcher_start", "hang", "stalled", "side_work")
 _CLOCKS_CHANGE_EVERY_S = 1800
 _Moment = Callable[[Attempt], float | None]
 _LAST_TO_END: dict[str, _Moment] = {
@@ -48,7 +49,7 @@ def timeline_data(
     for cycle, entry in zip(report.cycles, entries, strict=True):
         now = Lanes(analysis, cycle.index)
         run = with_pauses(now.job_run(), now.pauses())
-        job["bars"] += _bars([*_filled(now, unexplained(cycle)), *run], origin, cycle.index)
+        job["bars"] += _bars([*_filled(now, _filler(cycle)), *run], origin, cycle.index)
         for node, lane in lanes.items():
             lane["bars"] += _bars(now.phases(node) + now.run(node), origin, cycle.index)
         own = []
@@ -59,6 +60,7 @@ def timeline_data(
         before = now
     return {
         "wall": report.job.wall_s,
+        "length": str(at_least(report.job.wall_s, report.job.wall_is_lower_bound)),
         "clock": _clock(report.job),
         "nodes": len(report.nodes),
         "paints": [[name, label(name)] for name in _PAINTS],
@@ -104,6 +106,13 @@ def _bars(phases: Iterable[Bar], origin: float, cycle: int) -> list[list[float]]
     ]
 
 
+def _filler(cycle: Cycle) -> str:
+    """What the time between a cycle's phases was, or nearly all of it."""
+    if sum(cycle.launcher_s.values()) > 0.95 * (cycle.phases_s["other"] or 0.0):
+        return "launcher_start"
+    return "hang" if only_hangs(cycle) else "other"
+
+
 def _filled(lanes: Lanes, filler: str) -> Iterable[Bar]:
     """The job's phases, with the filler in the spaces between them."""
     cursor = lanes.downtime.start
@@ -119,13 +128,16 @@ def _filled(lanes: Lanes, filler: str) -> Iterable[Bar]:
 def _about(entry: Entry, origin: float) -> dict[str, Any]:
     """Figures that the list shows too are given in its words."""
     cause, start = entry.cycle.cause, entry.cycle.started_at - origin
+    divided = ("other", "launcher_start") if entry.cycle.launcher_s else ()  # only in the list
     return {
         "name": entry.name,
         "start": round(start, 4),
         "end": round(start + entry.cycle.length_s, 4),
         "at": entry.at,
         "took": str(entry.took) if entry.took.known else None,
-        "phases": {phase.paint: str(phase.time) for phase in entry.phases},
+        "phases": {
+            phase.paint: str(phase.time) for phase in entry.phases if phase.paint not in divided
+        },
         "cause": entry.headline,
         "node": cause and cause.node and plain(cause.node),
     }
