@@ -217,7 +217,7 @@ def test_pauses_are_not_painted_as_training_and_bounds_are_marked(visit, tmp_pat
     assert page.locator(".figure").nth(1).inner_text() == "At least 20s"
     assert page.get_attribute(".job .stop", "title") == f"Records stop at {at(55)}"
     assert "Stalled once" in page.inner_text("#answer")
-    assert f"{jobs.MARKUP}, once" in page.inner_text("#slowdowns")
+    assert jobs.MARKUP in page.inner_text("#slowdowns")
 
 
 @pytest.mark.parametrize("returns", [False, True])

@@ -14,7 +14,7 @@ from tests.replay import EPOCH, Node
 
 _LOOKS = """() => [...document.querySelectorAll("body, #beside *")].map((element) => {
     const style = getComputedStyle(element);
-    return [...style].filter((name) => !/height|size|origin/.test(name))
+    return [...style].filter((name) => !/^height|^block-size|origin/.test(name))
         .map((name) => style.getPropertyValue(name)).join();
 })"""
 
