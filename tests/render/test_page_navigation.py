@@ -173,6 +173,8 @@ def test_every_failure_has_a_mark_and_is_printed(visit, large_job):
 def test_a_phone_cuts_nothing_off(visit, large_job):
     page = visit(large_job, width=320, address="#cycle-15")
     page.click("#all-cycles")
+    page.click("#cycle-3 > summary")
+    assert page.is_visible("#cycle-3 .wide")
 
     assert cut_off(page) == []
     chosen = page.locator("#chosen")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
+from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.health import health_of, logged_stalls, missing_nodes
 from ft_profiling.analysis.job import JobAnalysis
 from ft_profiling.analysis.machines import machine_at_fault, machine_of
@@ -41,7 +42,8 @@ def digest_of(analysis: JobAnalysis, path: str) -> JobDigest:
 def _chief_cause(report: Report) -> Cause | None:
     last, caused = report.cycles[-1], [cycle for cycle in report.cycles if cycle.cause]
     stands = last.cause and (last.kind == "final" or last.ended_by is None)
-    cycle = last if stands else max(caused, key=lambda cycle: cycle.lost_s, default=last)
+    costliest = max(caused, key=lambda cycle: cycle.lost_s, default=last)
+    cycle = decisive_cycle(report) if stands else costliest
     return cycle.cause and replace(cycle.cause, traceback=None, evidence=[])
 
 

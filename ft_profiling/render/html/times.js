@@ -15,7 +15,7 @@ function duration(seconds) {
   if (UNITS[index][0] === "s") return `${round(seconds)}s`;
   const [[unit, size], [lesserUnit, lesserSize]] = UNITS.slice(index);
   const [count, perUnit] = [round(seconds / lesserSize), size / lesserSize];
-  const whole = Math.floor(count / perUnit).toLocaleString("en") + unit;
+  const whole = String(Math.floor(count / perUnit)).replace(/\B(?=(\d{3})+$)/g, ",") + unit;
   return count % perUnit ? `${whole} ${count % perUnit}${lesserUnit}` : whole;
 }
 
