@@ -53,6 +53,9 @@ def test_the_demo_runs(tmp_path, package):
     assert (packages / "ft_profiling/py.typed").exists()
     assert str(packages / "ft_profiling/cli/demo_training.py") in output
     assert "Fault tolerance summary: the job succeeded; 2 restarts" in output
+    for command in ("report", "jobs"):  # their templates were installed too
+        words = (command, "ft-profile", "--format=html")
+        assert "</html>" in run(home / "bin/ft-profile", *words, cwd=home, env=environment())
     report = ft_profiling.load(home / "ft-profile")
     causes = [(cycle.cause.rank, cycle.cause.type) for cycle in report.cycles[1:]]
     assert causes == [(1, "exception"), (0, "signal")]

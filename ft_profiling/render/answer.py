@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.blame.evidence import on_stale_keys
+from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
@@ -86,7 +86,7 @@ def is_a_restart(cycle: Cycle, job: Job) -> bool:
 def outcome_in_words(report: Report) -> str:
     job = report.job
     outcome = "hangs" if hangs_now(report) else _OUTCOMES.get(job.outcome, job.outcome)
-    last = _decisive(report).cause
+    last = decisive_cycle(report).cause
     if outcome in ("hangs", "failed", "was interrupted") and last and last.step is not None:
         return f"the job {outcome} after step {last.step:,}"
     return f"the job {outcome}"
@@ -116,21 +116,12 @@ def next_step(verdict: Verdict) -> str:
     return plain(action + verdict.why)
 
 
-def _decisive(report: Report) -> Cycle:
-    """The last cycle, unless only restarting brought that about."""
-    if any(advice.id == "stale_store_keys" for advice in report.advice):
-        for cycle in reversed(report.cycles):
-            if cycle.cause and not on_stale_keys(f"{cycle.cause.message}{cycle.cause.traceback}"):
-                return cycle
-    return report.cycles[-1]
-
-
 def _findings(report: Report) -> list[Finding]:
     alike: dict[Hashable, list[tuple[Cycle, Cause]]] = defaultdict(list)
     for cycle in report.cycles:
         if cycle.cause:
             alike[error_of(cycle.cause)].append((cycle, cycle.cause))
-    last, latest = _decisive(report), report.cycles[-1]
+    last, latest = decisive_cycle(report), report.cycles[-1]
     still_open = not is_a_restart(latest, report.job) or latest.ended_by is None
     found = []
     for group in alike.values():

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ft_profiling.model.quantities import counted, duration
-from ft_profiling.model.report import Cause, Job, Report, Slowdown
+from ft_profiling.model.quantities import duration
+from ft_profiling.model.report import Job, Report, Slowdown
 from ft_profiling.model.vocabulary import Share
 from ft_profiling.render.answer import is_a_restart
-from ft_profiling.render.figures import LEAST_SHOWN_S, Figure, time_lost, time_of_day
+from ft_profiling.render.figures import LEAST_SHOWN_S, Figure, time_of_day
 from ft_profiling.render.words import plain, ranks_in_words
 
 _LEAST_SHARE = 0.005
@@ -36,13 +36,6 @@ _LATE_FOR = {
     "node": "slow as a whole node",
 }
 
-Term = tuple[str, float]
-
-
-def lost_in_words(job: Job) -> str:
-    lost = time_lost(job)
-    return f"{lost} lost" if lost.known else "time lost unknown"
-
 
 def share_in_words(share: Share, report: Report) -> str:
     """The time after a failure is a restart only if the job did restart."""
@@ -60,12 +53,6 @@ def shares_in_words(report: Report, however_small: bool) -> Iterator[str]:
     for share in sorted(shares, key=lambda share: -shares[share]):
         if share == "productive" or (share != "parked" and shares[share] >= least):
             yield f"{share_in_words(share, report)} {duration(shares[share])}"
-
-
-def other_ending(report: Report) -> Cause | None:
-    """Return what ended the job, if that is not the cause of its last cycle."""
-    ending = report.job.end_cause
-    return None if ending == report.cycles[-1].cause else ending
 
 
 def with_its_cost(slowdown: Slowdown, job: Job) -> str:
@@ -102,22 +89,3 @@ def _slow_steps_in_words(slowdown: Slowdown, who: str, share: float) -> str:
     why = _LATE_FOR[slowdown.origin or slowdown.reason or "compute"]
     who = who or "a different rank each time"
     return f"{slowdown.kind}: {who}, {why}, costs {share:.0%} of a step"
-
-
-def parts_of_the_loss(report: Report) -> list[Term]:
-    """Return the terms that add up to `lost_s`. The first is the total of the cycles' table."""
-    cycles = sum(cycle.length_s for cycle in report.cycles if cycle.kind != "startup")
-    terms, startup = [("cycles after startup", cycles)], report.cycles[0].lost_s
-    if goodput := report.goodput:
-        shares = goodput.seconds
-        without_steps = shares["restart"] + shares["rescheduling"] + shares["parked"]
-        trained_on = any(cycle.recovery == "replica" for cycle in report.cycles)
-        made = "steps made in them" if trained_on else "their first steps"
-        terms += [(made, without_steps - cycles), ("parked", -shares["parked"])]
-        steps = f" ({counted(goodput.redone_steps, 'step')})" if goodput.redone_steps else ""
-        terms += [(f"redone{steps}", shares["redone"]), ("stalled", shares["stalled"])]
-        terms += [("degraded", shares["degraded"]), ("a startup in vain", startup)]
-    else:
-        rest = report.job.lost_s - cycles
-        terms.append(("attempts with no step" if rest > 0 else "parked", rest))
-    return terms

@@ -247,7 +247,9 @@ def test_no_advice_is_to_save_more_often_than_once_a_minute():
         times = {"numbers": [first + 401, first + 590], "times": [began + 401, began + 590]}
         yield began + 590, "steps", {"rank": 0, "source": "script", "numbered": True, **times}
 
-    attempts = (attempt(600 * n, n, *trained(600 * n, 400 * n), *death(600 * n + 591)) for n in range(4))
+    attempts = (
+        attempt(600 * n, n, *trained(600 * n, 400 * n), *death(600 * n + 591)) for n in range(4)
+    )
     report = play([record for own in attempts for record in own] + end(2400, "failed"))
 
     assert "every 1m (60 steps), not every 3m 20s" in advice_of(report)["checkpoint_interval"].text

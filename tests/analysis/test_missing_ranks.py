@@ -2,7 +2,7 @@
 
 import pytest
 
-from ft_profiling.render.losses import parts_of_the_loss
+from ft_profiling.render.html.sums import parts_of_the_loss
 from tests.replay import Node, report_of
 
 

@@ -12,7 +12,7 @@ from ft_profiling.analysis.recurrence import failures_in_a_row
 from ft_profiling.analysis.timeline.jobs import group_jobs
 from ft_profiling.exporters.whole_job import job_batch
 from ft_profiling.recording.job_status import status_of
-from ft_profiling.render.losses import parts_of_the_loss
+from ft_profiling.render.html.sums import parts_of_the_loss
 from ft_profiling.sources.follower import Follower
 from ft_profiling.sources.loading import load_analysis
 from tests.cluster import ft_profile
