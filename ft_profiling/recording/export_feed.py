@@ -24,7 +24,7 @@ from ft_profiling.system.sidecar import Executor, has_room_for_sidecar, start_si
 REFRESH_S = 60.0  # Prometheus forgets a series after five minutes
 _PREDECESSORS_BY_EXIT_S = 0.5
 _PEERS_NOTE_A_STALL_S = 2.0
-_LAST_MESSAGE_S = 10.0  # for which the sidecar goes on sending it, once the agent has left
+_LAST_MESSAGE_S = 60.0  # at most, for which the sidecar sees to it once the agent has left
 
 
 class ExportFeed:

@@ -86,6 +86,9 @@ def is_a_restart(cycle: Cycle, job: Job) -> bool:
 def outcome_in_words(report: Report) -> str:
     job = report.job
     outcome = "hangs" if hangs_now(report) else _OUTCOMES.get(job.outcome, job.outcome)
+    states = {node.state for node in report.nodes}
+    if outcome == "is running" and not states & {"running", "stalled"}:
+        outcome = next((f"is {s}" for s in ("restarting", "starting") if s in states), outcome)
     last = decisive_cycle(report).cause
     if outcome in ("hangs", "failed", "was interrupted") and last and last.step is not None:
         return f"the job {outcome} after step {last.step:,}"
@@ -114,6 +117,14 @@ def cost_in_words(report: Report) -> str:
 def next_step(verdict: Verdict) -> str:
     action = _ACTIONS.get(verdict.action, "").format(", ".join(verdict.hosts))
     return plain(action + verdict.why)
+
+
+def saving(advice: Advice) -> str:
+    return (
+        ""
+        if advice.saves_s is None
+        else f"It would have saved {figures.Figure(advice.saves_s, 'about')}."
+    )
 
 
 def _findings(report: Report) -> list[Finding]:

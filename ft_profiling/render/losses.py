@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Job, Report, Slowdown
 from ft_profiling.model.vocabulary import Share
-from ft_profiling.render.answer import is_a_restart
+from ft_profiling.render.answer import hung_for, is_a_restart
 from ft_profiling.render.figures import LEAST_SHOWN_S, Figure, time_of_day
 from ft_profiling.render.words import plain, ranks_in_words
 
@@ -41,7 +41,11 @@ def share_in_words(share: Share, report: Report) -> str:
     """The time after a failure is a restart only if the job did restart."""
     last = report.cycles[-1]
     if share == "restart" and last.cause and not is_a_restart(last, report.job):
-        ending = "the hang" if last.cause.type == "hang" else "shutting down"
+        ending = (
+            "the hang"
+            if last.cause.type == "hang" and hung_for(last, last.cause, report.job)
+            else "shutting down"
+        )
         return f"restarts and {ending}" if report.job.restarts else ending
     return _SHARES.get(share, share)
 

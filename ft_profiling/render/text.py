@@ -17,6 +17,7 @@ from ft_profiling.render.answer import (
     cost_in_words,
     is_a_restart,
     outcome_in_words,
+    saving,
 )
 from ft_profiling.render.causes import reasons, with_message
 from ft_profiling.render.cycle_table import cycle_table, restart_table
@@ -190,10 +191,7 @@ def _story(cycle: Cycle, world_size_before: int | None) -> Iterator[str]:
 
 def _advice(pieces: Iterable[Advice]) -> Iterator[_Entry]:
     for rank, advice in enumerate(pieces):
-        saves = (
-            "" if advice.saves_s is None else f" It would have saved {duration(advice.saves_s)}."
-        )
-        words = plain(advice.text) + saves
+        words = f"{plain(advice.text)} {saving(advice)}"
         yield _entry("Advice", words, rank=rank + 0.4, counts_as="piece of advice")
 
 

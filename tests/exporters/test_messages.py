@@ -57,7 +57,7 @@ def test_a_restart_loop_gives_three_messages_and_then_two_an_hour(tmp_path, rece
     for number in range(1, 22):
         fail_and_restart(node, 200 * number, number)
         expected = min(number, 3) + (number >= 10) + (number >= 19)
-        wait_until(lambda count=expected: len(receiver.messages) >= count, "a message", 20)
+        wait_until(lambda count=expected: len(receiver.messages) >= count, "a message")
     node.close(4210)
 
     *failures, end = (message["message"] for message in receiver.messages)
@@ -123,7 +123,7 @@ def test_a_dead_receiver_holds_up_neither_the_job_nor_another_receiver(tmp_path,
         (warning,) = launch(
             tmp_path, FT_PROFILING_NOTIFY=f"{url_of(dead)},{url_of(receiver.place)}"
         )
-        wait_until(lambda: "succeeded" in "".join(receiver.titles), "the last message", 20)
+        wait_until(lambda: "succeeded" in "".join(receiver.titles), "the last message")
 
     assert TOKEN not in warning
     assert "did not" in warning
@@ -144,7 +144,7 @@ def test_the_last_message_is_sent_though_the_job_is_over_before_apprise_is_ready
     launch(tmp_path / "profile", FT_PROFILING_NOTIFY=url_of(receiver.place), PYTHONPATH=slow)
     assert receiver.titles == []
     (tmp_path / "over").touch()
-    wait_until(lambda: "succeeded" in "".join(receiver.titles), "the last message", 20)
+    wait_until(lambda: "succeeded" in "".join(receiver.titles), "the last message")
 
 
 @pytest.mark.heavy

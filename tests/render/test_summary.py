@@ -114,8 +114,8 @@ def test_three_pieces_of_advice_at_most_and_none_that_saves_under_a_hundredth(tm
     lines = text.render(replace(healthy(tmp_path), advice=advice)).splitlines()
 
     assert lines[-4:] == [
-        "Advice   large. It would have saved 8m 20s.",
-        "Advice   fair. It would have saved 11s.",
+        "Advice   large. It would have saved about 8m 20s.",
+        "Advice   fair. It would have saved about 11s.",
         "Advice   vague.",
         "More     2 pieces of advice: ft-profile report --details",
     ]

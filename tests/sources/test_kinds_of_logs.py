@@ -187,3 +187,10 @@ def test_a_broken_link_is_named_with_both_its_hosts():
 
 def test_the_workers_lines_give_the_year():
     assert time.localtime(small("times-of-workers").job.started_at)[:3] == (2026, 3, 9)
+
+
+def test_a_log_of_another_year_beside_it_does_not_stretch_a_job(tmp_path):
+    (tmp_path / "a.log").write_text("2025-03-01 10:00:00 starting\n" + started(0))
+    (tmp_path / "b.log").write_bytes((SMALL / "ascend-timeout.log").read_bytes())
+
+    assert max(report.job.wall_s for report in ft_profiling.load_all(tmp_path)) < 30 * 86400

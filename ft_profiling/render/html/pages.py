@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from ft_profiling.model.events import shorten
 from ft_profiling.model.quantities import counted, duration
+from ft_profiling.render.answer import saving
 from ft_profiling.render.figures import percent
 from ft_profiling.render.html.labels import kind_in_words, label
 from ft_profiling.render.words import plain, sentence
@@ -53,7 +54,17 @@ def _environment() -> "Environment":
         undefined=jinja2.StrictUndefined,
         finalize=_as_text,
     )
-    for write in (counted, duration, kind_in_words, label, percent, plain, sentence, shorten):
+    for write in (
+        counted,
+        duration,
+        kind_in_words,
+        label,
+        percent,
+        plain,
+        saving,
+        sentence,
+        shorten,
+    ):
         environment.filters[write.__name__] = write
     environment.filters |= {
         "number": "{:,}".format,

@@ -41,6 +41,7 @@ class Calendar:
     def __init__(self) -> None:
         self._previous: float | None = None
         self._latest = float("-inf")
+        self._year_is_guessed = False  # of a line in the file that is being read
         self._leap_day: int | None = None  # the year that has one, counted from the first line's
         self._written = 0.0
         self._first_year: int | None = None
@@ -57,7 +58,7 @@ class Calendar:
         if (month, day) == (2, 29):
             self._leap_day = years
         self._previous = at = at + years * _YEAR
-        self._latest = max(self._latest, at)
+        self._latest, self._year_is_guessed = max(self._latest, at), True
         return at
 
     def of_line(self, text: str) -> float | None:
@@ -69,6 +70,7 @@ class Calendar:
         year, date = year or us_year, glog or (us.replace("/", "") if us else month + day)
         if year and int(year) not in _YEARS:
             return None
+        guessed = self._year_is_guessed
         try:
             seconds = float(second.replace(",", "."))
             at = self.reading(int(date[:-2]), int(date[-2:]), int(hour), int(minute), seconds)
@@ -76,6 +78,9 @@ class Calendar:
             return None
         if year:
             self.learn_year(at, int(year))
+        # Lines without a year follow the file before, and a year between two lines would be false.
+        if year and not guessed:
+            self._year_is_guessed = False
             at = (int(year) - (self._first_year or 0)) * _YEAR + at % _YEAR
             self._previous = at
         return at
@@ -96,6 +101,8 @@ class Calendar:
         return years * _YEAR + day * _DAY + wall.hour * 3600 + wall.minute * 60 + wall.second
 
     def written_at(self, moment: float) -> None:
+        """Note the end of a file, and its date."""
+        self._year_is_guessed = False
         self._written = max(self._written, min(moment, time.time()))
 
     def learn_year(self, reading: float, year: int) -> None:
