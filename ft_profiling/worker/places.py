@@ -71,9 +71,8 @@ def _import(calls: list[FrameType], kinds: list[int]) -> Place:
     outermost = len(kinds) - 1 - kinds[::-1].index(_IMPORT)
     modules = [frame for frame in calls[:outermost] if frame.f_code.co_name == "<module>"]
     name = modules[-1].f_globals.get("__name__") if modules else None
-    compiles = any(frame.f_code.co_name == "source_to_code" for frame in calls[:2])
     package = name.partition(".")[0] if isinstance(name, str) else None
-    return "imports", package, "bytecode" if compiles else None, 0
+    return "imports", package, None, 0
 
 
 def _waits_for_peers(calls: list[FrameType], kinds: list[int], idle: bool) -> bool:

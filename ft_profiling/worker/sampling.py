@@ -6,14 +6,10 @@ import _signal  # type: ignore[import-not-found]
 from time import monotonic, process_time, sleep
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import frames, phases, places, slot
+from ft_profiling.worker import bytecode, frames, phases, places, slot
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.threads import start_thread
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _EVERY_S = 0.05
 _MOST_SAMPLES = 400  # about; a long way is sampled less and less often
@@ -22,13 +18,20 @@ _NEW_VISIT_AFTER = 20  # samples elsewhere
 _IDLE_SHARE = 0.1
 
 
+class _Visit:
+    def __init__(self, start: float) -> None:
+        self.start = self.end = start
+        self.seconds, self.last_sample = 0.0, 0
+        self.lines: dict[int, int] = {}  # with their counts of samples
+
+
 class Sampler:
     def __init__(self, progress: Progress) -> None:
         self._progress, self._steps = progress, progress.count
         self._began = self._sampled_at = monotonic()
         self._cpu_s, self._count = process_time(), 0
-        # Each is a place's start, end and seconds, the sample that last met it, and its lines.
-        self._visits: dict[tuple[Any, ...], list[list[Any]]] = {}
+        self._compiled_s = bytecode.seconds_of(progress.training_thread)
+        self._visits: dict[tuple[str, str | None, str | None], list[_Visit]] = {}
         self._done = False
 
     def run(self) -> None:
@@ -37,32 +40,42 @@ class Sampler:
             while True:
                 sleep(max(_EVERY_S, (monotonic() - self._began) / _MOST_SAMPLES))
                 if self._done or self._progress.count != self._steps:
-                    return
+                    break
                 self._sample()
                 if self._count % _PUBLISH_EVERY == 0:
                     self._publish(slot.PLACES_SO_FAR)
+        bytecode.stop_timing()
 
     def _sample(self) -> None:
         """It stands for all the time since the last, which native code may have stretched."""
-        calls, timed = frames.calls_of(self._progress.training_thread), phases.present()
+        thread = self._progress.training_thread
+        calls, timed = frames.calls_of(thread), phases.present()
         since, now, cpu_s = self._sampled_at, monotonic(), self._cpu_s
         self._sampled_at, self._cpu_s, self._count = now, process_time(), self._count + 1
-        since = max(since, phases.last_left_at)
+        compiled_s, self._compiled_s = self._compiled_s, bytecode.seconds_of(thread)
+        since = min(now, max(since, phases.last_left_at))
         if not calls or any(frame.f_code.co_name == "reloading" for frame in calls):
             return
-        *place, line = places.place_of(calls, self._cpu_s - cpu_s < _IDLE_SHARE * (now - since))
-        if timed:
-            if (timed, place[2]) != ("import_torch", "bytecode"):
-                return
-            place = [timed, None, "bytecode"]
-        visits = self._visits.setdefault(tuple(place), [])
-        if not visits or self._count - visits[-1][3] > (
-            1 if place[0] == "waiting" else _NEW_VISIT_AFTER
-        ):
-            visits.append([since, now, 0.0, 0, {}])
+        bytecode.time_if_seen_in(calls)
+        idle = self._cpu_s - cpu_s < _IDLE_SHARE * (now - since)
+        part, where, detail, line = (
+            (timed, None, None, 0) if timed else places.place_of(calls, idle)
+        )
+        compiling_s = min(now - since, self._compiled_s - compiled_s)
+        if compiling_s > 0 and timed in (None, "import_torch"):
+            self._visit((part, where, "bytecode", line), since, compiling_s)
+        if not timed:
+            self._visit((part, where, detail, line), since, now - since - compiling_s)
+
+    def _visit(self, place: places.Place, since: float, seconds: float) -> None:
+        visits, line = self._visits.setdefault(place[:3], []), place[3]
+        most_elsewhere = 1 if place[0] == "waiting" else _NEW_VISIT_AFTER
+        if not visits or self._count - visits[-1].last_sample > most_elsewhere:
+            visits.append(_Visit(since))
         visit = visits[-1]
-        visit[1:4] = now, visit[2] + max(0.0, now - since), self._count
-        visit[4][line] = visit[4].get(line, 0) + 1
+        visit.end, visit.last_sample = self._sampled_at, self._count
+        visit.seconds += seconds
+        visit.lines[line] = visit.lines.get(line, 0) + 1
 
     def finish(self) -> None:
         """As the step completes, so that its agent finds both together."""
@@ -74,10 +87,10 @@ class Sampler:
     def _publish(self, suffix: str) -> None:
         found = []
         for (part, where, detail), visits in list(self._visits.items()):
-            for start, end, seconds, _, lines in list(visits):
-                line = max(lines := dict(lines), key=lines.__getitem__, default=0)
+            for visit in list(visits):
+                line = max(lines := dict(visit.lines), key=lines.__getitem__, default=0)
                 shown = where and where.replace(":{} in ", f":{line} in ")
-                found.append((part, shown, start, end, seconds, detail))
+                found.append((part, shown, visit.start, visit.end, visit.seconds, detail))
         self._progress.write_whole(suffix, ascii((self._steps, found)))
 
 
