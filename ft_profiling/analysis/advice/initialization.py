@@ -72,6 +72,20 @@ def rebuilt_data_set(facts: JobFacts) -> Suggestion:
     )
 
 
+def late_import(facts: JobFacts) -> Suggestion:
+    """The last attempt imports it in any case, but no longer the first."""
+    restarts = (summary for summary in facts.rounds if summary.cycle.recovery == "new_workers")
+    places = [place for summary in restarts if (place := summary.details.get("late_import"))]
+    spent = [place.seconds for place in places if place.where == places[-1].where]
+    if not _worth_saying(spent) or not (package := places[-1].where):
+        return None
+    return sum(spent), (
+        f"{_each(spent)} importing {package}, which the script uses only after training. Move "
+        f"the lines that import {package} from its top to where they are needed, and check on a "
+        "short run that it still ends well."
+    )
+
+
 def slow_initialization(facts: JobFacts) -> Suggestion:
     cures = {
         "checkpoint_load": (
@@ -95,4 +109,11 @@ def slow_initialization(facts: JobFacts) -> Suggestion:
     )
 
 
-RULES = (compile_cache, bytecode_cache, replayed_batches, rebuilt_data_set, slow_initialization)
+RULES = (
+    compile_cache,
+    bytecode_cache,
+    replayed_batches,
+    rebuilt_data_set,
+    late_import,
+    slow_initialization,
+)
