@@ -13,7 +13,7 @@ from pathlib import Path
 
 STATE, DELAYS, RANK = Path(sys.argv[1]), sys.argv[2:], int(os.environ["RANK"])
 RESTARTED = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
-DELAY_S = 2.0
+DELAY_S, BEGAN = 2.0, time.time()
 
 
 def tell(what, **facts):
@@ -28,6 +28,11 @@ def timed(what):
     start = time.time()
     yield
     tell(what, seconds=time.time() - start)
+
+
+def delay_s():
+    """On a slow machine a start is long, and its samples are further apart."""
+    return max(DELAY_S, (time.time() - BEGAN) / 12)
 
 
 sys.path.insert(0, str(STATE))
@@ -48,7 +53,7 @@ class Corpus(torch.utils.data.Dataset):
     def __init__(self):
         if "data_set" in DELAYS:
             with timed("data_set"):
-                time.sleep(DELAY_S)
+                time.sleep(delay_s())
 
     def __len__(self):
         return 6
@@ -60,16 +65,15 @@ class Corpus(torch.utils.data.Dataset):
 
 
 def build_index():
-    time.sleep(DELAY_S)
+    time.sleep(delay_s())
 
 
 def prepare_for_all():
-    time.sleep(DELAY_S)
+    time.sleep(delay_s())
 
 
 def slow_back_end(graph, inputs):
-    with timed("compile"):
-        time.sleep(DELAY_S)
+    time.sleep(delay_s())
     return graph
 
 
@@ -85,7 +89,7 @@ def tell_of_the_probes_threads():
     with contextlib.suppress(OSError):  # one has just ended
         ours = [task for task in others if (task / "comm").read_text() == own]
         seconds = sum(int((task / "schedstat").read_text().split()[0]) for task in ours) / 1e9
-        tell("threads", count=len(ours), seconds=seconds)
+        tell("threads", count=len(ours), seconds=seconds, main_s=time.thread_time())
 
 
 def train():
@@ -100,7 +104,11 @@ def train():
             prepare_for_all()
     torch.distributed.barrier()
     if "compile" in DELAYS:
-        torch.compile(lambda x: x + 1, backend=slow_back_end)(torch.ones(1))
+        compiled = torch.compile(lambda x: x + 1, backend=slow_back_end)
+        torch.distributed.barrier()
+        with timed("compile"):  # with the wait for a peer that is still compiling
+            compiled(torch.ones(1))
+            torch.distributed.barrier()
     if "inductor" in DELAYS:
         torch.compile(lambda x: x.sin() @ x.cos() + x.softmax(0))(torch.ones(8, 8))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
