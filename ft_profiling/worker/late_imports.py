@@ -20,6 +20,13 @@ _Module, _Function = type(sys), type(lambda: None)
 
 
 def chain_of(calls: list[FrameType]) -> Chain:
+    """What an import calls is of that import's time, in whichever package it is."""
+    on_the_stack = _packages(calls)
+    importing = _packages([frame for frame in calls if frame.f_code.co_name == "<module>"])
+    return importing if importing[:1] == on_the_stack[:1] else on_the_stack
+
+
+def _packages(calls: list[FrameType]) -> Chain:
     names = dict.fromkeys(_package(frame.f_globals.get("__name__")) for frame in reversed(calls))
     return tuple(name for name in names if name not in _NO_PACKAGES)
 
