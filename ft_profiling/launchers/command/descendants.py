@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -68,8 +68,8 @@ class Descendant:
         """One that steps has started it, and not as another rank. It may step too, as to probe."""
         if self.in_group and (self.world_size or 1) > 1:
             return False
-        above = (it for it in self.ancestors() if it.stepped)
-        return any(not self.numbered or (it.rank or 0) == self.rank for it in above)
+        stepping = (above for above in self.ancestors() if above.stepped)
+        return any(not self.numbered or (above.rank or 0) == self.rank for above in stepping)
 
     @property
     def failed(self) -> bool:
@@ -184,12 +184,12 @@ class Descendants:
         process.died_at = min(at, process.died_at or at)
         process.exit_code = exit_code if process.exit_code is None else process.exit_code
         # A data loader starts helpers without end.
-        helpers = [it for it in self.pool if it.died_at and not it.trains]
-        with_slots = [it for it in helpers if it.python.has_slot]
+        helpers = [process for process in self.pool if process.died_at and not process.trains]
+        with_slots = [process for process in helpers if process.python.has_slot]
         if len(with_slots) > _MOST_DEAD_WITH_SLOTS:
-            self.forget(min(with_slots, key=lambda it: it.numbered))
+            self.forget(min(with_slots, key=lambda process: process.numbered))
         elif len(helpers) > _MOST_DEAD_HELPERS:
-            self.forget(min(helpers, key=lambda it: it.numbered))
+            self.forget(min(helpers, key=lambda process: process.numbered))
 
     def forget(self, process: Descendant) -> None:
         self.pool.remove(process)
@@ -208,27 +208,38 @@ class Descendants:
         return worker
 
 
+def trainers_among(processes: Iterable[Descendant]) -> list[Descendant]:
+    return [process for process in processes if process.trains]
+
+
+def any_failed(processes: Iterable[Descendant]) -> bool:
+    return any(process.failed for process in processes)
+
+
 def successors(pool: list[Descendant]) -> list[Descendant]:
     """Those that train as a rank which had died when they began, as in a shell's retry loop."""
-    deaths = [(it.rank or 0, it.died_at) for it in pool if it.trains and it.died_at is not None]
+    trainers = trainers_among(pool)
+    deaths = [(old.rank or 0, old.died_at) for old in trainers if old.died_at is not None]
     return [
-        it
-        for it in pool
-        if it.trains and any(rank == (it.rank or 0) and at <= it.started_at for rank, at in deaths)
+        new
+        for new in trainers
+        if any(rank == (new.rank or 0) and at <= new.started_at for rank, at in deaths)
     ]
 
 
 def ranks_among(pool: list[Descendant]) -> dict[int, Descendant]:
     """Those that train, and for any other rank the Python that its launcher started for it."""
-    trainers = [it for it in pool if it.trains]
-    trainers.sort(key=lambda it: (not it.stepped, not it.in_group))
+    trainers = trainers_among(pool)
+    trainers.sort(key=lambda process: (not process.stepped, not process.in_group))
     ranks: dict[int, Descendant] = {}
     for process in trainers:
         # An inference server beside the trainers has a process group of its own.
         if not process.joined or process.world_size == trainers[0].world_size:
             ranks.setdefault(process.rank or 0, process)
-    launchers = {above for it in pool if it.trains or it.numbered for above in it.ancestors()}
-    expected = [it for it in pool if not it.trains and (it.died_at is None or it.failed)]
+    launched = (process for process in pool if process.trains or process.numbered)
+    launchers = {above for process in launched for above in process.ancestors()}
+    others = (process for process in pool if not process.trains)
+    expected = [process for process in others if process.died_at is None or process.failed]
     for process in reversed(expected):
         if process.numbered and process not in launchers:
             ranks.setdefault(process.rank or 0, process)
@@ -237,4 +248,4 @@ def ranks_among(pool: list[Descendant]) -> dict[int, Descendant]:
 
 def sole_rank(pool: list[Descendant]) -> dict[int, Descendant]:
     """The latest Python that no other one started."""
-    return dict(enumerate([it for it in pool if it.parent is None][-1:]))
+    return dict(enumerate([process for process in pool if process.parent is None][-1:]))

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 from ft_profiling.launchers.command.descendants import Descendant
 from ft_profiling.launchers.command.host import LAUNCH_VARIABLES
@@ -21,17 +22,17 @@ class Layout:
 def layout_of(ranks: Mapping[int, Descendant], environ: Mapping[str, str]) -> Layout:
     """Hosts are taken to have equally many ranks, unless Slurm says how many there are."""
     task, tasks, tasks_here = placement(environ)
-    by_trust = sorted(ranks.values(), key=lambda it: (not it.joined, not it.in_group))
-    world_size = next((it.world_size for it in by_trust if it.world_size), tasks)
-    if world_size is None and any(it.stepped for it in by_trust):
+    by_trust = sorted(ranks.values(), key=attrgetter("joined", "in_group"), reverse=True)
+    world_size = next((process.world_size for process in by_trust if process.world_size), tasks)
+    if world_size is None and any(process.stepped for process in by_trust):
         world_size = max(ranks) + 1
-    here = max(len(ranks), tasks_here or 1, *(it.local_size or 1 for it in by_trust))
+    here = max(len(ranks), tasks_here or 1, *(process.local_size or 1 for process in by_trust))
     node_count = world_size and math.ceil(world_size / here)
     lowest = min(ranks, default=task or 0)
     group_rank = max(lowest // here, 1) if lowest and node_count != 1 else 0
     if node_count != 1 and (hosts := _hosts_of_step(environ)):
         node_count, group_rank = hosts, number(environ, "SLURM_NODEID") or 0
-    endpoint = next((it.endpoint for it in by_trust if it.endpoint), None)
+    endpoint = next((process.endpoint for process in by_trust if process.endpoint), None)
     return Layout(world_size, node_count, group_rank, endpoint if node_count != 1 else None)
 
 

@@ -87,7 +87,7 @@ class HostMonitor:
 
     def _leave(self) -> None:
         """A journal that the folder would not take is tried again for a while, as by a sidecar."""
-        storing = [it for it in threading.enumerate() if it.name == "ft_profiling-task"]
+        storing = [thread for thread in threading.enumerate() if thread.name == "ft_profiling-task"]
         for pid in list(self._inbox.tasks):
             self._inbox.dismiss(pid, DISMISSED if storing else LEAVING)
         deadline = time.monotonic() + LINGER_S

@@ -9,10 +9,17 @@ import os
 import signal
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 from ft_profiling.journal import records
-from ft_profiling.launchers.command.descendants import Descendant, Descendants, Task, ranks_among
+from ft_profiling.launchers.command.descendants import (
+    Descendant,
+    Descendants,
+    Task,
+    any_failed,
+    ranks_among,
+)
 from ft_profiling.launchers.command.layout import layout_of, shared_launch
 from ft_profiling.model.events import signal_name
 from ft_profiling.model.vocabulary import Ending
@@ -91,7 +98,7 @@ class CommandProfile:
         if list(shown.values()) != list(self._workers.values()):
             self._supervisor.workers_are(list(shown.values()))
         self._workers = shown
-        kept = {it: self._ever_shown[it] for it in self._survivors}
+        kept = {process: self._ever_shown[process] for process in self._survivors}
         self._ever_shown = kept | shown
 
     def recover(self, pool: list[Descendant], now: float) -> list[Descendant]:
@@ -99,22 +106,27 @@ class CommandProfile:
         if self.stopping_at is None or self._interrupted_at is not None:
             return []
         since = self.stopping_at
-        returns = {it: it.python.return_after(since, it.joined_at) for it in self._survivors}
+        returns = {
+            process: process.python.return_after(since, process.joined_at)
+            for process in self._survivors
+        }
         if not (back := [found.stepped_at for found in returns.values() if found]):
             return []
-        awaited = any(not (found or it.died_at) for it, found in returns.items())
+        awaited = any(not (found or process.died_at) for process, found in returns.items())
         if awaited and now - min(back) < AWAIT_RANKS_S:
             return []
-        lost = [it for it in pool if it.died_at and it.died_at < min(back)]
-        ranks = ranks_among([it for it in pool if it not in lost])
-        returned = [(self._ever_shown[it], found) for it, found in returns.items() if found]
+        lost = [process for process in pool if process.died_at and process.died_at < min(back)]
+        ranks = ranks_among([process for process in pool if process not in lost])
+        returned = [
+            (self._ever_shown[process], found) for process, found in returns.items() if found
+        ]
         self._supervisor.recovered(returned, layout_of(ranks, os.environ).world_size)
         self._began, self.stopping_at, self._failed = min(back), None, False
         return lost
 
     def _all_have_started(self, ranks: Ranks) -> bool:
-        ready = next((it for it in ranks.values() if it.joined or it.stepped), None)
-        if ready is None:
+        begun = (process for process in ranks.values() if process.joined or process.stepped)
+        if (ready := next(begun, None)) is None:
             return False
         expected = ready.local_size or ready.world_size or 1
         stepping_s = (ready.python.last_step_at or 0.0) - (ready.python.first_step_at or 0.0)
@@ -124,12 +136,13 @@ class CommandProfile:
         if self.described:
             return
         self.described, layout = True, layout_of(ranks, os.environ)
-        starts = (it.started_at for it in (ranks.values() or self._tasks()))
+        starts = (process.started_at for process in (ranks.values() or self._tasks()))
         at = max(filter(None, starts), default=self._began)
         settings = records.SettingsRecord(at, max_nodes=layout.node_count or 1)
         # Port 0 is nobody's meeting place.
         settings.endpoint = layout.endpoint or (":0" if layout.node_count == 1 else None)
-        settings.entrypoint = next((it.entrypoint for it in ranks.values() if it.entrypoint), None)
+        entrypoints = (process.entrypoint for process in ranks.values())
+        settings.entrypoint = next(filter(None, entrypoints), None)
         self.recorder.record(settings)
         self.recorder.record(
             records.WorkerStartCompleted(
@@ -142,11 +155,12 @@ class CommandProfile:
 
     def _tasks(self) -> list[Task]:
         tasks = self._descendants.tasks.values()
-        return [it for it in tasks if it.ended_at is None or it.ended_at >= self._began]
+        return [task for task in tasks if task.ended_at is None or task.ended_at >= self._began]
 
     def _last_signal(self, numbers: tuple[int, ...]) -> tuple[int, float] | None:
-        sent = [(n, at) for it in self._tasks() for n, at in it.signals.items() if n in numbers]
-        return min((it for it in sent if it[1] >= self._began), key=lambda it: it[1], default=None)
+        sent = [(n, at) for task in self._tasks() for n, at in task.signals.items() if n in numbers]
+        recent = ((number, at) for number, at in sent if at >= self._began)
+        return min(recent, key=itemgetter(1), default=None)
 
     def _interrupt(self, number: int, at: float) -> None:
         if self._interrupted_at is None:
@@ -158,39 +172,43 @@ class CommandProfile:
         """A helper may fail and harm nothing, so one that never trained counts with its task."""
         asked = self._last_signal(_ASKS_TO_END)
         deaths = [
-            it.died_at
-            for it in ranks.values()
-            if it.trains and it.died_at and (it.failed or (asked and _obeyed(asked[1], it.died_at)))
+            process.died_at
+            for process in ranks.values()
+            if process.trains
+            and process.died_at
+            and (process.failed or (asked and _obeyed(asked[1], process.died_at)))
         ]
-        excused = self.another_failed and all(_left_well(it) for it in ranks.values())
+        excused = self.another_failed and all(_left_well(process) for process in ranks.values())
         ends = [
-            it.ended_at
-            for it in self._tasks()
-            if it.ended_at and ((it.exit_code and not excused) or self._interrupted_at)
+            task.ended_at
+            for task in self._tasks()
+            if task.ended_at and ((task.exit_code and not excused) or self._interrupted_at)
         ]
         return min([*deaths, *ends], default=None)
 
     def stop(self, ranks: Ranks, at: float) -> None:
         """`at` is when the first worker, or else the first task, was gone."""
         self._describe(ranks)
-        codes = [it.exit_code for it in self._tasks()] + [it.exit_code for it in ranks.values()]
+        codes = [ended.exit_code for own in (self._tasks(), ranks.values()) for ended in own]
         fatal = tuple(-code for code in codes if code and code < 0)
         sent = self._last_signal(_ASKS_TO_END + fatal)
         if sent and _obeyed(sent[1], at):
             self._interrupt(*sent)
-        failed_at = min((it.died_at or at for it in ranks.values() if it.failed), default=at)
-        self.stopping_at = min(at, failed_at)
         if self._interrupted_at is not None:
             self.stopping_at = max(self._began, min(self._interrupted_at, at))
         else:
+            deaths = (process.died_at or at for process in ranks.values() if process.failed)
+            self.stopping_at = min([at, *deaths])
             self._failed = True
             self._record_unexplained(ranks, at)
-        self._survivors = [it for it in self._workers if it.stepped and not it.failed]
+        self._survivors = [
+            process for process in self._workers if process.stepped and not process.failed
+        ]
         self._supervisor.stopping(at=self.stopping_at)
 
     def _record_unexplained(self, ranks: Ranks, at: float) -> None:
         """What the supervisor cannot see: a death without an exit code, and a failed command."""
-        vanished = {rank: it for rank, it in ranks.items() if it.vanished}
+        vanished = {rank: process for rank, process in ranks.items() if process.vanished}
         for rank, process in vanished.items():
             message = "It died without an exception. Only its launcher saw its exit code."
             self.recorder.record(
@@ -198,9 +216,9 @@ class CommandProfile:
                     at, type="exit", at=process.died_at, rank=rank, message=message
                 )
             )
-        failed = [it for it in self._tasks() if it.exit_code]
-        if failed and not vanished and not any(it.failed for it in ranks.values()):
-            task = min(failed, key=lambda it: it.ended_at or at)
+        failed = [task for task in self._tasks() if task.exit_code]
+        if failed and not vanished and not any_failed(ranks.values()):
+            task = min(failed, key=lambda task: task.ended_at or at)
             self.recorder.record(
                 records.FailureRecord(
                     at, type="unknown", at=at, rank=task.rank, exit_code=task.exit_code
@@ -213,9 +231,10 @@ class CommandProfile:
             if number in ASK_TO_STOP and sent_at >= self._began:
                 self._supervisor.signalled(number, sent_at)
         if self.stopping_at is None:
-            self._supervisor.finished(max((it.died_at or at for it in ranks.values()), default=at))
+            deaths = (process.died_at or at for process in ranks.values())
+            self._supervisor.finished(max(deaths, default=at))
             return
-        if left := [str(rank) for rank, it in ranks.items() if not it.died_at]:
+        if left := [str(rank) for rank, process in ranks.items() if not process.died_at]:
             self.recorder.warn(f"The launcher did not stop rank {', '.join(left)}, which ran on.")
         self._supervisor.stopped(math.inf, at)
 
@@ -229,8 +248,8 @@ class CommandProfile:
         """Not by the exit code, which may be 0 after a worker's failure or a SIGTERM."""
         sent = self._last_signal(_ASKS_TO_END)
         if self._failed and sent and sent[1] - _SAME_SIGNAL_S < (self.stopping_at or 0.0):
-            codes = [it.exit_code for it in self._workers if it.failed]
-            codes = codes or [it.exit_code for it in self._tasks() if it.exit_code]
+            codes = [process.exit_code for process in self._workers if process.failed]
+            codes = codes or [task.exit_code for task in self._tasks() if task.exit_code]
             self._failed = not all(_is_death_by(code, sent[0]) for code in codes)
             if not self._failed:
                 self._interrupt(*sent)

@@ -1,15 +1,18 @@
 """Divides what a command's Pythons do into programs, each with a journal, and their attempts."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from ft_profiling.launchers.command.descendants import (
     Descendant,
     Descendants,
+    any_failed,
     ranks_among,
     sole_rank,
     successors,
+    trainers_among,
 )
 from ft_profiling.launchers.command.profile import CommandProfile, Ranks
 from ft_profiling.launchers.command.side_by_side import another_program
@@ -45,14 +48,14 @@ class Programs:
     def take_over(self) -> None:
         """An agent has come. Workers that train beside or after it still get a journal."""
         self._trainers_only = True
-        if self._profile and not any(it.trains for it in self._descendants.pool):
+        if self._profile and not trainers_among(self._descendants.pool):
             self._withdraw(self._profile)
 
     def update(self, now: float) -> None:
         self._descendants.refresh()
         self._leave_helpers(now)
         while processes := another_program(self._pool(), self._followed.values()):
-            profile = self._open(min(it.started_at for it in processes))
+            profile = self._open(_first_start(processes))
             self._beside[profile] = ranks_among(processes) or {0: processes[0]}
         for profile, ranks in list(self._beside.items()):
             self._follow(profile, ranks)
@@ -70,9 +73,9 @@ class Programs:
             return
         self._followed = ranks
         self._follow(profile, ranks)
-        trainers = {rank: it for rank, it in ranks.items() if it.trains}
-        all_gone = all(it.died_at for it in trainers.values())
-        if following and (all_gone or any(it.joined or it.stepped for it in following)):
+        trainers = {rank: process for rank, process in ranks.items() if process.trains}
+        all_gone = all(process.died_at for process in trainers.values())
+        if following and (all_gone or any(new.joined or new.stepped for new in following)):
             self._move_on(profile, ranks, following)
             self.update(now)
         elif self._beside and (at := _over_at(trainers, now)):
@@ -82,7 +85,10 @@ class Programs:
     def _leave_helpers(self, now: float) -> None:
         """One that steps before its parent does is taken for the rank until then."""
         ranks = self._followed
-        if self._profile and any(it.stepped and it.helps_a_trainer for it in ranks.values()):
+        helpers = (
+            process for process in ranks.values() if process.stepped and process.helps_a_trainer
+        )
+        if self._profile and any(helpers):
             if at := _over_at(ranks, math.inf):
                 self._finish(self._profile, ranks, at)
             else:
@@ -96,7 +102,7 @@ class Programs:
 
     def awaits_victims(self) -> bool:
         failing = self._profile is not None and self._profile.stopping_at is not None
-        return failing and not all(it.died_at for it in self._ranks()[0].values())
+        return failing and not all(process.died_at for process in self._ranks()[0].values())
 
     def flush(self) -> None:
         for profile in filter(None, (self._profile, *self._beside)):
@@ -123,33 +129,33 @@ class Programs:
         profile.close(at)
 
     def _end(self, ranks: Ranks) -> float:
-        ends = [it.ended_at for it in self._descendants.tasks.values()]
-        return max(filter(None, [*ends, *(it.died_at for it in ranks.values())]))
+        ends = [task.ended_at for task in self._descendants.tasks.values()]
+        return max(filter(None, [*ends, *(process.died_at for process in ranks.values())]))
 
     def _pool(self) -> list[Descendant]:
-        beside = {it for ranks in self._beside.values() for it in ranks.values()}
-        return [it for it in self._descendants.pool if it not in beside]
+        beside = {process for ranks in self._beside.values() for process in ranks.values()}
+        return [process for process in self._descendants.pool if process not in beside]
 
     def _ranks(self) -> tuple[Ranks, list[Descendant]]:
         """The ranks of the present attempt, and those that train already for the next."""
         pool = self._pool()
         following = successors(pool)
-        return ranks_among([it for it in pool if it not in following]), following
+        return ranks_among([process for process in pool if process not in following]), following
 
     def _last_python(self) -> Ranks:
         """Where nothing trained and all went well."""
         pool = self._descendants.pool
-        numbered = {it.rank or 0: it for it in pool if it.numbered}
+        numbered = {process.rank or 0: process for process in pool if process.numbered}
         return dict(sorted(numbered.items())) or sole_rank(pool)
 
     def _is_due(self, ranks: Ranks, now: float) -> bool:
-        if any(it.trains for it in ranks.values()):
+        if trainers_among(ranks.values()):
             return True
-        return not self._trainers_only and any(_is_busy(it, now) for it in ranks.values())
+        return not self._trainers_only and any(_is_busy(process, now) for process in ranks.values())
 
     def _beginning(self, ranks: Ranks) -> float:
         if ranks and (self._count or self._trainers_only):
-            return min(it.started_at for it in ranks.values())
+            return _first_start(ranks.values())
         return min(task.began for task in self._descendants.tasks.values())
 
     def _open(self, since: float) -> CommandProfile:
@@ -165,18 +171,18 @@ class Programs:
         self._profile, self._followed = None, {}
 
     def _follow(self, profile: CommandProfile, ranks: Ranks) -> None:
-        others = (
-            it for other, own in self._beside.items() if other is not profile for it in own.values()
-        )
-        followed = () if profile is self._profile else self._ranks()[0].values()
-        profile.another_failed = self._one_failed or any(it.failed for it in (*others, *followed))
+        others = [own for other, own in self._beside.items() if other is not profile]
+        if profile is not self._profile:
+            others.append(self._ranks()[0])
+        profile.another_failed = self._one_failed or any(any_failed(own.values()) for own in others)
         profile.follow(ranks)
 
     def _move_on(self, profile: CommandProfile, ranks: Ranks, following: list[Descendant]) -> None:
-        at = min(it.started_at for it in following)
+        at = _first_start(following)
         _stop_if_vanished(profile, ranks)
-        invocations = {it.invocation for it in ranks.values()}
-        if profile.stopping_at is None or invocations.isdisjoint(it.invocation for it in following):
+        invocations = {old.invocation for old in ranks.values()}
+        run_again = any(new.invocation in invocations for new in following)
+        if profile.stopping_at is None or not run_again:
             self._finish(profile, ranks, at)
         else:
             profile.end_attempt(ranks, at)
@@ -189,12 +195,8 @@ class Programs:
     def _finish(self, profile: CommandProfile, ranks: Ranks, at: float) -> None:
         """End a program's journal while the command goes on."""
         _stop_if_vanished(profile, ranks)
-        never_trained = not any(it.trains for it in ranks.values())
-        if (
-            profile.stopping_at is None
-            and never_trained
-            and any(it.failed for it in ranks.values())
-        ):
+        never_trained = not trainers_among(ranks.values())
+        if profile.stopping_at is None and never_trained and any_failed(ranks.values()):
             profile.stop(ranks, at)
         profile.end_attempt(ranks, at)
         self._one_failed |= profile.close(at) == "failed"
@@ -205,18 +207,22 @@ class Programs:
                 self._descendants.forget(process)
 
 
+def _first_start(processes: Iterable[Descendant]) -> float:
+    return min(process.started_at for process in processes)
+
+
 def _stop_if_vanished(profile: CommandProfile, ranks: Ranks) -> None:
-    vanished = [it.died_at for it in ranks.values() if it.vanished and it.died_at]
+    vanished = [gone.died_at for gone in ranks.values() if gone.vanished and gone.died_at]
     if profile.stopping_at is None and vanished:
         profile.stop(ranks, min(vanished))
 
 
 def _over_at(ranks: Ranks, now: float) -> float | None:
     """When the last of them died, once their exit codes are in or no longer to be expected."""
-    deaths = [it.died_at for it in ranks.values() if it.died_at]
+    deaths = [process.died_at for process in ranks.values() if process.died_at]
     if not deaths or len(deaths) < len(ranks):
         return None
-    known = all(it.exit_code is not None for it in ranks.values())
+    known = all(process.exit_code is not None for process in ranks.values())
     return max(deaths) if known or now - max(deaths) > _EXIT_CODE_COMES_WITHIN_S else None
 
 

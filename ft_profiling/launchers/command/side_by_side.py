@@ -3,19 +3,19 @@
 import math
 from collections.abc import Collection
 
-from ft_profiling.launchers.command.descendants import Descendant
+from ft_profiling.launchers.command.descendants import Descendant, trainers_among
 
 
 def another_program(pool: list[Descendant], followed: Collection[Descendant]) -> list[Descendant]:
     """The processes of one such program, or none."""
-    trainers = [it for it in pool if it.trains]
-    stepping = [it for it in trainers if it.stepped]
-    stepping.sort(key=lambda it: (it.rank or 0, it not in followed, it.started_at))
+    trainers = trainers_among(pool)
+    stepping = [process for process in trainers if process.stepped]
+    stepping.sort(key=lambda one: (one.rank or 0, one not in followed, one.started_at))
     for index, process in enumerate(stepping):
         rivals = ({process, other} for other in stepping[:index] if _are_rivals(process, other))
         if not all(_one_succeeds_the_other(pair, stepping) for pair in rivals):
-            return [it for it in trainers if it is process or _are_peers(it, process)]
-    return [it for it in pool if _is_a_failed_trial(it, trainers)][:1]
+            return [other for other in trainers if other is process or _are_peers(other, process)]
+    return [process for process in pool if _is_a_failed_trial(process, trainers)][:1]
 
 
 def _are_rivals(one: Descendant, other: Descendant) -> bool:
@@ -26,10 +26,11 @@ def _are_rivals(one: Descendant, other: Descendant) -> bool:
 
 def _one_succeeds_the_other(pair: set[Descendant], stepping: list[Descendant]) -> bool:
     """A dead rank's number goes to a spare or a survivor, in the survivors' new process group."""
-    dead, heir = sorted(pair, key=lambda it: it.died_at or math.inf)
-    group = (it for it in stepping if it is heir or (it is not dead and _are_peers(it, heir)))
+    dead, heir = sorted(pair, key=lambda process: process.died_at or math.inf)
+    group = [heir, *(peer for peer in stepping if peer is not dead and _are_peers(peer, heir))]
     return dead.died_at is not None and any(
-        (it.python.first_step_at or math.inf) < dead.died_at < (it.called_at or 0.0) for it in group
+        (peer.python.first_step_at or math.inf) < dead.died_at < (peer.called_at or 0.0)
+        for peer in group
     )
 
 
@@ -48,6 +49,6 @@ def _is_a_failed_trial(process: Descendant, trainers: list[Descendant]) -> bool:
     if process.trains or process.launches or process.numbered or process.helps_a_trainer:
         return False
     return bool(process.failed and process.python.raised and process.entrypoint) and any(
-        it.entrypoint == process.entrypoint and it.invocation != process.invocation
-        for it in trainers
+        other.entrypoint == process.entrypoint and other.invocation != process.invocation
+        for other in trainers
     )

@@ -132,7 +132,8 @@ class AgentHooks:
             result = original(*args, **kwargs)
         self._recorder.record(records.WorkerStartCompleted(self._recorder.now()))
         with guard_for(self._recorder):
-            self._workers.started({it.local_rank: it.global_rank for it in self._group.workers})
+            workers = self._group.workers
+            self._workers.started({worker.local_rank: worker.global_rank for worker in workers})
         return result
 
     def _monitor_workers(self, original: Method, *args: Any, **kwargs: Any) -> Any:

@@ -103,7 +103,7 @@ class WorkerHooks:
     def failed(self, failures: Mapping[int, Any], killed_already: bool) -> None:
         """Where we see no processes, the agent's own list of failures is all that there is."""
         if not self._workers:
-            own = {rank: it for rank, it in failures.items() if it.exitcode not in _STOPPED}
+            own = {rank: end for rank, end in failures.items() if end.exitcode not in _STOPPED}
             for rank, failure in (own or failures).items():
                 reported = rank, failure.exitcode, failure.error_file
                 self._recorder.submit(record_reported, *reported)
