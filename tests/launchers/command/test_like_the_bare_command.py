@@ -30,7 +30,7 @@ def test_input_output_and_ending_are_the_same(cluster, ending, code):
 
     assert wrapped.returncode == bare.returncode == code
     assert wrapped.stdout == bare.stdout == b"\xff in\n"
-    assert wrapped.stderr.startswith(b"oh\n[ft_profiling] ")
+    assert wrapped.stderr.startswith(b"oh\n\n[ft_profiling] ")
     assert SUMMARY.encode() in wrapped.stderr
     wait_until(lambda: not processes_in(cluster), "our processes to end")
 
