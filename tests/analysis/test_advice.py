@@ -157,7 +157,7 @@ def test_slow_initialization_and_throttling_have_no_saving_to_show():
         ("slow_initialization", None),
         ("cpu_throttling", None),
     ]
-    assert "25.0 s on checkpoint_load" in report.advice[0].text
+    assert "25s loading the checkpoint" in report.advice[0].text
 
 
 def saving_job(every, save_s, attempts, steps=100, evaluation_s=0):

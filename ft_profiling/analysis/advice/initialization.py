@@ -1,6 +1,7 @@
 """Advice on what a restart does before it trains. Where we know no cure, there is none."""
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
+from ft_profiling.model.quantities import duration
 
 _CACHE_HELPED = 0.6  # a restart with a warm cache spends far less than this of the first start
 _LOAD_WORTH_SAYING_S = 2.0
@@ -20,7 +21,7 @@ def _worth_saying(spent: list[float]) -> bool:
 
 
 def _each(spent: list[float]) -> str:
-    return f"A restart spends {sum(spent) / len(spent):.1f} s"
+    return f"A restart spends {duration(sum(spent) / len(spent))}"
 
 
 def compile_cache(facts: JobFacts) -> Suggestion:
@@ -90,12 +91,15 @@ def slow_initialization(facts: JobFacts) -> Suggestion:
     cures = {
         "checkpoint_load": (
             _LOAD_WORTH_SAYING_S,
-            "Load a local copy, with torch.load(mmap=True) or from shards.",
+            "loading the checkpoint. Load a local copy, with torch.load(mmap=True) or from shards.",
         ),
-        "interpreter": (_LOAD_WORTH_SAYING_S, "Put the Python environment on a local disk."),
+        "interpreter": (
+            _LOAD_WORTH_SAYING_S,
+            "starting Python. If its environment is on a shared disk, put it on a local one.",
+        ),
         "import_torch": (
             _IMPORT_WORTH_SAYING_S,
-            "Put the Python environment on a local disk, with its bytecode compiled.",
+            "importing torch. If it is on a shared disk, put it on a local one, with its bytecode.",
         ),
     }
     parts = [cycle.initialization_s for cycle in facts.restarts if cycle.initialization_s]
@@ -105,7 +109,7 @@ def slow_initialization(facts: JobFacts) -> Suggestion:
         return None
     return (
         None,
-        f"A restart spends {means[name]:.1f} s on {name} before it trains. {cures[name][1]}",
+        f"A restart spends {duration(means[name])} {cures[name][1]}",
     )
 
 
