@@ -8,7 +8,7 @@ from ft_profiling.model.report import Cause, Cycle, Job, Report
 from ft_profiling.model.vocabulary import PHASES
 from ft_profiling.render import figures
 from ft_profiling.render.answer import is_a_restart
-from ft_profiling.render.words import plain
+from ft_profiling.render.words import kind_in_words, plain
 
 _MOST_ROWS, _COSTLIEST = 5, 4
 _OTHER_WORTH_A_COLUMN = 0.05  # of a cycle
@@ -18,12 +18,6 @@ _HEADINGS = {
     "rescheduling": "queue",
     "worker_start": "spawn",
     "initialization": "init",
-}
-_KINDS = {
-    "node_lost": "node lost",
-    "user_code": "error in the program",
-    "relaunch": "launched again",
-    "membership_change": "nodes changed",
 }
 
 
@@ -91,8 +85,7 @@ def _percentile(restarts: Sequence[Cycle], phases: Sequence[str], percent: int) 
 def _in_short(cause: Cause | None) -> str:
     if cause is None:
         return ""
-    kind = cause.signal if cause.kind == "signal" else None
-    kind = kind or _KINDS.get(cause.kind) or cause.kind.replace("_", " ")
+    kind = (cause.kind == "signal" and cause.signal) or kind_in_words(cause.kind)
     rank = None if cause.rank is None else f"rank {cause.rank}"
     who = " on ".join(filter(None, [rank, cause.node]))
     return plain(kind + (who and f", {who}{'?' * (not cause.certain)}"))

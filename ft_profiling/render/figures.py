@@ -10,7 +10,7 @@ from typing import Literal
 
 from ft_profiling.model.fleet import JobDigest
 from ft_profiling.model.quantities import duration
-from ft_profiling.model.report import Cycle, Job, Report
+from ft_profiling.model.report import Cycle, Job, Report, Slowdown
 
 LEAST_SHOWN_S = 0.005
 _FAILURES_FOR_A_RATE = 3
@@ -73,6 +73,10 @@ def share_lost(report: Report) -> Figure:
 
 def lost_in(cycle: Cycle, job: Job) -> Figure:
     return at_least(cycle.lost_s, job.lost_is_lower_bound or cycle.ended_by is None)
+
+
+def cost_of(slowdown: Slowdown) -> Figure:
+    return Figure(slowdown.seconds, "at most" if slowdown.at_most else None)
 
 
 def length_of(cycle: Cycle) -> Figure:

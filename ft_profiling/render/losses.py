@@ -6,7 +6,7 @@ from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Job, Report, Slowdown
 from ft_profiling.model.vocabulary import Share
 from ft_profiling.render.answer import hung_for, is_a_restart
-from ft_profiling.render.figures import LEAST_SHOWN_S, Figure, time_of_day
+from ft_profiling.render.figures import LEAST_SHOWN_S, cost_of, time_of_day
 from ft_profiling.render.words import plain, ranks_in_words
 
 _LEAST_SHARE = 0.005
@@ -60,8 +60,7 @@ def shares_in_words(report: Report, however_small: bool) -> Iterator[str]:
 
 
 def with_its_cost(slowdown: Slowdown, job: Job) -> str:
-    cost = Figure(slowdown.seconds, "at most" if slowdown.at_most else None)
-    return f"{slowdown_in_words(slowdown, job)} ({cost} in all)"
+    return f"{slowdown_in_words(slowdown, job)} ({cost_of(slowdown)} in all)"
 
 
 def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:

@@ -24,6 +24,19 @@ _AGENT_SIGNALS = {
     "SIGUSR1": "usually the scheduler's notice of a time limit",
     "SIGQUIT": "usually Ctrl-\\",
 }
+_KINDS = {
+    "signal": "killed by a signal",
+    "exit": "exit with an error",
+    "stall": "stall that passed",
+    "unknown": "cause not seen",
+    "hardware": "hardware fault",
+    "network": "network fault",
+    "storage": "storage error",
+    "numerical": "numerical error",
+    "user_code": "error in the program",
+    "relaunch": "launched again",
+    "membership_change": "nodes changed",
+}
 _REASONS = {
     "time_limit": "reached its time limit",
     "preempted": "was preempted",
@@ -42,6 +55,10 @@ def plain(text: str) -> str:
 
 def sentence(words: str) -> str:
     return words[:1].upper() + words[1:]
+
+
+def kind_in_words(kind: str) -> str:
+    return _KINDS.get(kind) or kind.replace("_", " ")
 
 
 def cause_in_words(cause: Cause, hung_for: str | None = None, with_place: bool = False) -> str:

@@ -13,8 +13,7 @@ from ft_profiling.model.quantities import counted
 from ft_profiling.model.report import Job
 from ft_profiling.render import figures
 from ft_profiling.render.figures import Figure
-from ft_profiling.render.html.labels import kind_in_words
-from ft_profiling.render.words import plain
+from ft_profiling.render.words import kind_in_words, plain
 
 JOB_HEADINGS = ("job", "state", "started", "ran", "restarts", "lost", "device-hours", "goodput")
 _MOST_OTHERS = 10

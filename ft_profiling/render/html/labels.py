@@ -35,28 +35,10 @@ _LABELS = {
     "rescheduling": "in the queue",
     "side_work": "evaluation and other work",
 }
-_KINDS = {
-    "exception": "other exception",
-    "signal": "killed by a signal",
-    "exit": "exit with an error",
-    "stall": "stall that passed",
-    "unknown": "cause not seen",
-    "hardware": "hardware fault",
-    "network": "network fault",
-    "storage": "storage error",
-    "numerical": "numerical error",
-    "user_code": "error in the program",
-    "relaunch": "launched again",
-    "membership_change": "nodes changed",
-}
 
 
 def label(identifier: str) -> str:
     return sentence(_LABELS.get(identifier) or part_in_words(identifier).replace("_", " "))
-
-
-def kind_in_words(kind: str) -> str:
-    return _KINDS.get(kind) or kind.replace("_", " ")
 
 
 def cycle_name(cycle: Cycle, report: Report) -> str:

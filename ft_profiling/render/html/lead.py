@@ -15,7 +15,7 @@ def lead_of(report: Report) -> dict[str, object]:
         {
             "kind": slowdown.kind,
             "what": slowdown_in_words(slowdown, report.job),
-            "time": figures.Figure(slowdown.seconds, "at most" if slowdown.at_most else None),
+            "time": figures.cost_of(slowdown),
         }
         for slowdown in report.slowdowns[:_MOST_SLOWDOWNS]
     ]

@@ -15,8 +15,8 @@ from ft_profiling.model.events import shorten
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.render.answer import saving
 from ft_profiling.render.figures import percent
-from ft_profiling.render.html.labels import kind_in_words, label
-from ft_profiling.render.words import plain, sentence
+from ft_profiling.render.html.labels import label
+from ft_profiling.render.words import kind_in_words, plain, sentence
 from ft_profiling.version import __version__
 
 if TYPE_CHECKING:
