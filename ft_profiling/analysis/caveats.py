@@ -13,6 +13,7 @@ from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.quantities import counted, duration
 
 _MOST_STALLS = 5
+_WORTH_A_DOUBT, _WORTH_A_DOUBT_S = 0.05, 60.0  # a share of the time in steps, or so long
 _MOMENTS = {
     "FAILURE_DETECTED": "when the failure was noticed",
     "WORKER_TERMINATED": "when the workers had stopped",
@@ -143,6 +144,14 @@ def _about_progress(runs: Sequence[TrainingRun]) -> Iterator[str]:
         yield (
             f"A gradient scaler skipped the last {count:,} steps of an attempt{since}: their "
             "gradients were not finite, so they trained nothing."
+        )
+    in_steps = sum(run.kept_s + run.redone_s for run in runs)
+    recurring = sum(run.training.recurring_s for run in runs)
+    if recurring > min(_WORTH_A_DOUBT_S, _WORTH_A_DOUBT * in_steps) > 0:
+        yield (
+            f"At least {duration(recurring)} of computing between steps counts as training. If "
+            "some of it was evaluation, the goodput is too high: mark that with "
+            'ft_profiling.phase("evaluation").'
         )
     for run in runs[-1:]:
         if run.unsaved_since is not None and run.checkpoints and run.offset is None:

@@ -26,6 +26,7 @@ class Training:
     world_size: int | None
     checkpoints: Checkpoints
     pauses: list[ExplainedPause]
+    recurring_s: float  # of computing between steps, which is taken for training
     lags: list[Lag]
     cpu_waits: list[CpuWait]
     peers_unseen: bool  # no clock shows who keeps whom waiting
@@ -41,6 +42,7 @@ class Training:
             later.world_size,
             self.checkpoints.then(later.checkpoints),
             self.pauses + later.pauses,
+            self.recurring_s + later.recurring_s,
             self.lags + later.lags,
             self.cpu_waits + later.cpu_waits,
             self.peers_unseen or later.peers_unseen,
@@ -58,6 +60,8 @@ def training_of(attempts: Sequence[Attempt], end: float) -> Training | None:
         if pause.kind == "stall":  # a log does not show what went on between its lines
             pause.kind, pause.name = "side_work", "evaluation or another pause"
     reasons = list(explain(pauses, attempts))
+    explained = list(without_training(pauses, reasons, steps.on_accelerator))
+    explained_s = sum(until - since for pause in explained for since, until in pause.intervals)
     return Training(
         progress,
         steps.numbered,
@@ -67,7 +71,8 @@ def training_of(attempts: Sequence[Attempt], end: float) -> Training | None:
         steps.on_accelerator,
         world_size(attempts),
         checkpoints_of(progress, steps.source, attempts),
-        list(without_training(pauses, reasons, steps.on_accelerator)),
+        explained,
+        sum(pause.seconds for pause in pauses) - explained_s,
         find_lags(attempts, periods),
         [cpu_wait_in(periods)] if periods else [],
         any(period.peers_unseen for period in periods) if periods else steps.on_accelerator,
