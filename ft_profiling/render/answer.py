@@ -26,7 +26,6 @@ _OUTCOMES = {
     "interrupted": "was interrupted",
 }
 _ACTIONS = {
-    "restart": "Launch it again. ",
     "exclude": "Launch it again without {}. ",
     "stop": "Do not launch it again as it is. ",
 }
@@ -140,6 +139,8 @@ def _findings(report: Report) -> list[Finding]:
         cycle, cause = group[-1] if stands else max(group, key=lambda pair: pair[0].lost_s)
         lost = figures.total(figures.lost_in(own, report.job) for own, _ in group)
         what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report.job)]
+        if stands and cycle is not latest:
+            evidence.append("Its restart then failed too, as below, which ended the job.")
         found.append(Finding(cycle, cause, what, error_line(cause), evidence, len(group), lost))
     return sorted(
         found,
@@ -206,11 +207,13 @@ def _resume(report: Report) -> str:
 def _to_redo(job: Job, saved: int | None) -> str:
     if saved is None or job.step is None or job.step <= saved:
         return ""
-    return f"; {counted(job.step - saved, 'step')} will be redone"
+    steps = job.step - saved
+    time = f" ({figures.Figure(steps * job.step_s, 'about')})" if job.step_s else ""
+    return f"; {counted(steps, 'step')}{time} will be redone"
 
 
 def _worth_reading(report: Report, stands: bool) -> list[Advice]:
-    """The next step already tells of a failure that repeats, and no restart helps with that."""
+    """Where a job would only fail again, no saving is worth its owner's time."""
     least, repeats = _LEAST_SAVING * report.unparked_s, report.job.verdict.action == "stop"
     worth = [
         advice

@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 
 from ft_profiling.model.events import shorten
+from ft_profiling.model.redaction import redact
 from ft_profiling.model.report import Cause
 from ft_profiling.render.words import cause_in_words, plain
 
@@ -15,6 +16,8 @@ _SOURCES = {
     "kubernetes": "Kubernetes",
     "cgroup": "Why",
 }
+_BARE = re.compile(r"[\w.]+")
+_CODE = re.compile(r'^ +File ".*\n {3,}(\S.*)', re.MULTILINE)
 _FRAME = re.compile(r'^\s+File ".*", line \d+.*(?:\n[ \t].*)*\n', re.MULTILINE)
 
 
@@ -25,10 +28,22 @@ def error_line(cause: Cause, limit: int = 240) -> str:
     """
     pieces = (piece for piece in reversed(_FRAME.split(cause.message or "")) if piece.strip())
     lines = [line.strip() for line in next(pieces, "").splitlines() if line.strip()]
-    if sum(map(len, lines)) <= limit // 2:
-        return plain(" ".join(lines))
-    introduced = (line for before, line in pairwise(lines) if before.endswith(":"))
-    return shorten(plain(" ".join([*lines[:1], *introduced])), limit)
+    if sum(map(len, lines)) > limit // 2:
+        lines[1:] = [line for before, line in pairwise(lines) if before.endswith(":")]
+    if cause.type == "exception" and _BARE.fullmatch(said := " ".join(lines)):
+        lines = [
+            f"{said}, from: {code}" for code in _CODE.findall(cause.traceback or "")[-1:]
+        ] or lines
+    return _cut(plain(" ".join(lines)), limit)
+
+
+def _cut(said: str, limit: int) -> str:
+    """After a sentence if it can, else after a word."""
+    if len(said) <= limit:
+        return said
+    head = redact(said)[: limit - 4]
+    sentences, words = head.rpartition(". ")[0], head.rpartition(" ")[0]
+    return f"{sentences}. ..." if len(sentences) > limit // 3 else f"{words or head} ..."
 
 
 def with_message(cause: Cause, limit: int = 240) -> str:

@@ -34,9 +34,9 @@ def one_line(report: Report, node: str) -> str:
 
 
 def verdict(report: Report) -> str | None:
-    """For the very end of a failed job's output, below the launcher's own account."""
+    """For the very end of a job's output, below the launcher's own account of its end."""
     last = report.cycles[-1]
-    if last.kind != "final" or (cause := last.cause) is None or not cause.is_failure:
+    if last.kind != "final" or (cause := last.cause) is None:
         return None
     return f"Verdict: {with_message(cause)} (the summary is above)"
 

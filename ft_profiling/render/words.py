@@ -26,7 +26,7 @@ _AGENT_SIGNALS = {
 }
 _KINDS = {
     "signal": "killed by a signal",
-    "exit": "exit with an error",
+    "exit": "early exit",
     "stall": "stall that passed",
     "unknown": "cause not seen",
     "hardware": "hardware fault",
@@ -105,7 +105,7 @@ def _what_happened(cause: Cause, hung: str) -> str:
             return f"the job {_REASONS[cause.reason]}"
         case "interrupted" if cause.signal:
             usually = _AGENT_SIGNALS.get(cause.signal)
-            who = f"the agent{where}" if where and not cause.message else "the job"
+            who = f"the launcher{where}" if where and not cause.message else "the job"
             return f"{who} got {cause.signal}" + (f" ({usually})" if usually else "")
         case "interrupted":
             return "the job was interrupted"
@@ -114,7 +114,7 @@ def _what_happened(cause: Cause, hung: str) -> str:
         case "relaunch":
             return "the job was launched again"
         case "agent_error":
-            return f"the agent{where} failed"
+            return f"the launcher{where} failed"
     return f"{who} failed" if cause.rank is not None else "cause not seen in these records"
 
 

@@ -126,7 +126,7 @@ def test_a_job_that_was_stopped_says_what_a_resume_will_redo():
 
     goodput = report.goodput
     assert (goodput.redone_steps, goodput.redone_steps_at_most, goodput.maybe_redone_s) == (0, 2, 2)
-    assert "; 2 steps will be redone" in " ".join(render(report).split())
+    assert "; 2 steps (about 2s) will be redone" in " ".join(render(report).split())
 
 
 def test_where_no_save_was_seen_the_redone_steps_are_unknown_and_not_lost():

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from ft_profiling.analysis.signatures import recognise
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Advice, Cause, Checkpoint
 from ft_profiling.render import figures, text
@@ -64,9 +65,9 @@ lost of 3m 53s
 Cause    08:03:50, after step 16: rank 1 on a raised an exception at data.py:58 in read_shard
          KeyError: 'label'
          It happened 2 times, and cost at least 1m 3s in all.
-Resume   /ckpt/step-12 (step 12, saved at 08:03:10); 4 steps will be redone
-Next     Launch it again. But look at data.py:58 in read_shard first: an error of the program or its
-         data would come again.
+Resume   /ckpt/step-12 (step 12, saved at 08:03:10); 4 steps (about 40s) will be redone
+Next     First look at data.py:58 in read_shard: an error of the program or its data would come
+         again. Then launch it again.
 
 Job      train.py (job), 1 node, 2 ranks, 10s a step
 Goodput  at most 69%: training 2m 40s, redone steps 40s, restarts and shutting down 23s, startup 10s
@@ -146,24 +147,32 @@ def test_one_failure_is_no_rate_and_no_restart(tmp_path):
             "DistBackendError: NCCL error No route",
         ),
         ("ValueError: two\nlines", "ValueError: two lines"),
-        ("AssertionError", "AssertionError"),
+        ("AssertionError", "AssertionError, from: return json.loads(line)"),
+        (f"OSError: {'a' * 99}. {'b ' * 99}", f"OSError: {'a' * 99}. ..."),
     ],
 )
 def test_the_useful_line_of_an_error(message, told):
-    assert error_line(Cause(type="exception", message=message)) == told
+    assert error_line(Cause(type="exception", message=message, traceback=TRACEBACK)) == told
+
+
+def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
+    traceback = '  File "a.py", line 1, in f\n    assert loss.isfinite()\nAssertionError\n'
+
+    assert recognise("AssertionError", traceback).category == "numerical"
 
 
 @pytest.mark.parametrize(
     ("message", "care"),
     [
-        ("AssertionError", "But look at data.py:58 in read_shard first"),
-        ("RuntimeError: CUDA out of memory.", "But first use less memory"),
-        ("OSError: [Errno 28] No space left on device", "But first check the storage"),
+        ("AssertionError", "First look at data.py:58 in read_shard: "),
+        ("RuntimeError: CUDA out of memory.", "First use less memory"),
+        ("OSError: [Errno 28] No space left on device", "First check the storage"),
+        ("ValueError: loss is NaN", "First check that the loss was still sound"),
         ("socket.gaierror: Temporary failure in name resolution", "Nothing shows that this"),
     ],
 )
 def test_the_next_step_fits_the_failure(tmp_path, message, care):
-    assert f"Next     Launch it again. {care}" in text.render(failing(tmp_path, message, 0))
+    assert f"Next     {care}" in text.render(failing(tmp_path, message, 0))
 
 
 @pytest.mark.parametrize(

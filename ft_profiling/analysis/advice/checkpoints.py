@@ -10,6 +10,7 @@ from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggest
 from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.timeline.progress import median_step
 from ft_profiling.model.quantities import counted, duration
+from ft_profiling.model.report import Cause
 
 # Few failures say little of their rate, so the interval must be further off, and for longer.
 _NEAR_ENOUGH, _NEAR_ENOUGH_FOR_FEW, _FEW_FAILURES = 1.5, 3.0, 2
@@ -53,23 +54,35 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
         yield steps, min(earlier.redone_s, steps * step_s), anew
 
 
+def failed_in_loading(cause: Cause | None) -> bool:
+    return cause is not None and bool(_LOADING.search(cause.traceback or ""))
+
+
 def damaged_checkpoint(facts: JobFacts) -> Suggestion:
-    """A save was cut short, and the attempts after it failed as they loaded."""
+    cure = mending_a_checkpoint(facts)
+    return (
+        (None, f"{cure} To prevent this, save under another name and then rename.")
+        if cure
+        else None
+    )
+
+
+def mending_a_checkpoint(facts: JobFacts) -> str | None:
+    """If a save was cut short, and the attempts after it failed as they loaded."""
     run = facts.breakdown.runs[-1] if facts.breakdown.runs else None
     if run is None or run.ended_by is None or not run.training.checkpoints.cut:
         return None
     later = facts.report.cycles[run.ended_by.cycle.index + 1 :]
-    if not any(cycle.cause and _LOADING.search(cycle.cause.traceback or "") for cycle in later):
+    if not any(failed_in_loading(cycle.cause) for cycle in later):
         return None
     cut, whole = run.training.checkpoints.cut, facts.report.job.checkpoint
     path, before = cut[max(cut)], whole and (whole.path or "the one before")
     if whole and whole.step is not None:
         before = f"{before} (step {whole.step:,})"
-    return None, (
+    return (
         f"The checkpoint {path + ' ' if path else ''}cannot be read, because a failure cut its "
         "save short. Move it away"
         + (f", and resume from {before}." if before else "; no whole one was seen before it.")
-        + " To prevent this, save under another name and then rename."
     )
 
 

@@ -31,6 +31,12 @@ class JobFacts:
     def launcher(self) -> Launcher:
         return self.job.launches[-1].launcher
 
+    @property
+    def for_a_fresh_store(self) -> str:
+        if self.settings.get("backend") == "static":
+            return "Use --rdzv-backend c10d with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
+        return "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
+
     def to_leave_out(self, hosts: str) -> str:
         """The end of a sentence, in the words of this job's scheduler if that is known."""
         nodes = self.job.launches[-1].nodes

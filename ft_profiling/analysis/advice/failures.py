@@ -33,14 +33,8 @@ def stale_store_keys(facts: JobFacts) -> Suggestion:
     wasted = [facts.report.cycles[c.index - 1] if c.kind == "final" else c for c in cycles]
     return sum(cycle.length_s for cycle in wasted) if cycles[-1].kind == "restart" else None, (
         f"{counted(len(cycles), 'attempt')} died on the store keys that an earlier attempt left: "
-        f"a side effect of restarting, not a network fault. {_for_a_fresh_store(facts)}"
+        f"a side effect of restarting, not a network fault. {facts.for_a_fresh_store}"
     )
-
-
-def _for_a_fresh_store(facts: JobFacts) -> str:
-    if facts.settings.get("backend") == "static":
-        return "Use --rdzv-backend c10d with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
-    return "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1."
 
 
 def bad_node(facts: JobFacts) -> Suggestion:
@@ -89,5 +83,5 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
         "resumes from its checkpoint, pass --max-restarts 3."
     )
     if facts.settings.get("shares_store") and facts.report.job.world_size != 1:
-        text += f" {_for_a_fresh_store(facts)} Without that, a restart may fail."
+        text += f" {facts.for_a_fresh_store} Without that, a restart may fail."
     return None, text

@@ -90,8 +90,8 @@ def _lingering(facts: JobFacts) -> tuple[float, str]:
             waits.append(
                 wait if failure.died_at is None else min(wait, failure.died_at - failure.at)
             )
-    # An interpreter that has imported torch needs about a second to leave in any case.
-    slow = [wait for wait in waits if wait > 3 * WORTH_SAYING_S]
+    # An interpreter that has imported torch needs seconds to leave in any case, on a busy host.
+    slow = [wait for wait in waits if wait > 5 * WORTH_SAYING_S]
     return sum(slow), (
         f"A rank lived on for up to {duration(max(slow, default=0))} after its exception, and the "
         "restart waited for it. Look for atexit hooks and non-daemon threads."

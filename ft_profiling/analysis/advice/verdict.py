@@ -4,10 +4,12 @@
 `restart`.
 """
 
+from ft_profiling.analysis.advice.checkpoints import failed_in_loading, mending_a_checkpoint
 from ft_profiling.analysis.advice.facts import JobFacts
-from ft_profiling.analysis.advice.repetition import cannot_run, may_pass, repetition
+from ft_profiling.analysis.advice.relaunch import relaunching
+from ft_profiling.analysis.advice.repetition import cannot_run, repetition
 from ft_profiling.analysis.machines import machine_at_fault, machine_of
-from ft_profiling.analysis.recurrence import failures_in_a_row, ranks_differ
+from ft_profiling.analysis.recurrence import failures_in_a_row
 from ft_profiling.model.report import Cause, Verdict
 from ft_profiling.model.vocabulary import WORKER_FAILURES
 
@@ -16,16 +18,6 @@ _HANGS = (
     "The job still runs, but makes no step. If that does not pass, stop it and launch it again, "
     "or it waits until a timeout ends it."
 )
-_RANKS_DIFFER = (
-    "But first see that all ranks take as many steps and call the same collectives, or it will "
-    "fail again. Uneven batches are the usual reason."
-)
-_CARE: dict[str | None, str] = {
-    "out_of_memory": "But first use less memory, as with a smaller batch, or ask for more.",
-    "numerical": "If the loss diverges again, try an older checkpoint or a lower learning rate.",
-    "storage": "But first check the storage: its space, its quota, and that it can be reached.",
-    "hardware": "If the same machine fails again, leave it out.",
-}
 
 
 def verdict_on(facts: JobFacts) -> Verdict:
@@ -46,13 +38,16 @@ def verdict_on(facts: JobFacts) -> Verdict:
         why = "; ".join(f"{host} {broken[host]}" for host in hosts)
         return Verdict(action="exclude", hosts=hosts, why=f"{why}.")
     if broken:
-        return Verdict(why=f"A node {broken[None]}, but its machine's name is not known.")
+        return Verdict(why=f"A node {broken[None]}, but its name is not known. Launch it again.")
     if ending and ending.is_failure:
+        # Not at the first failure to load, since a script may fall back at its next try.
+        if repeats and failed_in_loading(ending) and (cure := mending_a_checkpoint(facts)):
+            return Verdict(action="stop", why=cure)
         if repeats and repeats.certain:
             return Verdict(action="stop", why=f"The job failed {repeats.how}, and would again.")
         if cannot_run(facts, ending):
             return Verdict(action="stop", why="The program cannot run as it is, or as installed.")
-    return Verdict(why=_why_restart(facts, ending, repeats.how if repeats else None))
+    return Verdict(why=relaunching(facts, ending, repeats.how if repeats else None))
 
 
 def _stopped_by_a_person(facts: JobFacts, ending: Cause) -> str | None:
@@ -88,42 +83,3 @@ def _broken_machines(facts: JobFacts) -> dict[str | None, str]:
             if machine not in left_out and (machine or cycle.started_at >= last.started_at):
                 broken[machine] = _BROKEN[hardware]
     return broken
-
-
-def _why_restart(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
-    if ending is None:
-        return "Nothing shows why the job ended, or that it would fail again."
-    first = facts.report.cycles[-1].cause
-    if not ending.is_failure and first and first.type == "hang":
-        return _take_care(first) or "It had hung before it was stopped."
-    if not ending.is_failure:
-        unsure = "Nothing here tells a cancel from a preemption or a time limit."
-        return "The scheduler interrupted it." if ending.reason else unsure
-    own = (
-        c
-        for cycle, c in facts.failures[::-1]
-        if not facts.rounds[cycle.index].teardown.on_stale_keys
-    )
-    care = _take_care(next(own, ending) if facts.rounds[-1].teardown.on_stale_keys else ending)
-    if repeated and care:
-        return f"{care} The job has failed {repeated}."
-    if repeated:
-        return f"The job failed {repeated}, but it is not certain that it would again."
-    return care or "Nothing shows that this failure would come again."
-
-
-def _take_care(cause: Cause) -> str | None:
-    """What to look at, where a failure of this kind often comes again."""
-    place = cause.where.removesuffix(" in <module>") if cause.where else None
-    if ranks_differ(cause):
-        return _RANKS_DIFFER
-    if cause.type == "hang":
-        return place and f"If it hangs there again, look at {place}."
-    if cause.category in _CARE:
-        return _CARE[cause.category]
-    if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
-        return (
-            f"But look at {place or 'the error'} first: an error of the program or its data would "
-            "come again."
-        )
-    return None

@@ -35,10 +35,10 @@ class Totals(NamedTuple):
 
 def headline(fleet: Fleet) -> str:
     live = sum(digest.job.outcome == "running" for digest in fleet.jobs)
-    unhealthy = len(fleet.unhealthy)
-    return f"{counted(fleet.totals.jobs, 'job')}: {live:,} live, " + (
-        f"{unhealthy:,} unhealthy" if unhealthy else "none unhealthy"
-    )
+    failed = sum(digest.job.outcome == "failed" for digest in fleet.jobs)
+    unhealthy = f"{len(fleet.unhealthy):,}" if fleet.unhealthy else "none"
+    counts = f"{live:,} live, {unhealthy} unhealthy" + f", {failed:,} failed" * bool(failed)
+    return f"{counted(fleet.totals.jobs, 'job')}: {counts}"
 
 
 def totals_of(fleet: Fleet) -> Totals:
@@ -96,9 +96,9 @@ def exclusion(suspects: Sequence[HostRecord]) -> str:
 
 
 def job_name(digest: JobDigest) -> str:
-    """With the scheduler's name and latest id, or else its log, by which its owner knows it."""
+    """With what its owner knows it by: the scheduler's name and latest id, its script or log."""
     job, log = digest.job, os.path.basename(digest.path) * (digest.source == "log")
-    names = (job.name, *(job.scheduler_ids[-1:] or [log]))
+    names = (job.name or (None if log else job.entrypoint), *(job.scheduler_ids[-1:] or [log]))
     others = [name for name in names if name and name not in job.id.split("-")]
     return job.id + (f" ({' '.join(others)})" if others else "")
 

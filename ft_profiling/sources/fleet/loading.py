@@ -11,6 +11,7 @@ from ft_profiling.capture.listing import captures_of
 from ft_profiling.journal import PULSE_SUFFIX, SUFFIX
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.fleet import JobDigest
+from ft_profiling.model.quantities import counted
 from ft_profiling.model.report import Report
 from ft_profiling.sources.fleet.cache import ResultCache, has_settled, key_of
 from ft_profiling.sources.fleet.duplicates import without_duplicates
@@ -120,7 +121,5 @@ class JobSearch:
             raise InputError(self.warnings[0] if self.warnings else nothing)
         distinct = without_duplicates(digests)
         if twice := len(digests) - len(distinct):
-            self._warn(
-                f"{twice:,} job(s) in logs were left out, since other files tell of the same."
-            )
+            self._warn(f"Logs repeat {counted(twice, 'job')} of other files. Each counts once.")
         return sorted(distinct, key=lambda it: (it.job.started_at, it.job.id, it.path))

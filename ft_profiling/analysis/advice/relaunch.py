@@ -1,0 +1,83 @@
+"""What to see to before a job is launched again, where the verdict is `restart`."""
+
+from ft_profiling.analysis.advice.checkpoints import failed_in_loading, mending_a_checkpoint
+from ft_profiling.analysis.advice.facts import JobFacts
+from ft_profiling.analysis.advice.repetition import may_pass
+from ft_profiling.analysis.recurrence import ranks_differ
+from ft_profiling.model.report import Cause
+
+_RANKS_DIFFER = (
+    "First see that all ranks take as many steps and call the same collectives, or it will fail "
+    "again. Uneven batches are the usual reason."
+)
+_UNREADABLE = (
+    "First check the checkpoint that it could not load, and move it away if it is damaged."
+)
+_BY_CATEGORY: dict[str | None, str] = {
+    "out_of_memory": "First use less memory, as with a smaller batch, or ask for more.",
+    "numerical": (
+        "First check that the loss was still sound at the checkpoint. If not, take an older one, "
+        "and consider a lower learning rate."
+    ),
+    "storage": "First check the storage: its space, its quota, and that it can be reached.",
+    "hardware": "First have the machine checked, if you can tell which it was.",
+}
+
+
+def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
+    """`repeated` is as in "the job failed ..."."""
+    first = list(filter(None, [_first(facts, ending), _for_restarts_to_work(facts)]))
+    if first:
+        again = f"The job has failed {repeated}. " if repeated else ""
+        return f"{again}{' '.join(first)} Then launch it again."
+    return f"{_why_not(ending, repeated)} Launch it again."
+
+
+def _why_not(ending: Cause | None, repeated: str | None) -> str:
+    if ending is None:
+        return "Nothing shows why the job ended, or that it would fail again."
+    if not ending.is_failure:
+        unsure = "Nothing here tells a cancel from a preemption or a time limit."
+        return "The scheduler interrupted it." if ending.reason else unsure
+    if repeated:
+        return f"The job failed {repeated}, but it is not certain that it would again."
+    return "Nothing shows that this failure would come again."
+
+
+def _for_restarts_to_work(facts: JobFacts) -> str | None:
+    if not facts.rounds[-1].teardown.on_stale_keys:
+        return None
+    return f"Its restart failed on old keys in torch's store. {facts.for_a_fresh_store}"
+
+
+def _first(facts: JobFacts, ending: Cause | None) -> str | None:
+    last = facts.report.cycles[-1].cause
+    if ending is None or not ending.is_failure:
+        return _care(last) if last and last.type == "hang" else None
+    if failed_in_loading(ending) and ending.category == "storage":
+        return mending_a_checkpoint(facts) or _UNREADABLE
+    own = (
+        cause
+        for cycle, cause in reversed(facts.failures)
+        if not facts.rounds[cycle.index].teardown.on_stale_keys
+    )
+    return _care(next(own, ending) if facts.rounds[-1].teardown.on_stale_keys else ending)
+
+
+def _care(cause: Cause) -> str | None:
+    """Where a failure of this kind often comes again."""
+    place = cause.where.removesuffix(" in <module>") if cause.where else None
+    if ranks_differ(cause):
+        return _RANKS_DIFFER
+    if cause.type == "hang":
+        return place and f"First look at what it waited for at {place}."
+    if cause.category in _BY_CATEGORY:
+        return _BY_CATEGORY[cause.category]
+    if cause.signal == "SIGKILL":
+        return "First check that its memory does not grow until the kernel kills it."
+    if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
+        return (
+            f"First look at {place or 'the error'}: an error of the program or its data would "
+            "come again."
+        )
+    return None
