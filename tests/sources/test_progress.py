@@ -189,7 +189,7 @@ def test_no_output_of_the_next_launch_hides_the_error_before_it(tmp_path):
 
 
 def test_long_work_of_no_known_kind_after_an_error_is_the_last(tmp_path):
-    log = uncaught("KeyError: 1") + "".join(bar(n, 100, 10 * n) for n in range(101))
+    log = uncaught("KeyError: 1") + "".join(bar(n, 100, 2 * n) for n in range(101))
 
     report = report_of(tmp_path, log)
     assert (report.job.outcome, warns(report, "1 of these 2 jobs")) == ("unknown", True)
@@ -205,6 +205,64 @@ def test_long_work_of_no_known_kind_after_an_error_is_the_last(tmp_path):
 )
 def test_a_trainers_own_word_of_its_end(tmp_path, trainer, words, outcome):
     assert report_of(tmp_path, steps(0, 70, 0, trainer) + words).job.outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        ("Training has ended.", "succeeded"),
+        ("Training time 0:02:20", "succeeded"),
+        ("Epoch [10/10] train loss: 0.3", "succeeded"),
+        ("Early stopping at epoch 7", "succeeded"),
+        ("wandb: Find logs at: ./wandb/run-1/logs", "succeeded"),
+        ("Epoch 1/10 train loss: 0.3", "unknown"),
+        ("Epoch 10/10 [20/50] loss: 0.3", "unknown"),
+        ("Epoch 10/10, batch 20, loss: 0.3", "unknown"),
+        ("Early stopping counter: 2 of 5", "unknown"),
+    ],
+)
+def test_closing_words_count_if_neither_an_error_nor_a_step_belies_them(tmp_path, words, outcome):
+    trained, words = steps(0, 70, 0, "nanoGPT"), words + "\n"
+    logs = (
+        trained + words,
+        trained + words + steps(70, 80, 140, "nanoGPT"),
+        trained + uncaught("KeyError: 1") + words,
+    )
+
+    assert [report_of(tmp_path, log).job.outcome for log in logs] == [outcome, "unknown", "failed"]
+
+
+def whole_bar(total, step_s, words=""):
+    return "".join(bar(n, total, step_s * n, words) for n in range(total + 1)) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "outcome", "step"),
+    [
+        (whole_bar(100, 4), "succeeded", 100),
+        (whole_bar(100, 4) + whole_bar(7, 1), "succeeded", 100),
+        (whole_bar(100, 1) + "wandb: Find logs at: ./wandb\n", "succeeded", 100),
+        (steps(0, 100, 0, "Hugging Face") + whole_bar(9, 60), "succeeded", 100),
+        (whole_bar(100, 1), "unknown", None),
+        (whole_bar(100, 4) + "reading\n" * 50, "unknown", None),
+        (whole_bar(100, 4) + whole_bar(50, 1, "Epoch one: "), "unknown", None),
+        (whole_bar(100, 4) + "".join(bar(n, 50, n) for n in range(9)), "unknown", None),
+        (2 * (whole_bar(100, 4) + whole_bar(7, 1)), "unknown", None),
+    ],
+    ids=["long", "evaluated", "closed", "a test", "short", "output", "a bar", "cut", "epochs"],
+)
+def test_a_bar_without_a_loss_that_was_the_jobs_last_work(tmp_path, log, outcome, step):
+    assert summed_up_loosely(report_of(tmp_path, launcher(started, 0) + log)) == (outcome, step)
+
+
+@pytest.mark.parametrize(
+    ("last", "total", "outcome"),
+    [(1000, 1004, "succeeded"), (1000, 1005, "unknown"), (100, 104, "unknown")],
+)
+def test_the_last_steps_may_fall_after_the_last_line(tmp_path, last, total, outcome):
+    log = steps(0, last, 0, "plain").replace("/100,", f"/{total},")
+
+    assert report_of(tmp_path, log).job.outcome == outcome
 
 
 def test_a_chain_of_logs_in_any_order(tmp_path):

@@ -32,7 +32,7 @@ def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]
     told = any(agent.teardown and agent.teardown.deaths for agent in agents)
     errors = run.errors if told else run.fatal_errors
     if not told and not errors and not run.ended and not any(agent.teardown for agent in agents):
-        run.succeeded = any(training.finished for training in launch.trainings[-1:])
+        run.succeeded = any(training.logged_its_last for training in launch.trainings[-1:])
     if agents:
         errors = place_errors(agents, errors, until)
     stops = (agent.teardown.at for agent in agents if agent.teardown)

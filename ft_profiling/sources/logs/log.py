@@ -49,6 +49,7 @@ class Log:
         self.stops = 0  # how often a launcher has said that its workers failed or started
         self.stopped_at = -math.inf
         self._last_time: float | None = None
+        self._overwritten = 0
         self._silence, self._errors_then = Silence(), 0
 
     @property
@@ -58,6 +59,11 @@ class Log:
     @property
     def last_time(self) -> float | None:
         return max((at for at in (self._last_time, self.run.last) if at is not None), default=None)
+
+    @property
+    def output(self) -> int:
+        """How many lines of other output there have been, with each state of a bar."""
+        return self.held.others + self._overwritten
 
     @property
     def silence(self) -> Silence:
@@ -91,6 +97,7 @@ class Log:
 
     def other_output(self, line: Line, of_a_step: bool) -> None:
         self.held.others += not line.overwritten
+        self._overwritten += line.overwritten
         if (at := self.calendar.of_line(line.text)) is None:
             return
         quiet = Silence() if of_a_step else Silence(self.last_time, at)

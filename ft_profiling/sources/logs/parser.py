@@ -34,6 +34,7 @@ class LogParser:
                 f"{scanner.dropped / 1e6:,.0f} MB of it were passed over. "
                 "An error among them may be missing; read the log in parts."
             )
+        self._trainers.log_ends()
         torchrun.log_ends(log)
         log.close()
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from ft_profiling.sources.logs import trainers
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import GRACE_S, Log, Silence
-from ft_profiling.sources.logs.run import Run
+from ft_profiling.sources.logs.run import AT_THE_END, Run
 from ft_profiling.sources.logs.trainers import Trainer, Trust
 from ft_profiling.sources.logs.training import Count, LoggedTraining
 
@@ -27,6 +27,7 @@ class _Followed:
     run: Run
     stops: int
     silence: Silence  # before its first line
+    output: int = 0
     errors: deque[int] = field(default_factory=lambda: deque(maxlen=_LINES_TO_LAST))
 
 
@@ -87,6 +88,29 @@ class Progress:
         followed.errors.append(self._log.held.count)
         return self._begin(followed, line)
 
+    def ends(self, training: LoggedTraining) -> None:
+        """Note a line that says so."""
+        if not training.steps:
+            self._log.run.outlived = self._log.held.count
+        training = self._rather_than_its_evaluation(training)
+        training.said_done, training.trust = True, max(training.trust, Trust.LOSS)
+        if training.trainer is not trainers.MEGATRON:  # whose last save comes after this line
+            training.save_ended()
+
+    def log_ends(self) -> None:
+        last, log = self._current, self._log
+        if last is None or log.run.has_stepped or not self.is_unbroken:
+            return
+        if last.training.trust == Trust.COUNTER and log.output - last.output <= AT_THE_END:
+            self._rather_than_its_evaluation(last.training).is_the_last_work = True
+
+    def _rather_than_its_evaluation(self, training: LoggedTraining) -> LoggedTraining:
+        """Of two bars without a loss that came to their ends, the training's is the longer."""
+        if not training.is_a_spent_counter:
+            return training
+        bars = (it for it in self._log.run.trainings[-2:] if it.is_a_spent_counter)
+        return max(bars, key=lambda it: it.length_s, default=training)
+
     def _is_open(self, followed: _Followed) -> bool:
         """Say whether its workers may still be there."""
         return followed.run is self._log.run and followed.stops == self._log.stops
@@ -143,7 +167,9 @@ class Progress:
     def _add(self, followed: _Followed, count: Count) -> None:
         log, run = self._log, followed.run
         followed.training.add(count, log.last_time)
+        followed.training.said_done = False
         followed.errors.append(log.held.count)
+        followed.output = log.output
         if followed is self._current:
             self._stepped(count.at)
             if followed.training.lines >= _LINES_TO_LAST and not run.over:
@@ -207,10 +233,10 @@ class Progress:
         if self._is_of_another_launch(training, line):
             log.relaunched(followed.silence)
         trainings = log.run.trainings
-        if trainings and trainings[-1].trust < Trust.LOSS and trainings[-1].finished:
+        if trainings and trainings[-1].is_a_spent_counter:
             if len(self._counted) < _MOST_TOTALS:
                 self._counted.add(trainings[-1].last.total)
-            if len(trainings) > 1 and trainings[-2].trust < Trust.LOSS and trainings[-2].finished:
+            if len(trainings) > 1 and trainings[-2].is_a_spent_counter:
                 trainings.remove(min(trainings[-2:], key=lambda it: it.length_s))
         log.budget.spend(log.name)
         trainings.append(training)

@@ -58,7 +58,8 @@ class LogReader(Reader):
         if file.path:
             read_path(file.path, log.runs)
         known = parser.understood or log.held.count > 0 or log.runs[0].worker is not None
-        known = known or any(it.clock or it.finished for r in log.runs for it in r.sure_trainings)
+        trainings = (training for run in log.runs for training in run.sure_trainings)
+        known = known or any(training.clock or training.logged_its_last for training in trainings)
         if not parser.understood and holds_a_header(file.beginning):
             raise InputError(
                 f"{file.name}: a journal with other text before its lines; copy the file as it is"

@@ -11,7 +11,7 @@ from ft_profiling.sources.logs.training import LoggedTraining
 from ft_profiling.sources.logs.worker_errors import LoggedError
 
 UNTIMED = math.inf  # a line without a time, until the time of a later one stands in for it
-_AT_THE_END = 30  # lines of other output
+AT_THE_END = 30  # lines of other output
 MOST_RANKS = 1 << 17
 MOST_WORKERS = 1024  # of a node
 
@@ -158,7 +158,7 @@ class Run:
             ran = any(e.rank is not None and e.echoes_a_signal for e in self.errors)
             recent = -1 if ran else JUST_BEFORE
             return [e for e in before if e.rank is not None or e.followed_by <= recent]
-        last = (e for e in errors if e.type != "exit" and e.followed_by <= _AT_THE_END)
+        last = (e for e in errors if e.type != "exit" and e.followed_by <= AT_THE_END)
         return sorted({*last, *(e for e in errors if e.uncaught)}, key=lambda error: error.index)
 
     def saw(self, at: float) -> None:

@@ -32,6 +32,8 @@ class TrainerLines:
             "resumes": self._resumes,
             "plans": self._plans,
             "done": self._done,
+            "closes": self._closes,
+            "stops_early": self._stops_early,
         }
 
     def read(self, line: Line) -> bool:
@@ -46,6 +48,9 @@ class TrainerLines:
                 if "%|" not in text:
                     break
         return stepped
+
+    def log_ends(self) -> None:
+        self._progress.log_ends()
 
     def _step(self, trainer: Trainer, line: Line, facts: Facts) -> None:
         count = self._count(trainer, line, facts)
@@ -118,22 +123,18 @@ class TrainerLines:
         self._saving(trainer, line, facts, ended=True)
 
     def _done(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        training, run = self._progress.training(trainer, line), self._log.run
-        if training is None:
-            return
-        if trainer is trainers.PLAIN:
-            # A batch script says so however its command ended.
-            short = training.last.step + 2 * training.interval < (training.last.total or 0)
-            if short or not (training.is_sure and self._progress.is_unbroken):
-                return
-        elif training.trust < Trust.LOSS and training.finished:
-            bars = (it for it in run.trainings[-2:] if it.trust < Trust.LOSS)
-            training = max(bars, key=lambda it: it.length_s, default=training)  # not its evaluation
-        elif not training.steps:
-            run.outlived = self._log.held.count
-        training.said_done, training.trust = True, max(training.trust, Trust.LOSS)
-        if training.trainer is not trainers.MEGATRON:  # whose last save comes after this line
-            training.save_ended()
+        if training := self._progress.training(trainer, line):
+            self._progress.ends(training)
+
+    def _closes(self, trainer: Trainer, line: Line, facts: Facts) -> None:
+        if (training := self._progress.training(trainer, line)) and not training.is_short:
+            self._stops_early(trainer, line, facts)
+
+    def _stops_early(self, trainer: Trainer, line: Line, facts: Facts) -> None:
+        training = self._progress.training(trainer, line)
+        if training and self._progress.is_unbroken:
+            if training.is_sure or (training.finished and not self._log.run.has_stepped):
+                self._progress.ends(training)
 
 
 def _saved_step(training: LoggedTraining, trainer: Trainer, facts: Facts) -> int | None:

@@ -27,6 +27,8 @@ Kind = Literal[
     "resumes",  # words of the script's own, that it goes on after a step
     "plans",  # how many epochs there will be
     "done",
+    "closes",  # words that may also follow a failure, as a batch script's do
+    "stops_early",
 ]
 
 
@@ -95,6 +97,17 @@ _OF_A_CHECKPOINT = (
     r"(?!.{0,200}?best)(?=.{0,60}?(?:checkpoint|ckpt))"
     r"(?:.{0,300}(?:step|iter|iteration|checkpoint|ckpt|model)[-_ =:]{1,3}(?P<step>\d{1,10})\b)?"
 )
+_TRAINING_IS_OVER = (
+    r"(?i)^(?!.{0,300}?(?:epoch|exit|stage|fold)\W{0,3}\d).{0,200}?"
+    r"\b(?:training (?:is |has )?(?:completed?|finished|done|ended)|total training time"
+    r"|training time \d+:\d\d:\d\d$|(?:finished|done|end|end of) training)\b"
+)
+# Any other count in the line would be one within the epoch.
+_LAST_EPOCHS_LOSS = (
+    r"(?i)^(?!.{0,400}?(?:%\||\b(?:step|iter\w{0,5}|batch)\W{1,4}\d)).{0,200}?"
+    r"\bepoch\W{1,4}0*(\d{1,6}) ?/ ?0*\1\b(?!.{0,300}?\d ?/ ?\d).{0,300}?loss\W{1,4}\d"
+)
+_EARLY_STOP = r"(?i)\bearly stopping(?: triggered| at | after |[.!]*$)|\bstopping[ _]early\b"
 
 
 def _table(trainer: Trainer, *rows: tuple[Kind, str, str]) -> list[Row]:
@@ -158,13 +171,11 @@ ROWS = (
     *_table(
         NANOGPT._replace(name="modded-nanogpt"),
         ("step", "train_time:", rf"step:{_STEP}/{_TOTAL} .{{0,99}}train_time:(?P<total_ms>{_N})ms"),
-        ("done", "stopping_early", r"^stopping_early: wallclock_cap "),
     ),
     *_table(
         NANOCHAT,
         ("step", "| dt: ", rf"step {_STEP}(?:/{_TOTAL})? \(.{{0,200}}?\| dt: {_MS}ms"),
         ("saved", "Saved model", rf"Saved model \w+ to: (?P<path>\S{{0,999}}_{_STEP}\.pt)"),
-        ("done", "Total training time", r"^Total training time: \d+\.\d\dm$"),
     ),
     *_table(VERL, ("step", "timing_s/step:", rf"^step:{_STEP} - .*timing_s/step:{_SECONDS}")),
     *_table(
@@ -186,12 +197,10 @@ ROWS = (
             r"(?i)\bresum(?:ed|ing) (?:training )?(?:from|at)\b"
             rf"(?:.{{0,300}}(?:step|iter|iteration|checkpoint)[-_ =:]{{1,3}}{_STEP}\b)?",
         ),
-        (
-            "done",
-            "raining",
-            r"(?i)^(?!.{0,300}?(?:epoch|exit|stage|fold)\W{0,3}\d).{0,200}?"
-            r"\b(?:training (?:is )?(?:completed?|finished|done)|finished training)\b",
-        ),
+        ("closes", "raining", _TRAINING_IS_OVER),
+        ("closes", "oss", _LAST_EPOCHS_LOSS),
+        ("closes", "wandb: Find", r"wandb: Find logs at"),
+        ("stops_early", "topping", _EARLY_STOP),
         ("step", "oss", _PLAIN),
     ),
     *_table(
@@ -206,4 +215,5 @@ ROWS = (
 MARKERS = (
     *(b"tep", b"oss", b"%|", b"raining", b"aving ", b"aved ", b"esum", b"heckpoint"),
     *(b"(val)", b"nvironment", b"workflow: ", b"fit` ", b"iteration", b"Epoch "),
+    *(b"wandb: Find", b"topping"),
 )

@@ -13,6 +13,8 @@ from ft_profiling.sources.logs.trainers import Trainer, Trust
 _MOST_KEPT, _FEWEST_KEPT = 1024, 8  # of its steps or saves; the latter once the budget is spent
 _FIRST_GAPS = 5
 _LASTING_COUNT_S = 30.0  # longer than most bars for a model or a data set take
+_LONG_BAR_S = 300.0  # longer than nearly all of them
+_UNLOGGED_END = 0.01  # of all steps, so that about one in a hundred cut-off logs is taken for whole
 _LONG_SILENCE_S = 600.0
 _BAR_SKIPS = 10  # steps, at most, that a bar makes before it first shows one
 
@@ -62,6 +64,7 @@ class LoggedTraining:
     saves: list[LoggedSave] = field(default_factory=list)
     shows_saves: bool = False
     said_done: bool = False
+    is_the_last_work: bool = False  # of its log
     _before: int = 0  # the steps of earlier epochs
     _wrapped: bool = False
     _gaps: list[int] = field(default_factory=list)
@@ -184,19 +187,41 @@ class LoggedTraining:
 
     @property
     def is_sure(self) -> bool:
-        """A count without a loss beside it is taken for training only if it was cut short."""
+        """A count without a loss beside it is training if it was cut short, or was the job."""
         if not (self.steps or self.said_done or self.said_began):
             return False
         if self.trust >= Trust.LOSS or self.clock is None:
             return True
-        lasted = self.length_s >= _LASTING_COUNT_S
-        return self.trust == Trust.COUNTER and lasted and not self.finished
+        if self.finished:
+            is_a_bar = self.last.elapsed is not None
+            return is_a_bar and self.is_the_last_work and self.length_s >= _LONG_BAR_S
+        return self.trust == Trust.COUNTER and self.length_s >= _LASTING_COUNT_S
+
+    @property
+    def is_a_spent_counter(self) -> bool:
+        return self.trust < Trust.LOSS and self.finished
+
+    @property
+    def is_short(self) -> bool:
+        """Whether its total calls for more lines."""
+        return self.last.step + 2 * self.interval < (self.last.total or 0)
 
     @property
     def finished(self) -> bool:
+        return self.said_done or self._is_within(0)
+
+    @property
+    def logged_its_last(self) -> bool:
+        """Whether it finished, or came so near that no further line was due."""
+        if self.finished or not self.steps or self.last.elapsed is not None:
+            return self.finished
+        return self._is_within(min(self.interval - 1, _UNLOGGED_END * self.steps[-1]))
+
+    def _is_within(self, steps: float) -> bool:
+        """Say whether its last step is so near to its end."""
         last, epochs = self.last, self.last.epochs or self.epochs
-        if self.said_done or not self.steps or last.step < (last.total or math.inf):
-            return self.said_done
+        if not self.steps or last.step + steps < (last.total or math.inf):
+            return False
         if last.epoch is not None and epochs is not None and self.counts_within_epochs:
             return last.epoch + self.trainer.by_epoch >= epochs
         return not self.counts_within_epochs
