@@ -189,7 +189,7 @@ def test_no_output_of_the_next_launch_hides_the_error_before_it(tmp_path):
 
 
 def test_long_work_of_no_known_kind_after_an_error_is_the_last(tmp_path):
-    log = uncaught("KeyError: 1") + "".join(bar(n, 100, 2 * n) for n in range(101))
+    log = uncaught("KeyError: 1") + whole_bar(100, 10) + "reading\n" * 50
 
     report = report_of(tmp_path, log)
     assert (report.job.outcome, warns(report, "1 of these 2 jobs")) == ("unknown", True)
@@ -378,6 +378,12 @@ def test_bars_of_other_work_are_no_steps(tmp_path):
 
 def summed_up_loosely(report):
     return report.job.outcome, report.job.step
+
+
+def test_the_last_evaluation_comes_before_hugging_faces_word_of_the_end(tmp_path):
+    log = steps(0, 100, 0, "Hugging Face") + whole_bar(7, 1) + "{'train_runtime': 207.0}\n"
+
+    assert summed_up_loosely(report_of(tmp_path, log)) == ("succeeded", 100)
 
 
 def test_the_stages_of_a_script_are_no_training(tmp_path):

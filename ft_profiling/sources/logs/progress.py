@@ -105,11 +105,11 @@ class Progress:
             self._rather_than_its_evaluation(last.training).is_the_last_work = True
 
     def _rather_than_its_evaluation(self, training: LoggedTraining) -> LoggedTraining:
-        """Of two bars without a loss that came to their ends, the training's is the longer."""
+        """A bar without a loss may follow the training's own, which is the surer or the longer."""
         if not training.is_a_spent_counter:
             return training
-        bars = (it for it in self._log.run.trainings[-2:] if it.is_a_spent_counter)
-        return max(bars, key=lambda it: it.length_s, default=training)
+        whole = (it for it in self._log.run.trainings[-2:] if it.finished and not it.said_done)
+        return max(whole, key=lambda it: (it.trust >= Trust.LOSS, it.length_s), default=training)
 
     def _is_open(self, followed: _Followed) -> bool:
         """Say whether its workers may still be there."""
