@@ -532,6 +532,26 @@ def test_a_real_trainers_log_agrees_with_its_journal(truth):
     assert differences(found, truth, truth["file"].partition("-")[0] not in UNTIMED_RESTARTS) == []
 
 
+@pytest.mark.parametrize("name", ["lightning-restarted.log", "lightning-relaunched.log"])
+def test_a_real_restart_with_no_time_after_it_is_marked_as_a_lower_bound(name):
+    report = ft_profiling.load(REAL / name)
+
+    job = report.job
+    assert job.lost_is_lower_bound and job.wall_is_lower_bound
+    assert report.cycles[1].total_is_lower_bound and job.mean_time_between_failures_s is None
+
+
+@pytest.mark.parametrize("trainer", ["plain", "Hugging Face"])
+@pytest.mark.parametrize("ending", ["", gave_up(300)], ids=["cut off", "failed"])
+def test_a_restart_is_exact_only_if_a_time_places_the_steps_after_it(tmp_path, trainer, ending):
+    log = launcher(started, 0) + steps(0, 70, 20, trainer) + BAD_SAMPLE + launcher(failed, 160, 1)
+
+    report = report_of(tmp_path, log + steps(40, 90, 200, trainer) + ending)
+    restart, placed = report.cycles[1], bool(trainer == "plain" or ending)
+    assert restart.total_is_lower_bound == report.job.wall_is_lower_bound == (not placed)
+    assert (restart.total_s == 42) if placed else (restart.length_s < 42)
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("trainer", ["hugging_face_at_info", "lightning", "mmengine"])
 def test_the_installed_trainer_still_logs_as_we_expect(cluster, tmp_path, trainer):

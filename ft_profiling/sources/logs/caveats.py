@@ -44,6 +44,8 @@ def blind_spots(
         "liveness": f"{_NO_END}{timed_to}.",
         "event_times": None,
     }
+    if not dated or any(training.may_be_later for training in launch.trainings):
+        found["clock"] = None
     if agent is None or not (agent.logs_starts or agent.node.settings):
         found["worker_starts"] = _DEFAULT_LEVEL if agent else None
     if not (agent.openings if agent else launch.all_runs[0].opened_at is not None):

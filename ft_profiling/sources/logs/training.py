@@ -53,6 +53,7 @@ class LoggedTraining:
     clock: Literal["calendar", "stopwatch"] | None = None
     earliest: float = -math.inf  # that the origin can be
     latest: float = math.inf
+    may_be_later: bool = False  # than the origin that it was given
     steps: "array[int]" = field(default_factory=lambda: array("q"))
     times: "array[float]" = field(default_factory=lambda: array("d"))
     first: Count = _NO_COUNT

@@ -10,6 +10,7 @@ from ft_profiling.sources.logs.run import UNTIMED, Run
 from ft_profiling.sources.logs.training import LoggedTraining
 
 _IN_ORDER_S = 0.001
+_PLACED_WITHIN_S = 2.0  # a bar and the line after it each count whole seconds
 
 
 def time_runs(runs: Sequence[Run], written: float) -> None:
@@ -44,18 +45,23 @@ def _timed_s(run: Run) -> float:
 
 
 def _set_stopwatches(run: Run, since: float | None) -> None:
-    """A failure comes soon after the last step, while anything may follow a finished training."""
+    """`since` is when they began, in a run without any time."""
     for training in _stopwatches(run):
-        origin = training.earliest if since is None else since
-        if since is None and training.latest < math.inf:
-            known = training.finished and origin > -math.inf
-            origin = origin if known else max(origin, training.latest)
-        elif origin == -math.inf:
-            origin = (run.first or 0.0) - training.times[-1]
+        origin = _likely_origin(training, run) if since is None else since
+        training.may_be_later = training.latest > origin + _PLACED_WITHIN_S
         training.set_origin(origin)
+        since = since and training.times[-1]
+    for training in _stopwatches(run):  # only now, or one's steps would bound the next's origin
         run.saw(training.times[0])
         run.saw(training.times[-1])
-        since = since and run.last
+
+
+def _likely_origin(training: LoggedTraining, run: Run) -> float:
+    """A failure comes soon after the last step, while anything may follow a finished training."""
+    bounded = training.earliest > -math.inf
+    if training.latest < math.inf and not (training.finished and bounded):
+        return max(training.earliest, training.latest)
+    return training.earliest if bounded else (run.first or 0.0) - training.times[-1]
 
 
 def _end_by(run: Run, end: float) -> None:
