@@ -83,6 +83,7 @@ LINES = {
     "verl": lambda n, t, own: f"(Runner pid=5) step:{n} - actor/loss:0.1 - timing_s/step:2.0\n",
     "plain": lambda n, t, own: f"{at(t)} INFO Step {n}/100, loss=2.1\n",
     "plain, without a loss": lambda n, t, own: f"[{at(t)}] step {n}\n",
+    "plain, by iters": lambda n, t, own: f"{at(t)} Iters: {n}/100 || Task Loss: 2.1\n",
     "a bar with a loss": lambda n, t, own: bar(n, 100, own, "fit: ", ", loss=2.1"),
 }
 
@@ -335,6 +336,16 @@ def test_a_failure_undoes_the_steps_since_the_last_whole_save(tmp_path, trainer)
     assert report_of(tmp_path, before + begins + gave_up(85)).job.checkpoint is None
 
 
+@pytest.mark.parametrize(
+    ("words", "step"),
+    [("Checkpoint saved: out/last.pt", 40), ("Tokenizer saved to checkpoints/vocab.json", None)],
+)
+def test_a_scripts_own_word_of_a_save(tmp_path, words, step):
+    saved_last = report_of(tmp_path, steps(0, 40, 0, "plain") + words).job.checkpoint
+
+    assert (saved_last and saved_last.step) == step
+
+
 def test_base_weights_are_no_resume(tmp_path):
     log = titan(0, "Loading the checkpoint from /base/step-9000.")
     log += titan(1, "Training starts at step 1") + steps(0, 50, 1) + gave_up(101)
@@ -386,15 +397,43 @@ def test_the_last_evaluation_comes_before_hugging_faces_word_of_the_end(tmp_path
     assert summed_up_loosely(report_of(tmp_path, log)) == ("succeeded", 100)
 
 
+def test_a_count_with_a_loss_is_read_among_counts_without(tmp_path):
+    log = ""
+    for n in range(1, 101):
+        log += f"{at(2 * n)} reading (step {(n - 1) % 20 + 1}/20)\n"
+        log += f"{at(2 * n)} averaged (step={n})\n" * (n % 20 == 0)
+        log += LINES["plain"](n, 2 * n, 0) * (n % 10 == 0)
+
+    assert summed_up_loosely(report_of(tmp_path, log)) == ("succeeded", 100)
+
+
+def test_a_second_training_is_no_further_epoch_of_one_that_ended(tmp_path):
+    first, second = (steps(0, 70, since, "plain").replace("/100", "") for since in (0, 5000))
+
+    job = report_of(tmp_path, first + "Training completed!\n" + second).job
+    assert (job.outcome, job.step, job.wall_s) == ("unknown", 70, 140)
+
+
+@pytest.mark.parametrize("words", ["Killed", "Segmentation fault (core dumped)"])
+def test_the_shells_word_of_a_death_follows_on_from_a_bar(tmp_path, words):
+    log = steps(0, 70, 0, "a bar with a loss").rstrip() + words + "\n"
+
+    assert summed_up_loosely(report_of(tmp_path, log)) == ("failed", 70)
+
+
 def test_the_stages_of_a_script_are_no_training(tmp_path):
     log = launcher(started, 0) + "".join(f"{at(60 * n)} Step {n}/5: copying\n" for n in range(1, 6))
 
     assert summed_up_loosely(report_of(tmp_path, log)) == ("unknown", None)
 
 
-def test_steps_that_are_counted_within_epochs(tmp_path):
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize(
+    "form", ["Epoch [{}/3], Step [{}/50]", "Epoch {}/3 batch {}/50", "Epoch: [{}/3]  [{:3}/50]"]
+)
+def test_steps_that_are_counted_within_epochs(tmp_path, form, first):
     lines = [
-        f"{at(100 * epoch + 2 * n)} Epoch [{epoch + 1}/3], Step [{n}/50], Loss: 0.3\n"
+        f"{at(100 * epoch + 2 * n)} {form.format(epoch + first, n)}, Loss: 0.3\n"
         for epoch in range(3)
         for n in range(10, 51, 10)
     ]

@@ -51,7 +51,8 @@ class Progress:
             self._take_over(self._follow(trainer, line, count), current)
         elif current and self._goes_on_from(current, trainer, line, count):
             self._add(current, count)
-            self._rival = None
+            if self._rival and self._rival.training.trust <= current.training.trust:
+                self._rival = None
         elif not (current and self._is_beside(current, trainer, line, count)):
             self._add_to_rival(trainer, line, count)
 
@@ -128,7 +129,7 @@ class Progress:
         if training.number_of(count) <= training.steps[-1]:
             same = followed.speaker == _speaker(line) and not self._said_resumed
             return same and self._is_unbroken(followed) and training.wraps_at(count)
-        if count.total != training.last.total and not training.counts_within_epochs:
+        if count.total != training.last.total and not trainer.by_epoch:
             return False
         if count.at is not None and count.at <= self._log.stopped_at:
             return True  # it was on its way

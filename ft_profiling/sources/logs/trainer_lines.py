@@ -59,7 +59,7 @@ class TrainerLines:
 
     def _count(self, trainer: Trainer, line: Line, facts: Facts) -> Count:
         epoch, epochs = _number(facts.get("epoch")), _number(facts.get("epochs"))
-        if trainer.by_epoch and epoch is not None:
+        if epoch is not None:
             self._first_epoch = min(self._first_epoch, epoch)
             epoch -= self._first_epoch
             epochs = epoch + 1 if _in_last_epoch(facts) else epochs

@@ -83,7 +83,9 @@ _ETA = rf"(?:.{{0,400}}?eta: (?P<eta>{_CLOCK}),? +time: {_SECONDS})?"
 _NO_EVALUATION = r"(?!.{0,200}?(?<![a-z])(?:val(?:id\w*)?|eval\w*|test\w*)(?![a-z]).{0,200}?%\|)"
 _ANY_EPOCH = rf"(?:.{{0,200}}?\bepoch[ :=\[]{{0,4}}{_EPOCH}(?: ?/ ?(?P<epochs>\d{{1,6}}))?)?"
 _COUNT = (
-    r"\b(?:global_)?(?:step|iter|iteration)[ :=#\[(]{1,12}"
+    r"\b(?:(?:global_)?(?:step|iter|iteration)[ :=#\[(]{1,12}"
+    r"|(?:steps|iters|iterations|batch)[ :=#\[(]{1,12}(?=\d{1,10} ?/ ?\d)"  # alone, it is a setting
+    r"|epoch\W{1,4}\d{1,6}(?:/\d{1,6})?\W{0,3}\[ *(?=\d{1,10}/ *\d{1,10}\]))"
     r"(?P<step>\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,10})(?![.\w]\d|\w)"
     r"(?: {0,4}(?:/|of) {0,8}(?P<total>\d{1,3}(?:,\d{3}){1,3}|\d{1,10}))?"
 )
@@ -94,7 +96,7 @@ _PLAIN = (
     rf"(?={_ANY_EPOCH}).{{0,300}}?{_COUNT}"
 )
 _OF_A_CHECKPOINT = (
-    r"(?!.{0,200}?best)(?=.{0,60}?(?:checkpoint|ckpt))"
+    r"(?!.{0,200}?(?:best|\.json))(?=.{0,60}?(?:checkpoint|ckpt))"
     r"(?:.{0,300}(?:step|iter|iteration|checkpoint|ckpt|model)[-_ =:]{1,3}(?P<step>\d{1,10})\b)?"
 )
 _TRAINING_IS_OVER = (
@@ -167,7 +169,7 @@ ROWS = (
         ("resumes", "Restoring states", r"Restoring states from the checkpoint path"),
         ("done", "fit` stopped", r"`Trainer\.fit` stopped: `max_"),
     ),
-    *_table(NANOGPT, ("step", ": loss ", rf"\biter {_STEP}: loss \S{{1,20}} time {_MS}ms")),
+    *_table(NANOGPT, ("step", ": loss ", rf"\biter {_STEP}: loss .{{1,30}} time {_MS}ms")),
     *_table(
         NANOGPT._replace(name="modded-nanogpt"),
         ("step", "train_time:", rf"step:{_STEP}/{_TOTAL} .{{0,99}}train_time:(?P<total_ms>{_N})ms"),
@@ -190,7 +192,7 @@ ROWS = (
     *_table(
         PLAIN,
         ("saving", "aving ", rf"(?i)\bsaving {_OF_A_CHECKPOINT}"),
-        ("saved", "aved ", rf"(?i)\b(?:(?<!be )saved |(?=checkpoint saved)){_OF_A_CHECKPOINT}"),
+        ("saved", "aved", rf"(?i)\b(?:(?<!be )saved |(?=checkpoint saved)){_OF_A_CHECKPOINT}"),
         (
             "resumes",
             "esum",

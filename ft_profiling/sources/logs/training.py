@@ -24,7 +24,7 @@ class Count(NamedTuple):
 
     step: int
     total: int | None = None
-    epoch: int | None = None
+    epoch: int | None = None  # from 0
     epochs: int | None = None
     at: float | None = None
     elapsed: float | None = None
@@ -82,7 +82,11 @@ class LoggedTraining:
         """Say whether the count begins the next epoch, where nothing else shows one."""
         last, near = self.last, 2 * self.interval
         through = last.total is None or last.step + near >= last.total
-        return self.trainer.may_wrap and through and count.step <= near < last.step
+        alike = count.total == last.total
+        later = (count.epoch or 0) - (last.epoch or 0)
+        anew = later < 0 or (self.said_done and not later)
+        back = count.step <= near < last.step
+        return self.trainer.may_wrap and through and alike and back and not anew
 
     def add(self, count: Count, seen_at: float | None) -> None:
         """Add a further step. `seen_at` is the time of the last line before it that has one."""
@@ -214,9 +218,11 @@ class LoggedTraining:
     @property
     def logged_its_last(self) -> bool:
         """Whether it finished, or came so near that no further line was due."""
-        if self.finished or not self.steps or self.last.elapsed is not None:
+        if self.finished or not self.steps:
             return self.finished
-        return self._is_within(min(self.interval - 1, _UNLOGGED_END * self.steps[-1]))
+        # A loop may count from 0, and a bar misses the step in which its loop is left.
+        unlogged = 1 if self.last.elapsed is not None else max(1, self.interval - 1)
+        return self._is_within(min(unlogged, _UNLOGGED_END * self.steps[-1]))
 
     def _is_within(self, steps: float) -> bool:
         """Say whether its last step is so near to its end."""
@@ -224,7 +230,7 @@ class LoggedTraining:
         if not self.steps or last.step + steps < (last.total or math.inf):
             return False
         if last.epoch is not None and epochs is not None and self.counts_within_epochs:
-            return last.epoch + self.trainer.by_epoch >= epochs
+            return last.epoch + 1 >= epochs
         return not self.counts_within_epochs
 
     @property

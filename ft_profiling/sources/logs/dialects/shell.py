@@ -20,6 +20,7 @@ SIGNALS = {
     "Terminated": 15,
 }
 _FATAL = "Illegal instruction|Aborted|Bus error|Floating point exception|Killed|Segmentation fault"
+_ALONE = r"(?:^|%\|.{0,2000}\] *)"  # but for the bar that the process left unfinished
 _ARGPARSE = (
     r"[\w.-]{1,200}(?: \w{1,40})?: error: (?:unrecognized arguments|argument |ambiguous option"
     r"|the following arguments are required|one of the arguments).*"
@@ -77,6 +78,6 @@ RULES = [
     *rules("No module named", {_NO_MODULE: _exits_with(1, fatal=True)}),
     *rules("HYDRA_FULL_ERROR", {r"^Set the environment variable HYDRA_FULL": _hydra_gave_up}),
     *rules("CUDA out of memory", {r"CUDA out of memory\. Tried.*": _printed}),
-    *rules("(core dumped)", {rf"^({_FATAL}) \(core dumped\)$": _killed}),
-    *rules("Killed", {r"^(Killed)$": _killed}),
+    *rules("(core dumped)", {rf"{_ALONE}({_FATAL}) \(core dumped\)$": _killed}),
+    *rules("Killed", {rf"{_ALONE}(Killed)$": _killed}),
 ]
