@@ -199,7 +199,7 @@ def test_long_work_of_no_known_kind_after_an_error_is_the_last(tmp_path):
 @pytest.mark.parametrize(
     ("trainer", "words", "outcome"),
     [
-        ("Lightning", "[rank: 0] Received SIGTERM: 15", "interrupted"),
+        ("Lightning", "[rank: 2] Received SIGTERM: 15", "interrupted"),
         ("Lightning", "`Trainer.fit` stopped: `max_steps=70` reached.", "succeeded"),
         ("modded-nanogpt", "stopping_early: wallclock_cap step:70/100", "succeeded"),
     ],
@@ -216,6 +216,9 @@ def test_a_trainers_own_word_of_its_end(tmp_path, trainer, words, outcome):
         ("Epoch [10/10] train loss: 0.3", "succeeded"),
         ("Early stopping at epoch 7", "succeeded"),
         ("wandb: Find logs at: ./wandb/run-1/logs", "succeeded"),
+        ("Training time: 2.3 min", "succeeded"),
+        ("Final eval_acc: 0.56", "succeeded"),
+        ("训练完成！", "succeeded"),
         ("Epoch 1/10 train loss: 0.3", "unknown"),
         ("Epoch 10/10 [20/50] loss: 0.3", "unknown"),
         ("Epoch 10/10, batch 20, loss: 0.3", "unknown"),
@@ -419,6 +422,27 @@ def test_the_shells_word_of_a_death_follows_on_from_a_bar(tmp_path, words):
     log = steps(0, 70, 0, "a bar with a loss").rstrip() + words + "\n"
 
     assert summed_up_loosely(report_of(tmp_path, log)) == ("failed", 70)
+
+
+def test_a_heading_names_the_epoch_of_the_steps_below_it(tmp_path):
+    epochs = [f"Epoch {n + 1}/3\n" + steps(0, 100, 200 * n, "plain") for n in range(3)]
+
+    found = [summed_up_loosely(report_of(tmp_path, "".join(epochs[:n]))) for n in (1, 2, 3)]
+    assert found == [("unknown", 100), ("unknown", 200), ("succeeded", 300)]
+
+
+def test_a_training_without_times_after_one_that_finished_is_the_last_work(tmp_path):
+    log = steps(0, 100, 0, "a bar with a loss") + bar(1, 7, 1) + "\n" + "reading\n" * 50
+    log += "".join(f"Step {n}: loss=0.3\n" for n in range(1, 9))
+
+    assert report_of(tmp_path, log).job.outcome == "unknown"
+
+
+def test_a_log_that_ends_within_a_traceback_is_no_success(tmp_path):
+    log = steps(0, 100, 0, "plain") + traceback("").rstrip()
+
+    report = report_of(tmp_path, log)
+    assert (report.job.outcome, causes(report, "type")) == ("failed", [("exception",)])
 
 
 def test_the_stages_of_a_script_are_no_training(tmp_path):

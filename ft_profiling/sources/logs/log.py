@@ -199,6 +199,8 @@ class Log:
         return self.run
 
     def close(self) -> None:
+        if not self.run.over and not self.run.errors:
+            self.tracebacks.log_ends()
         if self.run.restarted and self.held.others - self.run.others_then > JUST_BEFORE:
             self.next_run()
         self.run.errors += self.held.claim_all()

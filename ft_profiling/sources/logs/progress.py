@@ -99,10 +99,10 @@ class Progress:
             training.save_ended()
 
     def log_ends(self) -> None:
-        last, log = self._current, self._log
-        if last is None or log.run.has_stepped or not self.is_unbroken:
+        last = self._current
+        if last is None or self._log.run.has_stepped or not self.is_unbroken:
             return
-        if last.training.trust == Trust.COUNTER and log.output - last.output <= AT_THE_END:
+        if last.training.trust == Trust.COUNTER and self._is_fresh(last):
             self._rather_than_its_evaluation(last.training).is_the_last_work = True
 
     def _rather_than_its_evaluation(self, training: LoggedTraining) -> LoggedTraining:
@@ -111,6 +111,9 @@ class Progress:
             return training
         whole = (it for it in self._log.run.trainings[-2:] if it.finished and not it.said_done)
         return max(whole, key=lambda it: (it.trust >= Trust.LOSS, it.length_s), default=training)
+
+    def _is_fresh(self, followed: _Followed) -> bool:
+        return self._log.output - followed.output <= AT_THE_END
 
     def _is_open(self, followed: _Followed) -> bool:
         """Say whether its workers may still be there."""
@@ -181,7 +184,7 @@ class Progress:
         self._log.stepped(at)
 
     def _add_to_rival(self, trainer: Trainer, line: Line, count: Count) -> None:
-        rival, log = self._rival, self._log
+        rival, log, trust = self._rival, self._log, _trust(trainer, count)
         calm = rival is not None and rival.errors[-1] == log.held.count and self._is_open(rival)
         if rival and calm and rival.training.trainer is trainer:
             training = rival.training
@@ -192,7 +195,7 @@ class Progress:
                 self._add(rival, count)
             else:
                 rival = self._follow(trainer, line, count)
-        elif rival and calm and _trust(trainer, count) <= rival.training.trust:
+        elif rival and calm and self._is_fresh(rival) and trust <= rival.training.trust:
             return
         else:
             rival = self._follow(trainer, line, count)

@@ -23,6 +23,7 @@ _LAUNCHER_FRAME = re.compile(r'distributed/(?:run|launcher/api)\.py"|fault_toler
 _RICH_HEADER = re.compile(r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]+[╮┐+]$")
 _RICH_FRAME = re.compile(r"[│|] (\S+):(\d+) in (\S+)")
 _RICH_BOX = tuple("│|╰└+")
+_BREAKS_OFF = "The log ends within a traceback."
 _NCCLS_REASON = "Last error:"
 # The further lines of NCCL's, HCCL's, JAX's and Ray's errors.
 _DETAIL = re.compile(
@@ -109,6 +110,15 @@ class Tracebacks:
         current = self._open.get(key)
         if current and current.error.message and (current.error.tangled or not current.unfinished):
             del self._open[key]
+
+    def log_ends(self) -> None:
+        """Take a traceback in which the log breaks off as an error, if it shows no other."""
+        errors = [it.error for it in self._open.values() if it.frames and not it.headless]
+        recent = [e for e in errors if not e.spent and not self._held.lines_since(e)]
+        if not any(error.message or error.of_launcher for error in recent):
+            for error in recent[-1:]:
+                error.say(_BREAKS_OFF)
+                error.uncaught = True
 
     def launcher_was_cut_short(self, label: str) -> bool:
         current = self._open.get((label, None, None, ""))

@@ -20,6 +20,7 @@ class TrainerLines:
     def __init__(self, log: Log) -> None:
         self._log, self._progress = log, Progress(log)
         self._first_epoch = 1
+        self._heading: Facts = {}
         self._handlers: dict[Kind, Callable[[Trainer, Line, Facts], None]] = {
             "step": self._step,
             "trains": self._trains,
@@ -30,6 +31,7 @@ class TrainerLines:
             "loads": self._loads,
             "starts": self._starts,
             "resumes": self._resumes,
+            "epoch": self._epoch,
             "plans": self._plans,
             "done": self._done,
             "closes": self._closes,
@@ -45,7 +47,7 @@ class TrainerLines:
             if words in text and not (stepped and kind == "step") and (it := pattern.search(text)):
                 self._handlers[kind](trainer, line, it.groupdict())
                 stepped = stepped or kind == "step"
-                if "%|" not in text:
+                if "%|" not in text and kind != "epoch":
                     break
         return stepped
 
@@ -53,6 +55,8 @@ class TrainerLines:
         self._progress.log_ends()
 
     def _step(self, trainer: Trainer, line: Line, facts: Facts) -> None:
+        if trainer.may_wrap and not facts.get("epoch"):
+            facts |= self._heading
         count = self._count(trainer, line, facts)
         if count.step and (count.at is not None or trainer is not trainers.COUNTER):
             self._progress.step(trainer, line, count)
@@ -90,6 +94,9 @@ class TrainerLines:
         training = self._progress.opened(trainer, line)
         training.said_began = max(0, (_number(facts["step"]) or 0) - 1)
         training.began_at = self._time_of(line)
+
+    def _epoch(self, trainer: Trainer, line: Line, facts: Facts) -> None:
+        self._heading = facts
 
     def _plans(self, trainer: Trainer, line: Line, facts: Facts) -> None:
         self._progress.opened(trainer, line).epochs = _number(facts["epochs"])

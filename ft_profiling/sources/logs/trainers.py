@@ -25,6 +25,7 @@ Kind = Literal[
     "loads",  # the same, of a trainer that would say so if it saved
     "starts",  # the same, just before the step that it names
     "resumes",  # words of the script's own, that it goes on after a step
+    "epoch",  # the heading of one, for steps whose own lines name none
     "plans",  # how many epochs there will be
     "done",
     "closes",  # words that may also follow a failure, as a batch script's do
@@ -82,6 +83,7 @@ _PATH = r"(?P<path>\S{1,1000})"
 _ETA = rf"(?:.{{0,400}}?eta: (?P<eta>{_CLOCK}),? +time: {_SECONDS})?"
 _NO_EVALUATION = r"(?!.{0,200}?(?<![a-z])(?:val(?:id\w*)?|eval\w*|test\w*)(?![a-z]).{0,200}?%\|)"
 _ANY_EPOCH = rf"(?:.{{0,200}}?\bepoch[ :=\[]{{0,4}}{_EPOCH}(?: ?/ ?(?P<epochs>\d{{1,6}}))?)?"
+_EPOCH_OF_ALL = rf"\bEpoch \[?{_EPOCH} ?/ ?(?P<epochs>\d{{1,6}})"
 _COUNT = (
     r"\b(?:(?:global_)?(?:step|iter|iteration)[ :=#\[(]{1,12}"
     r"|(?:steps|iters|iterations|batch)[ :=#\[(]{1,12}(?=\d{1,10} ?/ ?\d)"  # alone, it is a setting
@@ -102,7 +104,7 @@ _OF_A_CHECKPOINT = (
 _TRAINING_IS_OVER = (
     r"(?i)^(?!.{0,300}?(?:epoch|exit|stage|fold)\W{0,3}\d).{0,200}?"
     r"\b(?:training (?:is |has )?(?:completed?|finished|done|ended)|total training time"
-    r"|training time \d+:\d\d:\d\d$|(?:finished|done|end|end of) training)\b"
+    r"|training time\W{1,3}[\d:.]+ ?[a-z]{0,7}$|(?:finished|done|end|end of) training)\b"
 )
 # Any other count in the line would be one within the epoch.
 _LAST_EPOCHS_LOSS = (
@@ -117,6 +119,7 @@ def _table(trainer: Trainer, *rows: tuple[Kind, str, str]) -> list[Row]:
 
 
 ROWS = (
+    *_table(PLAIN, ("epoch", "Epoch ", rf"^(?!.{{0,400}}?(?:oss|%\|)).{{0,200}}?{_EPOCH_OF_ALL}")),
     *_table(
         TITAN,
         ("step", "step: ", rf" - step: +{_STEP}(?:/{_TOTAL} .{{0,14}})? +loss: "),
@@ -201,6 +204,8 @@ ROWS = (
         ),
         ("closes", "raining", _TRAINING_IS_OVER),
         ("closes", "oss", _LAST_EPOCHS_LOSS),
+        ("closes", "Final ", r"\bFinal (?i:eval|val|test|train|acc|loss|result|model)"),
+        ("closes", "训练完成", r"^(?!.{0,300}?(?i:epoch|fold|轮)).{0,200}?训练完成"),
         ("closes", "wandb: Find", r"wandb: Find logs at"),
         ("stops_early", "topping", _EARLY_STOP),
         ("step", "oss", _PLAIN),
@@ -217,5 +222,5 @@ ROWS = (
 MARKERS = (
     *(b"tep", b"oss", b"%|", b"raining", b"aving ", b"aved ", b"esum", b"heckpoint"),
     *(b"(val)", b"nvironment", b"workflow: ", b"fit` ", b"iteration", b"Epoch "),
-    *(b"wandb: Find", b"topping"),
+    *(b"wandb: Find", b"topping", b"Final ", "训练完成".encode()),
 )

@@ -29,7 +29,7 @@ def _terminated(log: Log, line: Line, found: re.Match[str]) -> None:
 
 
 RULES = [
-    *rules("Received SIGTERM: ", {r"\[rank: 0\] Received SIGTERM: ": _terminated}),
+    *rules("Received SIGTERM: ", {r"\[rank: \d+\] Received SIGTERM: ": _terminated}),
     *rules("Detected Keyboard", {r"Detected KeyboardInterrupt, attempting": _interrupted}),
     *rules("distributed", {r"distributed: GLOBAL_RANK: (\d+), MEMBER: \d+/(\d{1,5})": _starts}),
     *rules(
