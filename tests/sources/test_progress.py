@@ -218,7 +218,7 @@ def test_a_trainers_own_word_of_its_end(tmp_path, trainer, words, outcome):
         ("wandb: Find logs at: ./wandb/run-1/logs", "succeeded"),
         ("Training time: 2.3 min", "succeeded"),
         ("Final eval_acc: 0.56", "succeeded"),
-        ("训练完成！", "succeeded"),
+        ("训练完成", "succeeded"),
         ("Epoch 1/10 train loss: 0.3", "unknown"),
         ("Epoch 10/10 [20/50] loss: 0.3", "unknown"),
         ("Epoch 10/10, batch 20, loss: 0.3", "unknown"),
@@ -347,6 +347,36 @@ def test_a_scripts_own_word_of_a_save(tmp_path, words, step):
     saved_last = report_of(tmp_path, steps(0, 40, 0, "plain") + words).job.checkpoint
 
     assert (saved_last and saved_last.step) == step
+
+
+def test_mmcv_plans_its_epochs_and_saves_after_the_last_step_that_it_logs(tmp_path):
+    def says(second, words):
+        return f"{at(second)},000 - mmdet - INFO - {words}\n"
+
+    log = says(0, "workflow: [('train', 1)], max: 2 epochs")
+    for epoch in (0, 1):
+        for n in range(10, 41, 10):
+            log += says(90 * epoch + 2 * n, f"Epoch [{epoch + 1}][{n}/45]\tloss: 0.3")
+        log += says(90 * epoch + 90, f"Saving checkpoint at {epoch + 1} epochs")
+
+    job = report_of(tmp_path, log + says(200, "Epoch(val) [2][45]\tbbox_mAP: 0.2")).job
+    assert (job.outcome, job.step, job.checkpoint.step) == ("succeeded", 90, 90)
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        ("Process 5 exits successfully.", "succeeded"),
+        ("Main process received SIGTERM, exiting", "interrupted"),
+    ],
+)
+def test_deepspeeds_word_of_the_end(tmp_path, words, outcome):
+    def says(second, words):
+        return f"[{at(second)},000] [INFO] [launch.py:145:main] {words}\n"
+
+    log = says(0, "WORLD INFO DICT: {'localhost': [0]}") + steps(0, 70, 20, "plain")
+
+    assert summed_up_loosely(report_of(tmp_path, log + says(161, words))) == (outcome, 70)
 
 
 def test_base_weights_are_no_resume(tmp_path):

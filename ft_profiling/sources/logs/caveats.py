@@ -17,8 +17,8 @@ _SOME_STEPS = (
     "So redone steps may be short by one logging interval, and the time lost is a lower bound."
 )
 _BY_STOPWATCH = (
-    "The steps' lines say how long they took, but not when. They were placed by the lines around "
-    "them, so a start may have taken longer than it seems."
+    "The steps' lines say how long they took, but not when, and no line just after them has a "
+    "time. So the start before them may have taken longer than it seems."
 )
 _FOR_STEPS = " For those, launch with `ft-profile run` in place of torchrun."
 _DEFAULT_LEVEL = (
@@ -72,7 +72,7 @@ def warnings(launch: LoggedLaunch, run: Run, followed: bool, left_out: int) -> l
 
 
 def _of_steps(launch: LoggedLaunch, left_out: int) -> Iterator[str]:
-    if any(training.clock == "stopwatch" for training in launch.trainings):
+    if any(training.may_be_later for training in launch.trainings):
         yield _BY_STOPWATCH
     cancels = (run.cancel.at for run in launch.runs if run.cancel)
     for training, cancelled_at in zip(launch.trainings[-1:], cancels, strict=False):

@@ -41,9 +41,15 @@ class Progress:
         self._counted: set[int | None] = set()  # the totals of counters that came to their end
 
     @property
-    def is_unbroken(self) -> bool:
-        """Whether no error and no launcher's stop has come since the latest step."""
-        return self._current is not None and self._is_unbroken(self._current)
+    def unbroken(self) -> LoggedTraining | None:
+        """The latest training, if no error and no launcher's stop has come since its last step."""
+        current = self._current
+        return current.training if current and self._is_unbroken(current) else None
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether little other output has come since the latest step."""
+        return self._current is not None and self._is_fresh(self._current)
 
     def step(self, trainer: Trainer, line: Line, count: Count) -> None:
         current = self._current
@@ -81,36 +87,12 @@ class Progress:
 
     def opened(self, trainer: Trainer, line: Line) -> LoggedTraining:
         """Return the one that a trainer's first lines are of."""
-        if self._current and self.is_unbroken:
-            training = self._current.training
-            if not (training.steps or training.saves or training.said_done):
-                return training
+        training = self.unbroken
+        if training and not (training.steps or training.saves or training.said_done):
+            return training
         followed = self._follow(trainer, line)
         followed.errors.append(self._log.held.count)
         return self._begin(followed, line)
-
-    def ends(self, training: LoggedTraining) -> None:
-        """Note a line that says so."""
-        if not training.steps:
-            self._log.run.outlived = self._log.held.count
-        training = self._rather_than_its_evaluation(training)
-        training.said_done, training.trust = True, max(training.trust, Trust.LOSS)
-        if training.trainer is not trainers.MEGATRON:  # whose last save comes after this line
-            training.save_ended()
-
-    def log_ends(self) -> None:
-        last = self._current
-        if last is None or self._log.run.has_stepped or not self.is_unbroken:
-            return
-        if last.training.trust == Trust.COUNTER and self._is_fresh(last):
-            self._rather_than_its_evaluation(last.training).is_the_last_work = True
-
-    def _rather_than_its_evaluation(self, training: LoggedTraining) -> LoggedTraining:
-        """A bar without a loss may follow the training's own, which is the surer or the longer."""
-        if not training.is_a_spent_counter:
-            return training
-        whole = (it for it in self._log.run.trainings[-2:] if it.finished and not it.said_done)
-        return max(whole, key=lambda it: (it.trust >= Trust.LOSS, it.length_s), default=training)
 
     def _is_fresh(self, followed: _Followed) -> bool:
         return self._log.output - followed.output <= AT_THE_END
@@ -138,9 +120,8 @@ class Progress:
             return True  # it was on its way
         late = run.over and count.at is not None and count.at > (run.last or count.at) + GRACE_S
         reset = (count.elapsed or 0) < (training.last.elapsed or 0) and not trainer.by_epoch
-        restarted = self._rival is not None and not self._is_unbroken(followed)
-        said_so = self._said_resumed and not self._is_unbroken(followed)
-        return self._is_open(followed) and not (late or reset or restarted or said_so)
+        restarted = (self._rival or self._said_resumed) and not self._is_unbroken(followed)
+        return self._is_open(followed) and not (late or reset or restarted)
 
     def _is_beside(self, current: _Followed, trainer: Trainer, line: Line, count: Count) -> bool:
         """Say whether the line repeats a step of the training, or counts something else."""
@@ -212,15 +193,12 @@ class Progress:
         current, training = self._current, rival.training
         if training.trust == Trust.COUNTER and training.last.total in self._counted:
             training.trust = Trust.UNTIMED  # one for each epoch or evaluation, so not the job's
-        surer = current and current.training.trainer is not training.trainer
-        if current and surer and self._is_unbroken(current) and not self._has_ended(current):
+        earlier = self.unbroken
+        ended = earlier and earlier.finished and earlier.trust >= Trust.LOSS
+        if current and earlier and earlier.trainer is not training.trainer and not ended:
             self._take_over(rival, current)
         else:
             self._begin(rival, line)
-
-    def _has_ended(self, followed: _Followed) -> bool:
-        training = followed.training
-        return training.finished and training.trust >= Trust.LOSS
 
     def _take_over(self, followed: _Followed, earlier: _Followed) -> None:
         """Go on with a training of which only other lines have told so far."""

@@ -52,7 +52,10 @@ class TrainerLines:
         return stepped
 
     def log_ends(self) -> None:
-        self._progress.log_ends()
+        training = self._progress.unbroken
+        is_a_counter = training and training.trust == Trust.COUNTER
+        if training and is_a_counter and self._progress.is_fresh and not self._log.run.has_stepped:
+            self._rather_than_its_evaluation(training).is_the_last_work = True
 
     def _step(self, trainer: Trainer, line: Line, facts: Facts) -> None:
         if trainer.may_wrap and not facts.get("epoch"):
@@ -131,17 +134,31 @@ class TrainerLines:
 
     def _done(self, trainer: Trainer, line: Line, facts: Facts) -> None:
         if training := self._progress.training(trainer, line):
-            self._progress.ends(training)
+            self._end(training)
 
     def _closes(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        if (training := self._progress.training(trainer, line)) and not training.is_short:
+        if (training := self._progress.unbroken) and not training.is_short:
             self._stops_early(trainer, line, facts)
 
     def _stops_early(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        training = self._progress.training(trainer, line)
-        if training and self._progress.is_unbroken:
-            if training.is_sure or (training.finished and not self._log.run.has_stepped):
-                self._progress.ends(training)
+        training, alone = self._progress.unbroken, not self._log.run.has_stepped
+        if training and (training.is_sure or (training.finished and alone)):
+            self._end(training)
+
+    def _end(self, training: LoggedTraining) -> None:
+        if not training.steps:
+            self._log.run.outlived = self._log.held.count
+        training = self._rather_than_its_evaluation(training)
+        training.said_done, training.trust = True, max(training.trust, Trust.LOSS)
+        if training.trainer is not trainers.MEGATRON:  # whose last save comes after this line
+            training.save_ended()
+
+    def _rather_than_its_evaluation(self, training: LoggedTraining) -> LoggedTraining:
+        """A bar without a loss may follow the training's own, which is the surer or the longer."""
+        if not training.is_a_spent_counter:
+            return training
+        whole = (it for it in self._log.run.trainings[-2:] if it.finished and not it.said_done)
+        return max(whole, key=lambda it: (it.trust >= Trust.LOSS, it.length_s), default=training)
 
 
 def _saved_step(training: LoggedTraining, trainer: Trainer, facts: Facts) -> int | None:

@@ -27,9 +27,9 @@ Kind = Literal[
     "resumes",  # words of the script's own, that it goes on after a step
     "epoch",  # the heading of one, for steps whose own lines name none
     "plans",  # how many epochs there will be
-    "done",
+    "done",  # the trainer's own word of its end
     "closes",  # words that may also follow a failure, as a batch script's do
-    "stops_early",
+    "stops_early",  # the same, of a training that is short of its total
 ]
 
 
@@ -66,6 +66,7 @@ MMENGINE_BY_STEP = MMENGINE._replace(by_epoch=False)
 HUGGING_FACE = Trainer("Hugging Face", Trust.COUNTER)  # its bar has no words
 LIGHTNING = Trainer("Lightning", Trust.LOSS, by_epoch=True)
 NANOGPT = Trainer("nanoGPT")
+MODDED_NANOGPT = Trainer("modded-nanogpt")
 NANOCHAT = Trainer("nanochat", first_step=0, shows_saves=True)
 VERL = Trainer("verl")
 BAR = Trainer("a bar with a loss", Trust.LOSS, may_wrap=True)
@@ -81,7 +82,8 @@ _CLOCK = r"\d{1,5}(?::\d\d){1,2}"
 _BAR = rf" *\d{{1,3}}%\|[^|]{{0,400}}\| *{_STEP}/{_TOTAL} \[(?P<elapsed>{_CLOCK})<"
 _PATH = r"(?P<path>\S{1,1000})"
 _ETA = rf"(?:.{{0,400}}?eta: (?P<eta>{_CLOCK}),? +time: {_SECONDS})?"
-_NO_EVALUATION = r"(?!.{0,200}?(?<![a-z])(?:val(?:id\w*)?|eval\w*|test\w*)(?![a-z]).{0,200}?%\|)"
+_OTHER_WORK = r"(?<![a-z])(?:val|valid\w*|eval\w*|test\w*)(?![a-z])"
+_NO_EVALUATION = rf"(?!.{{0,200}}?{_OTHER_WORK}.{{0,200}}?%\|)"
 _ANY_EPOCH = rf"(?:.{{0,200}}?\bepoch[ :=\[]{{0,4}}{_EPOCH}(?: ?/ ?(?P<epochs>\d{{1,6}}))?)?"
 _EPOCH_OF_ALL = rf"\bEpoch \[?{_EPOCH} ?/ ?(?P<epochs>\d{{1,6}})"
 _COUNT = (
@@ -91,7 +93,6 @@ _COUNT = (
     r"(?P<step>\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,10})(?![.\w]\d|\w)"
     r"(?: {0,4}(?:/|of) {0,8}(?P<total>\d{1,3}(?:,\d{3}){1,3}|\d{1,10}))?"
 )
-_OTHER_WORK = r"(?<![a-z])(?:val|valid\w*|eval\w*|test\w*)(?![a-z])"
 # An evaluation's line has a step too, and may come before that step or long after it.
 _PLAIN = (
     rf"(?i)^(?:(?!.{{0,400}}?{_OTHER_WORK})|(?=.{{0,400}}?train\w{{0,3}}[ _/]loss))"
@@ -174,7 +175,7 @@ ROWS = (
     ),
     *_table(NANOGPT, ("step", ": loss ", rf"\biter {_STEP}: loss .{{1,30}} time {_MS}ms")),
     *_table(
-        NANOGPT._replace(name="modded-nanogpt"),
+        MODDED_NANOGPT,
         ("step", "train_time:", rf"step:{_STEP}/{_TOTAL} .{{0,99}}train_time:(?P<total_ms>{_N})ms"),
     ),
     *_table(
