@@ -454,6 +454,37 @@ def test_the_shells_word_of_a_death_follows_on_from_a_bar(tmp_path, words):
     assert summed_up_loosely(report_of(tmp_path, log)) == ("failed", 70)
 
 
+@pytest.mark.parametrize(
+    ("settings", "outcome"),
+    [
+        ("Namespace(epochs=4, lr=0.1)", "succeeded"),
+        ("{'num_epochs': 4}", "succeeded"),
+        ("epochs: 5", "unknown"),
+        ("Namespace(warmup_epochs=4)", "unknown"),
+    ],
+)
+def test_a_setting_says_how_many_epochs_there_are(tmp_path, settings, outcome):
+    lines = (
+        f"INFO - train.py - {at(20 * epoch + 2 * n)} - Epoch: [{epoch}][{n}/10] Loss 0.3\n"
+        for epoch in range(4)
+        for n in (5, 10)
+    )
+
+    assert summed_up_loosely(report_of(tmp_path, f"{settings}\n{''.join(lines)}")) == (outcome, 40)
+
+
+def test_epochs_of_two_lines_without_times(tmp_path):
+    lines = [f"Epoch: {e}/9 | Batch {n}/10 | Loss: 0.3\n" for e in range(1, 10) for n in (5, 10)]
+
+    assert report_of(tmp_path, "".join(lines)).job.outcome == "succeeded"
+
+
+def test_a_line_days_after_a_finished_training_is_another_launchs(tmp_path):
+    job = report_of(tmp_path, steps(0, 100, 0, "plain") + f"{at(300_000)} setting the seed\n").job
+
+    assert (job.outcome, job.wall_s) == ("succeeded", 200)
+
+
 def test_a_heading_names_the_epoch_of_the_steps_below_it(tmp_path):
     epochs = [f"Epoch {n + 1}/3\n" + steps(0, 100, 200 * n, "plain") for n in range(3)]
 

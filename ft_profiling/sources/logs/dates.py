@@ -18,7 +18,8 @@ _STAMP_LAG_S = 120
 _YEARS = range(2000, 2200)
 _EARLIEST_YEAR, _LAST_YEAR = 1971, 3000
 _AT_THE_START = re.compile(  # as glog writes it, or as ISO 8601 nearly does
-    r"""(?:\ ?\[[^\]]{1,60}\]:?|\ ?(?:DEBUG|INFO|WARNING|ERROR)(?::[\w.]{1,60}:|[\ :|-]{1,8})
+    r"""(?:\ ?\[[^\]]{1,60}\]:?|\ ?(?:DEBUG|INFO|WARNING|ERROR)
+            (?::[\w.]{1,60}:|[\ :|-]{1,8}(?:[a-z][\w.]{0,60}\ [|-]\ )?)
         |[\w.-]{1,60}:(?=\ +\[)){0,3}?                            # a logger's tags, or a host
     \ {0,4}\[?(?:INFO[\ |])?
     (?:[VIWEF](?P<glog>\d{3,4})\x20

@@ -18,6 +18,7 @@ _RUN_COST = 5  # in attempts, by their memory
 _AT_ONCE_S = 3.0
 _NODES_START_WITHIN_S = 30.0
 GRACE_S = 120.0  # for which a job that was cancelled may go on writing
+_LONGEST_SILENT_WORK_S = 86_400.0
 _A_FEW_LINES = 10
 _EARLIEST_DATE = 1e9  # archives and containers date their files to 1970
 
@@ -103,7 +104,8 @@ class Log:
         quiet = Silence() if of_a_step else Silence(self.last_time, at)
         self._silence = max(self.silence, quiet, key=lambda it: it.length_s)
         self._last_time, self._errors_then = at, self.held.count
-        if self.run.restarted and self.run.cancel and at > self.run.cancel.at + GRACE_S:
+        requeued = self.run.restarted and self.run.cancel and at > self.run.cancel.at + GRACE_S
+        if requeued or self._was_left(at):
             self.next_run()
         if not self.run.over:
             self.run.saw(at)
@@ -216,6 +218,13 @@ class Log:
         """Whether the run has ended and more than its last words have followed."""
         lines = (self.held.others - self.run.others_then) // (len(self.held.labels) or 1)
         return self.run.all_ended and lines > _A_FEW_LINES
+
+    def _was_left(self, at: float) -> bool:
+        """Say whether the time is so long after a finished training that it is another launch's."""
+        run = self.run
+        if run.last is None or at < run.last + _LONGEST_SILENT_WORK_S or run.has_agents:
+            return False
+        return any(training.finished for training in run.sure_trainings[-1:])
 
     def _is_another_launch(self, line: Line, at: float) -> bool:
         """No worker runs before all nodes have started, so their output parts two launches."""

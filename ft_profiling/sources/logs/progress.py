@@ -170,9 +170,10 @@ class Progress:
         if rival and calm and rival.training.trainer is trainer:
             training = rival.training
             alike = count.total == training.last.total or trainer.by_epoch
-            if alike and training.number_of(count) == training.steps[-1]:
+            ahead = training.number_of(count) - training.steps[-1]
+            if alike and not ahead:
                 return
-            if alike and training.number_of(count) > training.steps[-1]:
+            if alike and (ahead > 0 or training.wraps_at(count)):
                 self._add(rival, count)
             else:
                 rival = self._follow(trainer, line, count)

@@ -21,6 +21,7 @@ class TrainerLines:
         self._log, self._progress = log, Progress(log)
         self._first_epoch = 1
         self._heading: Facts = {}
+        self._epochs_set: str | None = None
         self._handlers: dict[Kind, Callable[[Trainer, Line, Facts], None]] = {
             "step": self._step,
             "trains": self._trains,
@@ -32,6 +33,7 @@ class TrainerLines:
             "starts": self._starts,
             "resumes": self._resumes,
             "epoch": self._epoch,
+            "sets": self._sets,
             "plans": self._plans,
             "done": self._done,
             "closes": self._closes,
@@ -47,7 +49,7 @@ class TrainerLines:
             if words in text and not (stepped and kind == "step") and (it := pattern.search(text)):
                 self._handlers[kind](trainer, line, it.groupdict())
                 stepped = stepped or kind == "step"
-                if "%|" not in text and kind != "epoch":
+                if "%|" not in text and kind not in ("epoch", "sets"):
                     break
         return stepped
 
@@ -58,8 +60,9 @@ class TrainerLines:
             self._rather_than_its_evaluation(training).is_the_last_work = True
 
     def _step(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        if trainer.may_wrap and not facts.get("epoch"):
-            facts |= self._heading
+        if trainer.may_wrap:
+            facts |= {} if facts["epoch"] else self._heading
+            facts["epochs"] = facts["epochs"] or self._epochs_set
         count = self._count(trainer, line, facts)
         if count.step and (count.at is not None or trainer is not trainers.COUNTER):
             self._progress.step(trainer, line, count)
@@ -100,6 +103,9 @@ class TrainerLines:
 
     def _epoch(self, trainer: Trainer, line: Line, facts: Facts) -> None:
         self._heading = facts
+
+    def _sets(self, trainer: Trainer, line: Line, facts: Facts) -> None:
+        self._epochs_set = facts["epochs"]
 
     def _plans(self, trainer: Trainer, line: Line, facts: Facts) -> None:
         self._progress.opened(trainer, line).epochs = _number(facts["epochs"])

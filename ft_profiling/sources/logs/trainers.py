@@ -26,7 +26,8 @@ Kind = Literal[
     "starts",  # the same, just before the step that it names
     "resumes",  # words of the script's own, that it goes on after a step
     "epoch",  # the heading of one, for steps whose own lines name none
-    "plans",  # how many epochs there will be
+    "plans",  # how many epochs there will be, among a trainer's first lines
+    "sets",  # the same, as one of a script's settings
     "done",  # the trainer's own word of its end
     "closes",  # words that may also follow a failure, as a batch script's do
     "stops_early",  # the same, of a training that is short of its total
@@ -86,6 +87,10 @@ _OTHER_WORK = r"(?<![a-z])(?:val|valid\w*|eval\w*|test\w*)(?![a-z])"
 _NO_EVALUATION = rf"(?!.{{0,200}}?{_OTHER_WORK}.{{0,200}}?%\|)"
 _ANY_EPOCH = rf"(?:.{{0,200}}?\bepoch[ :=\[]{{0,4}}{_EPOCH}(?: ?/ ?(?P<epochs>\d{{1,6}}))?)?"
 _EPOCH_OF_ALL = rf"\bEpoch \[?{_EPOCH} ?/ ?(?P<epochs>\d{{1,6}})"
+_EPOCHS_SETTING = (
+    r"(?i)\b(?:(?:n|nb|num|max|total|train|num_train)_)?epochs['\"]? ?[=:] ?"
+    r"(?P<epochs>\d{1,6})(?![\d%/])"
+)
 _COUNT = (
     r"\b(?:(?:global_)?(?:step|iter|iteration)[ :=#\[(]{1,12}"
     r"|(?:steps|iters|iterations|batch)[ :=#\[(]{1,12}(?=\d{1,10} ?/ ?\d)"  # alone, it is a setting
@@ -105,7 +110,7 @@ _OF_A_CHECKPOINT = (
 _TRAINING_IS_OVER = (
     r"(?i)^(?!.{0,300}?(?:epoch|exit|stage|fold)\W{0,3}\d).{0,200}?"
     r"\b(?:training (?:is |has )?(?:completed?|finished|done|ended)|total training time"
-    r"|training time\W{1,3}[\d:.]+ ?[a-z]{0,7}$|(?:finished|done|end|end of) training)\b"
+    r"|training time\W{1,3}[\d:.]+ ?[a-z]{0,7}$|(?:finished|completed|done|end|end of) training)\b"
 )
 # Any other count in the line would be one within the epoch.
 _LAST_EPOCHS_LOSS = (
@@ -120,7 +125,11 @@ def _table(trainer: Trainer, *rows: tuple[Kind, str, str]) -> list[Row]:
 
 
 ROWS = (
-    *_table(PLAIN, ("epoch", "Epoch ", rf"^(?!.{{0,400}}?(?:oss|%\|)).{{0,200}}?{_EPOCH_OF_ALL}")),
+    *_table(
+        PLAIN,
+        ("epoch", "Epoch ", rf"^(?!.{{0,400}}?(?:oss|%\|)).{{0,200}}?{_EPOCH_OF_ALL}"),
+        ("sets", "pochs", _EPOCHS_SETTING),
+    ),
     *_table(
         TITAN,
         ("step", "step: ", rf" - step: +{_STEP}(?:/{_TOTAL} .{{0,14}})? +loss: "),
@@ -223,5 +232,5 @@ ROWS = (
 MARKERS = (
     *(b"tep", b"oss", b"%|", b"raining", b"aving ", b"aved ", b"esum", b"heckpoint"),
     *(b"(val)", b"nvironment", b"workflow: ", b"fit` ", b"iteration", b"Epoch "),
-    *(b"wandb: Find", b"topping", b"Final ", "训练完成".encode()),
+    *(b"wandb: Find", b"topping", b"pochs", b"Final ", "训练完成".encode()),
 )

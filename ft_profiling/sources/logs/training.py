@@ -79,14 +79,14 @@ class LoggedTraining:
         return self._before + ((count.epoch or 0) - (self.last.epoch or 0)) * size + count.step
 
     def wraps_at(self, count: Count) -> bool:
-        """Say whether the count begins the next epoch, where nothing else shows one."""
+        """Say whether the count, which is no higher than the last, begins the next epoch."""
         last, near = self.last, 2 * self.interval
+        if not self.trainer.may_wrap or count.total != last.total:
+            return False
+        if count.epoch is not None and last.epoch is not None and count.epoch != last.epoch:
+            return count.epoch == last.epoch + 1
         through = last.total is None or last.step + near >= last.total
-        alike = count.total == last.total
-        later = (count.epoch or 0) - (last.epoch or 0)
-        anew = later < 0 or (self.said_done and not later)
-        back = count.step <= near < last.step
-        return self.trainer.may_wrap and through and alike and back and not anew
+        return through and count.step <= near < last.step and not self.said_done
 
     def add(self, count: Count, seen_at: float | None) -> None:
         """Add a further step. `seen_at` is the time of the last line before it that has one."""
@@ -230,7 +230,7 @@ class LoggedTraining:
         if not self.steps or last.step + steps < (last.total or math.inf):
             return False
         if last.epoch is not None and epochs is not None and self.counts_within_epochs:
-            return last.epoch + 1 >= epochs
+            return last.epoch + 1 == epochs
         return not self.counts_within_epochs
 
     @property
