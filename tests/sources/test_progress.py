@@ -269,6 +269,13 @@ def test_the_last_steps_may_fall_after_the_last_line(tmp_path, last, total, outc
     assert report_of(tmp_path, log).job.outcome == outcome
 
 
+@pytest.mark.parametrize(("last", "outcome"), [(298, "succeeded"), (297, "unknown")])
+def test_a_loop_that_counts_from_zero_and_is_left_in_its_last_step(tmp_path, last, outcome):
+    log = "".join(f"Step {n}/300 | loss: 0.3\n" for n in range(last + 1))
+
+    assert report_of(tmp_path, log).job.outcome == outcome
+
+
 def test_a_chain_of_logs_in_any_order(tmp_path):
     limit = cancelled(" DUE TO TIME LIMIT", at=at(140, "%H:%M:%S"))
     logs = steps(40, 100, 500, "Megatron"), steps(0, 70, 0, "Megatron") + limit

@@ -220,8 +220,8 @@ class LoggedTraining:
         """Whether it finished, or came so near that no further line was due."""
         if self.finished or not self.steps:
             return self.finished
-        # A loop may count from 0, and a bar misses the step in which its loop is left.
-        unlogged = 1 if self.last.elapsed is not None else max(1, self.interval - 1)
+        # A bar misses the step in which its loop is left. A loop may also count from 0.
+        unlogged = 1 if self.last.elapsed is not None else max(2, self.interval - 1)
         return self._is_within(min(unlogged, _UNLOGGED_END * self.steps[-1]))
 
     def _is_within(self, steps: float) -> bool:
