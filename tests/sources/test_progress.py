@@ -510,7 +510,7 @@ def test_a_log_that_ends_within_a_traceback_is_no_success(tmp_path):
     log = steps(0, 100, 0, "plain") + traceback("").rstrip()
 
     report = report_of(tmp_path, log)
-    assert (report.job.outcome, causes(report, "type")) == ("failed", [("exception",)])
+    assert (report.job.outcome, causes(report, "traceback")) == ("failed", [(None,)])
 
 
 def test_the_stages_of_a_script_are_no_training(tmp_path):

@@ -62,6 +62,8 @@ def note_steps(job: Sequence[NodeHistory]) -> None:
     if any(node.latest_step for node in job):
         for node in job:
             del node.unobserved["steps"]
+            if "worker_starts" in node.unobserved:
+                node.unobserved["worker_starts"] = None  # its cycles end with a step all the same
         job[0].warnings.insert(0, _SOME_STEPS)
 
 

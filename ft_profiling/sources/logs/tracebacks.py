@@ -119,6 +119,7 @@ class Tracebacks:
             for error in recent[-1:]:
                 error.say(_BREAKS_OFF)
                 error.uncaught = True
+                error.forget_lines()  # whose last is not where it was raised
 
     def launcher_was_cut_short(self, label: str) -> bool:
         current = self._open.get((label, None, None, ""))
