@@ -109,6 +109,7 @@ def _totals(
     clocked = "clock" not in job.unobserved
     whole = timed and clocked and job.launches[0].start_seen
     late = all("launcher_start" in node.unobserved for node in job.launches[0].nodes)
+    untimed = next((node for node in job.launches[-1].nodes if node.untimed_step), None)
     categories = Counter(cause.category or "unknown" for cause in failures)
     return Job(
         id=job.id,
@@ -131,8 +132,8 @@ def _totals(
         failures_by_category=dict(categories.most_common()),
         launcher=job.launches[-1].launcher.name,
         entrypoint=job.launches[-1].nodes[0].settings.get("entrypoint"),
-        step=last_step(breakdown.runs),
-        checkpoint=last_checkpoint(rounds, breakdown.runs),
+        step=untimed.untimed_step if untimed else last_step(breakdown.runs),
+        checkpoint=(untimed and untimed.untimed_save) or last_checkpoint(rounds, breakdown.runs),
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
         user=next((node.user for node in reversed(job.nodes) if node.user), None),
         scheduler_ids=list(

@@ -18,7 +18,7 @@ from ft_profiling.model.collectives import CommState
 from ft_profiling.model.launchers import Launcher, launcher_of
 from ft_profiling.model.machine import MachineEvent, MemoryUse, SchedulerVerdict
 from ft_profiling.model.places import Visit
-from ft_profiling.model.report import LastToExit, Resources
+from ft_profiling.model.report import Checkpoint, LastToExit, Resources
 from ft_profiling.model.splits import Numbers, SplitWindow, Times
 from ft_profiling.model.vocabulary import (
     Absence,
@@ -341,6 +341,12 @@ class NodeHistory:
     user: str | None = None
     array_task: str | None = None  # an array task's id, such as "4711_3"
     pod: str | None = None  # its own host name, which is also `host` if its node is not known
+    # From a log: what the readers of sacct's and kubectl's output can know it by.
+    numbers_in_names: Sequence[str] = ()
+    labelled_pods: Sequence[str] = ()
+    # From a log whose steps have no times, and so are in no attempt.
+    untimed_step: int | None = None
+    untimed_save: Checkpoint | None = None
     machine_events: tuple[MachineEvent, ...] = ()
     memory: MemoryUse | None = None  # at its last sign of life
     verdict: SchedulerVerdict | None = None  # on the end of its launch

@@ -16,7 +16,7 @@ SCHEMA = "ft_profiling.report/1"
 class Checkpoint:
     step: int | None
     path: str | None
-    saved_at: float
+    saved_at: float | None  # None from a log that does not time its steps
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -196,7 +196,7 @@ def _resume(report: Report) -> str:
         return f"{words}{_to_redo(job, loaded) * sure}."
     facts = [
         "" if saved.step is None else f"step {saved.step:,}",
-        f"saved at {figures.time_of_day(saved.saved_at, job)}" if figures.is_timed(job) else "",
+        "" if saved.saved_at is None else f"saved at {figures.time_of_day(saved.saved_at, job)}",
     ]
     about = ", ".join(filter(None, facts))
     words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"

@@ -156,8 +156,9 @@ def _about_the_job(report: Report) -> Iterator[str]:
         yield counted(len(report.nodes), "node")
     if job.world_size:
         yield counted(job.world_size, "rank")
-    if job.step is not None and job.outcome in ("succeeded", "running"):
-        yield f"step {job.step:,}"
+    ending = report.cycles[-1].cause
+    if job.step is not None and (ending is None or ending.step != job.step):
+        yield f"last step {job.step:,}"
     if job.step_s is not None:
         yield f"{duration(job.step_s)} a step"
     if (between := figures.time_between_failures(job)).known:

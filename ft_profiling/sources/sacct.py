@@ -168,7 +168,7 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
 
 
 def _ids_in_names(node: NodeHistory) -> list[str]:
-    return [] if node.scheduler_job else node.settings.get("numbers_in_names", [])
+    return [] if node.scheduler_job else list(node.numbers_in_names)
 
 
 def _identify(nodes: Nodes, by_id: dict[str, list[Row]]) -> None:

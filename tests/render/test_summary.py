@@ -82,7 +82,7 @@ def test_a_healthy_job_takes_five_lines_at_most_whatever_its_notes(tmp_path):
     report = healthy(tmp_path)
     assert text.render(report).splitlines() == [
         "Fault tolerance summary: the job succeeded; no failure in 16m 50s",
-        "Job      job, 1 node, 2 ranks, step 100, 10s a step",
+        "Job      job, 1 node, 2 ranks, last step 100, 10s a step",
         "Goodput  99.0%: training 16m 40s, startup 10s",
     ]
 

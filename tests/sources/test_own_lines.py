@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sources.samples import cancelled, causes, report_of, said, started, warns
+from tests.sources.samples import cancelled, causes, failed, report_of, said, started, table, warns
 
 SUMMARY = (
     "[ft_profiling] Fault tolerance summary: the job was interrupted; 0 restarts, "
@@ -69,3 +69,10 @@ def test_a_job_whose_summary_says_that_it_succeeded_did(tmp_path, cost):
     job = report_of(tmp_path, log).job
 
     assert (job.outcome, job.restarts) == ("succeeded", 1)
+
+
+def test_a_rank_that_left_is_not_taken_for_the_one_that_torchrun_names(tmp_path):
+    ours = "[ft_profiling] Shutdown on n1 took 2s: rank 1 on n1 exited with code 0 (not certain)\n"
+    report = report_of(tmp_path, started(0) + failed(9, 0) + ours + table((0, 0, 1, 10)))
+
+    assert (len(report.nodes), causes(report, "rank")) == (1, [(0,)])

@@ -153,7 +153,7 @@ def test_a_bar_begins_no_earlier_than_the_restart(tmp_path):
 def test_a_long_silence_before_the_time_limit_is_told_and_not_counted(tmp_path):
     report = report_of(tmp_path, steps(0, 60, 0) + cancelled(" DUE TO TIME LIMIT", at="15:02:00"))
 
-    assert (report.job.lost_s, warns(report, "in the last 180 min")) == (0, True)
+    assert (report.job.lost_s, warns(report, "in the last 3h")) == (0, True)
 
 
 def test_a_restart_from_the_last_logged_step(tmp_path):
@@ -690,3 +690,24 @@ def test_the_installed_trainer_still_logs_as_we_expect(cluster, tmp_path, traine
 
     found = figures(report_of(tmp_path, log))
     assert differences(found, truth, trainer not in UNTIMED_RESTARTS) == []
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize(
+    ("words", "path"),
+    [
+        ("saved checkpoint ckpt/step_00060.pt", "ckpt/step_00060.pt"),
+        ("Saved checkpoint to '/data/run-1/step_60'.", "/data/run-1/step_60"),
+        ("checkpoint saved: last.pt", "last.pt"),
+        ("saved checkpoint at 60/100", None),
+    ],
+)
+def test_a_scripts_own_line_gives_the_checkpoint_with_or_without_times(
+    tmp_path, timed, words, path
+):
+    lines = [f"step {step} loss 2.5" for step in range(5, 61, 5)] + [words, "step 65 loss 2.4"]
+    log = "".join(f"{at(index) * timed} {line}\n".lstrip() for index, line in enumerate(lines))
+    job = report_of(tmp_path, log + BAD_SAMPLE).job
+
+    assert (job.step, job.checkpoint.step, job.checkpoint.path) == (65, 60, path)
+    assert (job.checkpoint.saved_at is not None) == timed

@@ -86,7 +86,7 @@ def _paired(nodes: Sequence[NodeHistory], pods: list[PodLife]) -> list[tuple[Nod
         if node.pod and node.pod != node.host:
             named = [pod for pod in named if pod.machine in (None, node.host)]
         # kubectl's prefix gives a pod's own name. Without launchers, a node stands for them all.
-        labelled = [by_own_name[it] for it in node.settings.get("pods", ()) if it in by_own_name]
+        labelled = [by_own_name[it] for it in node.labelled_pods if it in by_own_name]
         for alike in [named] if named else labelled:
             before = [pod for pod in alike if _was_there(pod, node.started_at)]
             if "date" in node.unobserved and len(alike) == 1:
@@ -114,7 +114,7 @@ def _note_first_waits(collected: Collected, pairs: list[tuple[NodeHistory, PodLi
 
 def _name_its_machine(node: NodeHistory, pod: PodLife) -> None:
     if not node.host:
-        if pod.machine and node.settings.get("pods") == [pod.name]:
+        if pod.machine and node.labelled_pods == [pod.name]:
             node.id, node.host, node.pod = pod.machine, pod.machine, pod.name
             node.unobserved.pop("host", None)
             node.unobserved.pop("placement", None)

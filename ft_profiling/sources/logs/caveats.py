@@ -3,27 +3,28 @@
 from collections.abc import Iterator, Sequence
 
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.vocabulary import BlindSpot
 from ft_profiling.sources.logs.agent import LoggedAgent
 from ft_profiling.sources.logs.launches import LoggedLaunch
 from ft_profiling.sources.logs.run import Run
 
 _NO_STEPS = (
-    "No steps with times were found in the log, and it shows a failure only once it was noticed. "
-    "So goodput, initialization and the time to notice are null; the time lost is a lower bound."
+    "No steps with times were found in the log, so goodput is unknown and more time may have been "
+    "lost than it shows."
 )
 _SOME_STEPS = (
-    "Steps are read from the log, which shows only some of them and not what a pause was for. "
-    "So redone steps may be short by one logging interval, and the time lost is a lower bound."
+    "Steps are read from the log, which shows only some of them, and a failure only once it was "
+    "noticed. So the redone steps and their time are rough, and more may have been lost."
 )
 _BY_STOPWATCH = (
     "The steps' lines say how long they took, but not when, and no line just after them has a "
     "time. So the start before them may have taken longer than it seems."
 )
-_FOR_STEPS = " For those, launch with `ft-profile run` in place of torchrun."
+_FOR_STEPS = " To see more, launch with `ft-profile run` in place of torchrun."
 _DEFAULT_LEVEL = (
-    "At its default level a log shows no rendezvous, worker start or success, so a cycle runs "
-    "from its first line to its last, and with one line is null. Set LOGLEVEL=INFO to get them."
+    "At its default level torchrun does not log when its workers start, or that they succeeded. "
+    "LOGLEVEL=INFO makes it do so."
 )
 _NO_START = (
     "The launcher's start is not in the log, so the job is timed from its first line "
@@ -80,7 +81,7 @@ def _of_steps(launch: LoggedLaunch, left_out: int) -> Iterator[str]:
     for training, cancelled_at in zip(launch.trainings[-1:], cancels, strict=False):
         if silence := training.silence_s(cancelled_at):
             yield (
-                f"No step was logged in the last {silence / 60:,.0f} min before the job was "
+                f"No step was logged in the last {duration(silence)} before the job was "
                 "stopped. It may have hung, which the time lost leaves out."
             )
     if left_out:
@@ -92,7 +93,7 @@ def _of_steps(launch: LoggedLaunch, left_out: int) -> Iterator[str]:
 
 def _of_agents(agents: list[LoggedAgent]) -> Iterator[str]:
     if forced := sum(agent.forced for agent in agents):
-        yield f"{forced} worker(s) outlasted the launcher's grace period and got its SIGKILL."
+        yield f"{counted(forced, 'worker')} outlasted the grace period and got SIGKILL."
     if len(agents) > 1 and not all(agent.node.settings for agent in agents):
         yield (
             f"{len(agents)} launchers were taken as the nodes of one job, by their times "

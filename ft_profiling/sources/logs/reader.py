@@ -23,7 +23,7 @@ from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.names import name_launch
 from ft_profiling.sources.logs.parser import LogParser
 from ft_profiling.sources.logs.run import Run
-from ft_profiling.sources.logs.steps import add_steps
+from ft_profiling.sources.logs.steps import add_steps, add_untimed
 from ft_profiling.sources.logs.twins import twins_among
 from ft_profiling.sources.reader import Collected, Reader
 
@@ -113,6 +113,7 @@ class LogReader(Reader):
                 node.unobserved = caveats.blind_spots(launch, agents.get(node), assumed)
             lead = max(nodes, key=lambda node: len(node.attempts))
             left_out = add_steps(launch.trainings, lead.attempts)
+            add_untimed(launch.trainings, lead)
             warnings = caveats.warnings(launch, run, launch in followed, left_out)
             for node in nodes:
                 convert_times(node, self._calendar.unix)
@@ -137,11 +138,11 @@ class LogReader(Reader):
         files = sorted({run.file for run in launch.all_runs})
         numbers = [number for file in files for number in numbers_in_name(file)]
         for node in (*(agent.node for agent in launch.agents), *others):
-            node.settings["numbers_in_names"] = numbers
+            node.numbers_in_names = numbers
         for agent in launch.agents:
-            agent.node.settings["pods"] = sorted(self._pods[agent.file] & {agent.label})
+            agent.node.labelled_pods = sorted(self._pods[agent.file] & {agent.label})
         if len(others) == 1 and not launch.agents:
-            others[0].settings["pods"] = sorted({pod for it in files for pod in self._pods[it]})
+            others[0].labelled_pods = sorted({pod for it in files for pod in self._pods[it]})
 
     def _launches(self) -> list[LoggedLaunch]:
         for runs in in_sequences(self._files):

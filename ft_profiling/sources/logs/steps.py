@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ft_profiling.analysis.timeline import pace
-from ft_profiling.model.history import Attempt, RankActivity, Save, Steps
+from ft_profiling.model.history import Attempt, NodeHistory, RankActivity, Save, Steps
 from ft_profiling.model.redaction import redact
+from ft_profiling.model.report import Checkpoint
 from ft_profiling.sources.logs.run import Run
 from ft_profiling.sources.logs.training import LoggedSave, LoggedTraining
 
@@ -49,6 +50,16 @@ def add_steps(trainings: Sequence[LoggedTraining], attempts: Sequence[Attempt]) 
     for index, training in last.items() if started else ():
         _add(training, started[index])
     return len(timed) - len(last)
+
+
+def add_untimed(trainings: Sequence[LoggedTraining], node: NodeHistory) -> None:
+    """Steps with no time cost nothing that we know of, but they show where to resume."""
+    for training in trainings[-1:]:
+        if training.steps and not (training.clock or training.counts_within_epochs):
+            node.untimed_step = training.steps[-1]
+            for save in [save for save in training.saves if save.completed][-1:]:
+                path = save.path and redact(save.path)
+                node.untimed_save = Checkpoint(step=save.step, path=path, saved_at=None)
 
 
 def _add(training: LoggedTraining, attempt: Attempt) -> None:

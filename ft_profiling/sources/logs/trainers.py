@@ -105,6 +105,8 @@ _PLAIN = (
 )
 _OF_A_CHECKPOINT = (
     r"(?!.{0,200}?(?:best|\.json))(?=.{0,60}?(?:checkpoint|ckpt))"
+    r"""(?=(?:.{0,200}?(?:\bto|\bat|checkpoint|:) +['"]?(?P<path>"""
+    r"[\w.~=:-]{0,99}/(?=\S*[a-z])[\w./=@+-]{0,899}[\w/]|[\w.=-]{1,200}\.(?:pth?|ckpt)\b))?)"
     r"(?:.{0,300}(?:step|iter|iteration|checkpoint|ckpt|model)[-_ =:]{1,3}(?P<step>\d{1,10})\b)?"
 )
 _TRAINING_IS_OVER = (

@@ -15,7 +15,8 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _OUTCOME = "(succeeded|failed|was interrupted)"
 _HOST = r"(\S{1,200})"
 _CAUSE = re.compile(
-    rf"rank (\d{{1,5}}) on {_HOST} (raised an exception|was killed by (SIG\w+)|exited with code)"
+    rf"rank (\d{{1,5}}) on {_HOST} (raised an exception|was killed by (SIG\w+)|exited with code "
+    r"(\d+))"
 )
 
 
@@ -74,7 +75,8 @@ def _rank_failed(log: Log, line: Line, cause: re.Match[str]) -> None:
         # torchrun gives a global rank only when it gives up.
         for death in agent.teardown.deaths.values():
             killed = (death.exit_code or 0) < 0
-            if agent.first_rank is None and killed == bool(cause[4]):
+            fits = killed == bool(cause[4]) and cause[5] in (None, str(death.exit_code))
+            if agent.first_rank is None and fits:
                 first_rank = rank - (death.local_rank or 0)
                 agent.first_rank = first_rank if first_rank >= 0 else None
                 agent.node.host = agent.node.host or host
