@@ -14,7 +14,7 @@ from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
 from ft_profiling.render import figures
 from ft_profiling.render.causes import error_line, reasons, with_message
-from ft_profiling.render.words import cause_in_words, plain, sentence
+from ft_profiling.render.words import cause_in_words, plain, remarks, sentence
 
 MOST_ADVICE = 3
 _LEAST_SAVING = 0.01  # of the job's time
@@ -168,11 +168,11 @@ def hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
 
 def _evidence(cycle: Cycle, cause: Cause, job: Job) -> Iterator[str]:
     yield from reasons(cause)
-    if cycle.recovery == "replica":
-        yield "The other replicas went on without it."
     if cycle.kind == "final" and job.end_cause not in (None, cause) and job.end_cause:
         yield f"Then {with_message(job.end_cause)}"
         yield from reasons(job.end_cause)
+    if found := remarks(cycle, None):
+        yield f"{sentence('; '.join(found))}."
 
 
 def _no_end(job: Job) -> str:

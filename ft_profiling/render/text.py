@@ -30,6 +30,7 @@ _INDENT = 9
 _MOST_LINES, _MOST_WHEN_HEALTHY = 30, 5
 _MOST_OF_A_KIND = 3
 _PLACES = 3
+_MOST_EVIDENCE = 4
 
 
 class _Entry(NamedTuple):
@@ -113,7 +114,7 @@ def _told(finding: Finding) -> Iterator[str]:
         yield f"{finding.what}: {finding.error}"
     else:
         yield from filter(None, [finding.what, finding.error])
-    yield from finding.evidence[:_MOST_OF_A_KIND]
+    yield from finding.evidence[:_MOST_EVIDENCE]
     if finding.times > 1:
         cost = f", and cost {finding.lost} in all" if finding.lost.known else ""
         yield f"It happened {finding.times:,} times{cost}."

@@ -18,13 +18,23 @@ if logger.level == logging.NOTSET:
 def say(text: str, level: int = logging.INFO) -> None:
     """Not for an agent's main thread once workers run: a handler would swallow its signals."""
     text = redact(text)
+    if logger.disabled or not logger.isEnabledFor(level):
+        return
     if logger.hasHandlers():
+        handlers = (*logger.handlers, *logging.root.handlers)
+        if any(getattr(handler, "stream", None) is sys.stderr for handler in handlers):
+            _on_a_new_line("")
         logger.log(level, "%s", text)
-    elif logger.isEnabledFor(level) and not logger.disabled and sys.stderr is not None:
+    else:
         label = "[ft_profiling] warning: " if level >= logging.WARNING else "[ft_profiling] "
+        _on_a_new_line(f"{label}{text}\n")
+
+
+def _on_a_new_line(text: str) -> None:
+    """A worker's progress bar leaves its line open, and we cannot know whether one has."""
+    if sys.stderr is not None:
         with contextlib.suppress(OSError, ValueError):
-            # A worker's progress bar leaves its line open, and we cannot know whether one has.
-            sys.stderr.write(f"\n{label}{text}\n")
+            sys.stderr.write(f"\n{text}")
             sys.stderr.flush()
 
 

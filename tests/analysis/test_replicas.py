@@ -238,7 +238,7 @@ def test_another_lighthouse_or_a_later_use_of_it_is_another_job(tmp_path):
 @pytest.mark.parametrize(
     ("words", "says"),
     [
-        (["report"], "The other replicas went on without it."),
+        (["report"], "The other replicas went on without it, so the job lost 23s"),
         (["report", "--format=html", "-o", "-"], "steps that the others made"),
         (["report", "--format=perfetto", "-o", "-"], "restart 1"),
         (["status"], "succeeded; 1 restart, 23s lost of 2m 46s"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 
@@ -31,7 +32,7 @@ def test_a_signal_a_save_and_a_new_launch_are_one_planned_stop(cluster, number, 
     cluster.wait_for_training(1)
     first.process.send_signal(number)
     assert first.wait() == code
-    assert "the job was interrupted; 0 restarts" in first.output
+    assert re.search(r"the job was interrupted after step \d+; 0 restarts", first.output)
 
     last = cluster.truth("step")[-1]["step"]
     assert alone(cluster, f"--steps={last + 3}", TORCH=1).wait() == 0

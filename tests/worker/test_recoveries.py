@@ -49,7 +49,7 @@ def test_a_script_that_catches_its_error_and_reloads_has_restarted(cluster, how)
     assert (cause.rank, cause.category, cause.certain, cause.step) == (1, "hardware", True, 14)
     assert (restart.victims, restart.resumed_from) == ([0], 10)
     assert restart.initialization_s["process_group"] and restart.initialization_s["checkpoint_load"]
-    assert "] Restart 1 " in agent.output
+    assert "Restart 1 on " in agent.output
     assert "slow_termination" not in [advice.id for advice in report.advice]
 
 
