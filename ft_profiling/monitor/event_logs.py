@@ -7,9 +7,10 @@ from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.journal.records import LoadRecord, SaveRecord, SideWorkRecord
 from ft_profiling.monitor.probed_process import Event
 from ft_profiling.recording.step_log import TokenBucket
-from ft_profiling.worker import slot
+from ft_profiling.worker import contents, slot
 
 _MOST_SAVED_KEYS, _MOST_LOADED_KEYS = 6, 24
+_MOST_GONE = 4
 _MOST_NAMES = 20
 _JOINED_S = 1e-3
 _WHOLE = (slot.SAVED, slot.SAVED_FOR_TORCH)
@@ -29,6 +30,7 @@ class SaveLog:
         self._held_back = False
         self._step: int | None = None
         self._files: list[Event] = []  # the saves made at that step
+        self._gone: list[str] = []
 
     def add(self, save: Event, step: int | None) -> None:
         if self._blocked is None:
@@ -37,7 +39,10 @@ class SaveLog:
         self._latest = max(self._latest, save.end)
         if save.end > save.start:  # not one in the background, which may end during a wait for it
             self._until = max(self._until, save.end)
-        if save.kind == slot.BLOCKED_BY_SAVE:
+        self._gone = [path for path in self._gone[1 - _MOST_GONE :] if path != save.path]
+        if save.kind == slot.GONE:
+            self._gone.append(save.path)
+        if save.kind in (slot.BLOCKED_BY_SAVE, slot.GONE):
             return
         if step != self._step:
             if save.kind not in _WHOLE and self._completed:
@@ -58,18 +63,20 @@ class SaveLog:
         end = self._until if self._blocked else self._latest
         start = round(end - self._blocked, 6)
         record = SaveRecord(round(end, 6), start, self._by_lead, self._completed)
-        record.step = self._step
+        record.step, record.gone = self._step, self._gone
         if self._held_back and self._since < start - _JOINED_S:
             record.since = round(self._since, 3)
         cut = [save for save in self._files if save.kind == slot.SAVE_CUT]
-        record.path = _path_of(cut or self._files)
+        full = [save for save in self._files if save.holds == contents.BOTH]
+        record.path = _path_of(cut or full or self._files)
         if not cut:
-            largest_first = sorted(self._files, key=lambda save: -save.size)
+            largest_first = sorted(self._files, key=lambda it: (it.size, it.end), reverse=True)
             keys = dict.fromkeys(key for save in largest_first for key in save.keys)
             record.keys = list(keys)[:_MOST_SAVED_KEYS]
             record.size = largest_first[0].size if largest_first else 0
+            record.with_optimizer = bool(full)
             record.for_torch = any(save.kind == slot.SAVED_FOR_TORCH for save in self._files)
-        self._blocked, self._step, self._files = None, None, []
+        self._blocked, self._step, self._files, self._gone = None, None, [], []
         return record
 
 

@@ -36,6 +36,7 @@ class Event(NamedTuple):
     size: int = 0
     text: str = ""
     path: str = ""
+    holds: int = 0  # as `contents_of` found
 
     @property
     def keys(self) -> list[str]:
@@ -225,6 +226,13 @@ class ProbedProcess:
         return (int(self.cells[slot.RESUMED_AT]) or None) if counted else None
 
     @property
+    def steps_before_the_first(self) -> int | None:
+        """By its own numbers, or else by its optimizer's count."""
+        if self.cells[slot.SOURCE] in (slot.BY_SCRIPT, slot.BY_TRAINER):
+            return max(0, int(self.cells[slot.FIRST_NUMBER]) - 1)
+        return self.resumed_at
+
+    @property
     def skipped(self) -> int:
         return int(self.cells[slot.SKIPPED])
 
@@ -278,11 +286,12 @@ class ProbedProcess:
 
     def _event(self, index: int) -> Event:
         entry = slot.EVENT_RING + slot.EVENT_CELLS * index
-        kind, start, end, number, size, length = self.cells[entry : entry + slot.EVENT_FIELDS]
+        kind, start, end, number, size, holds, length = self.cells[
+            entry : entry + slot.EVENT_FIELDS
+        ]
         text = self._text(8 * (entry + slot.EVENT_FIELDS), length)
-        return Event(
-            end + self._epoch, start + self._epoch, int(kind), int(number), int(size), text
-        )
+        times = end + self._epoch, start + self._epoch
+        return Event(*times, int(kind), int(number), int(size), text, holds=int(holds))
 
     def new_splits(self) -> list[StepSplit]:
         cells, found = self.cells, []

@@ -6,8 +6,9 @@ import os
 import sys
 from time import monotonic
 
-from ft_profiling.worker import attachment, phases, recovery, renames, slot
+from ft_profiling.worker import attachment, latest_saves, phases, recovery, slot
 from ft_profiling.worker.annotations import timed
+from ft_profiling.worker.contents import contents_of
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
@@ -27,7 +28,7 @@ _WARM_UP_STEPS = 100  # a load within them may be the one that the job resumes f
 _INSIDE_DCP = ".distcp"
 
 _async_saves = 0  # that are being written
-_untimed_load_told = False
+_untimed_load_told = _file_loaded = False
 _allowance = iter(range(1, 500))  # of loads to look into: a data set may be read with torch.load
 
 
@@ -60,7 +61,8 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
                 if progress.trains_here:
                     progress.name_checkpoint(real_path(path))
                 result = function(*args, **kwargs)
-                _saved(progress, identify(path), outcome, number)
+                holds = contents_of(args, kwargs)
+                _saved(progress, identify(path, holds), outcome, number)
             return result
 
         return save
@@ -71,8 +73,7 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
 def _saved(progress: Progress, file: SavedFiles, outcome: int, number: float) -> None:
     whole = phases.innermost(progress, SAVE) if progress.trains_here else None
     if whole is None:
-        progress.saved(outcome, 0.0, number, file)
-        renames.follow(progress, outcome, number, file)
+        latest_saves.tell(progress, outcome, 0.0, number, file)
     else:
         whole.add_file(file)
         if whole.outcome != slot.SAVED_FOR_TORCH:
@@ -112,13 +113,13 @@ def saving_asynchronously(function: Any) -> Any:
         except BaseException:
             _async_saves -= 1
             raise
-        _follow(progress, response, dcp_metadata(args, kwargs))
+        _follow(progress, response, dcp_metadata(args, kwargs), contents_of(args, kwargs))
         return response
 
     return async_save
 
 
-def _follow(progress: Progress, response: Any, path: str) -> None:
+def _follow(progress: Progress, response: Any, path: str, holds: int) -> None:
     """The checkpoint is whole once its future is done, and waiting for that is part of the save."""
     upload, number = getattr(response, "upload_completion", response), progress.number
     begin_in_background(progress, path)
@@ -127,7 +128,7 @@ def _follow(progress: Progress, response: Any, path: str) -> None:
         global _async_saves
         _async_saves -= 1
         if not future.cancelled() and type(future).exception(future) is None:
-            progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, identify(path))
+            progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, identify(path, holds))
 
     if hasattr(upload, "add_done_callback"):
         upload.add_done_callback(done)
@@ -146,11 +147,13 @@ def begin_in_background(progress: Progress, path: str) -> None:
 def loading(locate: Locate) -> Wrap:
     def wrap(function: Any) -> Any:
         def load(*args: Any, **kwargs: Any) -> Any:
+            global _file_loaded
             progress = attachment.progress
             if progress is None or (path := locate(args, kwargs)) is None:
                 if progress and sys._getframe(1).f_globals.get("__name__") != "torch.storage":
                     _loaded_something(progress)  # unless it is a tensor in a pickle
                 return function(*args, **kwargs)
+            _file_loaded = True
             if not (progress.count <= TRIAL_STEPS and progress.trains_here and next(_allowance, 0)):
                 _loaded_something(progress)
                 return recovery.reloading(path, function, args, kwargs)
@@ -165,6 +168,18 @@ def loading(locate: Locate) -> Wrap:
 
 
 loading_as_a_whole = loading(lambda args, kwargs: "")
+
+
+def restoring(function: Any) -> Any:
+    """Weights that came from no file that we saw may have come from one that we did not."""
+    function = recovery.restoring(function)
+
+    def load_state_dict(*args: Any, **kwargs: Any) -> Any:
+        if (progress := attachment.progress) and not (progress.source or _file_loaded):
+            _loaded_something(progress)
+        return function(*args, **kwargs)
+
+    return load_state_dict
 
 
 def _loaded_something(progress: Progress) -> None:

@@ -1,7 +1,9 @@
 """Finds evaluations: from a module's `eval()` until it is back in training mode.
 
+`train(False)` is also how rollouts begin, so it counts only with a pass over a DataLoader.
+
 `train()` calls itself for every submodule, and some trainers call it in every step. So it is
-wrapped only while an evaluation lasts.
+wrapped only while an evaluation lasts, or from the start of a pass to the next step.
 """
 
 from __future__ import annotations
@@ -22,6 +24,7 @@ _MOST_MODULES = 10_000
 
 _last_step: dict[int, int] = {}  # in which each module's eval() was called, by its id
 _current: Evaluation | None = None
+_last_pass_in = -2  # the step
 _train: tuple[Any, Any] | None = None  # torch's, and ours
 
 
@@ -29,6 +32,8 @@ def watching(function: Any) -> Any:
     def eval(module: Any, *args: Any, **kwargs: Any) -> Any:
         if dynamo.is_compiling() or (progress := attachment.progress) is None:
             return function(module, *args, **kwargs)
+        if _current and _current.in_doubt:
+            end()
         was_training = _is_training(module)
         result = function(module, *args, **kwargs)
         _begin(progress, module, was_training)
@@ -58,6 +63,22 @@ def _begin(progress: Progress, module: Any, was_training: bool) -> None:
         _current = Evaluation(progress, module if was_training else None)
 
 
+def passing(function: Any) -> Any:
+    """A pass that follows an evaluation is the next epoch's, and may have to wait for its data."""
+
+    def iterate(*args: Any, **kwargs: Any) -> Any:
+        global _current, _last_pass_in
+        if (progress := attachment.progress) and progress.source and progress.trains_here:
+            last, _last_pass_in = _last_pass_in, progress.count
+            if last != progress.count - 1 and (
+                _current is None or _current.after != progress.count
+            ):
+                _current = Evaluation(progress, None, in_doubt=True)
+        return function(*args, **kwargs)
+
+    return iterate
+
+
 def begin() -> None:
     """For a trainer that says when it evaluates. It may have called `eval()` just before."""
     global _current
@@ -84,17 +105,27 @@ def evaluating(function: Any) -> Any:
 
 
 class Evaluation:
-    """Without a module to return to training mode, it lasts until it is ended, or the next step."""
+    """Without a module to return to training mode, it lasts until it is ended, or the next step.
 
-    def __init__(self, progress: Progress, module: Any) -> None:
+    A pass over a DataLoader is `in_doubt` until a module's mode changes.
+    """
+
+    def __init__(self, progress: Progress, module: Any, in_doubt: bool = False) -> None:
+        self.progress, self._start, self.over = progress, monotonic(), False
+        self.after = progress.count  # so many steps
+        self._module: Any = None  # a weak reference
+        self.in_doubt, self._watches = in_doubt, in_doubt or module is not None
+        progress.before_step = self._step_completes
+        if not in_doubt:
+            self.is_of(module)
+        if self._watches:
+            _watch_train(True)
+
+    def is_of(self, module: Any) -> None:
         import weakref
 
-        self.progress, self._module = progress, None if module is None else weakref.ref(module)
-        self._start, self.over = monotonic(), False
-        progress.cells[slot.EVALUATING_SINCE] = self._start
-        progress.before_step = self._step_completes
-        if module is not None:
-            _watch_train(True)
+        self._module, self.in_doubt = None if module is None else weakref.ref(module), False
+        self.progress.cells[slot.EVALUATING_SINCE] = self._start
 
     def trains_again(self) -> bool:
         return self._module is None or (module := self._module()) is None or _is_training(module)
@@ -107,9 +138,9 @@ class Evaluation:
         if not self.over:
             progress, self.over = self.progress, True
             progress.before_step, progress.cells[slot.EVALUATING_SINCE] = None, 0
-            if counts:
+            if counts and not self.in_doubt:
                 progress.event(slot.SIDE_WORK, self._start, monotonic(), 0, 0, slot.EVALUATION)
-            if self._module is not None:
+            if self._watches:
                 _watch_train(False)
 
 
@@ -126,9 +157,16 @@ def _watch_train(watch: bool) -> None:
 
 
 def _ending_the_evaluation(function: Any) -> Any:
-    def train(*args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        if not dynamo.is_compiling() and _current and _current.trains_again():
+    def train(module: Any, *args: Any, **kwargs: Any) -> Any:
+        if dynamo.is_compiling() or (evaluation := _current) is None:
+            return function(module, *args, **kwargs)
+        if evaluation.in_doubt and not evaluation.over and evaluation.progress.trains_here:
+            mode = args[0] if args else kwargs.get("mode", True)
+            of_a_part = sys._getframe(1).f_code is getattr(function, "__code__", None)
+            if mode is (not _is_training(module)) and not of_a_part:
+                evaluation.is_of(module)
+        result = function(module, *args, **kwargs)
+        if not evaluation.in_doubt and evaluation.trains_again():
             end()
         return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from ft_profiling.worker import renames, slot, tracebacks
+from ft_profiling.worker import latest_saves, slot, tracebacks
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
 from ft_profiling.worker.saved_files import SavedFiles
 
@@ -102,9 +102,7 @@ class OpenPhase:
     def _tell_save(self, start: float, completed: bool) -> None:
         progress, files = self.progress, self.files or SavedFiles()
         if completed or self.outcome == slot.BLOCKED_BY_SAVE:
-            progress.saved(self.outcome, start, self._number, files)
-            if files.path:
-                renames.follow(progress, self.outcome, self._number, files)
+            latest_saves.tell(progress, self.outcome, start, self._number, files)
         else:  # about the file that it was writing
             progress.event(slot.SAVE_CUT, start, monotonic(), self._number)
         progress.cells[slot.SAVING_SINCE] = 0

@@ -51,6 +51,7 @@ class Progress:
         self.on_return: Callable[[float], None] | None = None  # set only where one may be due
         self.end_sampling: Callable[[], None] | None = None  # set while its way to a step is
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
+        self.look_at_saves: Callable[[], None] | None = None  # set from a save to the next step
         self.split: Callable[[float], None] = lambda number: None
         self.split_at = NEVER  # the count of steps at which it is called next
         self._clock, self._clock_due = BusyClock(), 0.0
@@ -118,6 +119,8 @@ class Progress:
         began = self.last_step_at
         if (busy_s := self._clock.read(began, at)) is not None:
             self.event(slot.LONG_STEP, at, at, number, round(min(busy_s, at - began) * 1e6))
+        if look := self.look_at_saves:
+            look()
 
     def first_step(self, source: float, number: float, at: float = 0.0) -> None:
         """The first step counted in this way. Those counted before it no longer count."""
@@ -145,16 +148,25 @@ class Progress:
     def leave(self) -> None:
         self.is_leaving = True
         self.note({"leaving": monotonic()})
+        if look := self.look_at_saves:
+            look()
 
     def event(
-        self, kind: int, start: float, end: float, number: float, size: int = 0, text: str = ""
+        self,
+        kind: int,
+        start: float,
+        end: float,
+        number: float,
+        size: int = 0,
+        text: str = "",
+        holds: int = 0,
     ) -> None:
         """From any thread."""
         with self._events:
             count = int(self.cells[slot.EVENTS])
             entry = slot.EVENT_RING + slot.EVENT_CELLS * (count % slot.EVENT_CAPACITY)
             length = self._put_text(8 * (entry + slot.EVENT_FIELDS), text)
-            for cell, value in enumerate((kind, start, end, number, size, length), entry):
+            for cell, value in enumerate((kind, start, end, number, size, holds, length), entry):
                 self.cells[cell] = value
             self.cells[slot.EVENTS] = count + 1
             self.pauses += kind != slot.USUAL_SIDE_WORK and start < end
@@ -170,7 +182,12 @@ class Progress:
         with self._events:
             self.name_checkpoint(files.path)
             now = monotonic()
-            self.event(kind, start or now, now, number, files.size, files.keys)
+            self.event(kind, start or now, now, number, files.size, files.keys, files.holds)
+
+    def gone(self, path: str) -> None:
+        with self._events:
+            self.name_checkpoint(path)
+            self.event(slot.GONE, now := monotonic(), now, 0)
 
     def add_split(self, *values: float) -> None:
         count = int(self.cells[slot.SPLITS])

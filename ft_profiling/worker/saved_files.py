@@ -17,8 +17,8 @@ _MAKE_A_FOLDER_WHOLE = (".metadata", "metadata.json")
 
 
 class SavedFiles:
-    def __init__(self, path: str = "", keys: str = "", size: int = 0) -> None:
-        self.path, self.keys, self.size = path, keys, size
+    def __init__(self, path: str = "", keys: str = "", size: int = 0, holds: int = 0) -> None:
+        self.path, self.keys, self.size, self.holds = path, keys, size, holds
 
     def add(self, other: SavedFiles) -> None:
         """Files that are saved together go by the folder that holds them, if they have one."""
@@ -31,6 +31,7 @@ class SavedFiles:
             self.path = other.path
         self.keys = (self.keys + other.keys)[: _MOST_KEYS * slot.KEY_LENGTH]
         self.size += other.size
+        self.holds |= other.holds
 
 
 def path_of(target: Any) -> str | None:
@@ -47,21 +48,25 @@ def path_of(target: Any) -> str | None:
     return None
 
 
-def identify(path: str) -> SavedFiles:
+def key_of(kind: str, name: str) -> str:
+    """The kind is "p" for a real path, and "f" for what identifies a file's contents."""
+    from hashlib import sha256
+
+    return (kind + sha256(os.fsencode(name)).hexdigest())[: slot.KEY_LENGTH]
+
+
+def identify(path: str, holds: int = 0) -> SavedFiles:
     """The key of the size and the time of change outlasts a rename."""
     with catching(ValueError, ImportError):
-        from hashlib import sha256
-
         names, size = {"p": real_path(path)}, 0
         if "://" not in path:
             with catching(OSError):
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
                     names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
-        digests = (kind + sha256(os.fsencode(name)).hexdigest() for kind, name in names.items())
-        keys = "".join(digest[: slot.KEY_LENGTH] for digest in digests)
+        keys = "".join(key_of(kind, name) for kind, name in names.items())
         folder, name = os.path.split(names["p"])
         shown = folder if name in _MAKE_A_FOLDER_WHOLE else names["p"]
-        return SavedFiles(shown, keys, size) if path else SavedFiles()
+        return SavedFiles(shown, keys, size, holds) if path else SavedFiles()
     return SavedFiles()
 
 

@@ -20,7 +20,7 @@ SLOT, REQUESTS, REPLY, HANDLED, ALIVE = ".slot", ".requests", ".reply-", ".handl
 
 PLACES, PLACES_SO_FAR = ".places", ".places-so-far"
 
-LAYOUT_ID = 20271.0
+LAYOUT_ID = 20272.0
 (
     LAYOUT,
     STEPS,  # how many entries the ring of steps has had
@@ -50,7 +50,7 @@ UNKNOWN_STAGE = -1.0
 BY_OPTIMIZER, BY_SCRIPT, BY_NEXT_OPTIMIZER = 1.0, 2.0, 3.0
 BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin anew in each attempt
 
-# An event is its kind, start, end, step number, size and length of text, and then the text.
+# An event is its kind, start, end, step number, size, contents and length of text, then the text.
 (
     SAVED,
     SAVED_FOR_TORCH,  # in a format that cannot be loaded without our seeing it
@@ -62,8 +62,9 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
     USUAL_SIDE_WORK,  # the step before had it too
     PATH,  # a piece of the path that the next saves are about; its size is where it begins
     LONG_STEP,  # its size is the microseconds for which the training thread computed
-) = range(10)
-EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 6, 22, 128
+    GONE,  # from where it was saved
+) = range(11)
+EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
 EVALUATION = "evaluation"
 

@@ -133,7 +133,8 @@ def _wrap_its_functions(module: Any) -> None:
 def _torch_imported(torch: Any) -> None:
     optimizers.count_steps(torch)
     wrap_functions(torch.nn, {"Module.eval": evaluation.watching}, traceable=True)
-    wrap_functions(torch.nn, {"Module.load_state_dict": recovery.restoring})
+    wrap_functions(torch.nn, {"Module.load_state_dict": checkpoints.restoring})
+    wrap_functions(torch.utils.data, {"DataLoader.__iter__": evaluation.passing})
     attachment.when_enlisted(_time_the_parts_of_steps)
 
 

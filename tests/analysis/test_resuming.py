@@ -2,6 +2,7 @@
 
 import pytest
 
+from ft_profiling.worker.saved_files import key_of
 from tests.analysis.test_goodput import steps
 from tests.replay import play
 
@@ -97,6 +98,61 @@ def test_a_checkpoint_needs_every_ranks_part():
     journal.insert(4, (60, "save", {"start": 60, "by_lead": False, "completed": False, "step": 60}))
 
     assert outcome(play([*journal, (74, "end", {"outcome": "failed"})]))[0] == 34
+
+
+def saved(step, path, **facts):
+    whole = {"start": step, "by_lead": True, "completed": True, "step": step, "size": 100}
+    return step, "save", {**whole, "path": path, **facts}
+
+
+def checkpoint_after(*saves):
+    trained = [(0, "worker_start_completed", {}), steps(list(range(1, 10)), 1, "optimizer")]
+    found = play([*trained, *saves, (9, "end", {"outcome": "failed"})]).job.checkpoint
+    return found and (found.step, found.path)
+
+
+def test_the_ranks_shards_go_by_their_folder():
+    shards = saved(2, "/out/2/0.pt"), saved(2, "/out/2/1.pt", by_lead=False)
+
+    assert checkpoint_after(*shards) == (2, "/out/2")
+    assert checkpoint_after(shards[0], saved(2, "/out/2/rng", by_lead=False, size=1))[1].endswith(
+        "0.pt"
+    )
+
+
+def test_a_path_that_is_gone_is_not_named_until_it_is_saved_again():
+    gone = 3, "save", {"start": 3, "by_lead": True, "completed": False, "gone": ["/tmp/a"]}
+
+    assert checkpoint_after(saved(2, "/tmp/a"), gone) == (2, None)
+    assert checkpoint_after(saved(2, "/tmp/a"), gone, saved(4, "/tmp/a")) == (4, "/tmp/a")
+
+
+@pytest.mark.parametrize(("cut", "left"), [("/out/model.pt", None), ("/out/new.pt", (2, "/out"))])
+def test_a_save_cut_short_destroys_the_checkpoint_whose_part_it_overwrote(cut, left):
+    whole = saved(2, "/out", keys=[key_of("p", "/out/model.pt")])
+
+    assert checkpoint_after(whole, saved(4, cut, completed=False)) == left
+
+
+def resumed_by_count(first, loads, count):
+    second = attempt(74, 9, loads=loads, fails=False)
+    second[2][2]["resumed_at"] = count
+    return outcome(play(first + second))
+
+
+@pytest.mark.parametrize("count", [None, 60])
+def test_best_weights_that_are_loaded_as_well_are_not_where_it_resumed(count):
+    first = attempt(0, 74, {60: ["f60"]}, size=100, with_optimizer=True)
+    first.insert(3, saved(70, "/best.pt", keys=["f70"]))
+
+    assert resumed_by_count(first, ["f60", "f70"], count) == (14, False, None)
+
+
+def test_a_cache_that_is_loaded_is_no_start_from_nothing_if_the_optimizer_counts_on():
+    first = attempt(0, 74)
+    first.insert(1, saved(0, "/cache.pt", keys=["fcache"]))
+
+    assert resumed_by_count(first, ["fcache"], 60) == (14, False, None)
 
 
 def never_stepped(began, length, names=("import_torch",)):

@@ -312,6 +312,26 @@ def stable_baselines():
     model.learn((STEPS - model._n_updates) // 5 * 2048, Steps())
 
 
+def fastai():
+    from fastai.basics import Callback, DataLoaders, Learner, MSELossFlat
+    from fastai.callback.tracker import SaveModelCallback
+
+    class Steps(Callback):
+        def after_step(self):
+            step_done(self.epoch * SAVE_EVERY + self.iter + 1)
+
+    def loader(count):
+        data = torch.randn(count * 256, WIDTH)
+        return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(data, data), 256)
+
+    loaders = DataLoaders(loader(SAVE_EVERY), loader(60))
+    learner = Learner(loaders, network(), MSELossFlat(), path=STATE, model_dir="out", cbs=Steps())
+    if done := len(list(OUT.glob("*.pth"))):
+        learner.load(f"model_{done - 1}", weights_only=False)
+    saver = SaveModelCallback(every_epoch=True, with_opt=True)
+    learner.fit(STEPS // SAVE_EVERY, start_epoch=done, cbs=saver)
+
+
 def fsdp2():
     import torch.distributed.checkpoint as dcp
     from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict

@@ -20,8 +20,9 @@ TRAINERS = {
     "deepspeed": (False, "out/global_step40"),
     "megatron_core": (False, "out/iter_0000040"),
     "mmengine": (True, "out/iter_40.pth"),
-    "keras": (True, "out/latest.weights.h5"),
+    "keras": (True, None),  # it removes its backup at the end
     "stable_baselines": (False, "out/40.zip"),
+    "fastai": (True, "out/model_3.pth"),
     "fsdp2": (False, "out/40"),
 }
 OFFLINE = {"HF_HUB_OFFLINE": 1, "HF_HUB_DISABLE_TELEMETRY": 1, "WANDB_MODE": "disabled"}
@@ -44,7 +45,7 @@ def test_a_healthy_run_loses_nothing_and_never_hangs(cluster, name):
     job = report.job
     assert (agent.process.returncode, job.outcome, job.restarts) == (0, "succeeded", 0)
     assert (job.step, job.checkpoint.step) == (cluster.truth("step")[-1]["step"], 40)
-    assert job.checkpoint.path.endswith(path)
+    assert job.checkpoint.path.endswith(path) if path else job.checkpoint.path is None
     assert job.lost_s < 0.01 * job.wall_s
     assert "Stall" not in agent.output
     assert ("evaluation" in [slowdown.reason for slowdown in report.slowdowns]) == evaluates

@@ -1,11 +1,14 @@
 """The checkpoints that an attempt saved and loaded, from all its nodes' records."""
 
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.analysis.timeline.progress import StepProgress
-from ft_profiling.model.history import Attempt
+from ft_profiling.model.history import Attempt, Save
+from ft_profiling.model.report import Checkpoint
 
 # Each rank may have files of its own. Those of the lowest ranks are enough to know them again.
 _MOST_NODES_WITH_KEYS = 8
@@ -23,6 +26,8 @@ class Checkpoints:
     paths: dict[int, str] = field(default_factory=dict)
     cut: dict[int, str | None] = field(default_factory=dict)  # the paths of saves that never ended
     all_shown: bool = False  # having none means that none was made
+    with_optimizer: set[int] = field(default_factory=set)
+    gone: set[str] = field(default_factory=set)  # paths at which nothing was left
 
     @property
     def last_saved_at(self) -> float | None:
@@ -40,6 +45,8 @@ class Checkpoints:
             self.paths | later.paths,
             self.cut | later.cut,
             self.all_shown and later.all_shown,
+            self.with_optimizer | later.with_optimizer,
+            self.gone.difference(later.paths.values()) | later.gone,
         )
 
 
@@ -47,8 +54,9 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
     """`source` is what counted the steps of `progress`."""
     found = Checkpoints(all_shown=any(attempt.saves_are_shown for attempt in attempts))
     naming = _lowest(a for a in attempts if any(save.keys for save in a.saves))
-    # The lowest node comes last, so that its path is the one that stays.
-    for attempt in sorted(attempts, key=lambda a: -(a.group_rank or 0)):
+    made: dict[int, list[list[Save]]] = defaultdict(list)  # by step, and by who wrote them
+    for attempt in sorted(attempts, key=lambda a: a.group_rank or 0):
+        own: dict[tuple[int, bool], list[Save]] = defaultdict(list)
         counts_alike = attempt.steps is not None and attempt.steps.source == source
         for save in attempt.saves:
             if save.step is not None and counts_alike:
@@ -59,22 +67,66 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
             if save.completed:
                 found.sizes[step] = max(save.size, found.sizes.get(step, 0))
                 found.saved_at[step] = max(save.end, found.saved_at.get(step, save.end))
-                if save.path and save.size >= SAME_KIND_OF_FILE * found.sizes[step]:
-                    found.paths[step] = save.path
+                own[step, not save.by_lead].append(save)
             elif save.step is not None and not save.keys:
-                found.cut[step] = save.path or found.cut.get(step)
+                found.cut[step] = found.cut.get(step) or save.path
             if attempt in naming:
                 found.saved.update(
                     {key: max(step, found.saved.get(key, step)) for key in save.keys}
                 )
             found.loads_are_seen |= save.for_torch
             found.joined |= bool(save.since)
+        for (step, _), saves in sorted(own.items()):
+            made[step].append(saves)
+        found.gone |= _gone_after(attempt.saves)
+    for step, by_writer in made.items():
+        if path := _shared_path(by_writer):
+            found.paths[step] = path
+        if any(save.with_optimizer for saves in by_writer for save in saves):
+            found.with_optimizer.add(step)
     whole = (step for step in found.sizes if step >= progress.first and step not in found.cut)
     found.sizes = {step: found.sizes[step] for step in whole}
     loads = filter(None, (a.loaded for a in _lowest(a for a in attempts if a.loaded)))
     found.loaded = {key for load in loads for key in load.keys}
     found.loaded_more = any(a.loaded.and_more for a in attempts if a.loaded)
     return found
+
+
+def last_save_without_steps(attempts: Sequence[Attempt]) -> Checkpoint | None:
+    saves = sorted((save for a in attempts for save in a.saves), key=lambda save: save.end)
+    whole = [save for save in saves if save.completed]
+    if not whole:
+        return None
+    last = _of_the_fullest_kind(whole)[-1]
+    if any(save.path == last.path and not save.completed for save in saves if save.end > last.end):
+        return None
+    path = None if last.path in _gone_after(saves) else last.path
+    return Checkpoint(step=None, path=path, saved_at=round(last.end, 6))
+
+
+def _gone_after(saves: Iterable[Save]) -> set[str]:
+    gone: set[str] = set()
+    for save in saves:
+        gone.discard(save.path or "")
+        gone.update(save.gone)
+    return gone
+
+
+def _of_the_fullest_kind(saves: Sequence[Save]) -> list[Save]:
+    """Those with an optimizer's state, or else the largest."""
+    least = SAME_KIND_OF_FILE * max((save.size for save in saves), default=0)
+    full = [save for save in saves if save.with_optimizer]
+    return full or [save for save in saves if save.size >= least]
+
+
+def _shared_path(by_writer: list[list[Save]]) -> str | None:
+    """Each writer's last, and the first writer's of those. Shards go by their folder."""
+    full = set(map(id, _of_the_fullest_kind([save for saves in by_writer for save in saves])))
+    named = ([it.path for it in saves if it.path and id(it) in full] for saves in by_writer)
+    first, *others = [paths[-1] for paths in named if paths] or [""]
+    folder = os.path.dirname(first)
+    sharded = any(path != first and os.path.dirname(path) == folder for path in others)
+    return folder if sharded else first
 
 
 def _lowest(attempts: Iterable[Attempt]) -> set[Attempt]:

@@ -16,13 +16,14 @@ from ft_profiling.analysis.blame.evidence import on_stale_keys, went_on_unrecord
 from ft_profiling.analysis.blame.hang_detection import open_stall, open_stalls
 from ft_profiling.analysis.blame.stall_suspects import suspects_among
 from ft_profiling.analysis.thresholds import LONGEST_INITIALIZATION_S
+from ft_profiling.analysis.time.checkpoints import last_save_without_steps
 from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.time.training import Training
 from ft_profiling.analysis.timeline.phases import Phase
 from ft_profiling.analysis.timeline.progress import lead_attempt
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Attempt, Stall
-from ft_profiling.model.report import Cause, Cycle, Place, Resources
+from ft_profiling.model.report import Cause, Checkpoint, Cycle, Place, Resources
 
 _resource_fields = attrgetter(*Resources.__dataclass_fields__)
 
@@ -72,6 +73,7 @@ class Round:
     training: Training | None
     same_run: bool  # the round before has the training, since only other nodes restarted
     may_have_trained: bool  # although no step shows it
+    stepless_save: Checkpoint | None  # the last, where no step was seen
     stalls: list[PassedStall]
     missing_events: set[str]
     nodes_seen: tuple[int, int] | None  # how many of how many, if not all
@@ -140,6 +142,7 @@ def sum_up(
         training=training,
         same_run=same_run,
         may_have_trained=_may_have_trained(downtime),
+        stepless_save=None if training else last_save_without_steps(transition.begun),
         stalls=stalls,
         missing_events=downtime.missing,
         nodes_seen=_nodes_seen(transition),

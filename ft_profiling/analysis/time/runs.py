@@ -1,5 +1,6 @@
 """The steps of each attempt: where they resumed from, and which of them were kept."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile, zip_longest
@@ -39,7 +40,7 @@ class TrainingRun:
     paused_s: dict[int, float] = field(default_factory=dict)  # by the index of the pause
     slow_s: dict[int, float] = field(default_factory=dict)  # by the index of the lag
     held: list[Interval] = field(default_factory=list)  # by the restarts of single replicas
-    least_size: float = 0.0  # of a checkpoint that the job can resume from
+    least_size: float = 0.0  # of a checkpoint to resume from, unless it has an optimizer's state
     redone_s: float = 0.0
     kept_s: float = 0.0
 
@@ -54,7 +55,8 @@ class TrainingRun:
 
     @property
     def resumable(self) -> list[int]:
-        return [step for step, size in self.checkpoints.items() if not 0 < size < self.least_size]
+        full, sizes = self.training.checkpoints.with_optimizer, self.checkpoints.items()
+        return [step for step, size in sizes if step in full or not 0 < size < self.least_size]
 
     @property
     def cut_short(self) -> bool:
@@ -101,8 +103,9 @@ def runs_after(rounds: Sequence[Round]) -> dict[Round, TrainingRun]:
 def _mark_redone(runs: list[TrainingRun]) -> None:
     """Only the steps that lead to the job's last state were kept."""
     largest = max((size for run in runs for size in run.checkpoints.values()), default=0)
+    full = any(run.checkpoints.keys() & run.training.checkpoints.with_optimizer for run in runs)
     for run in runs:
-        run.least_size = SAME_KIND_OF_FILE * largest
+        run.least_size = math.inf if full else SAME_KIND_OF_FILE * largest
     lineage = _Lineage(any(run.checkpoints or run.training.checkpoints.all_shown for run in runs))
     for run in runs:
         lineage.add(run)
@@ -153,14 +156,16 @@ class _Lineage:
 
     def _origin(self, run: TrainingRun, previous: TrainingRun) -> Position | None:
         keys, unsure = run.training.checkpoints.loaded, run.training.checkpoints.loaded_more
-        loaded = self._checkpoint_among(keys)
+        loaded = self._checkpoint_among(keys, run.training.resumed_at)
         if run.training.numbered and previous.training.numbered:
             # A script may number its steps anew in each attempt, or save before it calls step().
             renumbered = loaded is not None and (loaded.number or 0) > run.progress.first
             return loaded if renumbered else self._holder_of(run)
-        if loaded:
+        counted = run.training.resumed_at and previous.offset is not None
+        # What was saved before any step may be a cache, with the checkpoint loaded unseen.
+        if loaded and not (counted and loaded == loaded.run.beginning):
             return loaded
-        if run.training.resumed_at and previous.offset is not None:
+        if counted:
             return self._holder_of(run)
         if run.training.same_state:
             return Position(previous, previous.progress.last)
@@ -169,12 +174,20 @@ class _Lineage:
             return alike.beginning
         return self.left_behind(previous)
 
-    def _checkpoint_among(self, keys: set[str]) -> Position | None:
-        """A key that begins with "f" is of a file's contents, and one with "p" only of its path."""
+    def _checkpoint_among(self, keys: set[str], counted: int | None) -> Position | None:
+        """A key that begins with "f" is of a file's contents, and one with "p" only of its path.
+
+        A script may load its best weights as well, for their score.
+        """
+
+        def likelihood(at: Position) -> tuple[bool, bool, int, int]:
+            as_counted = counted is not None and at.number == counted
+            return as_counted, at.step in at.run.resumable, at.run.index, at.step
+
         known = [key for key in keys if key in self._saved]
         exact = [key for key in known if key.startswith("f")]
         found = (self._saved[key] for key in exact or known)
-        return max(found, key=lambda it: (it.run.index, it.step), default=None)
+        return max(found, key=likelihood, default=None)
 
     def _holder_of(self, resumed: TrainingRun) -> Position | None:
         """Return the latest run that reached the step before this one's first.

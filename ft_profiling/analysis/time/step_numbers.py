@@ -6,6 +6,7 @@ from dataclasses import replace
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import Position, TrainingRun
 from ft_profiling.model.report import Checkpoint, Cycle
+from ft_profiling.worker.saved_files import key_of
 
 
 def cycles_with_steps(
@@ -33,14 +34,19 @@ def last_step(runs: Sequence[TrainingRun]) -> int | None:
 
 
 def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Checkpoint | None:
-    """A save that was cut short has destroyed what lay at its path."""
-    damaged: set[str | None] = set()
+    """A save that was cut short has destroyed what lay at its path, and what that was a part of."""
+    if not runs:
+        return next(filter(None, (summary.stepless_save for summary in reversed(rounds))), None)
+    damaged: set[str] = set()
     for run in reversed(runs):
         made = run.training.checkpoints
         damaged.update(filter(None, made.cut.values()))
+        overwritten = (made.saved.get(key_of("p", path)) for path in [*damaged])
+        damaged.update(made.paths[step] for step in overwritten if step in made.paths)
         for step in sorted(run.resumable, reverse=True):
             path = made.paths.get(step)
             if path not in damaged:
-                number = Position(run, step).number
-                return Checkpoint(step=number, path=path, saved_at=round(made.saved_at[step], 6))
+                number, at = Position(run, step).number, round(made.saved_at[step], 6)
+                path = None if path in made.gone else path
+                return Checkpoint(step=number, path=path, saved_at=at)
     return None

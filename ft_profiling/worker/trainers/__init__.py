@@ -8,6 +8,7 @@ rules then apply in its place.
 ADAPTERS = {
     "accelerate": "accelerate",
     "deepspeed": "deepspeed",
+    "fastai": "fastai",
     "keras": "keras",
     "lightning": "lightning",
     "lightning_fabric": "lightning",

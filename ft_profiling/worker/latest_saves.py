@@ -1,0 +1,123 @@
+"""The files that were saved at the latest step: which belong together, and where they went."""
+
+from __future__ import annotations
+
+import os
+
+from ft_profiling.system.guard import catching
+from ft_profiling.worker.contents import BOTH, OPTIMIZER
+from ft_profiling.worker.progress import Progress
+from ft_profiling.worker.saved_files import SavedFiles, path_of, real_path
+from ft_profiling.worker.wrapping import wrap_functions
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MOST_FILES = 16
+
+_latest: SavesOfAStep | None = None
+
+
+class SavesOfAStep:
+    def __init__(self, progress: Progress, number: float) -> None:
+        self.progress, self.number, self.pid = progress, number, os.getpid()
+        self.saves: dict[SavedFiles, int] = {}  # each with its outcome
+
+    def add(self, files: SavedFiles, outcome: int, start: float) -> None:
+        """Without steps, the next checkpoint shows only in a kind of file that comes again."""
+        kept = (
+            (other, its_outcome)
+            for other, its_outcome in list(self.saves.items())[-_MOST_FILES:]
+            if other.path != files.path and (self.progress.source or not other.holds & files.holds)
+        )
+        self.saves = dict((*kept, (files, outcome)))
+        self._tell(files, outcome, start)
+
+    def renamed(self, old: str, new: str) -> None:
+        for files, outcome in list(self.saves.items()):
+            if f"{files.path}/".startswith(f"{old}/"):
+                files.path = new + files.path[len(old) :]
+                self._tell(files, outcome, 0.0)
+
+    def _tell(self, files: SavedFiles, outcome: int, start: float) -> None:
+        self.progress.saved(outcome, start, self.number, self._with_the_rest(files))
+        self.progress.look_at_saves = self._tell_what_is_gone
+
+    def _with_the_rest(self, files: SavedFiles) -> SavedFiles:
+        """Weights or an optimizer's state alone go together with such files beside them."""
+        if files.holds in (0, BOTH):
+            return files
+        others = [other for other in self.saves if other.holds and other is not files]
+        parts = [other for other in others if other.holds != BOTH]
+        folder = os.path.dirname(files.path)
+        rest = [part for part in parts if folder in (part.path, os.path.dirname(part.path))]
+        if all(other.holds == files.holds for other in rest):
+            rest += _other_half(files, others)
+        whole = SavedFiles(files.path, files.keys, files.size, files.holds)
+        for part in rest:
+            whole.add(part)
+        whole.size = max(part.size for part in (files, *rest))
+        whole.path = _common_folder([part.path for part in (files, *rest)]) or whole.path
+        if whole.holds == OPTIMIZER and whole.path == files.path:
+            whole.path = folder  # the weights are saved by other means, or by another rank
+        return whole
+
+    def _tell_what_is_gone(self) -> None:
+        """A temporary file is removed once it has been copied or uploaded."""
+        self.progress.look_at_saves = None
+        for files in list(self.saves):
+            if "://" not in files.path and not _may_exist(files.path):
+                self.progress.gone(self._with_the_rest(files).path)
+
+
+def _other_half(files: SavedFiles, others: list[SavedFiles]) -> list[SavedFiles]:
+    """From another folder, unless it has its partner already."""
+    if any(other.holds & files.holds for other in others):
+        return []
+    return others[-1:]
+
+
+def _common_folder(paths: list[str]) -> str:
+    """Of one path, that itself. Empty if they share only a root or a protocol."""
+    shared = paths[0]
+    while shared and not all(f"{path}/".startswith(f"{shared}/") for path in paths):
+        shared = shared.rpartition("/")[0]
+    return "" if shared.endswith(":/") else shared
+
+
+def _may_exist(path: str) -> bool:
+    with catching(OSError, ValueError):
+        with catching(FileNotFoundError):
+            return bool(os.stat(path))
+        return False
+    return True
+
+
+def tell(progress: Progress, outcome: int, start: float, number: float, files: SavedFiles) -> None:
+    """The renames are wrapped only in a process that has saved."""
+    global _latest
+    if not files.path:
+        progress.saved(outcome, start, number, files)
+        return
+    if (latest := _latest) is None:
+        wrap_functions(os, dict.fromkeys(("rename", "replace"), _following), exported_by=["posix"])
+    if latest is None or (latest.progress, latest.number) != (progress, number):
+        latest = _latest = SavesOfAStep(progress, number)
+    latest.add(files, outcome, start)
+
+
+def _following(function: Any) -> Any:
+    def rename(*args: Any, **kwargs: Any) -> Any:
+        latest = _latest
+        if latest is None or os.getpid() != latest.pid or kwargs or len(args) != 2:
+            return function(*args, **kwargs)
+        old = path_of(args[0]) or ""
+        name = os.path.basename(old.rstrip("/"))
+        old = real_path(old) if any(name in files.path.split("/") for files in latest.saves) else ""
+        result = function(*args)
+        if old:
+            latest.renamed(old, real_path(path_of(args[1]) or ""))
+        return result
+
+    return rename

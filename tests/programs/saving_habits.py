@@ -1,0 +1,109 @@
+"""The ways in which trainers save, evaluate and resume: saving_habits.py NAME STATE"""
+
+import os
+import pickle
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+STATE = Path(sys.argv[2])
+MODEL = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 1))
+WEIGHTS = MODEL.state_dict()
+
+
+def save(content, name):
+    (path := STATE / name).parent.mkdir(parents=True, exist_ok=True)
+    torch.save(content, path)
+    return path
+
+
+def files():
+    """One habit at each step. Plain SGD has no state, so sizes tell nothing."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    state = optimizer.state_dict()
+    both = {"state": {"model": WEIGHTS, "optimizers": [state]}}
+    habits = [
+        {"1/model.pt": WEIGHTS, "1/optimizer.pt": state, "1/history.pt": [0.1]},
+        {"2/optimizer.pt": state, "best/model.pt": WEIGHTS, "2/model.pt": WEIGHTS},
+        {"3/weights/3.pt": WEIGHTS, "3/optimizer/3.pt": state},
+        {"4/last.pt": both, "4/best.pt": WEIGHTS, "4/outputs.pt": torch.ones(100_000)},
+        {"5/model.tmp": WEIGHTS, "5/optimizer.tmp": state},
+        {"best/model.pt": WEIGHTS},
+        {"7/outputs.pt": torch.ones(100_000)},
+    ]
+    for habit in habits:
+        optimizer.step()
+        for path in [save(content, name) for name, content in habit.items()]:
+            if path.suffix == ".tmp":
+                path.rename(path.with_suffix(".pt"))
+    optimizer.step()
+    os._exit(1)
+
+
+def without_steps():
+    """Its last checkpoint is copied elsewhere, from a file that it then removes."""
+    for epoch in range(3):
+        MODEL(torch.ones(64)).sum().backward()
+        save(WEIGHTS, f"{epoch}.pt")
+    if "moved" in sys.argv:
+        shutil.copy(STATE / "2.pt", STATE / "kept.pt")
+        os.remove(STATE / "2.pt")
+
+
+def modes():
+    """Only the first two are evaluations."""
+    optimizer, batches = torch.optim.SGD(MODEL.parameters()), torch.utils.data.DataLoader([0])
+
+    def around_a_pass():
+        MODEL.train(False)
+        for _ in batches:
+            time.sleep(0.2)
+        MODEL.train(True)
+
+    def in_a_pass():
+        for _ in batches:
+            MODEL.train(False)
+            time.sleep(0.2)
+        for _ in batches:
+            MODEL.train(True)
+
+    def rollout():
+        MODEL.train(False)
+        time.sleep(0.2)
+        MODEL.train(True)
+
+    def slow_first_batch():
+        for _ in batches:
+            time.sleep(0.2)
+            MODEL.train()
+
+    for between in (around_a_pass, in_a_pass, rollout, slow_first_batch, MODEL.train):
+        for _ in range(5):
+            optimizer.step()
+        between()
+
+
+def pickled():
+    """It saves its checkpoint of step 10 by pickle, and its best weights by torch."""
+    optimizer = getattr(torch.optim, sys.argv[3])(MODEL.parameters())
+    file, done = STATE / "checkpoint", 0
+    if file.exists():
+        done, weights, state = pickle.loads(file.read_bytes())
+        MODEL.load_state_dict(weights)
+        optimizer.load_state_dict(state)
+    for step in range(done + 1, 31):
+        MODEL(torch.ones(64)).sum().backward()
+        optimizer.step()
+        if step == 5:
+            save(WEIGHTS, "best.pt")
+        if step == 10:
+            file.write_bytes(pickle.dumps([step, WEIGHTS, optimizer.state_dict()]))
+        if step == 25 and not done:
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

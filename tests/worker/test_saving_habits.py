@@ -1,0 +1,66 @@
+"""Trainers that we do not know by name: what they save, when they evaluate, how they resume."""
+
+import sys
+
+import pytest
+
+from ft_profiling.sources.loading import load_analysis
+from tests.cluster import FT_PROFILE, PROGRAMS
+
+HABITS = PROGRAMS / "saving_habits.py"
+
+
+def launch(cluster, name, *how):
+    script = sys.executable, HABITS, name, cluster.state, *how
+    agent = cluster.spawn(*FT_PROFILE, "exec", "--profile-dir", cluster.profile, "--", *script)
+    agent.process.wait()
+    return agent
+
+
+def test_a_checkpoint_is_known_by_what_it_holds_and_its_parts_go_by_their_folder(cluster):
+    launch(cluster, "files")
+
+    analysis = load_analysis([cluster.profile])
+    [run], checkpoint = analysis.breakdown.runs, analysis.report.job.checkpoint
+    paths = {step: run.training.checkpoints.paths[step] for step in run.resumable}
+    names = ["1", "2", "3", "4/last.pt", "5"]
+    assert paths == {step: str(cluster.state / name) for step, name in enumerate(names, 1)}
+    assert (checkpoint.step, analysis.report.goodput.redone_steps) == (5, 3)
+
+
+@pytest.mark.parametrize("how", ["left", pytest.param("moved", marks=pytest.mark.heavy)])
+def test_the_last_checkpoint_needs_no_steps_and_has_no_path_once_it_is_gone(cluster, how):
+    launch(cluster, "without_steps", how)
+
+    checkpoint = cluster.report().job.checkpoint
+    path = str(cluster.state / "2.pt") if how == "left" else None
+    assert (checkpoint.step, checkpoint.path) == (None, path)
+
+
+def test_train_false_is_an_evaluation_only_with_a_pass_over_data(cluster):
+    launch(cluster, "modes")
+
+    [attempt] = load_analysis([cluster.profile]).job.nodes[0].attempts
+    steps = dict(zip(attempt.steps.numbers, attempt.steps.times, strict=True))
+    assert [work.name for work in attempt.side_work] == ["evaluation"] * 2
+    for work, after in zip(attempt.side_work, (5, 10), strict=True):
+        assert steps[after] <= work.start <= work.end - 0.19
+        assert work.end <= steps[after + 1]
+
+
+def test_the_optimizers_count_joins_a_launch_that_loads_unseen_to_its_job(cluster):
+    launch(cluster, "pickled", "Adam")
+    launch(cluster, "pickled", "Adam")
+
+    report = cluster.report()
+    assert (report.job.restarts, report.cycles[1].resumed_from, report.job.step) == (1, 10, 30)
+    assert (report.goodput.redone_steps, report.goodput.estimated) == (15, False)
+
+
+@pytest.mark.heavy
+def test_weights_restored_from_no_file_that_we_saw_are_not_a_start_from_nothing(cluster):
+    cluster.run(HABITS, "pickled", cluster.state, "SGD", workers=1, restarts=1)
+
+    report = cluster.report()
+    assert (report.goodput.estimated, report.cycles[1].resumed_from) == (True, None)
+    assert "checkpoint_not_loaded" not in [advice.id for advice in report.advice]
