@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from ft_profiling.analysis.thresholds import SKIPPED_STEPS
-from ft_profiling.journal.records import CollectionRecord
+from ft_profiling.analysis.timeline.jobs import loaded_at_first
+from ft_profiling.journal.records import CollectionRecord, SettingsRecord
 from ft_profiling.monitor.event_logs import SaveLog, SideWorkLog, load_record
 from ft_profiling.monitor.initialization import initialization_record
 from ft_profiling.monitor.probed_process import Event, ProbedProcess
@@ -29,6 +30,7 @@ class ProgressSampler:
         self._collections = TokenBucket(100, 600.0)
         self._splits = SplitLog(recording.write)
         self._stepped_before: set[int] = set()
+        self._origin_is_told = False  # what joins this launch to an earlier one
         self.begin_attempt()
 
     def begin_attempt(self) -> None:
@@ -123,6 +125,7 @@ class ProgressSampler:
         self._write_loads()
         self._write_saves(everything=False)
         log.flush(everything=False)
+        self._tell_an_unseen_resume(lead, now)
         if lead.skipped >= SKIPPED_STEPS and not self._told_of_skips:
             self._told_of_skips = True
             said = f"The gradient scaler has skipped the last {lead.skipped} steps."
@@ -134,6 +137,16 @@ class ProgressSampler:
                 "ft_profiling.step(n) to be exact.",
                 "recounted",
             )
+
+    def _tell_an_unseen_resume(self, lead: ProbedProcess, now: float) -> None:
+        """Without a file that we saw loaded, only its steps can join this launch to its job."""
+        node = self._recording.node
+        if self._origin_is_told or self._stepped_before or node.attempts[-1].in_process:
+            return
+        if before := lead.steps_before_the_first:
+            self._origin_is_told = True
+            if not loaded_at_first(node):
+                self._recording.write(SettingsRecord(now, resumed_unseen=before))
 
     def _new_events(
         self, pythons: Sequence[ProbedProcess], until: float

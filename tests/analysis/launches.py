@@ -20,6 +20,8 @@ def write_launch(
     ]
     if loads:
         records.append((start + 5, "load", {"keys": [f"p{loads}"]}))
+    elif steps[0] > 1:
+        records.append((times[0], "settings", {"resumed_unseen": steps[0] - 1}))
     stepping = {"rank": 0, "source": "script", "numbered": True}
     records.append((times[-1], "steps", {**stepping, "numbers": list(steps), "times": times}))
     if saves:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.analysis.launches import write_launch
 from tests.replay import Node, report_of
 
 
@@ -57,3 +58,26 @@ def test_rescheduling_is_a_share_of_its_own_in_goodput(tmp_path):
         5,
         70,
     ]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "first", "joined"),
+    [
+        ([(1, 8, "failed")], 6, True),
+        ([(1, 8, "succeeded"), (1, 3, "failed"), (1, 8, "failed")], 6, True),
+        ([(1, 8, "succeeded")], 6, False),
+        ([(1, 4, "failed")], 6, False),
+        ([(1, 8, "failed"), (1, 7, "failed")], 6, False),
+        ([(6, 8, "failed")], 6, False),
+    ],
+    ids=["one", "one of three", "done", "never got there", "either", "both begin at 6"],
+)
+def test_steps_alone_join_a_launch_to_the_only_job_that_it_can_go_on_from(
+    tmp_path, earlier, first, joined
+):
+    for index, (begin, last, outcome) in enumerate(earlier):
+        write_launch(tmp_path, 200 * index, range(begin, last + 1), outcome=outcome)
+    write_launch(tmp_path, 1000, range(first, 12), outcome="succeeded")
+
+    report = report_of(tmp_path)
+    assert (report.job.restarts, report.goodput.redone_steps) == ((1, 3) if joined else (0, 0))

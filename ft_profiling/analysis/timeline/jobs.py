@@ -211,6 +211,7 @@ class _Jobs:
         self._by_given_id: dict[str, list[JobHistory]] = defaultdict(list)
         self._by_scheduler_job: dict[str | None, dict[JobHistory, None]] = defaultdict(dict)
         self._by_last_launch: dict[str, JobHistory] = {}
+        self._by_program: dict[Hashable, dict[JobHistory, None]] = defaultdict(dict)
         self._by_checkpoint: dict[str | None, dict[str, JobHistory]] = defaultdict(dict)
 
     def add(self, launch: Launch) -> None:
@@ -230,6 +231,7 @@ class _Jobs:
             job = self._begin(launch, given)
         self._by_last_launch[launch.id] = job
         self._by_scheduler_job[node.scheduler_job][job] = None
+        self._by_program[node.folder, launch.entrypoint][job] = None
         keys = [save.keys for n in launch.nodes for attempt in n.attempts for save in attempt.saves]
         keys += (node.forgotten_saves for node in launch.nodes)
         self._by_checkpoint[launch.entrypoint].update(dict.fromkeys(chain(*keys), job))
@@ -284,7 +286,7 @@ class _Jobs:
 
     def _resumed(self, launch: Launch) -> JobHistory | None:
         """A run that succeeded is only the starting point of a job of another name."""
-        if (job := self._saver(launch)) is None:
+        if (job := self._saver(launch) or self._only_one_to_get_there(launch)) is None:
             return None
         last, name = job.launches[-1], launch.nodes[0].job_name
         chained = name is not None and name == last.nodes[0].job_name
@@ -302,6 +304,42 @@ class _Jobs:
             if (job := saved.get(key))
         ]
         return max(savers, key=lambda match: match[:2])[2] if savers else None
+
+    def _only_one_to_get_there(self, launch: Launch) -> JobHistory | None:
+        """Of the unfinished jobs of its program, where only its steps show that it resumed."""
+        if not (step := _resumed_unseen(launch)):
+            return None
+        jobs = [
+            job
+            for job in self._by_program[launch.nodes[0].folder, launch.entrypoint]
+            if not job.launches[-1].succeeded
+            and _resumed_unseen(job.launches[0]) < step <= max(map(_got_to, job.launches))
+        ]
+        return jobs[0] if len(jobs) == 1 else None
+
+
+def _resumed_unseen(launch: Launch) -> int:
+    return int(_setting(launch, "resumed_unseen") or 0)
+
+
+def _got_to(launch: Launch) -> int:
+    """Steps that the probe counts begin at 1, and those that a trainer numbers do not."""
+    before = _resumed_unseen(launch)
+    last = max((step[0] for node in launch.nodes if (step := node.latest_step)), default=0)
+    return last if _is_numbered(launch) else before + last
+
+
+def _is_numbered(launch: Launch) -> bool:
+    return any(a.steps.numbered for node in launch.nodes for a in node.attempts if a.steps)
+
+
+def steps_of(node: NodeHistory) -> str:
+    """The key that it offers to a launch which only its steps can join to it."""
+    return f"steps of {node.settings.get('entrypoint')}"
+
+
+def sought_by_steps(node: NodeHistory) -> tuple[str, ...]:
+    return (steps_of(node),) if "resumed_unseen" in node.settings else ()
 
 
 def steps_of(node: NodeHistory) -> str:
