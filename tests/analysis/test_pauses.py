@@ -7,6 +7,7 @@ import pytest
 from msgspec import to_builtins
 from pytest import approx
 
+from ft_profiling.analysis.time.pause_causes import ANOTHER_PROCESS as CALL
 from ft_profiling.recording.step_log import StepLog
 from ft_profiling.render.text import render
 from tests.analysis.test_goodput import STARTED, save, shares, steps
@@ -127,6 +128,28 @@ def test_computing_that_comes_once_is_side_work():
     report = measured([*[SHORT] * 30, ROLLOUT, *[SHORT] * 30, WAIT, *[SHORT] * 30])
 
     assert found(report) == [("side_work", "computing", [], 1, 4), ("stall", None, [], 1, 4)]
+
+
+@pytest.mark.parametrize(
+    ("file", "seen", "expected"),
+    [
+        ("socket.py", 4, [("side_work", CALL, [], 6, 24), ("stall", None, [], 1, 16)]),
+        ("socket.py", 2, [("stall", None, [], 4, 32), ("stall", CALL, [], 2, 8)]),
+        ("threading.py", 4, [("stall", None, [], 2, 24), ("stall", None, [], 4, 16)]),
+    ],
+    ids=["a rollout server", "too few to recur", "a lock"],
+)
+def test_calls_to_another_process_that_recur_are_neither_training_nor_lost(file, seen, expected):
+    """The agent looked into the first few of six pauses, and the last is five times as long."""
+    pauses = [4] * 5 + [20]
+    times = list(accumulate(took for pause in pauses for took in [0.125] * 30 + [pause + 0.125]))
+    stack = (
+        f'  File "/job/train.py", line 5, in main\n  File "/lib/python3.11/{file}", line 1, in f'
+    )
+    look = {"reported": False, "ranks": [{"rank": 0, "stack": 0}], "stacks": [stack]}
+    looks = [(since + 2, "stall", {"since": since, **look}) for since in times[29::31][:seen]]
+
+    assert found(play([STARTED, timed(*times), *looks, end(times[-1])])) == expected
 
 
 def test_waits_are_still_counted_once_the_journal_keeps_few_steps():

@@ -1,6 +1,7 @@
 """Training that passes by the functions which the probe wraps: unlisted.py NAME STATE [HOW]"""
 
 import io
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -34,6 +35,23 @@ def rollouts():
                 time.sleep(3)
         for _ in range(4):
             optimizer.step()
+
+
+def rollouts_elsewhere():
+    optimizer = torch.optim.SGD(MODEL.parameters(), lr=0)
+    own, servers = multiprocessing.Pipe()
+    if not os.fork():
+        while servers.recv():
+            time.sleep(2)
+            servers.send("a rollout")
+        os._exit(0)
+    for _ in range(6):
+        for _ in range(8):
+            optimizer.step()
+        own.send(True)
+        own.recv()
+    own.send(False)
+    optimizer.step()
 
 
 def unseen_steps():

@@ -24,6 +24,14 @@ def test_rollouts_are_training_and_a_wait_among_them_is_not(cluster):
     assert report.job.lost_s == approx(cluster.truth("stall")[0]["seconds"], abs=SLACK_S)
 
 
+@pytest.mark.heavy
+def test_rollouts_that_a_server_makes_are_not_lost(cluster):
+    _, report = run(cluster, "rollouts_elsewhere")
+
+    assert [(found.kind, found.count) for found in report.slowdowns] == [("side_work", 6)]
+    assert report.job.lost_s == 0
+
+
 def test_work_without_a_step_is_mentioned_and_hangs_only_once_it_stands_still(cluster):
     agent = cluster.start(
         UNLISTED, "unseen_steps", cluster.state, workers=1, restarts=0, FT_PROFILING_HANG_S=3

@@ -1,9 +1,11 @@
 """Why each pause happened, and who caused it."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from ft_profiling.analysis.blame.stacks import innermost_frame
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
 from ft_profiling.analysis.time.pauses import Pause
 from ft_profiling.analysis.timeline.progress import StepInterval
@@ -16,6 +18,11 @@ _REASONS_BY_FRAME = {
     "compile": ("torch/_dynamo/convert_frame.py", "torch/_inductor/compile_fx.py"),
     "data": ("torch/utils/data/", "torchdata/", "accelerate/data_loader.py"),
 }
+_AWAITS_AN_ANSWER = re.compile(
+    r"/(socket|ssl|selectors|subprocess|multiprocessing/connection|http/client)\.py\""
+    r"|/(httpcore\d?|grpc|zmq|ray)/"
+)
+ANOTHER_PROCESS = "a call to another process"
 
 Collected = dict[tuple[int, str], float]  # seconds of garbage collection, by rank and node
 
@@ -107,4 +114,5 @@ def _reason(state: RankState) -> str | None:
     for reason, files in _REASONS_BY_FRAME.items():
         if any(file in (state.stack or "") for file in files):
             return reason
-    return state.phase
+    calls = _AWAITS_AN_ANSWER.search(innermost_frame(state.stack))
+    return state.phase or (ANOTHER_PROCESS if calls else None)
