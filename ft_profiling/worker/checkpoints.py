@@ -175,7 +175,7 @@ def restoring(function: Any) -> Any:
     function = recovery.restoring(function)
 
     def load_state_dict(*args: Any, **kwargs: Any) -> Any:
-        if (progress := attachment.progress) and not (progress.source or _file_loaded):
+        if (progress := attachment.progress) and progress.count <= 1 and not _file_loaded:
             _loaded_something(progress)
         return function(*args, **kwargs)
 

@@ -35,7 +35,7 @@ trainer_counts = False
 calls = 0  # of the hook
 counted: Callable[[], object] = _no_optimizer
 _plain = counted  # the same, once it is known that each of its steps is one
-_had_rivals = False
+_had_rivals = _made_only_its_state = False
 counted_parameter = 0  # the id of its first
 _may_nest = True  # whether a step of the counted optimizer can call another step of its own
 _number = _began_after = 0.0
@@ -68,6 +68,21 @@ def after_step(optimizer: Any, args: object = None, kwargs: object = None) -> No
         progress.step(_number)
     if 0 < _number - _began_after <= resumed_count.STEPS_LOOKED_AT and counted() is optimizer:
         resumed_count.look(progress, optimizer, int(_number - _began_after))
+
+
+def restoring(function: Any) -> Any:
+    """A script makes an optimizer's state by one step, so that there is something to load into."""
+
+    def load_state_dict(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        global _made_only_its_state
+        progress, handling = attachment.progress, sys.exc_info()[1]
+        if progress and progress.count == 1 and progress.source == BY_OPTIMIZER and not handling:
+            _made_only_its_state |= _first_parameter(optimizer) == counted_parameter
+            if _made_only_its_state:
+                expect_another()
+        return function(optimizer, *args, **kwargs)
+
+    return load_state_dict
 
 
 def step_again() -> None:
@@ -135,6 +150,8 @@ def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameTy
     global counted, counted_parameter, _may_nest
     times = _rivals.setdefault((id(optimizer), parameter), [])
     times.append(monotonic())
+    if progress.before_step is not None:
+        progress.before_step()  # whichever optimizer steps, that is no evaluation
     so_far = counted() if progress.source else None
     if so_far is not None and len(times) < _patience:
         return
@@ -152,7 +169,8 @@ def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameTy
 
 def _take_over(progress: Progress, times: list[float], replaces: bool) -> None:
     global _number
-    thrown_away = replaces and progress.source == BY_OPTIMIZER and progress.count <= TRIAL_STEPS
+    was_a_trial = (replaces or _made_only_its_state) and progress.count <= TRIAL_STEPS
+    thrown_away = was_a_trial and progress.source == BY_OPTIMIZER
     if thrown_away or not progress.source:
         progress.first_step(BY_NEXT_OPTIMIZER if progress.source else BY_OPTIMIZER, 1, times[0])
         times = times[1:]

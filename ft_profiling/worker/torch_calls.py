@@ -101,6 +101,7 @@ _WRAPPED: dict[str, dict[str, Wrap]] = {
         "save_file": saving(argument(1, "filename"), slot.SAVED),  # safe_open reads it unseen
         "load_file": loading(argument(0, "filename")),
     },
+    "torch.optim.optimizer": {"Optimizer.load_state_dict": optimizers.restoring},
     "torch.optim.lr_scheduler": {"LRScheduler.__init__": resumed_count.noting_the_scheduler},
     "torch.amp.grad_scaler": {"GradScaler._maybe_opt_step": unhooked_steps.counting_skips},
     "torch.cuda.graphs": {

@@ -80,7 +80,15 @@ def modes():
             time.sleep(0.2)
             MODEL.train()
 
-    for between in (around_a_pass, in_a_pass, rollout, slow_first_batch, MODEL.train):
+    def delayed_actor():
+        MODEL.eval()
+        time.sleep(0.2)
+        actor.step()
+        MODEL.train()
+
+    actor = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+    others = rollout, slow_first_batch, delayed_actor, MODEL.train
+    for between in (around_a_pass, in_a_pass, *others):
         for _ in range(5):
             optimizer.step()
         between()
@@ -92,6 +100,7 @@ def pickled():
     file, done = STATE / "checkpoint", 0
     if file.exists():
         done, weights, state = pickle.loads(file.read_bytes())
+        optimizer.step()  # as some do, to have a state to load into
         MODEL.load_state_dict(weights)
         optimizer.load_state_dict(state)
     for step in range(done + 1, 31):

@@ -37,7 +37,7 @@ def test_the_last_checkpoint_needs_no_steps_and_has_no_path_once_it_is_gone(clus
     assert (checkpoint.step, checkpoint.path) == (None, path)
 
 
-def test_train_false_is_an_evaluation_only_with_a_pass_over_data(cluster):
+def test_rollouts_and_another_optimizers_update_are_no_evaluations_but_a_pass_is(cluster):
     launch(cluster, "modes")
 
     [attempt] = load_analysis([cluster.profile]).job.nodes[0].attempts
