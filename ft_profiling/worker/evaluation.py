@@ -1,6 +1,7 @@
 """Finds evaluations: from a module's `eval()` until it is back in training mode.
 
-`train(False)` is also how rollouts begin, so it counts only with a pass over a DataLoader.
+`train(False)` is also how rollouts begin, so it counts only with a pass over a DataLoader. The same
+goes for `eval()` in a script that acts in an environment before its first step.
 
 `train()` calls itself for every submodule, and some trainers call it in every step. So it is
 wrapped only while an evaluation lasts, or from the start of a pass to the next step.
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_MODULES = 10_000
+_ENVIRONMENTS = ("gymnasium", "gym")
 
 _last_step: dict[int, int] = {}  # in which each module's eval() was called, by its id
 _current: Evaluation | None = None
+_makes_rollouts = False
 _last_pass_in = -2  # the step
 _train: tuple[Any, Any] | None = None  # torch's, and ours
 
@@ -31,6 +34,8 @@ _train: tuple[Any, Any] | None = None  # torch's, and ours
 def watching(function: Any) -> Any:
     def eval(module: Any, *args: Any, **kwargs: Any) -> Any:
         if dynamo.is_compiling() or (progress := attachment.progress) is None:
+            return function(module, *args, **kwargs)
+        if _makes_rollouts:
             return function(module, *args, **kwargs)
         if _current and _current.in_doubt:
             end()
@@ -51,7 +56,8 @@ def _is_training(module: Any) -> bool:
 
 
 def _begin(progress: Progress, module: Any, was_training: bool) -> None:
-    global _current
+    global _current, _makes_rollouts
+    _makes_rollouts = not progress.source and any(name in sys.modules for name in _ENVIRONMENTS)
     if len(_last_step) >= _MOST_MODULES:
         _last_step.clear()
     last, _last_step[id(module)] = _last_step.get(id(module), -2), progress.count

@@ -88,6 +88,10 @@ def modes():
 
     actor = torch.optim.SGD([torch.ones(1, requires_grad=True)])
     others = rollout, slow_first_batch, delayed_actor, MODEL.train
+    if "acting" in sys.argv:
+        sys.modules["gymnasium"] = sys
+        MODEL.eval().train()
+        others = (lambda: MODEL.eval().train(), *others)
     for between in (around_a_pass, in_a_pass, *others):
         for _ in range(5):
             optimizer.step()

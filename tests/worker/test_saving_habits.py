@@ -37,8 +37,9 @@ def test_the_last_checkpoint_needs_no_steps_and_has_no_path_once_it_is_gone(clus
     assert (checkpoint.step, checkpoint.path) == (None, path)
 
 
-def test_rollouts_and_another_optimizers_update_are_no_evaluations_but_a_pass_is(cluster):
-    launch(cluster, "modes")
+@pytest.mark.parametrize("how", ["offline", pytest.param("acting", marks=pytest.mark.heavy)])
+def test_rollouts_and_another_optimizers_update_are_no_evaluations_but_a_pass_is(cluster, how):
+    launch(cluster, "modes", how)
 
     [attempt] = load_analysis([cluster.profile]).job.nodes[0].attempts
     steps = dict(zip(attempt.steps.numbers, attempt.steps.times, strict=True))

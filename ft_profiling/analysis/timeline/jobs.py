@@ -342,15 +342,6 @@ def sought_by_steps(node: NodeHistory) -> tuple[str, ...]:
     return (steps_of(node),) if "resumed_unseen" in node.settings else ()
 
 
-def steps_of(node: NodeHistory) -> str:
-    """The key that it offers to a launch which only its steps can join to it."""
-    return f"steps of {node.settings.get('entrypoint')}"
-
-
-def sought_by_steps(node: NodeHistory) -> tuple[str, ...]:
-    return (steps_of(node),) if "resumed_unseen" in node.settings else ()
-
-
 def loaded_at_first(node: NodeHistory) -> tuple[str, ...]:
     """The keys of the checkpoints that it loaded before its very first step."""
     keys = node.forgotten_loads
