@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from ft_profiling.analysis.signatures import CRASH_SIGNALS, is_a_victims, recognise
 from ft_profiling.journal.records import FailureRecord
 from ft_profiling.model.events import signal_name
-from ft_profiling.monitor.probed_process import ProbedProcess, RaisedError
+from ft_profiling.monitor.notes import RaisedError
+from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Recording

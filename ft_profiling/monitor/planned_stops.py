@@ -22,7 +22,7 @@ def planned_stop(
 ) -> FailureRecord | None:
     """For an attempt that is over. `sent` has the signals that its launcher got and lived on."""
     pythons = [python for worker in workers if (python := worker.python)]
-    signals = sorted([*sent, *(own for python in pythons for own in python.signals)])
+    signals = sorted([*sent, *(own for python in pythons for own in python.notes.signals)])
     if not signals or any(failure.type == "interrupted" for failure in attempt.failures):
         return None
     lead = next((python for python in pythons if python.source), None)

@@ -3,12 +3,12 @@
 import ast
 import contextlib
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ft_profiling.model.places import Visit
 from ft_profiling.model.redaction import redact
+from ft_profiling.monitor.notes import Notes, RaisedError, Recovery
 from ft_profiling.system import processes, py_spy
 from ft_profiling.system.mapping import map_file
 from ft_profiling.worker import slot
@@ -55,32 +55,11 @@ class StepSplit(NamedTuple):
     peers: float
 
 
-@dataclass
-class RaisedError:
-    at: float
-    message: str | None
-    traceback: str | None
-
-
 class HandledError(NamedTuple):
     error: RaisedError
     seen_at: float
     serious: bool
     leaving: bool
-
-
-class Recovery(NamedTuple):
-    """A return to training inside the process."""
-
-    stepped_at: float
-    steps_before: int
-    began: float | None  # to join its peers or to load
-    interrupted_at: float | None
-    error: RaisedError | None
-    parts: list[list[Any]]
-    loaded: Event | None
-    same_state: bool
-    carried_on: bool = False  # from its error, before it went back
 
 
 class ProbedProcess:
@@ -91,18 +70,11 @@ class ProbedProcess:
         self.stem = str(stem)
         self.rank, self.pid = map(int, stem.name.split("-"))
         self._bytes, self.cells = _NO_SLOT, _NO_SLOT.cast("d")
-        self._epoch, self._spawned_at = epoch, spawned_at
-        self.raised: RaisedError | None = None
-        self.signals: list[tuple[float, int]] = []  # the last that it handled: when, and which
-        self.unseen: str | None = None  # why it has no slot, though it should
-        self.replica: tuple[str, str] | None = None  # its group's lighthouse, and its name there
+        self._epoch = epoch
+        self.notes, self._notes_read = Notes(self.stem + slot.NOTES, epoch, spawned_at), 0.0
         self.unreadable: py_spy.Forbidden | None = None  # each try would go into the kernel's log
-        self._moments: dict[str, float | None] = {}
-        self._parts: dict[int, list[Any]] = {}
-        self._notes_read, self._notes_offset = 0.0, 0
         self._events_read, self._collected_s = 0, float("inf")
         self._splits_read, self._path = 0, ""
-        self.recoveries: list[Recovery] = []  # its steps are shown only up to the first of these
         self._steps_before, self._first_at = 0, 0.0  # of an attempt that began in this process
         self.refresh()
 
@@ -110,10 +82,13 @@ class ProbedProcess:
         if not self.has_slot:
             with contextlib.suppress(OSError, ValueError):
                 self._map_slot()
+        self._read_new_notes()
+
+    def _read_new_notes(self) -> None:
         count = self.cells[slot.NOTE_COUNT]
         if count != self._notes_read or not self.has_slot:
             with contextlib.suppress(OSError):
-                self._read_notes()
+                self.notes.read()
                 self._notes_read = count
 
     def _map_slot(self) -> None:
@@ -121,11 +96,15 @@ class ProbedProcess:
         if memory.cast("d")[slot.LAYOUT] == slot.LAYOUT_ID:
             self._bytes, self.cells = memory, memory.cast("d")
         else:
-            self.unseen = "it has another release of ft_profiling than its agent"
+            self.notes.unseen = "it has another release of ft_profiling than its agent"
 
     @property
     def has_slot(self) -> bool:
         return self._bytes is not _NO_SLOT
+
+    @property
+    def raised(self) -> RaisedError | None:
+        return self.notes.raised
 
     @property
     def listens(self) -> bool:
@@ -137,7 +116,7 @@ class ProbedProcess:
 
     @property
     def attached_at(self) -> float:
-        return self._moments.get("attached") or 0.0
+        return self.notes.moments.get("attached") or 0.0
 
     def _time(self, cell: int) -> float | None:
         return round(self.cells[cell] + self._epoch, 6) if self.cells[cell] else None
@@ -150,10 +129,11 @@ class ProbedProcess:
 
     @property
     def _steps(self) -> int:
+        """Up to its next recovery, which may have been noted since the last `refresh`."""
         count = int(self.cells[slot.STEPS])
         if self.has_slot:
-            self.refresh()  # a recovery is noted before its first step
-        return self.recoveries[0].steps_before if self.recoveries else count
+            self._read_new_notes()
+        return self.notes.recoveries[0].steps_before if self.notes.recoveries else count
 
     @property
     def first_step_at(self) -> float | None:
@@ -175,7 +155,7 @@ class ProbedProcess:
 
     def return_after(self, death_at: float, joined_at: float | None) -> Recovery | None:
         """After a peer's death, a step in a new process group is one even with no error."""
-        if told := next((it for it in self.recoveries if it.stepped_at > death_at), None):
+        if told := next((it for it in self.notes.recoveries if it.stepped_at > death_at), None):
             return told
         count = int(self.cells[slot.STEPS])
         if joined_at is None or joined_at < death_at:
@@ -184,7 +164,7 @@ class ProbedProcess:
         times = ((index, self._time(_entry(index)) or 0.0) for index in recent)
         first = next(((at, index) for index, at in times if at > joined_at), None)
         self.refresh()  # it may have told of this very step
-        if first is None or any(it.stepped_at > death_at for it in self.recoveries):
+        if first is None or any(it.stepped_at > death_at for it in self.notes.recoveries):
             return None
         return Recovery(*first, joined_at, None, None, [], None, False)
 
@@ -192,8 +172,10 @@ class ProbedProcess:
         """Its node has returned to training. Without a `recovery`, it has not said so itself."""
         self._steps_before = recovery.steps_before if recovery else self._steps
         self._first_at = recovery.stepped_at if recovery else 0.0
-        self._parts = {-1 - n: part for n, part in enumerate(recovery.parts if recovery else ())}
-        self.recoveries = [later for later in self.recoveries if later is not recovery]
+        self.notes.parts = {
+            -1 - n: part for n, part in enumerate(recovery.parts if recovery else ())
+        }
+        self.notes.recoveries = [later for later in self.notes.recoveries if later is not recovery]
 
     @property
     def leaving_at(self) -> float | None:
@@ -206,13 +188,13 @@ class ProbedProcess:
         return self._since_the_last_step("left_group")
 
     def _since_the_last_step(self, moment: str) -> float | None:
-        at = self._moments.get(moment)
+        at = self.notes.moments.get(moment)
         return at if at and at >= (self.last_step_at or at) else None
 
     @property
     def exec_at(self) -> float | None:
         """When it replaced itself with a program in which the probe has not started."""
-        return self._moments.get("exec")
+        return self.notes.moments.get("exec")
 
     @property
     def recounted_after(self) -> int:
@@ -247,7 +229,9 @@ class ProbedProcess:
     @property
     def _named_phase(self) -> str:
         if not self.has_slot:
-            return next((name for name, _, end in reversed(self._parts.values()) if not end), "")
+            return next(
+                (name for name, _, end in reversed(self.notes.parts.values()) if not end), ""
+            )
         return self._text(slot.PHASE_OFFSET, self.cells[slot.PHASE_LENGTH])
 
     def _text(self, offset: int, length: float) -> str:
@@ -354,7 +338,7 @@ class ProbedProcess:
 
     def parts(self, until: float) -> tuple[list[str], list[float]]:
         """The names of initialization's parts, and a start and an end for each."""
-        parts = [part for part in self._parts.values() if part[1] <= until]
+        parts = [part for part in self.notes.parts.values() if part[1] <= until]
         times = [round(moment or until, 6) for _, start, end in parts for moment in (start, end)]
         return [name for name, _, _ in parts], times
 
@@ -385,53 +369,3 @@ class ProbedProcess:
             return None
         error = RaisedError(round(at + self._epoch, 6), message, traceback)
         return HandledError(error, seen + self._epoch, *weight)
-
-    def _read_notes(self) -> None:
-        with open(self.stem + slot.NOTES, "rb") as notes:
-            notes.seek(self._notes_offset)
-            for line in notes:
-                if line.endswith(b"\n"):
-                    self._notes_offset += len(line)
-                    with contextlib.suppress(SyntaxError, ValueError, KeyError):
-                        self._take_note(ast.literal_eval(line.decode()))
-
-    def _recovery_in(self, note: dict[str, Any]) -> Recovery:
-        def placed(at: Any) -> Any:
-            return at and round(at + self._epoch, 6)
-
-        at, error, keys = placed(note["recovered"]), note["error"], note["keys"]
-        return Recovery(
-            at,
-            note["index"],
-            placed(note["began"]),
-            placed(note["interrupted"]),
-            error and RaisedError(placed(error[0]), *error[1:]),
-            [[name, placed(start), placed(end)] for name, start, end in note["parts"]],
-            None if keys is None else Event(at, at, slot.LOADED, text=keys),
-            note["same_state"],
-            note["carried_on"],
-        )
-
-    def _take_note(self, note: dict[str, Any]) -> None:
-        if "raised" in note:
-            at = round(note["raised"] + self._epoch, 6)
-            self.raised = RaisedError(at, note["message"], note["traceback"])
-        elif "signalled" in note:
-            at = round(note["signalled"] + self._epoch, 6)
-            self.signals = [*self.signals[-7:], (at, note["number"])]
-        elif "recovered" in note:
-            self.recoveries.append(self._recovery_in(note))
-        elif "lighthouse" in note:
-            self.replica = note["lighthouse"], note["replica"]
-        elif "interpreter" in note:
-            self._parts[0] = ["interpreter", self._spawned_at, note["interpreter"] + self._epoch]
-        elif "start" in note:
-            self._parts[note["part"]] = [note["name"], note["start"] + self._epoch, None]
-        elif "end" in note:
-            self._parts[note["part"]][2] = note["end"] + self._epoch
-        elif "unseen" in note:
-            self.unseen = note["unseen"]
-        else:
-            if "attached" in note:  # perhaps again, after an exec
-                self._moments.clear()
-            self._moments |= {name: at and round(at + self._epoch, 6) for name, at in note.items()}

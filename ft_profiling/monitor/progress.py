@@ -108,7 +108,7 @@ class ProgressSampler:
             log.restart(lead.rank, source, leads=lead.rank == 0)
         log.on_accelerator |= any(python.on_accelerator for python in pythons)
         steps, self._next_step = lead.steps_from(self._next_step)
-        if not lead.recoveries:  # or these are already the next attempt's
+        if not lead.notes.recoveries:  # or these are already the next attempt's
             log.resumed_at, log.skipped = lead.resumed_at, lead.skipped
         events = deque(self._new_events(pythons, max(now, steps[-1][1]) if steps else now))
         busy = _least_busy(event for event, _ in (*events, *self._later))

@@ -12,6 +12,7 @@ from ft_profiling.model.history import RankState
 from ft_profiling.model.redaction import redact
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.sources.dumps.schema import as_dump, comm_state
+from ft_profiling.system import processes
 from ft_profiling.worker.progress import Message
 
 _WAITS_FOR_DEVICE = ("item", "cpu", "tolist", "synchronize")
@@ -39,6 +40,18 @@ def state_of(python: ProbedProcess, answer: Message) -> RankState:
         missed_a_peer or natively or stacks.is_waiting(state)
     )
     return state
+
+
+def signs_of_work(
+    python: ProbedProcess, state: RankState, answer: Message, used_a_cpu: bool
+) -> tuple[bool, bool]:
+    """Whether it is busy, and whether it moves. A command that it waits for may do both for it."""
+    runs_a_command = "/subprocess.py" in (state.stack or "")
+    if runs_a_command and processes.has_a_descendant_at_work(python.pid):
+        return True, True
+    # Only on an accelerator can one of torch's operations spin while it waits.
+    in_an_operation = stacks.is_in_torch(state) and not python.on_accelerator
+    return used_a_cpu, bool(answer.get("moves")) or in_an_operation
 
 
 def operations_in(answer: Message) -> int:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ft_profiling.journal import records
-from ft_profiling.monitor.probed_process import ProbedProcess, Recovery
+from ft_profiling.monitor.notes import Recovery
+from ft_profiling.monitor.probed_process import ProbedProcess
 
 AWAIT_RANKS_S = 5.0
 
@@ -44,7 +45,9 @@ def due_recovery(
     pythons: Sequence[ProbedProcess], training: Sequence[ProbedProcess], now: float
 ) -> NodeRecovery | None:
     """None while it may yet hear from some of those that are `training`."""
-    found = NodeRecovery({python: python.recoveries[0] for python in pythons if python.recoveries})
+    found = NodeRecovery(
+        {python: python.notes.recoveries[0] for python in pythons if python.notes.recoveries}
+    )
     if not found.ranks:
         return None
     awaited = any(python not in found.ranks for python in training)

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from ft_profiling.analysis.blame import stacks
 from ft_profiling.analysis.blame.hang_detection import is_save_or_evaluation
 from ft_profiling.analysis.thresholds import BUSY_SHARE, LONGER_THAN_USUAL, SHORTEST_HANG_S
 from ft_profiling.journal import records
@@ -25,7 +24,6 @@ from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.own_job import stall_of_the_job
 from ft_profiling.recording.recording import Recording
 from ft_profiling.render.stalls import stall_text, stall_text_of_a_node, work_text
-from ft_profiling.system import processes
 from ft_profiling.system.sidecar import NoResult, result_of
 from ft_profiling.worker import slot
 from ft_profiling.worker.progress import Message
@@ -267,9 +265,6 @@ def _take(pause: OpenPause, look: _Look, answer: Message) -> None:
     state = rank_state.state_of(python, answer)
     if not (known and known.waiting and state.waiting and state.error):
         operations = rank_state.operations_in(answer) if "recorders" in answer else None
-        # Only on an accelerator can one of torch's operations spin while it waits.
-        in_an_operation = stacks.is_in_torch(state) and not python.on_accelerator
-        runs_a_command = "/subprocess.py" in (state.stack or "")
-        delegates = runs_a_command and processes.has_a_descendant_at_work(python.pid)
-        moves = answer.get("moves") or in_an_operation or delegates
-        pause.see(state, operations, look.was_busy() or delegates, moves)
+        pause.see(
+            state, operations, *rank_state.signs_of_work(python, state, answer, look.was_busy())
+        )

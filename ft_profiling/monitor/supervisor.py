@@ -14,8 +14,8 @@ from ft_profiling.journal.lifecycle import running_attempt
 from ft_profiling.journal.records import FinishedRecord
 from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.capture_server import CaptureServer
+from ft_profiling.monitor.notes import Recovery
 from ft_profiling.monitor.planned_stops import Signal, planned_stop
-from ft_profiling.monitor.probed_process import Recovery
 from ft_profiling.monitor.scratch import ScratchFolder
 from ft_profiling.monitor.slow_steps import SlowStepWatch
 from ft_profiling.monitor.totals import TotalsServer

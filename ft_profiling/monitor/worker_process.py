@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ft_profiling.monitor.probed_process import ProbedProcess, RaisedError
+from ft_profiling.monitor.notes import RaisedError
+from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.system import processes
 
 
@@ -29,7 +30,7 @@ class WorkerProcess:
     @property
     def python(self) -> ProbedProcess | None:
         """A shell script may start several. The one that trains counts, or else the latest."""
-        seen = [python for python in self.pythons if not python.unseen]
+        seen = [python for python in self.pythons if not python.notes.unseen]
         training = [python for python in seen if python.source and not python.exec_at]
         return max(training or seen, key=lambda python: python.attached_at, default=None)
 

@@ -11,7 +11,8 @@ from ft_profiling.journal import records
 from ft_profiling.monitor.deaths import failure_of
 from ft_profiling.monitor.event_logs import load_record
 from ft_profiling.monitor.machine import MachineMonitor
-from ft_profiling.monitor.probed_process import ProbedProcess, Recovery
+from ft_profiling.monitor.notes import Recovery
+from ft_profiling.monitor.probed_process import Event, ProbedProcess
 from ft_profiling.monitor.progress import ProgressSampler
 from ft_profiling.monitor.recoveries import NodeRecovery, due_recovery
 from ft_profiling.monitor.replicas import ReplicaLog
@@ -101,8 +102,8 @@ class WorkerMonitor(Observer):
         found = {worker.python: recovery for worker, recovery in back if worker.python}
         for python, recovery in found.items():
             python.refresh()
-            later = [it for it in python.recoveries if it.stepped_at > recovery.stepped_at]
-            python.recoveries = [recovery, *later]
+            later = [it for it in python.notes.recoveries if it.stepped_at > recovery.stepped_at]
+            python.notes.recoveries = [recovery, *later]
         self._begin_in_process(NodeRecovery(found, self.stopping_at), self._stepped, at, world_size)
         self.stopping_at, self._lingering, self._dying, self._survivors = None, [], [], []
         self.workers_are(at, self.workers)
@@ -149,7 +150,7 @@ class WorkerMonitor(Observer):
         self._recording.guarded(self._stalls.log_gathered)
         if self.workers and self.stopping_at is None:
             self._recording.guarded(self._sample, now)
-            if not any(worker.python and worker.python.recoveries for worker in self.workers):
+            if not any(worker.python and worker.python.notes.recoveries for worker in self.workers):
                 self._recording.guarded(self._stalls.tick, self.workers, now)
         elif self.workers:
             self._recording.guarded(self._exits.tick, self._survivors, now)
@@ -159,7 +160,9 @@ class WorkerMonitor(Observer):
         pythons = self._refresh()
         training = [worker.python for worker in at_work if worker.python and worker.python.source]
         self._take_recoveries(pythons, training, now)
-        first_steps = (recovery.stepped_at for python in pythons for recovery in python.recoveries)
+        first_steps = (
+            recovery.stepped_at for python in pythons for recovery in python.notes.recoveries
+        )
         self._sampler.sample(pythons, len(at_work), min(first_steps, default=now))
 
     def _take_recoveries(
@@ -189,7 +192,8 @@ class WorkerMonitor(Observer):
         record = records.RecoveryRecord(began, all(rank.same_state for rank in own), world_size)
         record.noticed = noticed[-1] if recovery.death_at else None
         write(record)
-        if loads := [rank.loaded for rank in own if rank.loaded]:
+        loaded = ((rank.stepped_at, rank.loaded) for rank in own if rank.loaded is not None)
+        if loads := [Event(at, at, slot.LOADED, text=keys) for at, keys in loaded]:
             write(load_record(loads))
         for python in pythons:
             if python.source or python in recovery.ranks:
@@ -214,12 +218,12 @@ class WorkerMonitor(Observer):
                         self._meet(self._folder / name)
         for python in (python for worker in self.workers for python in worker.pythons):
             python.refresh()
-            if python.replica:
-                self._replica.joined(*python.replica)
-            if python.unseen:
+            if python.notes.replica:
+                self._replica.joined(*python.notes.replica)
+            if python.notes.unseen:
                 self._recording.warn(
                     f"The steps and errors of a worker were not seen, because it could not share "
-                    f"its memory with its agent: {python.unseen}."
+                    f"its memory with its agent: {python.notes.unseen}."
                 )
         return list(filter(None, (worker.python for worker in self.workers)))
 
