@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_MODULES = 10_000
+# A forward pass is about a third of a step. In less, a script only updates an average or the like.
+_LEAST_SHARE, _SURELY_LONG_ENOUGH_S = 0.25, 0.5
 _ENVIRONMENTS = ("gymnasium", "gym")
 
 _last_step: dict[int, int] = {}  # in which each module's eval() was called, by its id
@@ -144,7 +146,8 @@ class Evaluation:
         if not self.over:
             progress, self.over = self.progress, True
             progress.before_step, progress.cells[slot.EVALUATING_SINCE] = None, 0
-            if counts and not self.in_doubt:
+            least = min(_SURELY_LONG_ENOUGH_S, _LEAST_SHARE * progress.recent_step_s)
+            if counts and not self.in_doubt and monotonic() - self._start >= least:
                 progress.event(slot.SIDE_WORK, self._start, monotonic(), 0, 0, slot.EVALUATION)
             if self._watches:
                 _watch_train(False)

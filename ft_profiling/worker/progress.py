@@ -92,6 +92,13 @@ class Progress:
         return self.cells[STEP_RING + 2 * ((self.count - 1) % STEP_CAPACITY)]
 
     @property
+    def recent_step_s(self) -> float:
+        """The shorter of the last two, or 0 before there were so many."""
+        entries = (STEP_RING + 2 * ((self.count - back) % STEP_CAPACITY) for back in (3, 2, 1))
+        first, second, third = (self.cells[entry] for entry in entries)
+        return min(second - first, third - second) if first else 0.0
+
+    @property
     def trains_here(self) -> bool:
         """Whether the time of the calling thread is the training's."""
         return get_ident() in (self.training_thread, self.main_thread)

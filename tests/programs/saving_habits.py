@@ -86,8 +86,14 @@ def modes():
         actor.step()
         MODEL.train()
 
+    def average():
+        for _ in range(3):
+            time.sleep(0.5)
+            optimizer.step()
+        MODEL.eval().train()
+
     actor = torch.optim.SGD([torch.ones(1, requires_grad=True)])
-    others = rollout, slow_first_batch, delayed_actor, MODEL.train
+    others = rollout, slow_first_batch, delayed_actor, average, MODEL.train
     if "acting" in sys.argv:
         sys.modules["gymnasium"] = sys
         MODEL.eval().train()
