@@ -35,9 +35,7 @@ _train: tuple[Any, Any] | None = None  # torch's, and ours
 
 def watching(function: Any) -> Any:
     def eval(module: Any, *args: Any, **kwargs: Any) -> Any:
-        if dynamo.is_compiling() or (progress := attachment.progress) is None:
-            return function(module, *args, **kwargs)
-        if _makes_rollouts:
+        if dynamo.is_compiling() or (progress := attachment.progress) is None or _makes_rollouts:
             return function(module, *args, **kwargs)
         if _current and _current.in_doubt:
             end()
@@ -78,13 +76,18 @@ def passing(function: Any) -> Any:
         global _current, _last_pass_in
         if (progress := attachment.progress) and progress.source and progress.trains_here:
             last, _last_pass_in = _last_pass_in, progress.count
-            if last != progress.count - 1 and (
-                _current is None or _current.after != progress.count
-            ):
-                _current = Evaluation(progress, None, in_doubt=True)
+            follows_one = _current is not None and _current.after == progress.count
+            if last != progress.count - 1 and not follows_one:
+                _current = Evaluation(progress, None, of_a_pass=True)
+            elif _current and _current.seeks_module and not _current.in_doubt and _has_gradients():
+                end()
         return function(*args, **kwargs)
 
     return iterate
+
+
+def _has_gradients() -> bool:
+    return bool(sys.modules["torch"].is_grad_enabled())
 
 
 def begin() -> None:
@@ -115,24 +118,27 @@ def evaluating(function: Any) -> Any:
 class Evaluation:
     """Without a module to return to training mode, it lasts until it is ended, or the next step.
 
-    A pass over a DataLoader is `in_doubt` until a module's mode changes.
+    A pass over a DataLoader is of the first module whose mode changes. Until then it is `in_doubt`,
+    unless it began without gradients.
     """
 
-    def __init__(self, progress: Progress, module: Any, in_doubt: bool = False) -> None:
+    def __init__(self, progress: Progress, module: Any, of_a_pass: bool = False) -> None:
         self.progress, self._start, self.over = progress, monotonic(), False
         self.after = progress.count  # so many steps
         self._module: Any = None  # a weak reference
-        self.in_doubt, self._watches = in_doubt, in_doubt or module is not None
+        self.in_doubt, self._watches = True, of_a_pass or module is not None
         progress.before_step = self._step_completes
-        if not in_doubt:
+        if not (of_a_pass and _has_gradients()):
             self.is_of(module)
+        self.seeks_module = of_a_pass
         if self._watches:
             _watch_train(True)
 
     def is_of(self, module: Any) -> None:
         import weakref
 
-        self._module, self.in_doubt = None if module is None else weakref.ref(module), False
+        self._module = None if module is None else weakref.ref(module)
+        self.in_doubt = self.seeks_module = False
         self.progress.cells[slot.EVALUATING_SINCE] = self._start
 
     def trains_again(self) -> bool:
@@ -169,13 +175,13 @@ def _ending_the_evaluation(function: Any) -> Any:
     def train(module: Any, *args: Any, **kwargs: Any) -> Any:
         if dynamo.is_compiling() or (evaluation := _current) is None:
             return function(module, *args, **kwargs)
-        if evaluation.in_doubt and not evaluation.over and evaluation.progress.trains_here:
+        if evaluation.seeks_module and not evaluation.over and evaluation.progress.trains_here:
             mode = args[0] if args else kwargs.get("mode", True)
             of_a_part = sys._getframe(1).f_code is getattr(function, "__code__", None)
             if mode is (not _is_training(module)) and not of_a_part:
                 evaluation.is_of(module)
         result = function(module, *args, **kwargs)
-        if not evaluation.in_doubt and evaluation.trains_again():
+        if not evaluation.seeks_module and evaluation.trains_again():
             end()
         return result
 

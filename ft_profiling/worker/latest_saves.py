@@ -41,7 +41,12 @@ class SavesOfAStep:
                 self._tell(files, outcome, 0.0)
 
     def _tell(self, files: SavedFiles, outcome: int, start: float) -> None:
-        self.progress.saved(outcome, start, self.number, self._with_the_rest(files))
+        """A copy that is called the best may be partly of an earlier step, so it is not named."""
+        whole = self._with_the_rest(files)
+        rivals = [other for other in self.saves if other.holds == BOTH and not _is_the_best(other)]
+        if rivals and whole.holds == BOTH and _is_the_best(whole):
+            whole = SavedFiles(rivals[-1].path, whole.keys, whole.size, BOTH)
+        self.progress.saved(outcome, start, self.number, whole)
         self.progress.look_at_saves = self._tell_what_is_gone
 
     def _with_the_rest(self, files: SavedFiles) -> SavedFiles:
@@ -69,6 +74,10 @@ class SavesOfAStep:
         for files in list(self.saves):
             if "://" not in files.path and not _may_exist(files.path):
                 self.progress.gone(self._with_the_rest(files).path)
+
+
+def _is_the_best(files: SavedFiles) -> bool:
+    return "best" in os.path.basename(files.path).lower()
 
 
 def _other_half(files: SavedFiles, others: list[SavedFiles]) -> list[SavedFiles]:

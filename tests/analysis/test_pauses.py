@@ -117,6 +117,12 @@ def test_computing_that_recurs_is_training(burst, rounds):
     assert (report.job.lost_s, report.goodput.ratio) == (0, 1)
 
 
+def test_computing_that_counts_as_training_may_have_been_evaluation():
+    report = measured([SHORT] * 20 + [ROLLOUT, *[SHORT] * 8] * 5)
+
+    assert any("At least 20s of computing between steps" in text for text in report.warnings)
+
+
 def test_a_wait_in_a_rollout_is_a_stall_and_the_rollout_is_not():
     one_round = [ROLLOUT, *[SHORT] * 8]
     report = measured([SHORT, *one_round * 5, (14.125, 4.125), *[SHORT] * 8, *one_round * 5])

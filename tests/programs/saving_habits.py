@@ -29,7 +29,12 @@ def files():
         {"1/model.pt": WEIGHTS, "1/optimizer.pt": state, "1/history.pt": [0.1]},
         {"2/optimizer.pt": state, "best/model.pt": WEIGHTS, "2/model.pt": WEIGHTS},
         {"3/weights/3.pt": WEIGHTS, "3/optimizer/3.pt": state},
-        {"4/last.pt": both, "4/best.pt": WEIGHTS, "4/outputs.pt": torch.ones(100_000)},
+        {
+            "4/last.pt": both,
+            "4/ema.pt": WEIGHTS,
+            "4/best.pt": both,
+            "4/outputs.pt": torch.ones(100_000),
+        },
         {"5/model.tmp": WEIGHTS, "5/optimizer.tmp": state},
         {"best/model.pt": WEIGHTS},
         {"7/outputs.pt": torch.ones(100_000)},
@@ -54,7 +59,7 @@ def without_steps():
 
 
 def modes():
-    """Only the first two are evaluations."""
+    """Only the first three are evaluations."""
     optimizer, batches = torch.optim.SGD(MODEL.parameters()), torch.utils.data.DataLoader([0])
 
     def around_a_pass():
@@ -70,8 +75,13 @@ def modes():
         for _ in batches:
             MODEL.train(True)
 
-    def rollout():
-        MODEL.train(False)
+    def without_gradients():
+        with torch.no_grad():
+            for _ in batches:
+                time.sleep(0.2)
+
+    def rollout(begin=lambda: MODEL.train(False)):
+        begin()
         time.sleep(0.2)
         MODEL.train(True)
 
@@ -97,8 +107,8 @@ def modes():
     if "acting" in sys.argv:
         sys.modules["gymnasium"] = sys
         MODEL.eval().train()
-        others = (lambda: MODEL.eval().train(), *others)
-    for between in (around_a_pass, in_a_pass, *others):
+        others = (lambda: rollout(MODEL.eval), *others)
+    for between in (around_a_pass, in_a_pass, without_gradients, *others):
         for _ in range(5):
             optimizer.step()
         between()
