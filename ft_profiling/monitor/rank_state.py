@@ -45,9 +45,10 @@ def state_of(python: ProbedProcess, answer: Message) -> RankState:
 def signs_of_work(
     python: ProbedProcess, state: RankState, answer: Message, used_a_cpu: bool
 ) -> tuple[bool, bool]:
-    """Whether it is busy, and whether it moves. A command that it waits for may do both for it."""
-    runs_a_command = "/subprocess.py" in (state.stack or "")
-    if runs_a_command and processes.has_a_descendant_at_work(python.pid):
+    """Whether it is busy, and whether it moves. A child that it waits for may do both for it."""
+    in_a_pipe = "/multiprocessing/connection.py" in stacks.innermost_frame(state.stack)
+    awaits_a_child = in_a_pipe or "/subprocess.py" in (state.stack or "")
+    if awaits_a_child and processes.has_a_descendant_at_work(python.pid):
         return True, True
     # Only on an accelerator can one of torch's operations spin while it waits.
     in_an_operation = stacks.is_in_torch(state) and not python.on_accelerator
