@@ -7,7 +7,7 @@ import time
 import pytest
 from pytest import approx
 
-from tests.cluster import FT_PROFILE, OLD_TORCH, PROGRAMS, SLACK_S
+from tests.cluster import FT_PROFILE, OLD_TORCH, PROGRAMS, SLACK_S, ft_profile
 
 TORCH_SCRIPTS = PROGRAMS / "torch_scripts.py"
 QUICK = "last_call_timeout=3,keep_alive_interval=1,keep_alive_max_attempt=5"
@@ -173,7 +173,8 @@ def test_a_late_node_and_a_failure_under_the_static_back_end(cluster):
     assert startup.waited_for.seconds == approx(max(arrivals) - min(arrivals), abs=1e-3)
     assert startup.waited_for.seconds > 2
     assert (restart.cause.node, restart.cause.category) == (second, "crash")
-    assert f"for {second}" in said(first)
+    details = ft_profile("report", "--details", cluster.profile).stdout
+    assert f"for {second}" in " ".join(details.split())
 
 
 def test_preemption_cuts_a_slow_handler_short(cluster):
