@@ -175,6 +175,7 @@ class Goodput:
     seconds: dict[vocabulary.Share, float]
     redone_steps_at_most: int = 0
     maybe_redone_s: float = 0.0  # of the productive time
+    guessed_s: float = 0.0  # that is productive or side work only by its looks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,7 +185,7 @@ class Slowdown:
     ranks: list[int] = field(default_factory=list)
     node: str | None = None
     certain: bool = False
-    count: int = 1
+    count: int | None = 1
     seconds: float = 0.0
     where: str | None = None
     origin: vocabulary.SlowdownOrigin | None = None

@@ -117,7 +117,7 @@ class SideWorkLog:
     def add(self, work: Event, rank: int) -> None:
         """A phase's event holds its sum so far. An evaluation's does not."""
         earlier = self._in_this_step.get((work.text, rank))
-        if earlier and work.text == slot.EVALUATION and earlier.end <= work.start:
+        if earlier and work.text in (slot.EVALUATION, slot.EVAL_MODE) and earlier.end <= work.start:
             work = work._replace(start=work.start - (earlier.end - earlier.start))
         if earlier or len(self._in_this_step) < 100 * _MOST_NAMES:
             self._in_this_step[work.text, rank] = work

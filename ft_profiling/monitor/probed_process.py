@@ -223,8 +223,12 @@ class ProbedProcess:
         return bool(self.cells[slot.EVALUATING_SINCE])
 
     @property
+    def _evaluation(self) -> str:
+        return slot.EVALUATION if self.cells[slot.EVALUATION_IS_TOLD] else slot.EVAL_MODE
+
+    @property
     def phase(self) -> str | None:
-        return self._named_phase or (slot.EVALUATION if self.evaluating else None)
+        return self._named_phase or (self._evaluation if self.evaluating else None)
 
     @property
     def _named_phase(self) -> str:
@@ -322,7 +326,7 @@ class ProbedProcess:
         saving, end = self._time(slot.SAVING_SINCE), min(at, self.leaving_at or at)
         begun = (
             (saving, slot.SAVE_CUT, ""),
-            (self._time(slot.EVALUATING_SINCE), slot.SIDE_WORK, slot.EVALUATION),
+            (self._time(slot.EVALUATING_SINCE), slot.SIDE_WORK, self._evaluation),
             (None if saving else self._time(slot.PHASE_SINCE), slot.SIDE_WORK, self._named_phase),
         )
         return [

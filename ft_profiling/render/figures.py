@@ -10,10 +10,12 @@ from typing import Literal
 
 from ft_profiling.model.fleet import JobDigest
 from ft_profiling.model.quantities import duration
-from ft_profiling.model.report import Cycle, Job, Report, Slowdown
+from ft_profiling.model.report import Cycle, Goodput, Job, Report, Slowdown
+from ft_profiling.model.vocabulary import Share
 
 LEAST_SHOWN_S = 0.005
 _FAILURES_FOR_A_RATE = 3
+_TOLERATED = 0.05  # of a figure may rest on a guess before it is called an estimate
 
 Bound = Literal["at least", "at most", "about"]
 
@@ -76,7 +78,15 @@ def lost_in(cycle: Cycle, job: Job) -> Figure:
 
 
 def cost_of(slowdown: Slowdown) -> Figure:
+    if slowdown.kind == "side_work" and not slowdown.certain:
+        return Figure(slowdown.seconds, "about")
     return Figure(slowdown.seconds, "at most" if slowdown.at_most else None)
+
+
+def time_in(share: Share, goodput: Goodput) -> Figure:
+    spent = goodput.seconds[share]
+    guessed = share in ("productive", "side_work") and goodput.guessed_s > _TOLERATED * spent > 0
+    return Figure(spent, "about" if guessed else None)
 
 
 def length_of(cycle: Cycle) -> Figure:
@@ -86,7 +96,7 @@ def length_of(cycle: Cycle) -> Figure:
 def goodput_of(report: Report | JobDigest) -> Figure:
     if (goodput := report.goodput) is None:
         return Figure(None)
-    inexact: Bound | None = "about" if goodput.estimated else None
+    inexact: Bound | None = "about" if goodput.estimated else time_in("productive", goodput).bound
     too_high = goodput.redone_steps is None or report.job.wall_is_lower_bound
     return Figure(goodput.ratio, "at most" if too_high else inexact, percent)
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Job, Report, Slowdown
 from ft_profiling.model.vocabulary import Share
 from ft_profiling.render.answer import hung_for, is_a_restart
-from ft_profiling.render.figures import LEAST_SHOWN_S, cost_of, time_of_day
+from ft_profiling.render.figures import LEAST_SHOWN_S, cost_of, time_in, time_of_day
 from ft_profiling.render.words import plain, ranks_in_words
 
 _LEAST_SHARE = 0.005
@@ -28,6 +27,7 @@ _REASONS = {
     "compile": "compiling",
     "stopped": "stopped by a signal",
 }
+_ONLY_SIGNS = "eval mode or no gradients between steps, taken for evaluation"
 _LATE_FOR = {
     **_REASONS,
     "compute": "slow in its own work",
@@ -53,10 +53,12 @@ def share_in_words(share: Share, report: Report) -> str:
 def shares_in_words(report: Report, however_small: bool) -> Iterator[str]:
     """The largest first."""
     least = LEAST_SHOWN_S if however_small else _LEAST_SHARE * report.unparked_s
-    shares = report.goodput.seconds if report.goodput else {}
+    if (goodput := report.goodput) is None:
+        return
+    shares = goodput.seconds
     for share in sorted(shares, key=lambda share: -shares[share]):
         if share == "productive" or (share != "parked" and shares[share] >= least):
-            yield f"{share_in_words(share, report)} {duration(shares[share])}"
+            yield f"{share_in_words(share, report)} {time_in(share, goodput)}"
 
 
 def with_its_cost(slowdown: Slowdown, job: Job) -> str:
@@ -75,9 +77,10 @@ def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:
             waits = f"{who or 'the ranks'}, {_REASONS[slowdown.reason or '']}"
             return plain(f"{waits}, {slowdown.step_share:.0%} of a step on the host{since}")
         return plain(_slow_steps_in_words(slowdown, who, slowdown.step_share) + since + doubt)
-    times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times"
+    times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times" if slowdown.count else ""
     if slowdown.kind == "side_work":
-        return plain(f"{slowdown.reason} between steps, {times}" + (f", by {who}" if who else ""))
+        what = f"{slowdown.reason} between steps" if slowdown.certain else _ONLY_SIGNS
+        return plain(", ".join(filter(None, [what, times, who and f"by {who}"])))
     doing = _REASONS.get(slowdown.reason or "") or (slowdown.reason and f"in {slowdown.reason}")
     facts = [who and who + " (not certain)" * (not slowdown.certain), doing]
     facts.append(slowdown.where and f"at {slowdown.where}")

@@ -1,4 +1,6 @@
-"""Finds evaluations: from a module's `eval()` until it is back in training mode.
+"""Times evaluations: those that a trainer tells us of, and else what is only a sign of one.
+
+That sign, eval mode, lasts from a module's `eval()` until it is back in training mode.
 
 `train(False)` is also how rollouts begin, so it counts only with a pass over a DataLoader. The same
 goes for `eval()` in a script that acts in an environment before its first step.
@@ -96,7 +98,7 @@ def begin() -> None:
     progress = attachment.progress
     if progress and progress.source and progress.trains_here:
         end()
-        _current = Evaluation(progress, None)
+        _current = Evaluation(progress, None, told=True)
 
 
 def end() -> None:
@@ -122,7 +124,10 @@ class Evaluation:
     unless it began without gradients.
     """
 
-    def __init__(self, progress: Progress, module: Any, of_a_pass: bool = False) -> None:
+    def __init__(
+        self, progress: Progress, module: Any, of_a_pass: bool = False, told: bool = False
+    ) -> None:
+        progress.cells[slot.EVALUATION_IS_TOLD] = self._told = told
         self.progress, self._start, self.over = progress, monotonic(), False
         self.after = progress.count  # so many steps
         self._module: Any = None  # a weak reference
@@ -153,8 +158,9 @@ class Evaluation:
             progress, self.over = self.progress, True
             progress.before_step, progress.cells[slot.EVALUATING_SINCE] = None, 0
             least = min(_SURELY_LONG_ENOUGH_S, _LEAST_SHARE * progress.recent_step_s)
-            if counts and not self.in_doubt and monotonic() - self._start >= least:
-                progress.event(slot.SIDE_WORK, self._start, monotonic(), 0, 0, slot.EVALUATION)
+            if counts and not self.in_doubt and (self._told or monotonic() - self._start >= least):
+                name = slot.EVALUATION if self._told else slot.EVAL_MODE
+                progress.event(slot.SIDE_WORK, self._start, monotonic(), 0, 0, name)
             if self._watches:
                 _watch_train(False)
 

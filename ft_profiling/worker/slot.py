@@ -20,7 +20,7 @@ SLOT, REQUESTS, REPLY, HANDLED, ALIVE = ".slot", ".requests", ".reply-", ".handl
 
 PLACES, PLACES_SO_FAR = ".places", ".places-so-far"
 
-LAYOUT_ID = 20272.0
+LAYOUT_ID = 20273.0
 (
     LAYOUT,
     STEPS,  # how many entries the ring of steps has had
@@ -45,7 +45,8 @@ LAYOUT_ID = 20272.0
     ON_DEVICE,  # its steps are timed by CUDA events
     RESUMED_AT,  # the optimizer's own count of steps before the first that we counted
     SKIPPED,  # how many of the latest steps a gradient scaler has skipped
-) = range(23)
+    EVALUATION_IS_TOLD,  # by the trainer
+) = range(24)
 UNKNOWN_STAGE = -1.0
 BY_OPTIMIZER, BY_SCRIPT, BY_NEXT_OPTIMIZER = 1.0, 2.0, 3.0
 BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin anew in each attempt
@@ -66,10 +67,10 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
 ) = range(11)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
-EVALUATION = "evaluation"
+EVALUATION, EVAL_MODE = "evaluation", "eval mode"  # as a trainer says, and as we only see it
 
-PHASE_OFFSET = 23 * 8
-STEP_RING, STEP_CAPACITY = 39, 4096  # time, number
+PHASE_OFFSET = 24 * 8
+STEP_RING, STEP_CAPACITY = 40, 4096  # time, number
 EVENT_RING, EVENT_CAPACITY = STEP_RING + 2 * STEP_CAPACITY, 1024
 # A split is a step's number and end, and its seconds: in all, for data, for garbage, for peers.
 SPLIT_RING, SPLIT_CELLS, SPLIT_CAPACITY = EVENT_RING + EVENT_CELLS * EVENT_CAPACITY, 6, 256

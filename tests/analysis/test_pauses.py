@@ -179,6 +179,40 @@ def test_an_evaluation_is_side_work_and_not_lost(evaluated_until):
     assert (report.job.lost_s, found(report)) == (0, [("side_work", "evaluation", [], 1, 10)])
 
 
+def test_eval_mode_gives_an_estimate_with_no_count_and_leaves_the_rest_firm():
+    report = play([STARTED, timed(1, 2, 3, 14, 15), side_work(3, 13, "eval mode"), end(15)])
+
+    told = " ".join(render(report, details=True).split())
+    assert found(report) == [("side_work", "evaluation", [], None, 10)]
+    assert (report.slowdowns[0].certain, report.goodput.guessed_s) == (False, 10)
+    assert "about 33%: evaluation and other work about 10s, training about 5s" in told
+    assert "taken for evaluation (about 10s in all)" in told
+    assert "no failure in 15s" in told
+    assert "last step 5, 1s a step" in told
+
+
+def test_what_the_trainer_or_the_script_says_goes_before_a_longer_sign():
+    both = side_work(3, 13, "eval mode"), side_work(3, 5)
+    report = play([STARTED, timed(1, 2, 3, 14, 15), *both, end(15)])
+
+    assert [(it.certain, it.seconds) for it in report.slowdowns] == [(False, 8), (True, 2)]
+
+
+@pytest.mark.parametrize(("told", "goodput"), [(False, "about 100%"), (True, "90%")])
+def test_long_steps_may_hold_an_evaluation_unless_we_are_told_of_those(told, goodput):
+    times = list(accumulate(([0.01] * 9 + [0.31]) * 10 + [0.01] * 5))
+    last = [side_work(times[-1], times[-1] + 0.46)] * told
+    report = play([STARTED, timed(*times), *last, end(times[-1] + 0.45 * told)])
+
+    assert f"Goodput  {goodput}: training" in render(report)
+
+
+def test_a_sum_of_evaluations_has_no_count():
+    report = play([STARTED, timed(1, 2, 3, 9, 10, 16, 17), side_work(5, 15, since=3), end(17)])
+
+    assert found(report) == [("side_work", "evaluation", [], None, 10)]
+
+
 def test_an_evaluation_after_the_last_step_counts_and_a_save_inside_it_is_a_save():
     report = play([STARTED, timed(1, 2, 3), save(5, 7), side_work(3, 13), end(13)])
 

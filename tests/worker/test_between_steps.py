@@ -31,7 +31,8 @@ def test_each_pause_has_its_reason_rank_and_place(cluster):
         assert found[reason].seconds == approx(seconds, abs=2 * SLACK_S), reason
     assert found["data"].where.startswith("pauses.py:")
     assert found["data"].where.endswith(" in read_shard")
-    assert (found["evaluation"].count, "training" in found) == (1, False)
+    assert (found["evaluation"].certain, found["sampling"].certain) == (False, True)
+    assert (found["evaluation"].count, "training" in found) == (None, False)
     assert report.job.lost_s == report.goodput.seconds["stalled"]
     assert "\nSlow  " in agent.output
 

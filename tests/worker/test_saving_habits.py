@@ -43,7 +43,7 @@ def test_rollouts_and_another_optimizers_update_are_no_evaluations_but_a_pass_is
 
     [attempt] = load_analysis([cluster.profile]).job.nodes[0].attempts
     steps = dict(zip(attempt.steps.numbers, attempt.steps.times, strict=True))
-    assert [work.name for work in attempt.side_work] == ["evaluation"] * 3
+    assert [work.name for work in attempt.side_work] == ["eval mode"] * 3
     for work, after in zip(attempt.side_work, (5, 10, 15), strict=True):
         assert steps[after] <= work.start <= work.end - 0.19
         assert work.end <= steps[after + 1]

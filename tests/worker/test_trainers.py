@@ -25,6 +25,7 @@ TRAINERS = {
     "fastai": (True, "out/model_3.pth"),
     "fsdp2": (False, "out/40"),
 }
+ONLY_SHOW_SIGNS = ("accelerate", "fastai")  # of their evaluations
 OFFLINE = {"HF_HUB_OFFLINE": 1, "HF_HUB_DISABLE_TELEMETRY": 1, "WANDB_MODE": "disabled"}
 
 
@@ -48,7 +49,8 @@ def test_a_healthy_run_loses_nothing_and_never_hangs(cluster, name):
     assert job.checkpoint.path.endswith(path) if path else job.checkpoint.path is None
     assert job.lost_s < 0.01 * job.wall_s
     assert "Stall" not in agent.output
-    assert ("evaluation" in [slowdown.reason for slowdown in report.slowdowns]) == evaluates
+    told = [slowdown.certain for slowdown in report.slowdowns if slowdown.reason == "evaluation"]
+    assert (bool(told), any(told)) == (evaluates, evaluates and name not in ONLY_SHOW_SIGNS)
 
 
 @pytest.mark.parametrize("name", TRAINERS)

@@ -100,7 +100,7 @@ def _costs(analysis: JobAnalysis) -> list[Cost]:
     if report.goodput and (stalled := report.goodput.seconds["stalled"]):
         device_s["stall"] = 3600 * (job.device_hours_lost or 0.0) - sum(device_s.values())
         lost["stall"] = stalled
-        times["stall"] = sum(it.count for it in report.slowdowns if it.kind == "stall")
+        times["stall"] = sum(it.count or 0 for it in report.slowdowns if it.kind == "stall")
     known = job.device_hours_lost is not None
     return [
         Cost(kind, times[kind], seconds(spent), seconds(device_s[kind] / 3600) if known else None)

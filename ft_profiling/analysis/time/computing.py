@@ -49,7 +49,8 @@ def without_training(
         waited = _waited_s(pause, usual) if is_open and not kept_waiting else pause.seconds
         waiting = first_part(pause.intervals, waited)
         if waited:
-            yield ExplainedPause(pause.between.start, waiting, replace(why, count=pause.count))
+            count = why.count and pause.count
+            yield ExplainedPause(pause.between.start, waiting, replace(why, count=count))
         if waited < pause.seconds and usual is None:
             rest = _without(pause.intervals, waiting)
             computing = Slowdown(kind="side_work", reason=COMPUTING, certain=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ft_profiling.analysis.time.guesses import evaluations_are_told
 from ft_profiling.analysis.time.missing_ranks import missing_ranks
 from ft_profiling.analysis.time.replicas import held_up, steps_held_up
 from ft_profiling.analysis.time.rounds import Round
@@ -97,9 +98,18 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
         redone_steps=None if unknown else sum(run.redone_steps for run in runs),
         redone_steps_at_most=sum(run.redone_steps_at_most for run in runs) + unsaved_steps,
         maybe_redone_s=seconds(sum(run.kept_s for run in unknown) + unsaved_s),
+        guessed_s=seconds(_guessed_s(runs)),
         estimated=any(run.estimated for run in runs),
         seconds={**rounded, "other": seconds(wall - sum(rounded.values()))},
     )
+
+
+def _guessed_s(runs: Sequence[TrainingRun]) -> float:
+    paused = ((run.training.pauses[n].slowdown, s) for run in runs for n, s in run.paused_s.items())
+    by_signs = sum(spent for why, spent in paused if why.kind == "side_work" and not why.certain)
+    if any(evaluations_are_told(run.training.pauses) for run in runs):
+        return by_signs
+    return by_signs + sum(min(run.training.overlong_s, run.kept_s) for run in runs)
 
 
 def _unsaved(run: TrainingRun) -> tuple[int, float]:

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ft_profiling.analysis.blame.stacks import innermost_frame
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
@@ -12,6 +13,7 @@ from ft_profiling.analysis.timeline.progress import StepInterval
 from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.history import Attempt, RankActivity, RankState, Stall
 from ft_profiling.model.report import Slowdown
+from ft_profiling.worker.slot import EVAL_MODE, EVALUATION
 
 _SAMPLED_WITHIN_S = 1.0
 _REASONS_BY_FRAME = {
@@ -37,11 +39,19 @@ def explain(pauses: Sequence[Pause], attempts: Sequence[Attempt]) -> Iterator[Sl
     collected = _collected_in((pause.between for pause in pauses), attempts)
     for pause in pauses:
         if pause.kind == "side_work":
-            yield _known(pause, pause.name, pause.ranks, pause.nodes, size)
+            yield _side_work(pause, size)
             continue
         start, end, _ = pause.between
         looks = stalls[bisect_right(middles, start) : bisect_left(middles, end)]
         yield _collecting(pause, collected.get(pause.between, {}), size) or _as_seen(pause, looks)
+
+
+def _side_work(pause: Pause, size: int | None) -> Slowdown:
+    """Eval mode is only a sign, and one evaluation may show it any number of times."""
+    found = _known(pause, pause.name, pause.ranks, pause.nodes, size)
+    if pause.name == EVAL_MODE:
+        return replace(found, reason=EVALUATION, certain=False, count=None)
+    return replace(found, count=None) if pause.joined else found
 
 
 def _known(

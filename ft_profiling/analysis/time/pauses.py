@@ -16,9 +16,11 @@ from ft_profiling.analysis.timeline.progress import (
 )
 from ft_profiling.model.history import Attempt, LongSteps, RankActivity
 from ft_profiling.model.vocabulary import SlowdownKind
+from ft_profiling.worker.slot import EVAL_MODE, EVALUATION
 
 COMPUTING = "computing"
 
+_VAGUENESS: dict[str | None, int] = {EVALUATION: 1, EVAL_MODE: 2}  # beside the script's own names
 _NEIGHBOURS = 11
 _ENOUGH_NEIGHBOURS = 3
 # Side work that leaves less of a step than this has the step's own work inside it.
@@ -40,6 +42,7 @@ class Pause:
     name: str | None = None  # this and the rest only of side work
     ranks: set[int] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)
+    joined: bool = False  # it is a part of a sum, which does not say of how many
 
     @property
     def seconds(self) -> float:
@@ -199,6 +202,7 @@ def _side_work_by_interval(
                 pause.intervals.append(part)
                 pause.ranks.update(work.ranks)
                 pause.nodes.add(attempt.node.id)
+                pause.joined |= bool(work.since)
     return {index: _apart(list(named.values()), progress.saving) for index, named in found.items()}
 
 
@@ -218,11 +222,10 @@ def _parts_of(
 
 
 def _apart(pauses: list[Pause], saving: Coverage) -> list[Pause]:
-    """A save inside side work is a save. Of two kinds that overlap, the longer gets the time."""
+    """A save inside side work is a save. Of two that overlap, the better known gets the time."""
     for pause in pauses:
         pause.intervals = [gap for it in union(pause.intervals) for gap in saving.gaps(*it)]
-    # Where both are as long, the script's own name says more than "evaluation".
-    pauses.sort(key=lambda it: -it.seconds * (0.9 if it.name == "evaluation" else 1))
+    pauses.sort(key=lambda it: (it.kind == "stall", _VAGUENESS.get(it.name, 0), -it.seconds))
     taken: list[Interval] = []
     for pause in pauses:
         earlier = Coverage(taken)

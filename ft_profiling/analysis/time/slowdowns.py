@@ -42,6 +42,5 @@ def _together(earlier: Slowdown, later: Slowdown) -> Slowdown:
     if share and later.step_share and spent:
         share = round(spent / (earlier.seconds / share + later.seconds / later.step_share), 4)
     origin = max(earlier, later, key=lambda it: it.seconds).origin
-    return replace(
-        earlier, count=earlier.count + later.count, seconds=spent, step_share=share, origin=origin
-    )
+    count = None if earlier.count is None or later.count is None else earlier.count + later.count
+    return replace(earlier, count=count, seconds=spent, step_share=share, origin=origin)

@@ -7,6 +7,7 @@ from ft_profiling.analysis.slow.lags import find_lags
 from ft_profiling.analysis.slow.periods import CpuWait, cpu_wait_in, periods_of
 from ft_profiling.analysis.time.checkpoints import Checkpoints, checkpoints_of
 from ft_profiling.analysis.time.computing import ExplainedPause, without_training
+from ft_profiling.analysis.time.guesses import overlong_seconds
 from ft_profiling.analysis.time.pause_causes import explain
 from ft_profiling.analysis.time.pauses import find_pauses
 from ft_profiling.analysis.timeline.progress import StepProgress, lead_attempt
@@ -27,6 +28,7 @@ class Training:
     checkpoints: Checkpoints
     pauses: list[ExplainedPause]
     recurring_s: float  # of computing between steps, which is taken for training
+    overlong_s: float  # the same, of all that made steps far longer than usual
     lags: list[Lag]
     cpu_waits: list[CpuWait]
     peers_unseen: bool  # no clock shows who keeps whom waiting
@@ -43,6 +45,7 @@ class Training:
             self.checkpoints.then(later.checkpoints),
             self.pauses + later.pauses,
             self.recurring_s + later.recurring_s,
+            self.overlong_s + later.overlong_s,
             self.lags + later.lags,
             self.cpu_waits + later.cpu_waits,
             self.peers_unseen or later.peers_unseen,
@@ -73,6 +76,7 @@ def training_of(attempts: Sequence[Attempt], end: float) -> Training | None:
         checkpoints_of(progress, steps.source, attempts),
         explained,
         sum(pause.seconds for pause in pauses) - explained_s,
+        overlong_seconds(progress, explained),
         find_lags(attempts, periods),
         [cpu_wait_in(periods)] if periods else [],
         any(period.peers_unseen for period in periods) if periods else steps.on_accelerator,

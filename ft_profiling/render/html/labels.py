@@ -25,7 +25,7 @@ MEANINGS = {
     "restart": "From a failure until the job ran again, or ended",
     "checkpoint": "Blocked in saving a checkpoint",
     "stalled": "Pauses between steps that passed",
-    "side_work": "Evaluation and the script's named phases",
+    "side_work": "Evaluation, what looks like one, and the script's named phases",
     "slow": "What late ranks and waits for data added to ordinary steps",
     "degraded": "The missing ranks' share of the time, while the job trained without them",
 }

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ft_profiling.model.report import Cycle, Report
-from ft_profiling.model.vocabulary import LAUNCHER_SPANS, PHASES, Share
+from ft_profiling.model.vocabulary import LAUNCHER_SPANS, PHASES
 from ft_profiling.render import figures
-from ft_profiling.render.figures import Bound, Figure
+from ft_profiling.render.figures import Figure
 from ft_profiling.render.html.labels import label
 from ft_profiling.render.losses import share_in_words
 
@@ -66,7 +66,9 @@ def only_hangs(cycle: Cycle) -> bool:
 def _of_the_job(report: Report) -> list[Part]:
     if (goodput := report.goodput) is None:
         return _without_steps(report)
-    bounds: dict[Share, Bound | None] = {"productive": "about" if goodput.estimated else None}
+    bounds = {share: figures.time_in(share, goodput).bound for share in goodput.seconds}
+    if goodput.estimated:
+        bounds["productive"] = "about"
     if goodput.redone_steps is None:
         bounds |= {"productive": "at most", "redone": "at least"}
     if report.job.lost_is_lower_bound:
