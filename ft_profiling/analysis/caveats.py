@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from ft_profiling.analysis.fold import JobFold
 from ft_profiling.analysis.thresholds import SKIPPED_STEPS
 from ft_profiling.analysis.time.goodput import TimeBreakdown
+from ft_profiling.analysis.time.guesses import evaluations_are_told
 from ft_profiling.analysis.time.pauses import COMPUTING
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import Position, TrainingRun
+from ft_profiling.analysis.time.step_numbers import last_checkpoint
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.quantities import counted, duration
 
@@ -51,6 +53,9 @@ def caveats(
         if slow and "liveness" not in unobserved
         else None,
         *_stalls(rounds),
+        None
+        if outcome in ("succeeded", "running")
+        else _guessed_checkpoint(rounds, breakdown.runs),
         *_about_steps(
             rounds, breakdown, outcome != "running", "steps" not in unobserved, source == "journal"
         ),
@@ -136,6 +141,18 @@ def _stalls(rounds: Sequence[Round]) -> Iterator[str]:
         yield f"There were {len(stalls) - _MOST_STALLS} earlier stalls."
 
 
+def _guessed_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> str | None:
+    checkpoint = last_checkpoint(rounds, runs)
+    if checkpoint is None or checkpoint.certain:
+        return None
+    if any(run.training.checkpoints.with_optimizer for run in runs):
+        return "Several saves of that step hold a whole state. Which to resume from is our guess."
+    return (
+        "Where to resume is our guess, since no one save was seen to hold both weights and an "
+        'optimizer\'s state. Mark checkpoints with ft_profiling.phase("checkpoint_save").'
+    )
+
+
 def _about_progress(runs: Sequence[TrainingRun]) -> Iterator[str]:
     if skipping := [run for run in runs if run.training.skipped >= SKIPPED_STEPS]:
         run, count = skipping[-1], skipping[-1].training.skipped
@@ -147,7 +164,8 @@ def _about_progress(runs: Sequence[TrainingRun]) -> Iterator[str]:
         )
     in_steps = sum(run.kept_s + run.redone_s for run in runs)
     recurring = sum(run.training.recurring_s for run in runs)
-    if recurring > min(_WORTH_A_DOUBT_S, _WORTH_A_DOUBT * in_steps) > 0:
+    told = any(evaluations_are_told(run.training.pauses) for run in runs)
+    if not told and recurring > min(_WORTH_A_DOUBT_S, _WORTH_A_DOUBT * in_steps) > 0:
         yield (
             f"At least {duration(recurring)} of computing between steps counts as training. If "
             "some of it was evaluation, the goodput is too high: mark that with "

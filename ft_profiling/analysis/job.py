@@ -16,7 +16,12 @@ from ft_profiling.analysis.time.cycles import Downtime
 from ft_profiling.analysis.time.goodput import TimeBreakdown, break_down_time
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.slowdowns import slowdowns_of
-from ft_profiling.analysis.time.step_numbers import cycles_with_steps, last_checkpoint, last_step
+from ft_profiling.analysis.time.step_numbers import (
+    cycles_with_steps,
+    last_checkpoint,
+    last_step,
+    redone_is_a_guess,
+)
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.analysis.timeline.jobs import JobHistory
 from ft_profiling.model.history import NodeHistory
@@ -121,6 +126,7 @@ def _totals(
         end_cause=ending and replace(ending, step=last_cause.step if last_cause else None),
         lost_s=breakdown.lost_s,
         lost_is_lower_bound=steps_unseen or redone_unknown or logged or outcome == "unknown",
+        lost_is_estimate=redone_is_a_guess(breakdown.runs),
         wall_is_lower_bound=late or not clocked,
         mean_time_between_failures_s=seconds(at_work / len(failures))
         if failures and whole

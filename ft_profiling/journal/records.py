@@ -151,6 +151,7 @@ class SaveRecord(NodeRecord, tag="save"):
     path: str | None = None
     with_optimizer: bool = False
     gone: list[str] = []
+    guessed: bool = False
 
 
 class LoadRecord(NodeRecord, tag="load"):

@@ -119,6 +119,7 @@ class Save(Struct, gc=False):
     path: str | None = None  # of the checkpoint, or of the file that a cut save left damaged
     with_optimizer: bool = False  # it was seen to hold both weights and an optimizer's state
     gone: tuple[str, ...] = ()  # paths of this or earlier saves, at which nothing was left
+    guessed: bool = False  # to be a checkpoint: it may be only a part of one, or one of several
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ class Checkpoint:
     step: int | None
     path: str | None
     saved_at: float | None  # None from a log that does not time its steps
+    certain: bool = True  # that this, of all that the job saved, is what it resumes from
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,7 @@ class Job:
     user: str | None = None
     scheduler_ids: list[str] = field(default_factory=list)
     lost_is_lower_bound: bool = False
+    lost_is_estimate: bool = False  # where the job resumes from is only a guess
     wall_is_lower_bound: bool = False  # and so the goodput's ratio is an upper bound
     step_s: float | None = None
     launcher: str | None = None

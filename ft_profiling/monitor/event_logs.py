@@ -68,7 +68,8 @@ class SaveLog:
             record.since = round(self._since, 3)
         cut = [save for save in self._files if save.kind == slot.SAVE_CUT]
         full = [save for save in self._files if save.holds == contents.BOTH]
-        record.path = _path_of(cut or full or self._files)
+        if named := _to_name(cut or full or self._files):
+            record.path, record.guessed = named.path or None, named.guessed
         if not cut:
             largest_first = sorted(self._files, key=lambda it: (it.size, it.end), reverse=True)
             keys = dict.fromkeys(key for save in largest_first for key in save.keys)
@@ -80,10 +81,11 @@ class SaveLog:
         return record
 
 
-def _path_of(saves: list[Event]) -> str | None:
+def _to_name(saves: list[Event]) -> Event | None:
     """The last of the largest: a copy for early stopping comes before the checkpoint."""
     least = SAME_KIND_OF_FILE * max((save.size for save in saves), default=0)
-    return next((save.path for save in reversed(saves) if save.path and save.size >= least), None)
+    largest = (save for save in reversed(saves) if save.size >= least)
+    return max(largest, key=lambda save: bool(save.path), default=None)
 
 
 def load_record(loads: list[Event]) -> LoadRecord:

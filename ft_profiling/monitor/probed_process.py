@@ -37,6 +37,7 @@ class Event(NamedTuple):
     text: str = ""
     path: str = ""
     holds: int = 0  # as `contents_of` found
+    guessed: bool = False  # to be a checkpoint
 
     @property
     def keys(self) -> list[str]:
@@ -279,7 +280,8 @@ class ProbedProcess:
         ]
         text = self._text(8 * (entry + slot.EVENT_FIELDS), length)
         times = end + self._epoch, start + self._epoch
-        return Event(*times, int(kind), int(number), int(size), text, holds=int(holds))
+        guessed, contents = divmod(int(holds), slot.GUESSED)
+        return Event(*times, int(kind), int(number), int(size), text, "", contents, bool(guessed))
 
     def new_splits(self) -> list[StepSplit]:
         cells, found = self.cells, []

@@ -197,6 +197,7 @@ def _resume(report: Report) -> str:
     facts = [
         "" if saved.step is None else f"step {saved.step:,}",
         "" if saved.saved_at is None else f"saved at {figures.time_of_day(saved.saved_at, job)}",
+        "" if saved.certain else "not certain",
     ]
     about = ", ".join(filter(None, facts))
     words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"

@@ -42,14 +42,22 @@ def at_least(value: float | None, if_: bool, write: Callable[[float], str] = dur
 
 
 def total(figures: Iterable[Figure]) -> Figure:
-    """Of durations, each exact, a lower bound or unknown."""
+    """Of durations, each exact, an estimate, a lower bound or unknown."""
     terms = list(figures)
-    inexact = any(term.bound or term.value is None for term in terms)
-    return at_least(sum(term.value or 0.0 for term in terms), inexact)
+    bounds = {"at least" if term.value is None else term.bound for term in terms} - {None}
+    spent = sum(term.value or 0.0 for term in terms)
+    return Figure(spent, "about") if bounds == {"about"} else at_least(spent, bool(bounds))
+
+
+def of_the_loss(value: float | None, job: Job, write: Callable[[float], str] = duration) -> Figure:
+    """Any figure that is as well known as the time that the job lost."""
+    if job.lost_is_estimate and not job.lost_is_lower_bound:
+        return Figure(value, "about", write)
+    return at_least(value, job.lost_is_lower_bound, write)
 
 
 def time_lost(job: Job) -> Figure:
-    return at_least(job.lost_s, job.lost_is_lower_bound)
+    return of_the_loss(job.lost_s, job)
 
 
 def wall_time(report: Report) -> Figure:
@@ -57,7 +65,7 @@ def wall_time(report: Report) -> Figure:
 
 
 def device_hours_lost(job: Job) -> Figure:
-    return at_least(job.device_hours_lost, job.lost_is_lower_bound, hours)
+    return of_the_loss(job.device_hours_lost, job, hours)
 
 
 def time_between_failures(job: Job) -> Figure:
@@ -70,11 +78,13 @@ def share_lost(report: Report) -> Figure:
     job, base = report.job, report.unparked_s
     known = base > 0 and (report.goodput is not None or not job.lost_is_lower_bound)
     known = known and not job.wall_is_lower_bound
-    return at_least(job.lost_s / base if known else None, job.lost_is_lower_bound, percent)
+    return of_the_loss(job.lost_s / base if known else None, job, percent)
 
 
 def lost_in(cycle: Cycle, job: Job) -> Figure:
-    return at_least(cycle.lost_s, job.lost_is_lower_bound or cycle.ended_by is None)
+    if cycle.ended_by is None:
+        return at_least(cycle.lost_s, True)
+    return of_the_loss(cycle.lost_s, job)
 
 
 def cost_of(slowdown: Slowdown) -> Figure:
@@ -83,9 +93,10 @@ def cost_of(slowdown: Slowdown) -> Figure:
     return Figure(slowdown.seconds, "at most" if slowdown.at_most else None)
 
 
-def time_in(share: Share, goodput: Goodput) -> Figure:
+def time_in(share: Share, goodput: Goodput, job: Job) -> Figure:
     spent = goodput.seconds[share]
     guessed = share in ("productive", "side_work") and goodput.guessed_s > _TOLERATED * spent > 0
+    guessed |= share in ("productive", "redone") and job.lost_is_estimate and spent > 0
     return Figure(spent, "about" if guessed else None)
 
 
@@ -96,7 +107,7 @@ def length_of(cycle: Cycle) -> Figure:
 def goodput_of(report: Report | JobDigest) -> Figure:
     if (goodput := report.goodput) is None:
         return Figure(None)
-    inexact: Bound | None = "about" if goodput.estimated else time_in("productive", goodput).bound
+    inexact = "about" if goodput.estimated else time_in("productive", goodput, report.job).bound
     too_high = goodput.redone_steps is None or report.job.wall_is_lower_bound
     return Figure(goodput.ratio, "at most" if too_high else inexact, percent)
 

@@ -58,7 +58,7 @@ def shares_in_words(report: Report, however_small: bool) -> Iterator[str]:
     shares = goodput.seconds
     for share in sorted(shares, key=lambda share: -shares[share]):
         if share == "productive" or (share != "parked" and shares[share] >= least):
-            yield f"{share_in_words(share, report)} {time_in(share, goodput)}"
+            yield f"{share_in_words(share, report)} {time_in(share, goodput, report.job)}"
 
 
 def with_its_cost(slowdown: Slowdown, job: Job) -> str:

@@ -45,7 +45,9 @@ def dcp_metadata(args: Any, kwargs: Any) -> str:
     return os.path.join(folder, ".metadata") if folder else ""
 
 
-def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
+def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH, anything: bool = False) -> Wrap:
+    """A call that saves `anything` does not tell us that its file is a checkpoint."""
+
     def wrap(function: Any) -> Any:
         def save(*args: Any, **kwargs: Any) -> Any:
             progress, path = attachment.progress, locate(args, kwargs)
@@ -61,8 +63,9 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH) -> Wrap:
                 if progress.trains_here:
                     progress.name_checkpoint(real_path(path))
                 result = function(*args, **kwargs)
-                holds = contents_of(args, kwargs)
-                _saved(progress, identify(path, holds), outcome, number)
+                file = identify(path, contents_of(args, kwargs))
+                file.told = around is not None or not anything
+                _saved(progress, file, outcome, number)
             return result
 
         return save

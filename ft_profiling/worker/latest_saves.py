@@ -43,23 +43,25 @@ class SavesOfAStep:
     def _tell(self, files: SavedFiles, outcome: int, start: float) -> None:
         """A copy that is called the best may be partly of an earlier step, so it is not named."""
         whole = self._with_the_rest(files)
-        rivals = [other for other in self.saves if other.holds == BOTH and not _is_the_best(other)]
-        if rivals and whole.holds == BOTH and _is_the_best(whole):
-            whole = SavedFiles(rivals[-1].path, whole.keys, whole.size, BOTH)
+        rivals = [other for other in self.saves if other.holds == BOTH and other is not files]
+        if rivals and whole.holds == BOTH:
+            whole.rivalled = True
+            whole.path = min((whole, *reversed(rivals)), key=_is_the_best).path
         self.progress.saved(outcome, start, self.number, whole)
         self.progress.look_at_saves = self._tell_what_is_gone
 
     def _with_the_rest(self, files: SavedFiles) -> SavedFiles:
         """Weights or an optimizer's state alone go together with such files beside them."""
+        whole = SavedFiles()
+        whole.add(files)
         if files.holds in (0, BOTH):
-            return files
+            return whole
         others = [other for other in self.saves if other.holds and other is not files]
         parts = [other for other in others if other.holds != BOTH]
         folder = os.path.dirname(files.path)
         rest = [part for part in parts if folder in (part.path, os.path.dirname(part.path))]
         if all(other.holds == files.holds for other in rest):
             rest += _other_half(files, others)
-        whole = SavedFiles(files.path, files.keys, files.size, files.holds)
         for part in rest:
             whole.add(part)
         whole.size = max(part.size for part in (files, *rest))

@@ -188,8 +188,8 @@ class Progress:
         """A `start` of 0 is for one that held up no step."""
         with self._events:
             self.name_checkpoint(files.path)
-            now = monotonic()
-            self.event(kind, start or now, now, number, files.size, files.keys, files.holds)
+            now, holds = monotonic(), files.holds | slot.GUESSED * files.guessed
+            self.event(kind, start or now, now, number, files.size, files.keys, holds)
 
     def gone(self, path: str) -> None:
         with self._events:

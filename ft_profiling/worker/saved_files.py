@@ -7,6 +7,7 @@ import stat
 
 from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot
+from ft_profiling.worker.contents import BOTH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +18,16 @@ _MAKE_A_FOLDER_WHOLE = (".metadata", "metadata.json")
 
 
 class SavedFiles:
+    told = True  # to be a checkpoint, by a trainer, the script, or a call that saves nothing else
+    rivalled = False  # by another whole state of the same step
+
     def __init__(self, path: str = "", keys: str = "", size: int = 0, holds: int = 0) -> None:
         self.path, self.keys, self.size, self.holds = path, keys, size, holds
+
+    @property
+    def guessed(self) -> bool:
+        """Whether taking these for the checkpoint is only our guess."""
+        return not self.told and (self.holds != BOTH or self.rivalled)
 
     def add(self, other: SavedFiles) -> None:
         """Files that are saved together go by the folder that holds them, if they have one."""
@@ -32,6 +41,7 @@ class SavedFiles:
         self.keys = (self.keys + other.keys)[: _MOST_KEYS * slot.KEY_LENGTH]
         self.size += other.size
         self.holds |= other.holds
+        self.told &= other.told
 
 
 def path_of(target: Any) -> str | None:

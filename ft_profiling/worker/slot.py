@@ -67,6 +67,7 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
 ) = range(11)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
+GUESSED = 4  # to be a checkpoint; it is added to a save's contents
 EVALUATION, EVAL_MODE = "evaluation", "eval mode"  # as a trainer says, and as we only see it
 
 PHASE_OFFSET = 24 * 8

@@ -80,7 +80,10 @@ def _noting_the_stage(function: Any) -> Any:
 
 
 _WRAPPED: dict[str, dict[str, Wrap]] = {
-    "torch.serialization": {"save": saving(argument(1, "f")), "load": loading(argument(0, "f"))},
+    "torch.serialization": {
+        "save": saving(argument(1, "f"), anything=True),
+        "load": loading(argument(0, "f")),
+    },
     "torch.distributed.distributed_c10d": {
         "init_process_group": _joining_peers,
         "destroy_process_group": _leaving_peers,
@@ -98,7 +101,8 @@ _WRAPPED: dict[str, dict[str, Wrap]] = {
     },
     "torch.distributed.pipelining.stage": {"_PipelineStageBase.__init__": _noting_the_stage},
     "safetensors.torch": {
-        "save_file": saving(argument(1, "filename"), slot.SAVED),  # safe_open reads it unseen
+        # safe_open reads it unseen.
+        "save_file": saving(argument(1, "filename"), slot.SAVED, anything=True),
         "load_file": loading(argument(0, "filename")),
     },
     "torch.optim.optimizer": {"Optimizer.load_state_dict": optimizers.restoring},

@@ -1,9 +1,13 @@
 """Which steps were redone, by the checkpoints that were saved and loaded."""
 
+import re
+
 import pytest
 
+from ft_profiling.render.text import render
 from ft_profiling.worker.saved_files import key_of
 from tests.analysis.test_goodput import steps
+from tests.analysis.test_pauses import end
 from tests.replay import play
 
 
@@ -52,6 +56,46 @@ def test_the_checkpoint_that_was_loaded_decides(loads, expected):
 
     assert outcome(report) == expected
     assert report.goodput.seconds["redone"] == expected[0]
+
+
+def guesses(report):
+    """Whether the checkpoint is called one, and the time lost."""
+    told = render(report)
+    assert ("our guess" in render(report, details=True)) == (not report.job.checkpoint.certain)
+    assert (", not certain)" in " ".join(told.split())) == (not report.job.checkpoint.certain)
+    assert bool(re.search(r"restarts?, about", told)) == report.job.lost_is_estimate
+    return not report.job.checkpoint.certain, report.job.lost_is_estimate
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [
+        ({}, (False, False)),
+        ({"guessed": True, "with_optimizer": True}, (True, False)),
+        ({"guessed": True}, (True, True)),
+    ],
+    ids=["known", "one of several", "perhaps only weights"],
+)
+def test_a_guessed_checkpoint_is_called_one_and_so_is_what_rests_on_it(saved, expected):
+    assert guesses(play([*attempt(0, 74, SAVES, **saved), end(74, "failed")])) == expected
+
+
+@pytest.mark.parametrize(("loaded", "guessed"), [(SAVES[60], False), (["a copy"], True)])
+def test_only_a_resume_that_we_saw_shows_that_weights_are_the_checkpoint(loaded, guessed):
+    again = attempt(74, 25, {20: ["p80", "f80"]}, loaded, guessed=True)
+    report = play([*attempt(0, 74, SAVES, guessed=True), *again, end(99, "failed")])
+
+    assert guesses(report) == (guessed, guessed)
+
+
+@pytest.mark.parametrize(("loaded", "guessed"), [("last.pt", False), ("other.pt", True)])
+def test_only_a_resume_from_its_path_settles_which_of_several_it_is(loaded, guessed):
+    saved = {"guessed": True, "with_optimizer": True, "path": "last.pt"}
+    keys = [key_of("p", "last.pt"), key_of("p", "other.pt")]
+    again = attempt(74, 25, {20: keys}, [key_of("p", loaded)], **saved)
+    report = play([*attempt(0, 74, {60: keys}, **saved), *again, end(99, "failed")])
+
+    assert guesses(report) == (guessed, False)
 
 
 def test_loading_only_what_the_first_attempt_loaded_is_beginning_anew():

@@ -114,6 +114,22 @@ def modes():
         between()
 
 
+def plain():
+    """The commonest script. Each launch fails five steps after a save."""
+    optimizer, file, done = torch.optim.AdamW(MODEL.parameters()), STATE / "last.pt", 0
+    if file.exists():
+        saved = torch.load(file)
+        MODEL.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        done = saved["step"]
+    for step in range(done + 1, done + 16):
+        MODEL(torch.ones(64)).sum().backward()
+        optimizer.step()
+        if step % 10 == 0:
+            save({"model": WEIGHTS, "optimizer": optimizer.state_dict(), "step": step}, file.name)
+    os._exit(1)
+
+
 def pickled():
     """It saves its checkpoint of step 10 by pickle, and its best weights by torch."""
     optimizer = getattr(torch.optim, sys.argv[3])(MODEL.parameters())

@@ -26,6 +26,7 @@ def test_a_checkpoint_is_known_by_what_it_holds_and_its_parts_go_by_their_folder
     names = ["1", "2", "3", "4/last.pt", "5"]
     assert paths == {step: str(cluster.state / name) for step, name in enumerate(names, 1)}
     assert (checkpoint.step, analysis.report.goodput.redone_steps) == (5, 3)
+    assert (run.training.checkpoints.guessed, checkpoint.certain) == ({4, 6, 7}, True)
 
 
 @pytest.mark.parametrize("how", ["left", pytest.param("moved", marks=pytest.mark.heavy)])
@@ -34,7 +35,7 @@ def test_the_last_checkpoint_needs_no_steps_and_has_no_path_once_it_is_gone(clus
 
     checkpoint = cluster.report().job.checkpoint
     path = str(cluster.state / "2.pt") if how == "left" else None
-    assert (checkpoint.step, checkpoint.path) == (None, path)
+    assert (checkpoint.step, checkpoint.path, checkpoint.certain) == (None, path, False)
 
 
 @pytest.mark.parametrize("how", ["offline", pytest.param("acting", marks=pytest.mark.heavy)])
@@ -47,6 +48,17 @@ def test_rollouts_and_another_optimizers_update_are_no_evaluations_but_a_pass_is
     for work, after in zip(attempt.side_work, (5, 10, 15), strict=True):
         assert steps[after] <= work.start <= work.end - 0.19
         assert work.end <= steps[after + 1]
+
+
+@pytest.mark.heavy
+def test_a_plain_scripts_checkpoint_and_loss_are_no_guess_before_a_resume_or_after(cluster):
+    for launches in (1, 2):
+        launch(cluster, "plain")
+
+        report = cluster.report()
+        job, saved = report.job, report.job.checkpoint
+        assert (saved.step, saved.certain, job.lost_is_estimate) == (10 * launches, True, False)
+        assert (report.goodput.redone_steps, report.warnings) == (5 * launches, [])
 
 
 def test_the_optimizers_count_joins_a_launch_that_loads_unseen_to_its_job(cluster):

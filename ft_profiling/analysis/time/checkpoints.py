@@ -28,6 +28,7 @@ class Checkpoints:
     all_shown: bool = False  # having none means that none was made
     with_optimizer: set[int] = field(default_factory=set)
     gone: set[str] = field(default_factory=set)  # paths at which nothing was left
+    guessed: set[int] = field(default_factory=set)
 
     @property
     def last_saved_at(self) -> float | None:
@@ -47,6 +48,7 @@ class Checkpoints:
             self.all_shown and later.all_shown,
             self.with_optimizer | later.with_optimizer,
             self.gone.difference(later.paths.values()) | later.gone,
+            self.guessed | later.guessed,
         )
 
 
@@ -80,8 +82,11 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
             made[step].append(saves)
         found.gone |= _gone_after(attempt.saves)
     for step, by_writer in made.items():
-        if path := _shared_path(by_writer):
+        fullest = _fullest_of_each(by_writer)
+        if path := _shared_path(fullest):
             found.paths[step] = path
+        if fullest[0][-1].guessed:
+            found.guessed.add(step)
         if any(save.with_optimizer for saves in by_writer for save in saves):
             found.with_optimizer.add(step)
     whole = (step for step in found.sizes if step >= progress.first and step not in found.cut)
@@ -101,7 +106,7 @@ def last_save_without_steps(attempts: Sequence[Attempt]) -> Checkpoint | None:
     if any(save.path == last.path and not save.completed for save in saves if save.end > last.end):
         return None
     path = None if last.path in _gone_after(saves) else last.path
-    return Checkpoint(step=None, path=path, saved_at=round(last.end, 6))
+    return Checkpoint(step=None, path=path, saved_at=round(last.end, 6), certain=not last.guessed)
 
 
 def _gone_after(saves: Iterable[Save]) -> set[str]:
@@ -119,10 +124,14 @@ def _of_the_fullest_kind(saves: Sequence[Save]) -> list[Save]:
     return full or [save for save in saves if save.size >= least]
 
 
+def _fullest_of_each(by_writer: list[list[Save]]) -> list[list[Save]]:
+    full = set(map(id, _of_the_fullest_kind([save for saves in by_writer for save in saves])))
+    return list(filter(None, ([it for it in saves if id(it) in full] for saves in by_writer)))
+
+
 def _shared_path(by_writer: list[list[Save]]) -> str | None:
     """Each writer's last, and the first writer's of those. Shards go by their folder."""
-    full = set(map(id, _of_the_fullest_kind([save for saves in by_writer for save in saves])))
-    named = ([it.path for it in saves if it.path and id(it) in full] for saves in by_writer)
+    named = ([it.path for it in saves if it.path] for saves in by_writer)
     first, *others = [paths[-1] for paths in named if paths] or [""]
     folder = os.path.dirname(first)
     sharded = any(path != first and os.path.dirname(path) == folder for path in others)

@@ -47,6 +47,37 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
             path = made.paths.get(step)
             if path not in damaged:
                 number, at = Position(run, step).number, round(made.saved_at[step], 6)
+                certain = not _is_a_guess(run, step, runs)
                 path = None if path in made.gone else path
-                return Checkpoint(step=number, path=path, saved_at=at)
+                return Checkpoint(step=number, path=path, saved_at=at, certain=certain)
     return None
+
+
+def _is_a_guess(run: TrainingRun, step: int, runs: Sequence[TrainingRun]) -> bool:
+    """A resume that we saw settles it: from that very path or, for weights, from any like them."""
+    made = run.training.checkpoints
+    if step not in made.guessed:
+        return False
+    resumed = [it for it in runs if it.resumed_from and _was_loaded(it.resumed_from, it)]
+    if step not in made.with_optimizer:
+        return not resumed
+    key = key_of("p", made.paths.get(step, ""))
+    return not any(key in it.training.checkpoints.loaded for it in resumed)
+
+
+def _was_loaded(position: Position, by: TrainingRun) -> bool:
+    saved = position.run.training.checkpoints.saved
+    return position.step in map(saved.get, by.training.checkpoints.loaded)
+
+
+def redone_is_a_guess(runs: Sequence[TrainingRun]) -> bool:
+    """A resume that is still to come is no guess, if it is clear from which checkpoint."""
+    assumed = [run for run in runs if run.estimated and not run.unknown]
+    if any(run is not runs[-1] for run in assumed):
+        return True
+    saving = next((run for run in reversed(runs) if run.resumable), None)
+    if not assumed or saving is None:
+        return False
+    step = max(saving.resumable)
+    whole = step in saving.training.checkpoints.with_optimizer
+    return not whole and _is_a_guess(saving, step, runs)

@@ -83,7 +83,7 @@ def _story(digest: JobDigest) -> Iterator[tuple[str, str]]:
         yield "Cause", sentence(step + with_message(cause))
     if job.outcome in ("failed", "interrupted"):
         if job.checkpoint and job.checkpoint.path:
-            yield "Resume", job.checkpoint.path
+            yield "Resume", job.checkpoint.path + " (not certain)" * (not job.checkpoint.certain)
         yield "Next", next_step(job.verdict)
     if job.user:
         yield "User", job.user

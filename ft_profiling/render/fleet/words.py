@@ -132,15 +132,15 @@ def _to_the_minute(at: float) -> str:
 
 
 def cause_table(fleet: Fleet) -> Table:
-    costs: dict[str, list[tuple[Cost, bool]]] = defaultdict(list)
+    costs: dict[str, list[tuple[Cost, Job]]] = defaultdict(list)
     for digest in fleet.jobs:
         for cost in digest.costs:
-            costs[cost.cause].append((cost, digest.job.lost_is_lower_bound))
+            costs[cost.cause].append((cost, digest.job))
     rows = []
     for cause in fleet.causes:
         own = costs[cause.cause]
-        lost = figures.total(figures.at_least(cost.lost_s, bound) for cost, bound in own)
-        hours = _total_hours(figures.at_least(cost.device_hours_lost, bound) for cost, bound in own)
+        lost = figures.total(figures.of_the_loss(cost.lost_s, job) for cost, job in own)
+        hours = _total_hours(figures.of_the_loss(cost.device_hours_lost, job) for cost, job in own)
         counts = f"{cause.count:,}", f"{cause.jobs:,}"
         rows.append([kind_in_words(cause.cause), *counts, str(lost), str(hours)])
     return Table(("cause", "times", "jobs", "lost", "device-hours"), rows, range(1, 5))

@@ -66,7 +66,7 @@ def only_hangs(cycle: Cycle) -> bool:
 def _of_the_job(report: Report) -> list[Part]:
     if (goodput := report.goodput) is None:
         return _without_steps(report)
-    bounds = {share: figures.time_in(share, goodput).bound for share in goodput.seconds}
+    bounds = {share: figures.time_in(share, goodput, report.job).bound for share in goodput.seconds}
     if goodput.estimated:
         bounds["productive"] = "about"
     if goodput.redone_steps is None:
