@@ -79,14 +79,16 @@ def skipped_steps():
 def replayed_steps():
     """Without CUDA, a graph's native base does nothing but refuse to be made."""
     native = torch.cuda.CUDAGraph.__base__
-    native.capture_begin = native.capture_end = native.replay = lambda *_, **__: None
-    torch.cuda.CUDAGraph.__del__ = lambda graph: None
+    native.__new__ = lambda cls, *_: object.__new__(cls)
+    native._has_graph_exec = True
+    captures = ("capture_begin", "capture_end", "capture_end_pre", "capture_end_post")
+    for name in ("__init__", *captures, "instantiate", "replay"):
+        setattr(native, name, lambda *_, **__: None)
     optimizer = torch.optim.SGD(MODEL.parameters(), lr=0)
     for _ in range(3):
         optimizer.step()
-    graphs = [object.__new__(torch.cuda.CUDAGraph) for _ in range(2)]
+    graphs = [torch.cuda.CUDAGraph() for _ in range(2)]
     for graph, work in zip(graphs, (optimizer.step, MODEL.zero_grad), strict=True):
-        graph._tracker = None
         graph.capture_begin()
         work()
         graph.capture_end()

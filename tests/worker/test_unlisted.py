@@ -5,7 +5,7 @@ import re
 import pytest
 from pytest import approx
 
-from tests.cluster import OLD_TORCH, PROGRAMS, SLACK_S, ft_profile
+from tests.cluster import PROGRAMS, SLACK_S, ft_profile
 
 UNLISTED = PROGRAMS / "unlisted.py"
 
@@ -60,13 +60,7 @@ def test_steps_that_a_scaler_skips_are_steps_and_are_told(cluster):
     assert any("last 18 steps of an attempt, from step 13 on" in text for text in report.warnings)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param("replayed_steps", marks=pytest.mark.skipif(OLD_TORCH, reason="no stand-in")),
-        "emptied_groups",
-    ],
-)
+@pytest.mark.parametrize("name", ["replayed_steps", "emptied_groups"])
 def test_twenty_steps_count_as_twenty(cluster, name):
     agent, report = run(cluster, name)
 
