@@ -13,6 +13,7 @@ from ft_profiling.capture.client import CaptureClient, choose_job, request_for
 from ft_profiling.capture.folder import profile_folder
 from ft_profiling.capture.routing import analyze
 from ft_profiling.model.errors import InputError
+from ft_profiling.model.quantities import counted
 from ft_profiling.model.ranks import MOST_RANKS
 from ft_profiling.model.report import Capture
 from ft_profiling.model.vocabulary import CaptureKind
@@ -64,7 +65,8 @@ def _wait_for(client: CaptureClient) -> Capture:
         desc=title, total=len(capture.ranks), bar_format=shape, leave=False, disable=None
     ) as bar:
         if bar.disable and capture.status == "in_progress":
-            print(f"{title}: waiting for {len(capture.ranks)} rank(s)", file=sys.stderr, flush=True)
+            ranks = counted(len(capture.ranks), "rank")
+            print(f"{title}: waiting for {ranks}", file=sys.stderr, flush=True)
         while capture.status == "in_progress":
             time.sleep(_POLL_S + len(capture.ranks) / 5000)
             capture = client.look()

@@ -12,6 +12,7 @@ from ft_profiling.exporters.backend import ExportError, explained, open_backend
 from ft_profiling.exporters.export_queue import in_parts
 from ft_profiling.exporters.telemetry import Batch
 from ft_profiling.exporters.whole_job import job_batch
+from ft_profiling.model.quantities import counted
 from ft_profiling.render.news import news_of
 from ft_profiling.render.words import plain
 from ft_profiling.sources.loading import load_analysis
@@ -36,7 +37,8 @@ def main(arguments: argparse.Namespace) -> int:
         return 1
     cycles = len({(view.launch, view.round) for _, view in batch.cycles})
     running = " It is still running." if analysis.report.job.outcome == "running" else ""
-    print(f"Sent {cycles} cycle(s) of job {plain(batch.job_id)} to {arguments.to}.{running}")
+    sent = counted(cycles, "cycle")
+    print(f"Sent {sent} of job {plain(batch.job_id)} to {arguments.to}.{running}")
     return 0
 
 

@@ -12,6 +12,7 @@ from ft_profiling.doctor.software import is_installed
 from ft_profiling.exporters import LIBRARIES
 from ft_profiling.exporters.backend import ExportError, SwitchedOff
 from ft_profiling.exporters.otlp.routes import read_routes
+from ft_profiling.model.quantities import counted
 
 _PATIENCE_S = 3.0
 _ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -43,7 +44,7 @@ def _check_notify(environ: Mapping[str, str]) -> Iterator[Finding]:
     if complaint := not_understood(receivers):
         yield problem(complaint, "Correct it; `apprise --details` lists each service's form.")
     else:
-        yield ok(f"notify has {len(receivers)} receiver(s). No message was sent to try them.")
+        yield ok(f"notify has {counted(len(receivers), 'receiver')}. No message was sent.")
 
 
 def _check_onelogger(environ: Mapping[str, str]) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from ft_profiling.journal.facts import FACTS
 from ft_profiling.journal.lifecycle import LIFECYCLE, describe_round
 from ft_profiling.journal.redacting import redact_record
 from ft_profiling.model.history import LauncherSpan, NodeHistory
+from ft_profiling.model.quantities import counted
 from ft_profiling.model.vocabulary import ENDINGS
 
 _SHARED = ("started_at", "last_seen", "ended_at", "outcome", "agreed_launch", "alive", "settings")
@@ -104,8 +105,9 @@ class HistoryBuilder:
             case records.WarningRecord():
                 node.warn(record.text)
             case records.DroppedRecord():  # each holds the count so far
-                said, lost = self.dropped, f"{record.count} record(s) of {node.id}"
-                self.dropped = f"{lost} were dropped because a queue was full."
+                said = self.dropped
+                lost = counted(record.count, "record") if record.count else "Records"
+                self.dropped = f"{lost} of {node.id} had to be dropped because a queue was full."
                 node.warnings[:] = [*(text for text in node.warnings if text != said), self.dropped]
             case records.EndRecord():
                 node.ended_at = max(record.t, node.started_at)

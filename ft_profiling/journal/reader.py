@@ -16,6 +16,7 @@ from ft_profiling.journal.pulse import Pulse, read_pulse
 from ft_profiling.journal.records import Header
 from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.quantities import counted
 
 LINE_LIMIT = 4 << 20
 _BLOCK = 1 << 15  # its records stay in the processor's cache until they are used
@@ -80,7 +81,7 @@ def histories_of(
     for builder in builders:
         node = builder.primary
         if count := builder.unreadable:
-            node.damaged_lines = f"{count} cut or damaged line(s) in {name} were skipped."
+            node.damaged_lines = f"Skipped {counted(count, 'cut or damaged line')} in {name}."
             node.warn(node.damaged_lines)
         if pulse and node.ended_at is None:
             pulse.add_to(builder)

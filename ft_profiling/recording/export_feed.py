@@ -12,6 +12,7 @@ from ft_profiling.exporters.export_queue import WAITING_LIMIT, ExportQueue
 from ft_profiling.exporters.telemetry import Batch, JournalCycle, Totals
 from ft_profiling.journal.records import Header
 from ft_profiling.model.history import NodeHistory
+from ft_profiling.model.quantities import counted
 from ft_profiling.model.report import Cause, Cycle
 from ft_profiling.recording.continuation import Continuation, ContinuationSearch
 from ft_profiling.recording.election import Election
@@ -83,7 +84,7 @@ class ExportFeed:
 
     def losses(self) -> list[str]:
         return [
-            f"{queue.dropped} cycle(s) were not sent to {queue.name}, because its queue was full."
+            f"{queue.name} missed {counted(queue.dropped, 'cycle')}, because its queue was full."
             for queue in self._queues
             if queue.dropped
         ]

@@ -18,6 +18,7 @@ from ft_profiling.journal.pulse import read_pulse
 from ft_profiling.journal.scan import find_journals
 from ft_profiling.journal.stalls import ranks_in
 from ft_profiling.model.history import NodeHistory, RankState
+from ft_profiling.model.quantities import counted
 from ft_profiling.recording.job_status import JobStatus, status_of
 from ft_profiling.render.stalls import stall_text
 from ft_profiling.sources.fleet.join_keys import families, read_join_keys
@@ -87,7 +88,7 @@ def look(leader: Leader, deadline: float) -> tuple[JobStatus, float]:
             if not running or again > wait_until:
                 break
             time.sleep(_POLL_S)
-        note = f"{len(running)} node(s) had not ended yet; `ft-profile report` will have the rest."
+        note = f"{counted(len(running), 'node')} had not ended; `ft-profile report` has the rest."
         notes = [note] if running and own.ended_at is not None else []
         analysis = analyse_job(_as_the_leader_is(job, own), notes)
         if own.ended_at is None and followed.follower.has_settled_more and not leader.replay:

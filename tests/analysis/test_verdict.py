@@ -99,7 +99,7 @@ def test_steps_that_an_attempt_counts_from_one_are_those_of_its_checkpoint(tmp_p
     ("first", "second", "expected", "told"),
     [
         (to(61, 0), to(63), "stop", "2 times between steps 61 and 63"),
-        (to(1000, 0), to(1040, 0), "stop", "2 times between steps 1000 and 1040"),
+        (to(1000, 0), to(1040, 0), "stop", "2 times between steps 1,000 and 1,040"),
         (to(61, 0), to(75), "restart", None),
         (to(61, 0), to(63, 61), "restart", None),
     ],

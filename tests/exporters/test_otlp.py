@@ -206,7 +206,7 @@ def test_a_job_exported_twice_has_the_same_ids_and_another_job_has_others(tmp_pa
         assert export(tmp_path, "otlp", "--job=one") == 0
         assert otlp.ids() == live
         assert (otlp.restarts(), otlp.points("ft.goodput")[0].data.as_double) == (1, 0.7)
-        assert capsys.readouterr().out == "Sent 2 cycle(s) of job one to otlp.\n"
+        assert capsys.readouterr().out == "Sent 2 cycles of job one to otlp.\n"
 
 
 def test_a_long_job_is_exported_whole_in_several_requests(tmp_path, sink, monkeypatch):

@@ -114,7 +114,7 @@ def test_cycles_beyond_the_queues_limit_are_counted_in_the_report(tmp_path, otlp
         profiler.record_step(attempt)
         wait_until(lambda: otlp.headers, "the startup to be held up")
 
-    counted = "4 cycle(s) were not sent to otlp, because its queue was full."
+    counted = "otlp missed 4 cycles, because its queue was full."
     wait_until(lambda: any(counted in text for text in profiler.report().warnings), "the count")
     otlp.answering.set()
     wait_until(lambda: len(otlp.cycles()) == 4 and otlp.restarts() == 7, "the rest")

@@ -159,7 +159,7 @@ def test_damaged_lines_are_told_of(root, listing):
     listed = listing(root)
 
     assert "torn" in ids(listed)
-    assert listed["warnings"] == [f"1 cut or damaged line(s) in {journal} were skipped."]
+    assert listed["warnings"] == [f"Skipped 1 cut or damaged line in {journal}."]
 
 
 def test_since_keeps_the_jobs_that_ran_after_it(tmp_path, listing):
@@ -171,7 +171,7 @@ def test_since_keeps_the_jobs_that_ran_after_it(tmp_path, listing):
     month = listing(tmp_path, "--since=30d")
 
     assert ids(month) == ["long", "new"]
-    assert month["warnings"] == ["1 job(s) began before --since, and count as a whole."]
+    assert month["warnings"] == ["1 job began before --since. Each counts as a whole."]
     assert len(listing(tmp_path, "--since=2020-01-01")["jobs"]) == 3
     nothing = listing(tmp_path, "--since=2999-01-01T08:00Z")["totals"]
     assert (nothing["jobs"], nothing["goodput"], nothing["device_hours_lost"]) == (0, None, None)

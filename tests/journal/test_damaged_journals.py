@@ -50,7 +50,7 @@ def test_a_damaged_line_is_counted_and_skipped(journal, line):
 
     assert (report.job, report.cycles) == (whole.job, whole.cycles)
     assert set(report.warnings) - set(whole.warnings) == {
-        f"1 cut or damaged line(s) in {journal} were skipped."
+        f"Skipped 1 cut or damaged line in {journal}."
     }
 
 

@@ -175,7 +175,7 @@ def test_what_is_kept_has_a_bound_and_the_rest_is_counted(tmp_path, monkeypatch)
     report = load(journal)
     assert 0 < kept < 20
     assert report.job.outcome == "succeeded"
-    assert any(text.startswith(f"{60 - kept} record(s)") for text in report.warnings)
+    assert any(text.startswith(f"{60 - kept} record") for text in report.warnings)
 
 
 def test_what_is_kept_of_a_journal_does_not_grow_while_the_journal_does_not(tmp_path):

@@ -181,7 +181,7 @@ def test_what_a_full_queue_drops_is_counted(tmp_path, monkeypatch):
     assert profiler.report().nodes[0].step == 999
     profiler.close("succeeded")
 
-    assert any(text.startswith("234 record(s)") for text in report_of(tmp_path).warnings)
+    assert any(text.startswith("234 records") for text in report_of(tmp_path).warnings)
 
 
 def test_bad_values_cost_a_warning_and_only_themselves(tmp_path):

@@ -107,10 +107,7 @@ def slow_initialization(facts: JobFacts) -> Suggestion:
     slow = [name for name, (usual_s, _) in cures.items() if means[name] > usual_s]
     if not (name := max(slow, key=means.__getitem__, default=None)):
         return None
-    return (
-        None,
-        f"A restart spends {duration(means[name])} {cures[name][1]}",
-    )
+    return None, f"A restart spends {duration(means[name])} {cures[name][1]}"
 
 
 RULES = (

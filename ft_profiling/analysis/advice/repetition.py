@@ -131,9 +131,11 @@ def _how(streak: list[_Failed]) -> str:
     steps = sorted(failure.cause.step for failure in streak if failure.cause.step is not None)
     if len(steps) == len(streak):
         first, last = steps[0], steps[-1]
-        where = f"after step {first}" if first == last else f"between steps {first} and {last}"
+        where = (
+            f"after step {first:,}" if first == last else f"between steps {first:,} and {last:,}"
+        )
     elif (made := streak[-1].steps_made) is not None:
-        where = f"after {made} steps of an attempt"
+        where = f"after {made:,} steps of an attempt"
     else:
         where = "in the same way"
     return f"{len(streak)} times {where}"

@@ -12,6 +12,7 @@ from ft_profiling.analysis.blame.stacks import group_by_likeness, place_of, torc
 from ft_profiling.analysis.blame.wait_graph import Wait, WaitGraph
 from ft_profiling.model.collectives import Operation
 from ft_profiling.model.history import RankState
+from ft_profiling.model.quantities import counted
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.vocabulary import EvidenceSource
 
@@ -205,10 +206,10 @@ def _overtaken(graph: WaitGraph) -> Iterator[Finding]:
     for rank, passed in sorted(_passed_by_peers(graph).items()):
         known = passed[0].kind is not None
         if len(passed) > (1 if known else 2):
-            count = len(passed) - 1 if known else "several"
+            later = counted(len(passed) - 1, "later one") if known else "several later ones"
             text = (
-                f"rank {rank} never finished {graph.describe(passed[0])}, nor {count} later "
-                "one(s), though its peers did: its device failed, and the others waited for it"
+                f"rank {rank} never finished {graph.describe(passed[0])}, nor {later}, "
+                "though its peers did: its device failed, and the others waited for it"
             )
             yield Finding([rank], known, text)
 

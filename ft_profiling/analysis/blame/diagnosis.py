@@ -178,9 +178,8 @@ def _likely_time(entry: Evidence, clock_error: float) -> float:
         # With clocks in doubt, a failure is likelier than a join in the same second.
         return failure.at + clock_error
     if "event_times" in entry.attempt.node.unobserved and _plainly_its_own(failure):
-        return (
-            failure.at - thresholds.DEATH_SEEN_LATE_S
-        )  # it was printed before any death was noticed
+        # It was printed before any death was noticed.
+        return failure.at - thresholds.DEATH_SEEN_LATE_S
     if failure.signal not in NEVER_AN_EFFECT:
         return failure.at
     return failure.at - (

@@ -15,9 +15,8 @@ from ft_profiling.analysis.blame.stall_suspects import Suspects
 from ft_profiling.analysis.timeline.transitions import Transition
 from ft_profiling.model.history import Attempt, RankActivity, Save, Stall, Steps
 
-_SAVE_OR_EVALUATION = re.compile(
-    r"(?:(?<![A-Za-z])|(?=[A-Z]))(?i:sav|eval|valid|test)"
-)  # as a word begins
+# Only where a word begins, so that "retrieval" is none.
+_SAVE_OR_EVALUATION = re.compile(r"(?:(?<![A-Za-z])|(?=[A-Z]))(?i:sav|eval|valid|test)")
 
 USUAL_OF_STEPS = 50
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ft_profiling.analysis.timeline.intervals import Interval, seconds, union
 from ft_profiling.model.fleet import HostRecord, Incident, JobDigest
+from ft_profiling.model.quantities import counted
 
 RECENT_DAYS = 14
 FALSE_ALARMS = 0.04  # how often chance alone may name any host at all
@@ -162,9 +163,9 @@ def _reason(incidents: Sequence[Incident], hours: float, expected: float) -> str
     straggled = kinds.pop("straggler", 0)
     if count := kinds.total():
         named = ", ".join(f"{n} {kind.replace('_', ' ')}" for kind, n in kinds.most_common())
-        facts.append(f"{count} failure{'s' * (count > 1)} that a machine can cause ({named})")
+        facts.append(f"{counted(count, 'failure')} that a machine can cause ({named})")
     if straggled:
-        facts.append(f"a straggler in {straggled} job{'s' * (straggled > 1)}")
+        facts.append(f"a straggler in {counted(straggled, 'job')}")
     latest = time.strftime("%Y-%m-%d", time.localtime(max(incident.at for incident in incidents)))
     return (
         f"{' and '.join(facts)} in its last {hours:,.{1 if hours >= 1 else 2}f} node-hours, where "

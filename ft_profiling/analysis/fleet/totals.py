@@ -7,6 +7,7 @@ from dataclasses import replace
 from ft_profiling.analysis.fleet.hosts import judge_hosts
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.model.fleet import CauseTotal, Cost, Fleet, FleetTotals, JobDigest
+from ft_profiling.model.quantities import counted
 
 _MISSED_FOR_S = 86_400.0  # after that, nobody expects a job that fell silent to be running
 
@@ -19,7 +20,7 @@ def fleet_of(
     jobs.sort(key=lambda it: (not it.problem, not _is_live(it), -it.job.started_at, it.path))
     notes = list(warnings)
     if since is not None and (older := sum(it.job.started_at < since for it in jobs)):
-        notes.append(f"{older:,} job(s) began before --since, and count as a whole.")
+        notes.append(f"{counted(older, 'job')} began before --since. Each counts as a whole.")
     return Fleet(
         totals=_totals(jobs),
         jobs=jobs,
