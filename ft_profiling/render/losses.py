@@ -79,7 +79,8 @@ def slowdown_in_words(slowdown: Slowdown, job: Job) -> str:
         return plain(_slow_steps_in_words(slowdown, who, slowdown.step_share) + since + doubt)
     times = "once" if slowdown.count == 1 else f"{slowdown.count:,} times" if slowdown.count else ""
     if slowdown.kind == "side_work":
-        what = f"{slowdown.reason} between steps" if slowdown.certain else _ONLY_SIGNS
+        by_signs = slowdown.reason == "evaluation" and not slowdown.certain
+        what = _ONLY_SIGNS if by_signs else f"{slowdown.reason} between steps"
         return plain(", ".join(filter(None, [what, times, who and f"by {who}"])))
     doing = _REASONS.get(slowdown.reason or "") or (slowdown.reason and f"in {slowdown.reason}")
     facts = [who and who + " (not certain)" * (not slowdown.certain), doing]

@@ -133,13 +133,21 @@ def test_a_wait_in_a_rollout_is_a_stall_and_the_rollout_is_not():
 def test_computing_that_comes_once_is_side_work():
     report = measured([*[SHORT] * 30, ROLLOUT, *[SHORT] * 30, WAIT, *[SHORT] * 30])
 
-    assert found(report) == [("side_work", "computing", [], 1, 4), ("stall", None, [], 1, 4)]
+    assert found(report) == [("side_work", "computing", [], None, 4), ("stall", None, [], 1, 4)]
+
+
+def test_the_one_rollout_long_enough_for_a_pause_is_not_called_the_only_one():
+    brief = [*[SHORT] * 9, (0.375, 0.375)]
+    report = measured([*brief * 3, ROLLOUT, *brief * 3])
+
+    assert [(it.certain, it.count) for it in report.slowdowns] == [(False, None)]
+    assert "computing between steps (about 4s in all)" in render(report, details=True)
 
 
 @pytest.mark.parametrize(
     ("file", "seen", "expected"),
     [
-        ("socket.py", 4, [("side_work", CALL, [], 6, 24), ("stall", None, [], 1, 16)]),
+        ("socket.py", 4, [("side_work", CALL, [], None, 24), ("stall", None, [], 1, 16)]),
         ("socket.py", 2, [("stall", None, [], 4, 32), ("stall", CALL, [], 2, 8)]),
         ("threading.py", 4, [("stall", None, [], 2, 24), ("stall", None, [], 4, 16)]),
     ],

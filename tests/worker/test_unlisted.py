@@ -28,7 +28,7 @@ def test_rollouts_are_training_and_a_wait_among_them_is_not(cluster):
 def test_rollouts_that_a_server_makes_are_not_lost(cluster):
     _, report = run(cluster, "rollouts_elsewhere")
 
-    assert [(found.kind, found.count) for found in report.slowdowns] == [("side_work", 6)]
+    assert [(found.kind, found.count) for found in report.slowdowns] == [("side_work", None)]
     assert report.job.lost_s == 0
 
 

@@ -53,8 +53,12 @@ def without_training(
             yield ExplainedPause(pause.between.start, waiting, replace(why, count=count))
         if waited < pause.seconds and usual is None:
             rest = _without(pause.intervals, waiting)
-            computing = Slowdown(kind="side_work", reason=COMPUTING, certain=True)
-            yield ExplainedPause(pause.between.start, rest, computing)
+            yield ExplainedPause(pause.between.start, rest, _by_its_looks(COMPUTING))
+
+
+def _by_its_looks(reason: str) -> Slowdown:
+    """It may be training, and more of it may lie in steps too short to hold a pause."""
+    return Slowdown(kind="side_work", reason=reason, certain=False, count=None)
 
 
 def _may_be_a_call(why: Slowdown) -> bool:
@@ -74,7 +78,7 @@ def _as_calls(pause: Pause, why: Slowdown, usual_s: float) -> Iterator[Explained
     waiting = first_part(pause.intervals, waited)
     if waited:
         yield ExplainedPause(pause.between.start, waiting, why)
-    calls = Slowdown(kind="side_work", reason=ANOTHER_PROCESS, certain=True, count=pause.count)
+    calls = _by_its_looks(ANOTHER_PROCESS)
     yield ExplainedPause(pause.between.start, _without(pause.intervals, waiting), calls)
 
 

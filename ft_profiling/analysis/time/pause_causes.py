@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ft_profiling.analysis.blame.stacks import innermost_frame
 from ft_profiling.analysis.blame.stall_suspects import suspects_of
-from ft_profiling.analysis.time.pauses import Pause
+from ft_profiling.analysis.time.pauses import COMPUTING, Pause
 from ft_profiling.analysis.timeline.progress import StepInterval
 from ft_profiling.analysis.timeline.transitions import world_size
 from ft_profiling.model.history import Attempt, RankActivity, RankState, Stall
@@ -16,6 +16,7 @@ from ft_profiling.model.report import Slowdown
 from ft_profiling.worker.slot import EVAL_MODE, EVALUATION
 
 _SAMPLED_WITHIN_S = 1.0
+_SIGNS = {EVAL_MODE: EVALUATION, COMPUTING: COMPUTING}
 _REASONS_BY_FRAME = {
     "compile": ("torch/_dynamo/convert_frame.py", "torch/_inductor/compile_fx.py"),
     "data": ("torch/utils/data/", "torchdata/", "accelerate/data_loader.py"),
@@ -47,10 +48,10 @@ def explain(pauses: Sequence[Pause], attempts: Sequence[Attempt]) -> Iterator[Sl
 
 
 def _side_work(pause: Pause, size: int | None) -> Slowdown:
-    """Eval mode is only a sign, and one evaluation may show it any number of times."""
+    """What nobody told us of shows only by signs, and any number of times."""
     found = _known(pause, pause.name, pause.ranks, pause.nodes, size)
-    if pause.name == EVAL_MODE:
-        return replace(found, reason=EVALUATION, certain=False, count=None)
+    if pause.name in _SIGNS:
+        return replace(found, reason=_SIGNS[pause.name], certain=False, count=None)
     return replace(found, count=None) if pause.joined else found
 
 
