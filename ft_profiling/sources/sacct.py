@@ -15,7 +15,13 @@ from ft_profiling.model.machine import SchedulerVerdict
 from ft_profiling.model.vocabulary import Outcome, Reason
 from ft_profiling.sources.files import InputFile
 from ft_profiling.sources.reader import Collected, Reader
-from ft_profiling.sources.verdicts import Nodes, launches_by_job, may_be_of, paired
+from ft_profiling.sources.verdicts import (
+    NOTICED_WITHIN_S,
+    Nodes,
+    launches_by_job,
+    may_be_of,
+    paired,
+)
 
 _FIELDS = "JobID,JobIDRaw,JobName,User,State,Start,End,NodeList"
 _NEWER_FIELD = "FailedNode"  # since Slurm 23.02; before, sacct refuses the whole request
@@ -141,7 +147,8 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
             by_id[job].append(row)
         elif by_id[job] and row.get("state", "").startswith(_OUT_OF_MEMORY):
             last = by_id[job][-1]
-            last["state"] = row["state"] if last.get("state") == "FAILED" else last.get("state", "")
+            if last.get("state") == "FAILED" and _ended_together(row, last):
+                last["state"] = row["state"]
     _identify(collected.nodes, by_id)
     matched = False
     for job, runs in launches_by_job(collected.nodes).items():
@@ -165,6 +172,11 @@ def _add_verdicts(rows: list[Row], collected: Collected) -> None:
             _settle(runs[-1], row)
     if not matched:
         collected.warn("sacct lists none of these jobs.")
+
+
+def _ended_together(step: Row, job: Row) -> bool:
+    own, jobs = _time(step, "end"), _time(job, "end")
+    return own is None or jobs is None or jobs - own < NOTICED_WITHIN_S
 
 
 def _ids_in_names(node: NodeHistory) -> list[str]:

@@ -89,14 +89,21 @@ def _verdict_in(logged: Nodes) -> SchedulerVerdict | None:
             return SchedulerVerdict(
                 "slurm", failure.at, failure.reason, failure.message or "", node.host
             )
+    told = [
+        SchedulerVerdict("slurm", f.at, f.reason, f.message or "") for _, f in failures if f.reason
+    ]
     for _, failure in failures:
         if failure.proven_category == "out_of_memory":
             text = failure.observations[0].text
-            return SchedulerVerdict("slurm", failure.at, None, text, out_of_memory=True)
-    told = (
-        SchedulerVerdict("slurm", f.at, f.reason, f.message or "") for _, f in failures if f.reason
-    )
-    return next(told, None)
+            # Slurm counts OOM kills as a step ends, so the job may have outlived them.
+            if not (text.startswith("Detected") and any(map(_is_from_outside, told))):
+                return SchedulerVerdict("slurm", failure.at, None, text, out_of_memory=True)
+    return told[0] if told else None
+
+
+def _is_from_outside(verdict: SchedulerVerdict) -> bool:
+    """srun itself cancels the step of a task that was killed."""
+    return verdict.reason != "cancelled" or not verdict.text.startswith("STEP ")
 
 
 def _lend_words(run: Nodes, logged: Sequence[Failure]) -> None:

@@ -13,6 +13,11 @@ from tests.kubernetes.scenes import SCENES, sample
 from tests.sources import samples
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+BEGINNING = (
+    "[default] starting workers for entrypoint: python",
+    "[default] Rendezvous'ing worker group",
+    "[default] Starting worker group",
+)
 
 
 @pytest.mark.parametrize("events", ["events.json", "events-v1.json"])
@@ -144,3 +149,18 @@ def test_other_jobs_pods_change_nothing_and_pods_alone_are_no_job(tmp_path):
     assert samples.warns(report, "none of these nodes' pods")
     with pytest.raises(ValueError, match="with the job's journals or its log"):
         ft_profiling.load(tmp_path / "pods.json")
+
+
+@pytest.mark.parametrize(
+    ("scene", "reason", "outcome"),
+    [("node_failure", "NodeNotReady", "unknown"), ("preempted", "Preempted", "interrupted")],
+)
+def test_a_log_of_another_time_ends_only_if_its_pod_did(tmp_path, scene, reason, outcome):
+    events = json.loads(sample(scene)[0]["events.json"])
+    events["items"] = [it for it in events["items"] if it["reason"] in (reason, "Scheduled")]
+    struck = (it["involvedObject"] for it in events["items"] if it["reason"] == reason)
+    pod = next(it["name"] for it in struck if it["kind"] == "Pod")
+    log = samples.prefixed(f"[pod/{pod}/c] ", "".join(map(samples.said, range(3), BEGINNING)))
+
+    job = samples.report_of(tmp_path, log, json.dumps(events)).job
+    assert (job.outcome, job.verdict.action) == (outcome, "restart")

@@ -61,7 +61,7 @@ class KubernetesReader(Reader):
         fates: dict[NodeHistory, list[Fate]] = defaultdict(list)
         for node, pod in pairs:
             _name_its_machine(node, pod)
-            fates[node] += pod.fates
+            fates[node] += (fate for fate in pod.fates if _may_have_ended(node, pod, fate))
             node.spans += (LauncherSpan(*wait) for wait in pod.waits)
         for node, own in fates.items():
             _add_fate(node, own)
@@ -125,11 +125,10 @@ def _name_its_machine(node: NodeHistory, pod: PodLife) -> None:
 
 
 def _add_fate(node: NodeHistory, fates: list[Fate]) -> None:
-    """Only one that befell the pod as the node's records end. A rank's own error stays first."""
+    """A rank's own error stays first."""
     if node.outcome == "succeeded" or not node.attempts:
         return
     at = node.until - node.presumed_s
-    fates = [fate for fate in fates if _befell_then(fate, at, "date" in node.unobserved)]
     # A node's failure is why its pods are removed, and a pod that is evicted may run out of time.
     order = ("node_failure", "preempted", "evicted", "out_of_memory", "removed")
     for fate in sorted(fates, key=lambda fate: order.index(fate.kind)):
@@ -137,9 +136,17 @@ def _add_fate(node: NodeHistory, fates: list[Fate]) -> None:
             return
 
 
-def _befell_then(fate: Fate, at: float, undated: bool) -> bool:
+def _may_have_ended(node: NodeHistory, pod: PodLife, fate: Fate) -> bool:
+    """A log's guessed date may be off. But one that merely stops may be of a pod that runs on."""
+    if _befell_then(fate, node.until - node.presumed_s):
+        return True
+    ended_the_pod = pod.over is not None and _befell_then(fate, pod.over)
+    return "date" in node.unobserved and (node.ended_at is not None or ended_the_pod)
+
+
+def _befell_then(fate: Fate, at: float) -> bool:
     earliest = at - (_GRACE_S if fate.kind in ("preempted", "evicted") else _SEEN_EARLY_S)
-    return undated or fate.at is None or earliest <= fate.at <= at + _GRACE_S
+    return fate.at is None or earliest <= fate.at <= at + _GRACE_S
 
 
 def _explains(node: NodeHistory, fate: Fate, at: float) -> bool:
