@@ -99,9 +99,7 @@ def _address(url: str) -> tuple[str, int] | None:
         port = parts.port or {"http": 80}.get(parts.scheme, 443)
     except ValueError:
         return None
-    # After a password with a slash in it, what seems to be the host is the user's name.
-    cut_password = "@" in parts.path + parts.query + parts.fragment
-    usable = parts.scheme in ("", "http", "https") and not cut_password
+    usable = parts.scheme in ("", "http", "https")
     return (parts.hostname, port) if usable and parts.hostname else None
 
 

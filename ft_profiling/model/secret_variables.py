@@ -21,7 +21,10 @@ def secret_values() -> list[str]:
 def _receivers() -> set[str]:
     """Whoever has the URL of a receiver of our messages can write to it."""
     urls = os.environ.get("FT_PROFILING_NOTIFY", "").strip()
-    return {urls, *(word for word in urls.replace(",", " ").split() if "://" in word)}
+    return {
+        urls,
+        *(word for word in urls.replace(",", " ").replace(";", " ").split() if "://" in word),
+    }
 
 
 def _is_secret(name: str) -> bool:

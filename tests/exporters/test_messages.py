@@ -8,6 +8,7 @@ import apprise
 import pytest
 
 from ft_profiling.doctor.telemetry import check_exporters
+from ft_profiling.model.secret_variables import hide, secret_values
 from tests.cluster import wait_until
 from tests.exporters.collectors import broken_collector
 from tests.exporters.jobs import crash_once, warnings_in
@@ -174,3 +175,10 @@ def test_two_real_nodes_send_one_message_for_a_stall_a_failure_and_the_end(clust
     assert "Verdict: done" in end
     assert sum("suspect: rank 1 on B" in text for text in later) == 0
     assert not any(TOKEN.encode() in path.read_bytes() for path in cluster.profile.glob("*.*"))
+
+
+@pytest.mark.parametrize("between", ", ;")
+def test_each_of_several_urls_is_a_secret(monkeypatch, between):
+    monkeypatch.setenv("FT_PROFILING_NOTIFY", f"slack://A/B/C{between}ntfys://topic")
+
+    assert hide("ntfys://topic or slack://A/B/C", secret_values()) == "[redacted] or [redacted]"

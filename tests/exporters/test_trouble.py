@@ -9,6 +9,8 @@ import pytest
 
 import ft_profiling
 from ft_profiling import FaultToleranceProfiler, ProfilingEvent
+from ft_profiling.exporters.backend import ExportError
+from ft_profiling.exporters.otlp.routes import read_routes
 from ft_profiling.recording import export_feed
 from tests.cluster import SLACK_S, environment, ft_profile, wait_until
 from tests.exporters.collectors import broken_collector
@@ -145,3 +147,8 @@ def test_an_unknown_protocol_is_named(tmp_path, otlp, monkeypatch, caplog):
     assert warnings_in(caplog) == [
         "OTEL_EXPORTER_OTLP_PROTOCOL must be grpc or http/protobuf, not 'http/json'."
     ]
+
+
+def test_a_password_with_a_slash_is_not_shown_as_a_host():
+    with pytest.raises(ExportError, match=r"^The OTLP endpoint for traces is not a URL\.$"):
+        read_routes({"OTEL_EXPORTER_OTLP_ENDPOINT": "https://user:4821/xyz@collector.example"})

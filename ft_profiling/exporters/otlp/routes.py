@@ -43,6 +43,9 @@ def _route(environ: Mapping[str, str], signal: str) -> Route:
     try:
         url = urlsplit(endpoint if has_scheme else f"//{endpoint}")
         port = url.port
+        # After a password with a slash in it, what seems to be the host is the user's name.
+        if "@" in url.path + url.query + url.fragment:
+            raise ValueError
     except ValueError:
         raise ExportError(f"The OTLP endpoint for {signal.lower()} is not a URL.") from None
     looks_like_grpc = port == 4317 or (endpoint and not has_scheme)
