@@ -12,6 +12,8 @@ def _step_aside():
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if entry != here]
     first, separator, rest = os.environ.get("PYTHONPATH", "").partition(os.pathsep)
+    if separator and os.environ.get("FT_PROFILING_WORKER_HAD_NO_PATH"):
+        _keep_the_working_directory()
     # Under `ft-profile exec` this Python may be a launcher, whose children need the probe.
     needed = os.environ.get("FT_PROFILING_WORKER_PID", "").startswith("below-")
     if first == here and separator and not needed:
@@ -19,6 +21,18 @@ def _step_aside():
     elif first == here and not needed:
         del os.environ["PYTHONPATH"]
     return os.path.dirname(os.path.dirname(os.path.dirname(here)))
+
+
+def _keep_the_working_directory():
+    # type: () -> None
+    """Without us, `PYTHONPATH=$PYTHONPATH:src` would have had an empty entry, which means that.
+
+    It goes last, where it hides nothing from a script that would have had no such entry.
+    """
+    try:
+        sys.path.append(os.getcwd())
+    except OSError:
+        return
 
 
 def _start_probe(folder):

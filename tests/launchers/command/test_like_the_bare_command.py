@@ -203,3 +203,14 @@ def test_a_terminal_interrupts_suspends_and_resumes_it(cluster, observed):
     finally:
         shell.kill()
         os.close(primary), os.close(secondary)
+
+
+@pytest.mark.parametrize("extended", ["$PYTHONPATH:src", "src:$PYTHONPATH"])
+def test_extending_an_unset_pythonpath_still_adds_the_working_directory(cluster, extended):
+    (cluster.root / "tools").mkdir()
+    (cluster.root / "tools/train.py").write_text("import own_model")
+    (cluster.root / "own_model.py").write_text("print('found')")
+    command = "sh", "-c", f"PYTHONPATH={extended} {sys.executable} tools/train.py"
+
+    bare, wrapped = both(cluster, *command, env={"PATH": os.defpath})
+    assert wrapped.stdout == bare.stdout == b"found\n"
