@@ -104,7 +104,7 @@ def _wall_s(sidecar, work, *arguments):
 
 def _refreshes(folder):
     follower = Follower()
-    shown = lambda: status.render(load_status(str(folder), follower).analysis, 0)  # noqa: E731
+    shown = lambda: status.render(load_status(str(folder), follower, None).analysis, 0)  # noqa: E731
     return [timed(shown)[1] for _ in range(4)][1:]
 
 

@@ -1,4 +1,4 @@
-"""Every environment variable that users set, read in one place."""
+"""The settings of an agent."""
 
 import math
 import os

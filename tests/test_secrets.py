@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from ft_profiling import load
+from ft_profiling.journal.records import SaveRecord
+from ft_profiling.journal.redacting import redact_record
 from ft_profiling.model.events import MESSAGE_LIMIT, shorten
 from ft_profiling.model.redaction import redact
 from ft_profiling.model.secret_variables import hide, secret_values
@@ -188,6 +190,13 @@ def test_a_jobs_secrets_reach_no_file_log_or_collector(cluster):
     assert leaks_in(*all_formats(cluster.profile, cluster.root / "cache")) == []
     # Whoever reads a log cannot know a variable that only the script had.
     assert leaks_in(*all_formats(of_the_worker, cluster.root / "cache")) == LEAKED[-1:]
+
+
+def test_a_save_names_no_secret_in_any_of_its_paths():
+    path = f"/hf_{RANDOM}/1.pt"
+    redact_record(save := SaveRecord(1, 1, True, True, path=path, spare=path, gone=[path]))
+
+    assert {save.path, save.spare, *save.gone} == {"/[redacted]/1.pt"}
 
 
 def test_a_journal_that_was_stored_with_a_secret_is_read_without_it(tmp_path):

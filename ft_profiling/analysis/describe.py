@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from ft_profiling.analysis.blame.hang_detection import open_stall
 from ft_profiling.analysis.thresholds import LONGEST_INITIALIZATION_S
 from ft_profiling.analysis.time.cycles import Downtime
+from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.analysis.timeline.intervals import Coverage, Interval, seconds
 from ft_profiling.analysis.timeline.phases import launcher_seconds, phase_seconds
 from ft_profiling.model.history import Attempt, NodeHistory
@@ -122,7 +124,7 @@ def describe_nodes(
     histories: Sequence[NodeHistory],
     causes: list[Cause],
     unrecorded: Container[NodeHistory],
-    offset: int,
+    runs: Sequence[TrainingRun],
 ) -> list[Node]:
     """Return a row for each node. One that was launched several times is shown as it last was."""
     caused = Counter(cause.node for cause in causes if cause.is_failure and cause.certain)
@@ -132,7 +134,7 @@ def describe_nodes(
         node: "unknown" if node in unrecorded else _state(node, lost) for node in latest.values()
     }
     states.update(dict.fromkeys(_standing_by(states), "standby"))
-    return [_row(node, caused[name], states[node], offset) for name, node in sorted(latest.items())]
+    return [_row(node, caused[name], states[node], runs) for name, node in sorted(latest.items())]
 
 
 def _standing_by(states: Mapping[NodeHistory, NodeState]) -> list[NodeHistory]:
@@ -159,8 +161,10 @@ def _distinct(histories: Sequence[NodeHistory], blamed: set[str | None]) -> dict
     return latest
 
 
-def _row(node: NodeHistory, failures: int, state: NodeState, offset: int) -> Node:
+def _row(node: NodeHistory, failures: int, state: NodeState, runs: Sequence[TrainingRun]) -> Node:
     step = node.latest_step
+    begun = (run for run in reversed(runs) if step and run.progress.times[0] <= step[1])
+    offset = next((run.offset for run in chain(begun, runs[:1])), None) or 0
     return Node(
         id=node.id,
         host=node.host,

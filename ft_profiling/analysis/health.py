@@ -25,7 +25,7 @@ def health_of(analysis: JobAnalysis) -> Health:
 def logged_stalls(analysis: JobAnalysis) -> Sequence[tuple[Attempt, Stall]]:
     """Return the stalls that go on now, if a node has logged one of them."""
     transition = analysis.downtimes[-1].transition
-    attempts = transition.running if transition.restarted else transition.ended
+    attempts = transition.latest
     stalls = open_stalls([attempt for attempt in attempts if not attempt.stops])
     return stalls if any(stall.reported for _, stall in stalls) else []
 
@@ -33,7 +33,7 @@ def logged_stalls(analysis: JobAnalysis) -> Sequence[tuple[Attempt, Stall]]:
 def missing_nodes(analysis: JobAnalysis) -> list[NodeHistory]:
     """Return the silent nodes of the latest round. The job has gone on without earlier ones."""
     transition = analysis.downtimes[-1].transition
-    attempts = transition.running if transition.restarted else transition.ended
+    attempts = transition.latest
     lost = {node.id for node in analysis.overview.nodes if node.state == "lost"}
     return [it.node for it in attempts if it.node.id in lost and it.finished_at is None]
 

@@ -67,10 +67,9 @@ def analyse_job(
     unrecorded = {node for summary in rounds for node in summary.unrecorded}
     went_on = {node for node in job.nodes if (node.source, node.id) in unrecorded}
     causes = [cycle.cause for cycle in cycles if cycle.cause]
-    offset = breakdown.runs[-1].offset if breakdown.runs else None
     report = Report(
         job=_totals(job, rounds, breakdown, cycles),
-        nodes=describe_nodes(job.nodes, causes, went_on, offset or 0),
+        nodes=describe_nodes(job.nodes, causes, went_on, breakdown.runs),
         cycles=cycles,
         goodput=breakdown.goodput,
         warnings=[*caveats(job, rounds, breakdown, went_on), *warnings],
@@ -122,7 +121,7 @@ def _totals(
         started_at=round(float(rounds[0].start), 6),
         wall_s=wall,
         world_size=size,
-        restarts=sum(r.cycle.kind == "restart" and not r.only_hangs for r in rounds),
+        restarts=sum(summary.is_a_restart for summary in rounds),
         end_cause=ending and replace(ending, step=last_cause.step if last_cause else None),
         lost_s=breakdown.lost_s,
         lost_is_lower_bound=steps_unseen or redone_unknown or logged or outcome == "unknown",

@@ -49,7 +49,7 @@ class NodeCycle:
         return replace(self, cycle=cycle, phases=phases)
 
 
-def node_cycles(node: NodeHistory, first: int = 0) -> list[NodeCycle]:
+def node_cycles(node: NodeHistory, first: int) -> list[NodeCycle]:
     """Return the node's cycles from `first` on. Cycle n leads to attempt n."""
     return list(views_by_downtime(node, first).values())
 

@@ -1,6 +1,7 @@
 """The thresholds that decide a verdict, each with its reason.
 
-Those of the statistics on steps stand beside their formulas, in `slow/`, `pace.py` and `drops.py`.
+Those of the statistics on steps stand beside their formulas, in `slow/`, `pace.py` and `drops.py`,
+and those for a failure that comes again in `advice/repetition.py`.
 """
 
 CLOCKS_DIFFER_S = 2.0  # nodes leave a rendezvous within a second, so less cannot be measured

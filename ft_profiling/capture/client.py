@@ -22,7 +22,7 @@ _JOURNALS_EVERY_S = 1.0
 
 def choose_job(jobs: Sequence[JobHistory], job_id: str | None, directory: Path) -> JobHistory:
     """The one with this id; else the latest that runs; else the latest."""
-    named = [job for job in jobs if job_id in (None, job.id)]
+    named = [job for job in jobs if job_id is None or job.goes_by(job_id)]
     if not named:
         raise InputError(
             f"no job {job_id!r} in {directory}" if job_id else f"no journal in {directory}"

@@ -90,7 +90,7 @@ def judge(
     return Status(
         "timed_out",
         "no agent took the request: the worker has not started, or its agent is stopped, "
-        "cannot write to this folder or is not torchelastic's",
+        "cannot write to this folder or only calls record_event",
     )
 
 

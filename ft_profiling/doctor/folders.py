@@ -39,7 +39,8 @@ def check_folder(folder: Path) -> Iterator[Finding]:
         )
 
 
-def check_shared_memory(folder: str = "/dev/shm") -> Iterator[Finding]:
+def check_shared_memory() -> Iterator[Finding]:
+    folder = "/dev/shm"
     try:
         free = shutil.disk_usage(folder).free
     except OSError:

@@ -23,7 +23,9 @@ _CARRIED_ON = "the script logged that error and went on, so it may not be why it
 _OOM_COUNT = {
     True: (Observation("the cgroup counted an OOM kill", "out_of_memory", "cgroup"),),
     False: (
-        Observation("usually the OOM killer, but the cgroup counted no OOM kill", None, "cgroup"),
+        Observation(
+            "such a kill is usually the OOM killer's, but the cgroup counted none", None, "cgroup"
+        ),
     ),
     None: (),
 }
@@ -106,7 +108,7 @@ def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     made = record.step, keys, record.size, record.for_torch, record.since, record.path
     save = history.Save(record.start, end, record.by_lead, record.completed, *made)
     save.with_optimizer, save.gone = record.with_optimizer, tuple(record.gone)
-    save.guessed = record.guessed
+    save.guessed, save.spare = record.guessed, record.spare
     running_attempt(node).saves.append(save)
 
 

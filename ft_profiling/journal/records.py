@@ -152,6 +152,7 @@ class SaveRecord(NodeRecord, tag="save"):
     with_optimizer: bool = False
     gone: list[str] = []
     guessed: bool = False
+    spare: str | None = None
 
 
 class LoadRecord(NodeRecord, tag="load"):

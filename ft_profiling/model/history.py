@@ -120,6 +120,7 @@ class Save(Struct, gc=False):
     with_optimizer: bool = False  # it was seen to hold both weights and an optimizer's state
     gone: tuple[str, ...] = ()  # paths of this or earlier saves, at which nothing was left
     guessed: bool = False  # to be a checkpoint: it may be only a part of one, or one of several
+    spare: str | None = None  # the path of another whole copy
 
 
 @dataclass(slots=True)

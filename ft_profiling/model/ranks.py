@@ -7,8 +7,10 @@ MOST_RANKS = 1 << 20
 
 Run = tuple[int, int, int]  # the arguments of a range
 
+_MOST_RUNS = 6
 
-def ranks_in_words(ranks: Iterable[int], most_runs: int = 6) -> str:
+
+def ranks_in_words(ranks: Iterable[int]) -> str:
     """Such as "ranks 0-2, 7"."""
     ordered = sorted(ranks)
     runs: list[list[int]] = []
@@ -17,8 +19,8 @@ def ranks_in_words(ranks: Iterable[int], most_runs: int = 6) -> str:
             runs[-1][1] = rank
         else:
             runs.append([rank, rank])
-    named = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs[:most_runs])
-    more = f", ... ({len(ordered):,} in all)" if len(runs) > most_runs else ""
+    named = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs[:_MOST_RUNS])
+    more = f", ... ({len(ordered):,} in all)" if len(runs) > _MOST_RUNS else ""
     return f"{'rank' if len(ordered) == 1 else 'ranks'} {named}{more}"
 
 

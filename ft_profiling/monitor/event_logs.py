@@ -70,6 +70,7 @@ class SaveLog:
         full = [save for save in self._files if save.holds == contents.BOTH]
         if named := _to_name(cut or full or self._files):
             record.path, record.guessed = named.path or None, named.guessed
+            record.spare = named.spare or None
         if not cut:
             largest_first = sorted(self._files, key=lambda it: (it.size, it.end), reverse=True)
             keys = dict.fromkeys(key for save in largest_first for key in save.keys)

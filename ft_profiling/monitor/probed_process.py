@@ -38,6 +38,7 @@ class Event(NamedTuple):
     path: str = ""
     holds: int = 0  # as `contents_of` found
     guessed: bool = False  # to be a checkpoint
+    spare: str = ""  # the path of another whole copy
 
     @property
     def keys(self) -> list[str]:
@@ -75,7 +76,7 @@ class ProbedProcess:
         self.notes, self._notes_read = Notes(self.stem + slot.NOTES, epoch, spawned_at), 0.0
         self.unreadable: py_spy.Forbidden | None = None  # each try would go into the kernel's log
         self._events_read, self._collected_s = 0, float("inf")
-        self._splits_read, self._path = 0, ""
+        self._splits_read, self._path, self._spare = 0, "", ""
         self._steps_before, self._first_at = 0, 0.0  # of an attempt that began in this process
         self.refresh()
 
@@ -269,8 +270,11 @@ class ProbedProcess:
         for event in (self._event(position % slot.EVENT_CAPACITY) for position in unread):
             if event.kind == slot.PATH:
                 self._path = self._path[: event.size] + event.text
+            elif event.kind == slot.SPARE:
+                self._spare = self._path
             else:
-                found.append(event._replace(path=self._path))
+                found.append(event._replace(path=self._path, spare=self._spare))
+                self._spare = ""
         return found
 
     def _event(self, index: int) -> Event:

@@ -7,6 +7,7 @@ from typing import Any
 from ft_profiling.journal import records
 from ft_profiling.model.events import NAME_LIMIT, ProfilingEvent, shorten, signal_name
 from ft_profiling.recording.recording import Recording
+from ft_profiling.settings import identifier
 
 _EVENTS = {event.value: records.KINDS[event.value] for event in ProfilingEvent}
 _BETWEEN_ATTEMPTS = (records.WorkerTerminated, records.RendezvousCompleted)
@@ -80,10 +81,6 @@ def _moment(value: Any) -> float:
     return float(value)
 
 
-def _name(value: Any) -> str | None:
-    return shorten(str(value), NAME_LIMIT) or None
-
-
 def _signal(value: Any) -> str:
     if not isinstance(value, str) or value.lstrip("-").isdecimal():
         return signal_name(abs(_whole(value)))
@@ -91,8 +88,8 @@ def _signal(value: Any) -> str:
 
 
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "node_id": _name,
-    "span name": _name,
+    "node_id": identifier,
+    "span name": identifier,
     "failed_at": _moment,
     "signal": _signal,
     "message": str,

@@ -1,6 +1,6 @@
 """How a launch stands to the job's earlier ones. Group rank 0 finds out, and leaves a note.
 
-The other nodes read only that note, so their work does not grow with the job.
+Other nodes with a group rank read only that note, so their work does not grow with the job.
 """
 
 import contextlib

@@ -76,14 +76,14 @@ class Recorder:
     def log_summary(self) -> None:
         self._ask(self._recording.log_summary, EXIT_S)
 
-    def close(self, outcome: object, summary: bool = True) -> None:
-        self._end(lambda at, deadline: self._recording.finish(at, outcome, summary, deadline))
+    def close(self, outcome: object, summary: bool = True, within_s: float = EXIT_S) -> None:
+        self._end(lambda at, until: self._recording.finish(at, outcome, summary, until), within_s)
 
     def withdraw(self) -> None:
         """Close, and take the journal back."""
-        self._end(lambda at, deadline: self._recording.withdraw(deadline))
+        self._end(lambda at, deadline: self._recording.withdraw(deadline), EXIT_S)
 
-    def _end(self, last_work: Callable[[float, float], None]) -> None:
+    def _end(self, last_work: Callable[[float, float], None], within_s: float) -> None:
         def finish(at: float) -> None:
             try:
                 last_work(at, deadline)
@@ -93,8 +93,8 @@ class Recorder:
 
         if not self.closed:
             self.closed = True
-            deadline = time.monotonic() + EXIT_S
-            self._ask(finish, wait_s=3600 if self._clock.replayed else EXIT_S + 0.1)
+            deadline = time.monotonic() + within_s
+            self._ask(finish, wait_s=3600 if self._clock.replayed else within_s + 0.1)
 
     @contextlib.contextmanager
     def giving_way(self) -> Iterator[None]:
@@ -161,9 +161,10 @@ class Recorder:
     def _leave(self) -> None:
         """The process exits and nobody closed us."""
         if not self.closed:
+            deadline = time.monotonic() + EXIT_S
             self.flush()
             if self._recording.node.attempts and not self._clock.replayed:
-                self.close("unknown", summary=not self._recording.summarised)
+                self.close("unknown", not self._recording.summarised, deadline - time.monotonic())
             self._recording.name.release()
 
 

@@ -18,8 +18,8 @@ from ft_profiling.render.words import cause_in_words, plain, remarks, sentence
 
 MOST_ADVICE = 3
 _LEAST_SAVING = 0.01  # of the job's time
-# These mend what keeps the job from running, so they come before any saving.
-_REPAIRS = ("damaged_checkpoint", "repeated_failure", "stale_store_keys")
+# These mend what keeps the job from getting on, so they come before any saving.
+_REPAIRS = ("damaged_checkpoint", "checkpoint_not_loaded", "repeated_failure", "stale_store_keys")
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
@@ -130,7 +130,7 @@ def _findings(report: Report) -> list[Finding]:
     alike: dict[Hashable, list[tuple[Cycle, Cause]]] = defaultdict(list)
     for cycle in report.cycles:
         if cycle.cause:
-            alike[error_of(cycle.cause)].append((cycle, cycle.cause))
+            alike[error_of(cycle.cause), cycle.cause.kind].append((cycle, cycle.cause))
     last, latest = decisive_cycle(report), report.cycles[-1]
     still_open = not is_a_restart(latest, report.job) or latest.ended_by is None
     found = []

@@ -8,8 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ft_profiling.capture.routing import TraceAnalysis
+from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Capture, CapturedRank
-from ft_profiling.render.words import plain, ranks_in_words
+from ft_profiling.render.words import plain
 
 _MOST_PATHS, _MOST_STACKS, _MOST_FRAMES = 8, 8, 12
 

@@ -17,6 +17,7 @@ _SOURCES = {
     "cgroup": "Why",
 }
 _BARE = re.compile(r"[\w.]+")
+_CHAINED = re.compile(r"^(?:During handling of the|The) above exception", re.MULTILINE)
 _CODE = re.compile(r'^ +File ".*\n {3,}(\S.*)', re.MULTILINE)
 _FRAME = re.compile(r'^\s+File ".*", line \d+.*(?:\n[ \t].*)*\n', re.MULTILINE)
 
@@ -31,9 +32,8 @@ def error_line(cause: Cause, limit: int = 240) -> str:
     if sum(map(len, lines)) > limit // 2:
         lines[1:] = [line for before, line in pairwise(lines) if before.endswith(":")]
     if cause.type == "exception" and _BARE.fullmatch(said := " ".join(lines)):
-        lines = [
-            f"{said}, from: {code}" for code in _CODE.findall(cause.traceback or "")[-1:]
-        ] or lines
+        code = [it for it in _CODE.findall(cause.traceback or "") if it != f"raise {said}"]
+        lines = [f"{said}, from: {it}" for it in code[-1:]] or lines
     return _cut(plain(" ".join(lines)), limit)
 
 
@@ -61,4 +61,14 @@ def reasons(cause: Cause) -> list[str]:
         for item in beside[:_MOST_REASONS]
         if item.text not in (cause.message or "")
     ]
+    if first := _first_of_the_chain(cause):
+        lines.insert(0, f"It followed {first}")
     return [shorten(plain(line), 300) for line in lines]
+
+
+def _first_of_the_chain(cause: Cause) -> str | None:
+    """An error that was raised in handling another often says less than that one."""
+    earliest, *later = _CHAINED.split(cause.traceback or "")
+    said = _FRAME.split(earliest)[-1].strip().partition("\n")[0]
+    message = said.partition(": ")[2]
+    return said if later and message and message not in (cause.message or "") else None

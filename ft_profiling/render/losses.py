@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Job, Report, Slowdown
 from ft_profiling.model.vocabulary import Share
 from ft_profiling.render.answer import hung_for, is_a_restart
 from ft_profiling.render.figures import LEAST_SHOWN_S, cost_of, time_in, time_of_day
-from ft_profiling.render.words import plain, ranks_in_words
+from ft_profiling.render.words import plain
 
 _LEAST_SHARE = 0.005
 _SHARES = {
@@ -47,6 +48,9 @@ def share_in_words(share: Share, report: Report) -> str:
             else "shutting down"
         )
         return f"restarts and {ending}" if report.job.restarts else ending
+    failed = (cycle for cycle in report.cycles if cycle.cause and cycle.cause.is_failure)
+    if share == "redone" and any(cycle.phases_s["detection"] is None for cycle in failed):
+        return "redone steps and detection"  # nothing shows when the steps stopped
     return _SHARES.get(share, share)
 
 

@@ -35,7 +35,7 @@ def news_of(analysis: JobAnalysis, leader: NodeHistory | None = None) -> News:
 def _setbacks(analysis: JobAnalysis, most: int) -> Iterator[Setback]:
     """All of them if `most` is 0."""
     cycles, over = analysis.overview.cycles, analysis.overview.job.outcome != "running"
-    restarts = accumulate(r.cycle.kind == "restart" and not r.only_hangs for r in analysis.rounds)
+    restarts = accumulate(summary.is_a_restart for summary in analysis.rounds)
     for cycle, count in list(zip(cycles, restarts, strict=True))[-most:]:
         if (cause := cycle.cause) and (cycle.ended_by or over):
             start, end = cycle.started_at, cycle.started_at + cycle.length_s

@@ -4,7 +4,7 @@ import re
 
 from ft_profiling.model.events import signal_name
 from ft_profiling.model.quantities import duration
-from ft_profiling.model.ranks import ranks_in_words as ranks_in_words
+from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Cause, Cycle
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -71,7 +71,7 @@ def _is_ending(analysis: JobAnalysis) -> bool:
     if analysis.overview.job.outcome != "running":
         return False
     transition = last.transition
-    attempts = transition.running if transition.restarted else transition.ended
+    attempts = transition.latest
     nodes = [attempt.node for attempt in attempts] or analysis.job.launches[-1].nodes
     return any(a.stops or a.failures for a in attempts) or not all(node.alive for node in nodes)
 

@@ -113,7 +113,7 @@ def _named(jobs: Sequence[JobHistory], job_id: str) -> JobHistory:
         if job.id == job_id:
             return job
     for job in reversed(jobs):
-        if any(job_id in (node.array_task, node.scheduler_job) for node in job.nodes):
+        if job.goes_by(job_id):
             return job
     raise InputError(f"no job {job_id!r} here; there is {_ids(jobs)}")
 

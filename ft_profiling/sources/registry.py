@@ -131,7 +131,7 @@ def _read(entry: _Entry, readers: list[Reader], collected: Collected, alone: boo
     path, folder, as_a_journal = entry
     with open_input(path, collected.warn) as file:
         if path and as_a_journal and not _has_a_whole_header(file.beginning):
-            if path.parent == folder and "onelogger" not in path.name:
+            if path.parent == folder:
                 collected.warn(f"Skipped {path.name}: not a journal, or cut within its first line.")
             return False
         if path and not file.beginning and rank_in(path.name) is not None and not alone:

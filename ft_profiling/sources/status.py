@@ -25,11 +25,12 @@ def jobs_in(directory: Path, follower: Follower) -> list[JobFold]:
     sound = []
     for path in find_journals(directory):
         with contextlib.suppress(OSError, ValueError):
-            sound += [path] if read_head(path) else []
+            read_head(path)
+            sound.append(path)
     return follower.jobs(sound)
 
 
-def load_status(directory: str, follower: Follower, watched: str | None = None) -> FolderStatus:
+def load_status(directory: str, follower: Follower, watched: str | None) -> FolderStatus:
     """Of the latest job, unless the one that is `watched` is still there by that id."""
     collected = read_paths([directory], False, None, follower)
     jobs = collected.jobs()

@@ -1,4 +1,4 @@
-"""Everything that is global to a launcher's process. A worker's is in worker/attachment.py."""
+"""Everything that is global to a launcher's process."""
 
 import os
 import threading

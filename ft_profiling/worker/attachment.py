@@ -1,7 +1,7 @@
 """Whether this process is a profiled worker, and its progress if it is.
 
 A Python that is only *attached* leaves a few notes in a file, and has imported nothing for us. It
-is *enlisted* once it trains, or is about to. Only then does it get a slot and a thread.
+is *enlisted* once it trains, or is about to. Only then does it answer its agent.
 """
 
 from __future__ import annotations

@@ -26,8 +26,8 @@ def look(
         return
     # Python sets this before it calls sys.excepthook, whoever's that is by now.
     printed = getattr(sys, "last_value", None)
-    if isinstance(printed, BaseException) and _judged != handled.identity(printed):
-        _judged = handled.identity(printed)
+    if isinstance(printed, BaseException) and _judged != tracebacks.identity(printed):
+        _judged = tracebacks.identity(printed)
         if _left_the_script() and not _script_still_runs():
             note(progress, printed)
             return

@@ -14,6 +14,7 @@ from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot, tracebacks
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Progress
+from ft_profiling.worker.tracebacks import identity
 
 _PUBLISH_EVERY_S = 0.5  # at most, until the script leaves
 _LEADS_TO_TEARDOWN_S = 10.0
@@ -114,11 +115,6 @@ def withdraw(progress: Progress) -> None:
     _latest = None
     with catching(OSError):
         os.unlink(progress.stem + slot.HANDLED)
-
-
-def identity(error: BaseException) -> tuple[int, type]:
-    """Holding the error would keep its frames' tensors alive."""
-    return id(error), type(error)
 
 
 def _is_about(known: HandledError, error: BaseException, message: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from ft_profiling.system.guard import catching
 from ft_profiling.worker.contents import BOTH, OPTIMIZER
@@ -45,8 +46,8 @@ class SavesOfAStep:
         whole = self._with_the_rest(files)
         rivals = [other for other in self.saves if other.holds == BOTH and other is not files]
         if rivals and whole.holds == BOTH:
-            whole.rivalled = True
-            whole.path = min((whole, *reversed(rivals)), key=_is_the_best).path
+            copies = sorted((whole, *reversed(rivals)), key=_is_the_best)
+            whole.path, whole.spare = copies[0].path, copies[1].path
         self.progress.saved(outcome, start, self.number, whole)
         self.progress.look_at_saves = self._tell_what_is_gone
 
@@ -112,10 +113,18 @@ def tell(progress: Progress, outcome: int, start: float, number: float, files: S
         progress.saved(outcome, start, number, files)
         return
     if (latest := _latest) is None:
-        wrap_functions(os, dict.fromkeys(("rename", "replace"), _following), exported_by=["posix"])
+        _follow_renames()
     if latest is None or (latest.progress, latest.number) != (progress, number):
         latest = _latest = SavesOfAStep(progress, number)
     latest.add(files, outcome, start)
+
+
+def _follow_renames() -> None:
+    names = "rename", "replace"
+    wrap_functions(os, dict.fromkeys(names, _following), exported_by=["posix"])
+    os.supports_dir_fd.add(os.rename)
+    if pathlib := sys.modules.get("pathlib"):  # in Python 3.10 it keeps the originals
+        wrap_functions(pathlib, {f"_NormalAccessor.{name}": _following for name in names})
 
 
 def _following(function: Any) -> Any:

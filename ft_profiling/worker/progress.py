@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from _thread import RLock, get_ident
 from time import monotonic
 
@@ -55,6 +56,7 @@ class Progress:
         self.split: Callable[[float], None] = lambda number: None
         self.split_at = NEVER  # the count of steps at which it is called next
         self._clock, self._clock_due = BusyClock(), 0.0
+        self.stepped_under: tuple[int, type] | None = None  # the error in whose handler it trains
         self.pauses = 0  # saves and side work so far
         self._events = RLock()  # a signal handler may save a checkpoint
         self._append({"attached": monotonic()})
@@ -123,6 +125,7 @@ class Progress:
 
     def _read_the_clock(self, number: float, at: float) -> None:
         self._clock_due = at + READ_EVERY_S
+        self.stepped_under = tracebacks.identity(sys.exc_info()[1])
         began = self.last_step_at
         if (busy_s := self._clock.read(began, at)) is not None:
             self.event(slot.LONG_STEP, at, at, number, round(min(busy_s, at - began) * 1e6))
@@ -180,13 +183,16 @@ class Progress:
 
     def name_checkpoint(self, path: str) -> None:
         """For the saves that are told next. A character takes up to four bytes."""
-        most = slot.TEXT_BYTES // 4
+        most, path = slot.TEXT_BYTES // 4, tracebacks.to_pass_on(path)
         for start in range(0, min(len(path), _LONGEST_PATH) or 1, most):
             self.event(slot.PATH, 0.0, 0.0, 0, start, path[start : start + most])
 
     def saved(self, kind: int, start: float, number: float, files: SavedFiles) -> None:
         """A `start` of 0 is for one that held up no step."""
         with self._events:
+            if files.spare:
+                self.name_checkpoint(files.spare)
+                self.event(slot.SPARE, 0.0, 0.0, 0)
             self.name_checkpoint(files.path)
             now, holds = monotonic(), files.holds | slot.GUESSED * files.guessed
             self.event(kind, start or now, now, number, files.size, files.keys, holds)

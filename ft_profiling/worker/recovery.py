@@ -121,8 +121,11 @@ def interlude() -> Interlude | None:
         return None
     if _current is None or progress.on_return is None or _current.progress is not progress:
         _current = Interlude(progress)
-    _current.error = _current.error or handled.first_since_the_step(progress, sys.exc_info()[1])
-    _current.in_the_handler |= sys.exc_info()[1] is not None
+    handling = sys.exc_info()[1]
+    if tracebacks.identity(handling) == progress.stepped_under:
+        handling = None
+    _current.error = _current.error or handled.first_since_the_step(progress, handling)
+    _current.in_the_handler |= handling is not None
     if _current.error:
         sampling.begin(progress)
     return _current

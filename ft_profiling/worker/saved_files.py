@@ -19,7 +19,7 @@ _MAKE_A_FOLDER_WHOLE = (".metadata", "metadata.json")
 
 class SavedFiles:
     told = True  # to be a checkpoint, by a trainer, the script, or a call that saves nothing else
-    rivalled = False  # by another whole state of the same step
+    spare = ""  # the path of another whole state of the same step
 
     def __init__(self, path: str = "", keys: str = "", size: int = 0, holds: int = 0) -> None:
         self.path, self.keys, self.size, self.holds = path, keys, size, holds
@@ -27,7 +27,7 @@ class SavedFiles:
     @property
     def guessed(self) -> bool:
         """Whether taking these for the checkpoint is only our guess."""
-        return not self.told and (self.holds != BOTH or self.rivalled)
+        return not self.told and (self.holds != BOTH or bool(self.spare))
 
     def add(self, other: SavedFiles) -> None:
         """Files that are saved together go by the folder that holds them, if they have one."""

@@ -64,7 +64,8 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
     PATH,  # a piece of the path that the next saves are about; its size is where it begins
     LONG_STEP,  # its size is the microseconds for which the training thread computed
     GONE,  # from where it was saved
-) = range(11)
+    SPARE,  # the path so far is that of another whole copy of the next save
+) = range(12)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
 GUESSED = 4  # to be a checkpoint; it is added to a save's contents
@@ -92,5 +93,7 @@ def worker_variables(
     variables = {FOLDER_VARIABLE: folder, OWNER_VARIABLE: f"{BELOW}{below}" if below else ""}
     if probed_path is not None:
         entries = probed_path.split(os.pathsep) if probed_path else []
+        if not entries:
+            variables["FT_PROFILING_WORKER_HAD_NO_PATH"] = "1"
         variables["PYTHONPATH"] = os.pathsep.join([BOOT, *(it for it in entries if it != BOOT)])
     return variables

@@ -46,6 +46,11 @@ def _earlier(error: BaseException) -> BaseException | None:
     return error.__cause__ if error.__suppress_context__ else error.__context__
 
 
+def identity(error: BaseException | None) -> tuple[int, type]:
+    """Holding the error would keep its frames' tensors alive."""
+    return id(error), type(error)
+
+
 def to_pass_on(text: str) -> str:
     """The agent does not know the variables that the script has set."""
     if len(text) > _MOST_TEXT:

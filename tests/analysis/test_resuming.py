@@ -225,3 +225,10 @@ def test_days_without_torch_and_without_a_step_were_probably_training():
     job = play([*never_stepped(0, 200_000, ()), (200_001, "end", {"outcome": "failed"})]).job
 
     assert (job.lost_s, job.lost_is_lower_bound) == (1, True)
+
+
+def test_a_node_that_left_keeps_the_step_that_it_had_reached():
+    first = attempt(0, 74, SAVES)
+    report = play(first + attempt(74, 9, (), SAVES[60], fails=False), first[:2])
+
+    assert [node.step for node in report.nodes] == [69, 74]

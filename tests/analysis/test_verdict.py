@@ -239,3 +239,9 @@ def test_a_logs_steps_are_too_coarse_to_pin_a_crash_on_the_code(tmp_path, how, e
 @pytest.mark.parametrize("log", sorted(samples.FOLDER.glob("*.*")), ids=lambda path: path.name)
 def test_no_sample_log_costs_a_night_or_a_node(log):
     assert report_of(log).job.verdict.action in ("done", "restart")
+
+
+def test_a_script_that_exits_by_itself_may_have_said_why(tmp_path):
+    verdict = launch(tmp_path, 0, (to(60), {"type": "exit", "exit_code": 1})).job.verdict
+
+    assert (verdict.action, verdict.why[:26]) == ("restart", "First read its last output")

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from ft_profiling import load
+from ft_profiling.render.answer import answer_of
 from tests.cluster import ft_profile
 from tests.replay import EPOCH, Node
 
@@ -192,3 +193,47 @@ def test_sacct_is_asked_for_the_failed_node_if_it_knows_of_such(profile, new, no
 
     done = ft_profile("report", profile, "--sacct", env={"PATH": f"{profile.parent}:{os.defpath}"})
     assert f"node {node} was lost" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("stopped", "why", "reason"),
+    [
+        ("JOB 12", "", "cancelled"),
+        ("JOB 12", " DUE TO TIME LIMIT", "time_limit"),
+        ("STEP 12.0", "", None),
+    ],
+)
+def test_an_oom_kill_that_the_job_outlived_does_not_hide_who_stopped_it(
+    profile, stopped, why, reason
+):
+    log = (
+        f"slurmstepd: error: *** {stopped} ON n1 CANCELLED AT {local(50)}{why} ***\n"
+        "slurmstepd: error: Detected 1 oom_kill event in StepId=12.0.\n"
+    )
+    cause = cause_with(profile, log)
+
+    assert (cause.reason, cause.category) == (reason, None if reason else "out_of_memory")
+
+
+@pytest.mark.parametrize(("ended", "blamed"), [(50, True), (-900, False)])
+def test_a_step_that_ran_out_of_memory_counts_only_if_the_job_ended_with_it(profile, ended, blamed):
+    header, failed, requeued = accounting("FAILED").splitlines()
+    step = f"11_0.0|OUT_OF_MEMORY|{local(ended)}"
+
+    cause = cause_with(profile, "\n".join([header, failed, step, requeued]))
+    assert (cause.category == "out_of_memory") == blamed
+
+
+def test_interruptions_for_different_reasons_are_told_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "12")
+    rows = ["JobID|State|End"]
+    for restarts, state in enumerate(["PREEMPTED", "PREEMPTED", "TIMEOUT"]):
+        monkeypatch.setenv("SLURM_RESTART_COUNT", str(restarts))
+        start = 100 * restarts
+        node = Node(tmp_path / "profile", "n1", start, None).start(start, start + 1, start + 2)
+        node.fail(start + 50, start + 51, signal="SIGTERM").close(start + 51, "interrupted")
+        rows.append(f"12|{state}|{local(start + 51)}")
+    (tmp_path / "beside").write_text("\n".join(rows))
+
+    findings = answer_of(load(tmp_path / "profile", tmp_path / "beside")).findings
+    assert [(it.cause.reason, it.times) for it in findings] == [("time_limit", 1), ("preempted", 2)]

@@ -150,6 +150,17 @@ def rolls_back():
     dist.destroy_process_group()
 
 
+def trains_in_a_handler():
+    try:
+        torch.load(STATE / "none.pt")
+    except FileNotFoundError:
+        model, optimizer = new_model()
+        for step in range(1, 25):
+            make_step(model, optimizer, step)
+            if step % SAVE_EVERY == 0:
+                load(model)
+
+
 def only_seems_to():
     join(0)
     model, optimizer = new_model()

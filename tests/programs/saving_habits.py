@@ -48,6 +48,24 @@ def files():
     os._exit(1)
 
 
+class Fatal:
+    def __reduce__(self):
+        os.kill(os.getpid(), 9)
+
+
+def copies():
+    """It is killed while it overwrites one of the two copies that it makes."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    both = {"model": WEIGHTS, "optimizer": optimizer.state_dict()}
+    os.environ["HUB_TOKEN"] = "set-by-the-script"
+    for step in (1, 2):
+        optimizer.step()
+        save(both, "latest.pt")
+        save(both, "other.tmp").rename(STATE / sys.argv[3].format(step))
+    optimizer.step()
+    save(Fatal(), "latest.pt")
+
+
 def without_steps():
     """Its last checkpoint is copied elsewhere, from a file that it then removes."""
     for epoch in range(3):

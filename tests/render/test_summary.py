@@ -9,10 +9,11 @@ from ft_profiling.analysis.signatures import recognise
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Advice, Cause, Checkpoint
 from ft_profiling.render import figures, text
-from ft_profiling.render.causes import error_line
+from ft_profiling.render.causes import error_line, reasons
 from ft_profiling.system import notices
 from tests.render import jobs
 from tests.replay import EPOCH, Node, report_of
+from tests.sources import samples
 
 TRACEBACK = """Traceback (most recent call last):
   File "/home/u/train.py", line 9, in <module>
@@ -66,7 +67,7 @@ Cause    08:03:50, after step 16: rank 1 on a raised an exception at data.py:58 
          KeyError: 'label'
          It happened 2 times, and cost at least 1m 3s in all.
 Resume   /ckpt/step-12 (step 12, saved at 08:03:10); 4 steps (about 40s) will be redone
-Next     First look at data.py:58 in read_shard: an error of the program or its data would come
+Next     First look at data.py:58 in read_shard: an error of the program or its data often comes
          again. Then launch it again.
 
 Job      train.py (job), 1 node, 2 ranks, 10s a step
@@ -173,6 +174,19 @@ def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
 )
 def test_the_next_step_fits_the_failure(tmp_path, message, care):
     assert f"Next     {care}" in text.render(failing(tmp_path, message, 0))
+
+
+@pytest.mark.parametrize(
+    ("first", "told"),
+    [("OSError: [Errno 27] File too large", True), ("Empty", False), ("OSError: bad pos", False)],
+)
+def test_the_error_that_led_to_another_is_told_if_it_says_more(first, told):
+    message = "RuntimeError: bad pos 7"
+    link = "\nDuring handling of the above exception, another exception occurred:\n\n"
+    chain = samples.traceback(first) + link + samples.traceback(message)
+
+    said = reasons(Cause(type="exception", message=message, traceback=chain))
+    assert said == [f"It followed {first}"] * told
 
 
 @pytest.mark.parametrize(

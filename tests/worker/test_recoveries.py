@@ -132,3 +132,9 @@ def test_an_error_that_another_thread_raises_into_the_probe_passes_through_it():
             pass
     with catching(Exception):
         raise NotImplementedError
+
+
+def test_the_error_in_whose_handler_a_script_trains_is_no_failure(cluster):
+    cluster.run(RECOVERING, "trains_in_a_handler", cluster.state, workers=1, restarts=0)
+
+    assert [cycle.cause for cycle in cluster.report().cycles] == [None]

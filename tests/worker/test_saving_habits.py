@@ -77,3 +77,14 @@ def test_weights_restored_from_no_file_that_we_saw_are_not_a_start_from_nothing(
     report = cluster.report()
     assert (report.goodput.estimated, report.cycles[1].resumed_from) == (True, None)
     assert "checkpoint_not_loaded" not in [advice.id for advice in report.advice]
+
+
+@pytest.mark.parametrize(
+    ("other", "named"), [("best.pt", "best.pt"), ("set-by-the-script.{}", "[redacted].2")]
+)
+def test_when_a_kill_damages_one_copy_the_other_is_named(cluster, other, named):
+    launch(cluster, "copies", other)
+
+    job = cluster.report().job
+    assert (job.checkpoint.step, job.checkpoint.path) == (2, str(cluster.state / named))
+    assert job.verdict.why.startswith(f"The save of {cluster.state}/latest.pt was cut short")

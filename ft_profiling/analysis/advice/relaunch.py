@@ -26,7 +26,9 @@ _BY_CATEGORY: dict[str | None, str] = {
 
 def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     """`repeated` is as in "the job failed ..."."""
-    first = list(filter(None, [_first(facts, ending), _for_restarts_to_work(facts)]))
+    first = list(
+        filter(None, [_cut_save(facts), _first(facts, ending), _for_restarts_to_work(facts)])
+    )
     if first:
         again = f"The job has failed {repeated}. " if repeated else ""
         return f"{again}{' '.join(first)} Then launch it again."
@@ -42,6 +44,16 @@ def _why_not(ending: Cause | None, repeated: str | None) -> str:
     if repeated:
         return f"The job failed {repeated}, but it is not certain that it would again."
     return "Nothing shows that this failure would come again."
+
+
+def _cut_save(facts: JobFacts) -> str | None:
+    """One that the last attempt left, and that no attempt has yet failed to load."""
+    run = facts.breakdown.runs[-1] if facts.breakdown.runs else None
+    if run is None or mending_a_checkpoint(facts):
+        return None
+    made = run.training.checkpoints
+    path = made.cut.get(max([*made.cut, *made.sizes], default=0))
+    return path and f"The save of {path} was cut short, so move that away."
 
 
 def _for_restarts_to_work(facts: JobFacts) -> str | None:
@@ -75,9 +87,11 @@ def _care(cause: Cause) -> str | None:
         return _BY_CATEGORY[cause.category]
     if cause.signal == "SIGKILL":
         return "First check that its memory does not grow until the kernel kills it."
+    if cause.type == "exit" and not cause.message:
+        return "First read its last output, since it exited by itself and we saw no error."
     if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
         return (
-            f"First look at {place or 'the error'}: an error of the program or its data would "
-            "come again."
+            f"First look at {place or 'the error'}: an error of the program or its data often "
+            "comes again."
         )
     return None

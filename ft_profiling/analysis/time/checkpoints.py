@@ -29,6 +29,7 @@ class Checkpoints:
     with_optimizer: set[int] = field(default_factory=set)
     gone: set[str] = field(default_factory=set)  # paths at which nothing was left
     guessed: set[int] = field(default_factory=set)
+    spares: dict[int, str] = field(default_factory=dict)  # the paths of second whole copies
 
     @property
     def last_saved_at(self) -> float | None:
@@ -49,6 +50,7 @@ class Checkpoints:
             self.with_optimizer | later.with_optimizer,
             self.gone.difference(later.paths.values()) | later.gone,
             self.guessed | later.guessed,
+            self.spares | later.spares,
         )
 
 
@@ -85,6 +87,8 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
         fullest = _fullest_of_each(by_writer)
         if path := _shared_path(fullest):
             found.paths[step] = path
+        if spare := fullest[0][-1].spare:
+            found.spares[step] = spare
         if fullest[0][-1].guessed:
             found.guessed.add(step)
         if any(save.with_optimizer for saves in by_writer for save in saves):

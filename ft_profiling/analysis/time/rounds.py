@@ -91,6 +91,10 @@ class Round:
         return self.cause is not None and self.cause.is_failure
 
     @property
+    def is_a_restart(self) -> bool:
+        return self.cycle.kind == "restart" and not self.only_hangs
+
+    @property
     def only_hangs(self) -> bool:
         """Whether it is a pause to which no launcher has reacted, and which may yet pass."""
         return self.diagnosis is not None and self.diagnosis.unnoticed and not self.restarted

@@ -42,9 +42,12 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
         made = run.training.checkpoints
         damaged.update(filter(None, made.cut.values()))
         overwritten = (made.saved.get(key_of("p", path)) for path in [*damaged])
-        damaged.update(made.paths[step] for step in overwritten if step in made.paths)
+        parts_of = (step for step in overwritten if step in made.paths and step not in made.spares)
+        damaged.update(made.paths[step] for step in parts_of)
         for step in sorted(run.resumable, reverse=True):
             path = made.paths.get(step)
+            if path in damaged or path in made.gone:
+                path = made.spares.get(step, path)
             if path not in damaged:
                 number, at = Position(run, step).number, round(made.saved_at[step], 6)
                 certain = not _is_a_guess(run, step, runs)

@@ -84,6 +84,11 @@ class JobHistory:
         spots = (item for node in self.nodes for item in node.unobserved.items())
         return dict(sorted(spots, key=lambda item: item[1] is not None))
 
+    def goes_by(self, name: str) -> bool:
+        """Our id, or Slurm's."""
+        slurms = (it for node in self.nodes for it in (node.array_task, node.scheduler_job))
+        return name == self.id or name in slurms
+
 
 def group_jobs(nodes: Iterable[NodeHistory]) -> list[JobHistory]:
     """Return the jobs, the one launched last at the end.

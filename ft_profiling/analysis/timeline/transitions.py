@@ -24,8 +24,13 @@ class Transition:
     size: int | None = None  # the most ranks that it has trained with
     relay: Sequence[list[Attempt]] = ()  # the attempts that trained after it, by group and round
     within: list["Transition"] = field(default_factory=list)  # the restarts of single groups there
+
     replica: bool = False  # it is one of those
     absent: list[tuple[float, int]] = field(default_factory=list)  # until when, so many ranks
+
+    @property
+    def latest(self) -> list[Attempt]:
+        return self.running if self.restarted else self.ended
 
     @property
     def round(self) -> int | None:

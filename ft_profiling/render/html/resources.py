@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
+from ft_profiling.analysis.thresholds import NEARLY_FULL
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cycle, Resources
 
-_NEARLY_FULL = 0.9
 _THROTTLED_SHARE = 0.1
 _SHORTEST_THROTTLING_S = 0.1
 
@@ -35,7 +35,7 @@ def _named(first: str, *others: str) -> str:
 
 def _shortages(used: Resources, cycle: Cycle) -> list[str]:
     found = ["OOM kill"] if used.oom_kills else []
-    if _fullness(used) >= _NEARLY_FULL:
+    if _fullness(used) >= NEARLY_FULL:
         found.append("memory nearly full")
     if (used.throttled_s or 0) > max(_SHORTEST_THROTTLING_S, _THROTTLED_SHARE * cycle.length_s):
         found.append("CPU throttled")
