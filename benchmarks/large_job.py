@@ -201,11 +201,11 @@ class _Agent:
         }
         self._lines, self._cycles, self._oom_killed = [_encode(header)], 0, False
         self._latest = at + 3
-        self._record(at + 3, "settings", process_started_at=round(at, 6))
+        self._record(at + 3, "settings", process_started_at=round(at, 6), import_torch_s=2.5)
         meeting = {"backend": "c10d", "endpoint": "gpu-0000:29400", "run_id": "simulated"}
         self._record(at + 3, "settings", **meeting, min_nodes=self._nodes, max_nodes=self._nodes)
         limits = {"max_restarts": 1000, "monitor_interval": 0.1, "last_call_timeout": 30.0}
-        self._record(at + 3, "settings", entrypoint="train.py", **limits)
+        self._record(at + 3, "settings", entrypoint="train.py", shares_store=False, **limits)
         self._record(at + 3, "launch", id=f"{_LAUNCH}-{number}" if number else _LAUNCH)
         return at + 3.01
 

@@ -11,8 +11,8 @@ from ft_profiling.render.words import cause_in_words, plain
 
 def cycle_line(cycle: Cycle, node: str) -> str:
     name = {"startup": "Startup", "restart": f"Restart {cycle.index}"}.get(cycle.kind, "Shutdown")
-    if cycle.round not in (None, cycle.index):
-        name += f" (round {cycle.round})"  # the number that all nodes share
+    if (cycle.round or 0) > cycle.index:
+        name += f" (round {cycle.round})"  # a node that joined late counts fewer
     phases = ", ".join(
         f"{phase.replace('_', ' ')} {duration(spent)}"
         for phase, spent in cycle.phases_s.items()

@@ -44,7 +44,7 @@ def test_a_real_job_that_loops_and_then_hangs_fires_the_alerts(cluster, sink):
     assert alerts["TrainingRestartLoop"]["summary"].startswith("Job llama failed 3 times in a row")
     assert failures(sink) == {("A", "hardware"): 3}
     assert checked.returncode == 1
-    assert checked.stdout.startswith("1 job: 1 live, 1 unhealthy\n  llama [stalled]: no step for ")
+    assert checked.stdout.startswith("1 job: 1 live, 1 unhealthy\n  llama (trainer.py) [stalled]: ")
     assert ft_profile("jobs", cluster.profile, "--check").returncode == 0
 
 
