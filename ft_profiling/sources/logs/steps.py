@@ -55,9 +55,12 @@ def add_steps(trainings: Sequence[LoggedTraining], attempts: Sequence[Attempt]) 
 def add_untimed(trainings: Sequence[LoggedTraining], node: NodeHistory) -> None:
     """Steps with no time cost nothing that we know of, but they show where to resume."""
     for training in trainings[-1:]:
-        if training.steps and not (training.clock or training.counts_within_epochs):
-            node.untimed_step = training.steps[-1]
-            for save in [save for save in training.saves if save.completed][-1:]:
+        if training.steps and not training.clock:
+            # A count that went back without naming an epoch may have been a new launch's.
+            in_epochs = training.last.epoch is not None or training.last.total
+            node.untimed_step = training.steps[-1] if in_epochs else training.last.step
+            saves = [] if training.counts_within_epochs else training.saves
+            for save in [save for save in saves if save.completed][-1:]:
                 path = save.path and redact(save.path)
                 node.untimed_save = Checkpoint(step=save.step, path=path, saved_at=None)
 
