@@ -83,6 +83,10 @@ class HeldErrors:
     def lines_since(self, error: LoggedError) -> int:
         return (self.others - error.seen_at) // (len(self.labels) or 1)
 
+    @property
+    def unspent(self) -> list[LoggedError]:
+        return [it for errors in self._by_label.values() for it in errors if not it.spent]
+
     def recent(self, label: str) -> list[LoggedError]:
         """Return the node's errors that could still explain a failure."""
         errors = self._by_label.get(label, [])

@@ -32,7 +32,7 @@ def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]
     told = any(agent.teardown and agent.teardown.deaths for agent in agents)
     errors = run.errors if told else run.fatal_errors
     if not told and not errors and not run.ended and not any(agent.teardown for agent in agents):
-        run.succeeded = any(training.logged_its_last for training in launch.trainings[-1:])
+        run.succeeded = _came_to_its_end(launch)
     if agents:
         errors = place_errors(agents, errors, until)
     stops = (agent.teardown.at for agent in agents if agent.teardown)
@@ -66,6 +66,12 @@ def finish(launch: LoggedLaunch, followed: bool) -> tuple[Run, list[NodeHistory]
         node.outcome = None
     _close(launch, run, others, followed)
     return run, others
+
+
+def _came_to_its_end(launch: LoggedLaunch) -> bool:
+    seems = {run.seems for run in launch.runs}
+    counted = any(training.logged_its_last for training in launch.trainings[-1:])
+    return "cut" not in seems and (counted or "finished" in seems)
 
 
 def _may_precede_the_end(launch: LoggedLaunch) -> bool:

@@ -7,8 +7,10 @@ from ft_profiling.model.errors import InputError
 from ft_profiling.sources.logs import tracebacks, trainers
 from ft_profiling.sources.logs.dialects import RULES, VITAL, failure_table, torchrun
 from ft_profiling.sources.logs.dialects.rule import Rule
+from ft_profiling.sources.logs.last_lines import Ends
 from ft_profiling.sources.logs.lines import Line, blocks
 from ft_profiling.sources.logs.log import Log
+from ft_profiling.sources.logs.run import UNTIMED
 from ft_profiling.sources.logs.scanner import Scanner
 from ft_profiling.sources.logs.trainer_lines import TrainerLines
 from ft_profiling.sources.logs.worker_errors import LoggedError
@@ -21,11 +23,12 @@ class LogParser:
         self.understood = False  # whether any line was a dialect's
         self._log, self._tables = log, failure_table.FailureTables(log)
         self._trainers = TrainerLines(log)
+        self.ends = Ends()
 
     def read(self, file: BufferedIOBase) -> None:
         log = self._log
         scanner = Scanner(_MARKERS, VITAL, trainers.MARKERS, self._read_line, self._passed)
-        scanner.scan(blocks(file, log.name, log.warn))
+        scanner.scan(self.ends.keep(blocks(file, log.name, log.warn)))
         if log.agents.backwards > 0:
             raise InputError(f"{log.name}: the newest lines come first; reverse it with tac")
         if scanner.dropped:
@@ -36,7 +39,26 @@ class LogParser:
             )
         self._trainers.log_ends()
         torchrun.log_ends(log)
+        if not log.run.over:
+            self._read_last_lines()
         log.close()
+
+    def _read_last_lines(self) -> None:
+        log, run, errors = self._log, self._log.run, self._log.held.unspent
+        since = max([*(it.seen_at for it in errors), *(it.others_then for it in log.runs[-2:])])
+        lines = self.ends.last_lines(log.held.others - since)
+        if signal := lines.stopped_by:
+            log.cancelled(UNTIMED, signal)
+        elif total := lines.open_bar:
+            stopped_early = any(it.said_done and it.last.total == total for it in run.trainings)
+            run.seems = None if stopped_early else "cut"
+        elif (run.trainings or len(log.runs) == 1) and lines.finished:
+            if not any(it.uncaught and it.index > run.outlived for it in errors):
+                run.seems = "finished"
+            elif lines.trains and not run.has_agents:
+                log.next_run().seems = "finished"
+        if errors and not any(it.uncaught for it in errors) and lines.trains:
+            run.outlived = log.held.count
 
     def _passed(self, lines: int) -> None:
         self._log.held.others += lines

@@ -58,13 +58,14 @@ class LogReader(Reader):
         if file.path:
             read_path(file.path, log.runs)
         known = parser.understood or log.held.count > 0 or log.runs[0].worker is not None
+        known = known or log.run.seems == "finished" or log.run.cancel is not None
         trainings = (training for run in log.runs for training in run.sure_trainings)
         known = known or any(training.clock or training.logged_its_last for training in trainings)
         if not parser.understood and holds_a_header(file.beginning):
             raise InputError(
                 f"{file.name}: a journal with other text before its lines; copy the file as it is"
             )
-        if not known and not _shows_training(file.beginning):
+        if not known and not any(map(_shows_training, (file.beginning, parser.ends.last))):
             why = "not a journal, and not a job's log: it has no error and no launcher's line"
             self._useless[file.name] = why if file.beginning else "empty"
         elif not known:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ft_profiling.model.history import RankState
 from ft_profiling.model.vocabulary import Reason
@@ -77,6 +78,7 @@ class Run:
     cancel: Cancel | None = None
     finished: int = 0  # workers that ended well
     succeeded: bool = False
+    seems: Literal["finished", "cut"] | None = None  # by its last lines, if nothing else ended it
     restarted: bool = False  # the log says that another run follows from it
     world_size: int | None = None
     hosts: dict[int, str] = field(default_factory=dict)  # by rank
@@ -118,7 +120,7 @@ class Run:
 
     @property
     def eventful(self) -> bool:
-        opened = self.opened_at is not None or self.at_work
+        opened = self.opened_at is not None or self.at_work or self.seems == "finished"
         return self.ended or opened or bool(self.fatal_errors or self.sure_trainings)
 
     @property

@@ -114,11 +114,6 @@ _TRAINING_IS_OVER = (
     r"\b(?:training (?:is |has )?(?:completed?|finished|done|ended)|total training time"
     r"|training time\W{1,3}[\d:.]+ ?[a-z]{0,7}$|(?:finished|completed|done|end|end of) training)\b"
 )
-# Any other count in the line would be one within the epoch.
-_LAST_EPOCHS_LOSS = (
-    r"(?i)^(?!.{0,400}?(?:%\||\b(?:step|iter\w{0,5}|batch)\W{1,4}\d)).{0,200}?"
-    r"\bepoch\W{1,4}0*(\d{1,6}) ?/ ?0*\1\b(?!.{0,300}?\d ?/ ?\d).{0,300}?loss\W{1,4}\d"
-)
 _EARLY_STOP = r"(?i)\bearly stopping(?: triggered| at | after |[.!]*$)|\bstopping[ _]early\b"
 
 
@@ -215,9 +210,6 @@ ROWS = (
             rf"(?:.{{0,300}}(?:step|iter|iteration|checkpoint)[-_ =:]{{1,3}}{_STEP}\b)?",
         ),
         ("closes", "raining", _TRAINING_IS_OVER),
-        ("closes", "oss", _LAST_EPOCHS_LOSS),
-        ("closes", "Final ", r"\bFinal (?i:eval|val|test|train|acc|loss|result|model)"),
-        ("closes", "训练完成", r"^(?!.{0,300}?(?i:epoch|fold|轮)).{0,200}?训练完成"),
         ("closes", "wandb: Find", r"wandb: Find logs at"),
         ("stops_early", "topping", _EARLY_STOP),
         ("step", "oss", _PLAIN),
@@ -234,5 +226,5 @@ ROWS = (
 MARKERS = (
     *(b"tep", b"oss", b"%|", b"raining", b"aving ", b"aved ", b"esum", b"heckpoint"),
     *(b"(val)", b"nvironment", b"workflow: ", b"fit` ", b"iteration", b"Epoch "),
-    *(b"wandb: Find", b"topping", b"pochs", b"Final ", "训练完成".encode()),
+    *(b"wandb: Find", b"topping", b"pochs"),
 )

@@ -14,7 +14,7 @@ _MOST_KEPT, _FEWEST_KEPT = 1024, 8  # of its steps or saves; the latter once the
 _FIRST_GAPS = 5
 _LASTING_COUNT_S = 30.0  # longer than most bars for a model or a data set take
 _LONG_BAR_S = 300.0  # longer than nearly all of them
-_UNLOGGED_END = 0.01  # of all steps, so that about one in a hundred cut-off logs is taken for whole
+UNLOGGED_END = 0.01  # of all steps, so that about one in a hundred cut-off logs is taken for whole
 _LONG_SILENCE_S = 600.0
 _BAR_SKIPS = 10  # steps, at most, that a bar makes before it first shows one
 
@@ -222,7 +222,7 @@ class LoggedTraining:
             return self.finished
         # A bar misses the step in which its loop is left. A loop may also count from 0.
         unlogged = 1 if self.last.elapsed is not None else max(2, self.interval - 1)
-        return self._is_within(min(unlogged, _UNLOGGED_END * self.steps[-1]))
+        return self._is_within(min(unlogged, UNLOGGED_END * self.steps[-1]))
 
     def _is_within(self, steps: float) -> bool:
         """Say whether its last step is so near to its end."""
