@@ -386,6 +386,14 @@ def test_deepspeeds_word_of_the_end(tmp_path, words, outcome):
     assert summed_up_loosely(report_of(tmp_path, log + says(161, words))) == (outcome, 70)
 
 
+@pytest.mark.parametrize(("between", "restarts"), [("", 0), ("reading the data\n" * 3, 1)])
+def test_a_stopwatch_that_is_set_back_between_two_steps(tmp_path, between, restarts):
+    lines = [LINES["modded-nanogpt"](n, 0, 2 * (n - 10 * (n > 10))) for n in range(1, 101)]
+
+    job = report_of(tmp_path, "".join([*lines[:10], between, *lines[10:]])).job
+    assert (job.outcome, job.restarts, job.step_s) == ("succeeded", restarts, 2)
+
+
 def test_base_weights_are_no_resume(tmp_path):
     log = titan(0, "Loading the checkpoint from /base/step-9000.")
     log += titan(1, "Training starts at step 1") + steps(0, 50, 1) + gave_up(101)

@@ -120,6 +120,9 @@ class Progress:
             return True  # it was on its way
         late = run.over and count.at is not None and count.at > (run.last or count.at) + GRACE_S
         reset = (count.elapsed or 0) < (training.last.elapsed or 0) and not trainer.by_epoch
+        # A script may set its own stopwatch back, to leave the first steps out of its pace.
+        adjacent = count.step == training.last.step + 1 and self._log.output <= followed.output + 1
+        reset = reset and not (adjacent and self._is_unbroken(followed))
         restarted = (self._rival or self._said_resumed) and not self._is_unbroken(followed)
         return self._is_open(followed) and not (late or reset or restarted)
 
