@@ -109,10 +109,16 @@ def test_short_of_its_total_only_words_on_the_whole_training_count(outcome, log,
     assert outcome(f"{log}{words}\n") == expected
 
 
-def test_a_total_is_remembered_from_the_start_of_a_long_log(outcome, monkeypatch):
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [(1, 9000, "succeeded"), (0, 8999, "succeeded"), (1, 8999, "unknown")],
+)
+def test_a_long_logs_start_has_the_total_and_the_first_epoch(
+    outcome, monkeypatch, first, last, expected
+):
     monkeypatch.setattr(last_lines, "_TAIL_KEPT", 100_000)
 
-    assert outcome("max_epoch: 9000\n" + epochs("a heading", 9000)) == "succeeded"
+    assert outcome("max_epoch: 9000\n" + epochs("a heading", last, first)) == expected
 
 
 def test_a_bar_of_epochs(outcome):

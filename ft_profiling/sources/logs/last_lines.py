@@ -92,6 +92,7 @@ class Ends:
 class _Counter:
     """The lines that count in the same words, since the count last went back."""
 
+    words: str
     of_epochs: bool
     total: int | None = None
     values: list[int] = field(default_factory=list)
@@ -99,6 +100,7 @@ class _Counter:
     sizes: list[int] = field(default_factory=list)  # and how many lines have it
     last: int = 0
     went_back: bool = False
+    began_at_zero: bool = False
 
     def add(self, line: int, value: int, total: int | None) -> None:
         if self.values and (value < self.values[-1] or total != self.total):
@@ -108,14 +110,15 @@ class _Counter:
             self.starts.append(line)
             self.sizes.append(0)
         self.sizes[-1] += 1
+        self.began_at_zero |= value == 0
         self.last, self.total = line, total
 
     @property
     def stride(self) -> int:
         return self.values[-1] - self.values[-2] if len(self.values) > 1 else 1
 
-    def left_of(self, total: int) -> int:
-        from_zero = self.values[0] == 0 and self.values[-1] < total
+    def left_of(self, total: int, from_zero: bool = False) -> int:
+        from_zero = (from_zero or self.began_at_zero) and self.values[-1] < total
         return total - self.values[-1] - from_zero
 
 
@@ -160,7 +163,7 @@ class LastLines:
             return False
         if self._steps_ran_out() or any(map(_BAR_OF_EPOCHS.match, closing)):
             return True
-        epochs, left = self._epochs, self._epochs_left()
+        epochs, left = self._epochs, self._epochs_left
         words = set(closing).intersection(self._lines[-AT_THE_END:])
         said = any(_ENDS.search(it) and not _OF_A_PART.search(it) for it in words)
         if epochs and len(epochs.values) == 1:
@@ -173,7 +176,7 @@ class LastLines:
     def _may_end_anywhere(self) -> bool:
         """Say whether it has shown its pattern, and no total that it is short of."""
         if self._epochs:
-            return len(self._epochs.values) >= _ROUNDS and self._epochs_left() is None
+            return len(self._epochs.values) >= _ROUNDS and self._epochs_left is None
         steps = self._steps
         return bool(steps and len(steps.values) >= _STEPS_OF_A_PATTERN and not self._planned(steps))
 
@@ -201,13 +204,18 @@ class LastLines:
             return False
         return bool(_RESULT.search(facts)) and not _WITHIN.search(facts)
 
+    @cached_property
     def _epochs_left(self) -> int | None:
         if not (epochs := self._epochs):
             return None
         total = epochs.total or self._setting(_EPOCHS, epochs)
         if not total and not epochs.went_back:  # or `epoch: 5` may be an earlier training's count
             total = self._setting(_EPOCH, epochs)
-        return epochs.left_of(total) if total and total >= epochs.values[-1] else None
+        if not total or total < epochs.values[-1]:
+            return None
+        first_lines = list(islice(_without_redraws(self._before), _MOST_LINES))
+        earlier = (it for it in _counters(first_lines) if it.words == epochs.words)
+        return epochs.left_of(total, from_zero=any(it.began_at_zero for it in earlier))
 
     def _steps_ran_out(self) -> bool:
         """Totals in the steps' own lines are for trainer_lines.py, which knows them better."""
@@ -262,6 +270,6 @@ def _counters(lines: list[str]) -> Iterator[_Counter]:
     for number, line in enumerate(lines):
         for it in islice(_COUNT.finditer(line), _COUNTS_READ):
             if "best" not in (words := _shape(line[: it.start("n")])):
-                counter = by_words.setdefault(words, _Counter(bool(it["epoch"])))
+                counter = by_words.setdefault(words, _Counter(words, bool(it["epoch"])))
                 counter.add(number, int(it["n"]), int(it["total"]) if it["total"] else None)
     return (it for it in by_words.values() if len(it.values) > 1 or it.went_back or it.total)
