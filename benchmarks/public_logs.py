@@ -29,7 +29,8 @@ from pathlib import Path
 import ft_profiling
 from ft_profiling.model.report import Cause
 
-FIELDS = ("outcome", "type", "category", "rank", "message", "step", "cost")
+OF_THE_CAUSE = ("outcome", "type", "category", "rank", "message")
+FIELDS = (*OF_THE_CAUSE, "step", "cost")
 GOAL = 0.9
 
 
@@ -88,14 +89,16 @@ def main():
     parser.add_argument("--misses", action="store_true", help="list each log that was misread")
     given = parser.parse_args()
     truths = [json.loads(line) for line in (given.folder / "truth.jsonl").read_text().splitlines()]
-    misses, right = Counter(), 0
+    misses, right, explained = Counter(), 0, 0
     for truth in truths:
         wrong, found = judge(given.folder / truth["file"], truth)
         misses.update(wrong)
         right += not wrong
+        explained += set(wrong).isdisjoint(OF_THE_CAUSE)
         if wrong and given.misses:
             print(f"{truth['file']}: {', '.join(wrong)}\n  truth {truth}\n  found {found}")
     print(f"right in everything: {right} of {len(truths)} ({right / len(truths):.1%})")
+    print(f"right in outcome and cause: {explained}")
     for field in FIELDS:
         print(f"right in {field}: {len(truths) - misses[field]}")
     faults = ("refused", "wrong culprit called certain", "a cost that the log contradicts")
