@@ -394,6 +394,12 @@ def test_a_stopwatch_that_is_set_back_between_two_steps(tmp_path, between, resta
     assert (job.outcome, job.restarts, job.step_s) == ("succeeded", restarts, 2)
 
 
+def test_one_state_of_a_full_bar_is_no_finished_training(tmp_path):
+    log = bar(900, 900, 0, "train: Scanning labels: ") + "\nreading\n"
+
+    assert report_of(tmp_path, log).job.outcome == "unknown"
+
+
 def test_base_weights_are_no_resume(tmp_path):
     log = titan(0, "Loading the checkpoint from /base/step-9000.")
     log += titan(1, "Training starts at step 1") + steps(0, 50, 1) + gave_up(101)

@@ -217,9 +217,9 @@ class LoggedTraining:
 
     @property
     def logged_its_last(self) -> bool:
-        """Whether it finished, or came so near that no further line was due."""
-        if self.finished or not self.steps:
-            return self.finished
+        """Whether it was seen to finish, or came so near that no further line was due."""
+        if self.said_done or self.lines < 2:  # a lone full bar may be of anything
+            return self.said_done
         # A bar misses the step in which its loop is left. A loop may also count from 0.
         unlogged = 1 if self.last.elapsed is not None else max(2, self.interval - 1)
         return self._is_within(min(unlogged, UNLOGGED_END * self.steps[-1]))
