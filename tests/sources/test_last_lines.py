@@ -193,3 +193,23 @@ def test_a_training_is_known_though_its_settings_fill_the_start_of_the_log(outco
     log = "a_setting: true\n" * 20_000 + "[E 0 | it 100] loss 0.3\n" * 10_000
 
     assert outcome(log) == "unknown"
+
+
+def test_an_early_stop_that_names_its_epoch(outcome):
+    log = "".join(f"  Epoch {n}/9\n" + "  loss 0.3\n" * 4 for n in range(1, 7))
+
+    assert outcome(log) == "unknown"
+    assert outcome(log + "  Epoch 6: Early stopping.\n  Saved to out/final\n") == "succeeded"
+
+
+@pytest.mark.parametrize(("last", "expected"), [(500, "succeeded"), (300, "unknown")])
+def test_steps_in_round_brackets_after_the_epoch(outcome, last, expected):
+    lines = (f"Epoch:[1/1]({n}/500), loss: 0.3\n" for n in range(10, last + 1, 10))
+
+    assert outcome("".join(lines)) == expected
+
+
+def test_steps_that_are_counted_over_all_epochs_as_acc_iter(tmp_path):
+    lines = (f"2025-03-10 12:0{n}:00 epoch: 0/36, acc_iter={50 * n}, loss=0.3\n" for n in (1, 2, 3))
+
+    assert report_of(tmp_path, "".join(lines)).job.step == 150

@@ -55,6 +55,11 @@ _STOPPED = {
     "SIGTERM": re.compile(r"(?:^|\] *)terminated$|\d terminated {2}.*(?:python|torchrun)"),
     "SIGINT": re.compile(r"keyboard ?interrupt|interrupted by (?:the )?user|^\^c"),
 }
+_GAVE_UP = re.compile(
+    r"(?i)\b(?:(?P<stopped>job (?:has |was )?(?:timed out|preempted|cancell?ed))"
+    r"|(?<!no )error (?:occurred )?during training|training failed)\b"
+    r"(?!\W{1,3}\d)[^\r\n]{0,300}"  # with a number, it is a result
+)
 
 
 class Ends:
@@ -85,7 +90,7 @@ class Ends:
         for _ in range(min(count, _MOST_LINES)):
             start = tail.rfind(b"\n", 0, max(0, start))
         parts = self._head + tail[: start + 1], tail[start + 1 :]
-        return LastLines(*(part.decode(errors="replace").lower() for part in parts))
+        return LastLines(*(part.decode(errors="replace") for part in parts))
 
 
 @dataclass(slots=True)
@@ -123,10 +128,11 @@ class _Counter:
 
 
 class LastLines:
-    """`text` follows the log's last error and launcher's start. Both texts are in lower case."""
+    """`text` follows the log's last error and launcher's start."""
 
     def __init__(self, before: str, text: str) -> None:
-        self._before, self._text = before, text
+        self._as_written, text = text[-AT_THE_END * _LINE_READ :], text.lower()
+        self._before, self._text = before.lower(), text
         self._last = re.split(r"[\r\n]", text[-4 * _LINE_READ :].rstrip("\r\n"))[-1]
         self._lines = list(deque(_without_redraws(text), _MOST_LINES))
         counters = sorted(_counters(self._lines), key=lambda it: it.last)
@@ -144,6 +150,13 @@ class LastLines:
         after = max((it.last + 1 for it in (self._epochs, self._steps) if it), default=0)
         lines = (*self._lines[after:][-_LAST_WORDS:], self._last)
         return next((name for name, it in _STOPPED.items() if any(map(it.search, lines))), None)
+
+    @property
+    def gave_up(self) -> re.Match[str] | None:
+        """The script's own words that its training failed or, in the group `stopped`, was ended."""
+        if self.trains and any(map(_GAVE_UP.search, self._closing[-AT_THE_END:])):
+            return next(reversed(list(_GAVE_UP.finditer(self._as_written))), None)
+        return None
 
     @property
     def open_bar(self) -> int | None:
@@ -268,6 +281,8 @@ def _without_redraws(text: str) -> Iterator[str]:
 def _counters(lines: list[str]) -> Iterator[_Counter]:
     by_words: dict[str, _Counter] = {}
     for number, line in enumerate(lines):
+        if "early" in line and _STOPS_EARLY.match(line) and not _LOSS.search(line):
+            continue  # it is a closing word, though it names an epoch
         for it in islice(_COUNT.finditer(line), _COUNTS_READ):
             if "best" not in (words := _shape(line[: it.start("n")])):
                 counter = by_words.setdefault(words, _Counter(words, bool(it["epoch"])))

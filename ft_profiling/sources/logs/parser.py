@@ -49,6 +49,8 @@ class LogParser:
         lines = self.ends.last_lines(log.held.others - since)
         if signal := lines.stopped_by:
             log.cancelled(UNTIMED, signal)
+        elif not errors and (said := lines.gave_up):
+            self._gave_up(said[0], stopped=bool(said["stopped"]))
         elif total := lines.open_bar:
             stopped_early = any(it.said_done and it.last.total == total for it in run.trainings)
             run.seems = None if stopped_early else "cut"
@@ -59,6 +61,12 @@ class LogParser:
                 log.next_run().seems = "finished"
         if errors and not any(it.uncaught for it in errors) and lines.trains:
             run.outlived = log.held.count
+
+    def _gave_up(self, words: str, stopped: bool) -> None:
+        if stopped:
+            self._log.cancelled(UNTIMED).text = words
+        else:
+            self._log.held.new(Line("", None, None, None, "", words, False)).say(words)
 
     def _passed(self, lines: int) -> None:
         self._log.held.others += lines

@@ -92,9 +92,9 @@ _EPOCHS_SETTING = (
     r"(?P<epochs>\d{1,6})(?![\d%/])"
 )
 _COUNT = (
-    r"\b(?:(?:global_)?(?:step|iter|iteration)[ :=#\[(]{1,12}"
+    r"\b(?:(?:global_|acc_)?(?:step|iter|iteration)[ :=#\[(]{1,12}"
     r"|(?:steps|iters|iterations|batch)[ :=#\[(]{1,12}(?=\d{1,10} ?/ ?\d)"  # alone, it is a setting
-    r"|epoch\W{1,4}\d{1,6}(?:/\d{1,6})?\W{0,3}\[ *(?=\d{1,10}/ *\d{1,10}\]))"
+    r"|epoch\W{1,4}\d{1,6}(?:/\d{1,6})?\W{0,3}[\[(] *(?=\d{1,10}/ *\d{1,10}[\])]))"
     r"(?P<step>\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,10})(?![.\w]\d|\w)"
     r"(?: {0,4}(?:/|of) {0,8}(?P<total>\d{1,3}(?:,\d{3}){1,3}|\d{1,10}))?"
 )

@@ -29,6 +29,7 @@ _LAUNCHER = re.compile(
     r"\b(?:torchrun|torch\.distributed\.\w+|deepspeed|accelerate|ft_launcher)(?= )"
 )
 _NO_MODULE = r"python[\d.]{0,8}: (?:No module named|Error while finding module).*"
+_NOT_FINITE = r"(?i)\bloss is -?(?:nan|inf)\W{1,3}stopping training"
 
 
 def _exits_with(exit_code: int, fatal: bool) -> Handler:
@@ -39,6 +40,13 @@ def _exits_with(exit_code: int, fatal: bool) -> Handler:
         log.raised(error)
 
     return handler
+
+
+def _diverged(log: Log, line: Line, found: re.Match[str]) -> object:
+    """The scripts that descend from DETR's print this, and exit without a traceback."""
+    if line.text.startswith("    ") or exception_in(line.text):
+        return False
+    return _exits_with(1, fatal=True)(log, line, found)
 
 
 def _printed(log: Log, line: Line, found: re.Match[str]) -> bool:
@@ -78,6 +86,7 @@ RULES = [
     *rules("No module named", {_NO_MODULE: _exits_with(1, fatal=True)}),
     *rules("HYDRA_FULL_ERROR", {r"^Set the environment variable HYDRA_FULL": _hydra_gave_up}),
     *rules("CUDA out of memory", {r"CUDA out of memory\. Tried.*": _printed}),
+    *rules("topping training", {_NOT_FINITE: _diverged}),
     *rules("(core dumped)", {rf"{_ALONE}({_FATAL}) \(core dumped\)$": _killed}),
     *rules("Killed", {rf"{_ALONE}(Killed)$": _killed}),
 ]
