@@ -104,7 +104,7 @@ class Training:
     def _save(self, number, at):
         self._steps.keep_latest()
         for worker, save in enumerate(_files(number, at + SAVE_S, at + 0.01, slot.SAVED_FOR_TORCH)):
-            self._saves[bool(worker)].add(save, number)
+            self._saves[bool(worker)].add(save, number, _RANKS[worker])
         self._records += filter(None, (saves.take(everything=False) for saves in self._saves))
 
 

@@ -17,6 +17,15 @@ _GLOO_CANNOT_CONNECT = "Gloo connectFullMesh failed"
 _NCCL_ABORTED = "Software caused connection abort"
 _NCCL_REFUSED = "Connection refused, exceeded error retry count"
 # What a restart raises on the addresses that an earlier attempt left in the store.
+SHARED_MEMORY_IS_FULL = (  # as a DataLoader and NCCL put it
+    "Unexpected bus error encountered in worker",
+    "is killed by signal: Bus error",
+    "unable to write to file </torch_",
+    "unable to allocate shared memory",
+    "Error while creating shared memory segment",
+    "failed to extend /dev/shm/",
+    "No space left on device: '/dev/shm",
+)
 STALE_KEYS = (_GLOO_CANNOT_CONNECT, _NCCL_ABORTED, _NCCL_REFUSED)
 
 
@@ -75,17 +84,7 @@ SIGNATURES = (
         "due to the node running low on memory",
         "No available memory for the cache blocks",
     ),
-    # A full /dev/shm, as a DataLoader and NCCL put it.
-    *_group(
-        "out_of_memory",
-        "Unexpected bus error encountered in worker",
-        "is killed by signal: Bus error",
-        "unable to write to file </torch_",
-        "unable to allocate shared memory",
-        "Error while creating shared memory segment",
-        "failed to extend /dev/shm/",
-        "No space left on device: '/dev/shm",
-    ),
+    *_group("out_of_memory", *SHARED_MEMORY_IS_FULL),
     *_group(
         "user_code",
         "invalid device ordinal",
@@ -181,7 +180,7 @@ SIGNATURES = (
     ),
     Signature("found NaN in local grad norm", "numerical", restart_helps=True),
     Signature("Current loss scale already at minimum", "numerical"),
-    Signature("Loss is nan, stopping training", "numerical"),
+    *_group("numerical", "Loss is nan, stopping training", "Loss is inf, stopping training"),
     *_group("network", "Got completion from peer", "Got completion with error", restart_helps=True),
     *_group("network", _GLOO_CANNOT_CONNECT, _NCCL_ABORTED),
     Signature(_NCCL_REFUSED, "network", victim=True),  # a peer that died at its start refuses too

@@ -108,7 +108,7 @@ def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     made = record.step, keys, record.size, record.for_torch, record.since, record.path
     save = history.Save(record.start, end, record.by_lead, record.completed, *made)
     save.with_optimizer, save.gone = record.with_optimizer, tuple(record.gone)
-    save.guessed, save.spare = record.guessed, record.spare
+    save.guessed, save.spare, save.ranks = record.guessed, record.spare, tuple(record.ranks)
     running_attempt(node).saves.append(save)
 
 

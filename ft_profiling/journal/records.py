@@ -153,6 +153,7 @@ class SaveRecord(NodeRecord, tag="save"):
     gone: list[str] = []
     guessed: bool = False
     spare: str | None = None
+    ranks: list[Whole] = []
 
 
 class LoadRecord(NodeRecord, tag="load"):

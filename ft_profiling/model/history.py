@@ -121,6 +121,7 @@ class Save(Struct, gc=False):
     gone: tuple[str, ...] = ()  # paths of this or earlier saves, at which nothing was left
     guessed: bool = False  # to be a checkpoint: it may be only a part of one, or one of several
     spare: str | None = None  # the path of another whole copy
+    ranks: tuple[int, ...] = ()  # that wrote it, if it is not by the lead
 
 
 @dataclass(slots=True)

@@ -30,9 +30,10 @@ class SaveLog:
         self._held_back = False
         self._step: int | None = None
         self._files: list[Event] = []  # the saves made at that step
+        self._ranks: set[int] = set()  # that made them
         self._gone: list[str] = []
 
-    def add(self, save: Event, step: int | None) -> None:
+    def add(self, save: Event, step: int | None, rank: int) -> None:
         if self._blocked is None:
             self._since, self._held_back = save.start, False
         self._blocked = (self._blocked or 0.0) + max(0.0, save.end - max(save.start, self._until))
@@ -47,7 +48,8 @@ class SaveLog:
         if step != self._step:
             if save.kind not in _WHOLE and self._completed:
                 return
-            self._step, self._files = step, []
+            self._step, self._files, self._ranks = step, [], set()
+        self._ranks.add(rank)
         self._files = [*self._files[-100:], save]
 
     @property
@@ -64,6 +66,7 @@ class SaveLog:
         start = round(end - self._blocked, 6)
         record = SaveRecord(round(end, 6), start, self._by_lead, self._completed)
         record.step, record.gone = self._step, self._gone
+        record.ranks, self._ranks = [] if self._by_lead else sorted(self._ranks), set()
         if self._held_back and self._since < start - _JOINED_S:
             record.since = round(self._since, 3)
         cut = [save for save in self._files if save.kind == slot.SAVE_CUT]

@@ -167,7 +167,7 @@ class ProgressSampler:
             counts_alike = source is not None and python.source == source
             before_any = event.end <= (python.first_step_at or event.end)
             step = self._recording.steps.number_of(event.number) if counts_alike else None
-            self._saves[python is lead].add(event, None if before_any else step)
+            self._saves[python is lead].add(event, None if before_any else step, python.rank)
 
     def _end_step(self, at: float) -> bool:
         """Whether its side work was written, which the analysis then holds against the step."""

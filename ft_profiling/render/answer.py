@@ -190,7 +190,12 @@ def _resume(report: Report) -> str:
     if saved is None:
         loaded = next(filter(None, (c.resumed_from for c in reversed(report.cycles))), None)
         if not loaded:
-            return "No checkpoint was seen."
+            saved_any = report.goodput is not None and report.goodput.seconds["checkpoint"]
+            return (
+                "None of its saves is known to be whole."
+                if saved_any
+                else "No checkpoint was seen."
+            )
         sure = report.goodput is not None and report.goodput.redone_steps is not None
         words = f"No save was seen since it resumed from step {loaded:,}"
         return f"{words}{_to_redo(job, loaded) * sure}."

@@ -1,6 +1,7 @@
 """A job's news, put into words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 
 from ft_profiling.analysis.fleet.digest import stall_in_words
@@ -20,13 +21,18 @@ def news_of(analysis: JobAnalysis, leader: NodeHistory | None = None) -> News:
     report, job = analysis.overview, analysis.overview.job
     stalls = logged_stalls(analysis) if job.outcome == "running" else []
     since = min((stall.since for _, stall in stalls), default=None)
+    # After its last failure a job still runs for a moment, as if it were to restart.
+    made = sum(summary.is_a_restart and summary.restarted for summary in analysis.rounds)
+    so_far = (
+        replace(report, job=replace(job, restarts=made)) if job.outcome == "running" else report
+    )
     return News(
         job=job,
         goodput=report.goodput.ratio if report.goodput else None,
         setbacks=list(_setbacks(analysis, _MOST_LIVE_SETBACKS if leader else 0)),
         stall=None if since is None else StallNews(since, plain(stall_in_words(analysis))),
         end_cause=with_message(job.end_cause) if job.end_cause else None,
-        lost=cost_in_words(report),
+        lost=cost_in_words(so_far),
         next_step=f"Next: {next_step(job.verdict)}",
         led_since=_led_since(analysis, leader) if leader else 0.0,
     )

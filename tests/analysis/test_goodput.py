@@ -105,7 +105,7 @@ def test_of_one_steps_files_the_last_large_one_is_the_checkpoint():
     files = ("/tmp/best", 101), ("/out/last", 100), ("/out/history", 1)
     log, written = SaveLog(by_lead=True), []
     for path, size in files:
-        log.add(Event(2, 2, slot.SAVED, 2, size, "", path), 2)
+        log.add(Event(2, 2, slot.SAVED, 2, size, "", path), 2, 0)
         written.append((2, "save", {**save(2, 2)[2], "size": size, "path": path}))
     report = play([STARTED, steps([1, 2], 1, "script"), *written])
 

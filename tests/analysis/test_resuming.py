@@ -232,3 +232,20 @@ def test_a_node_that_left_keeps_the_step_that_it_had_reached():
     report = play(first + attempt(74, 9, (), SAVES[60], fails=False), first[:2])
 
     assert [node.step for node in report.nodes] == [69, 74]
+
+
+def test_a_failed_save_over_the_only_checkpoint_costs_all_steps_and_its_cause_stays():
+    *trained, failure, detected, terminated = attempt(0, 45, {30: ["p", "f"]}, path="last.pt")
+    trained[-1][2]["start"] = 29.5
+    cut = {"start": 45, "by_lead": True, "completed": False, "step": 45, "path": "last.pt"}
+    failure[2].update(type="exception", message="OSError: [Errno 122] Disk quota exceeded")
+    loading = '  File "serialization.py", line 1, in load\n'
+    unread = {"type": "exception", "rank": 0, "message": "PytorchStreamReader failed reading"}
+    again = [(46, "worker_start_completed", {}), (47, "failure", {**unread, "traceback": loading})]
+    report = play(
+        [*trained, (45, "save", cut), failure, detected, terminated, *again, end(47, "failed")]
+    )
+
+    assert (report.job.checkpoint, report.goodput.redone_steps) == (None, 45)
+    assert "Resume   None of its saves is known to be whole." in render(report)
+    assert "look for a copy. First check the storage" in report.job.verdict.why

@@ -53,6 +53,15 @@ def test_a_failure_and_the_end_are_told_with_the_cause_the_step_and_the_verdict(
     assert (failure["type"], end["type"]) == ("warning", "failure")
 
 
+def test_a_restart_that_has_not_been_made_is_not_counted(tmp_path, receiver):
+    node = Node(tmp_path, job_id=None).start(0, 1, 2).steps([1], 5, 1)
+    node.fail(7, 8).start(8, 9, 10).fail(11, 12).profiler.report()
+    wait_until(lambda: receiver.messages, "the first message")
+    node.close(13, "failed")
+
+    assert "So far: 1 restart," in receiver.messages[0]["message"]
+
+
 def test_a_restart_loop_gives_three_messages_and_then_two_an_hour(tmp_path, receiver):
     node = Node(tmp_path, job_id=None).start(0, 1, 2).steps([1], 5, 1)
     for number in range(1, 22):

@@ -25,8 +25,9 @@ def test_a_day_with_saves_and_side_work_in_each_step_stays_within_its_part_of_th
         taken = list(side.take(at, everything=False))
         steps.add(number, at, both_ends=bool(taken), busy_s=0.123456)
         saved = Event(at + 0.1, at, slot.SAVED_FOR_TORCH, number, 10**11, KEYS, "/long/path" * 10)
+        for rank in range(8):
+            saves[bool(rank)].add(saved, number, 16_000 + rank)
         for log in saves:
-            log.add(saved, number)
             if save := log.take(everything=False):
                 steps.keep_latest()
                 taken.append(save)

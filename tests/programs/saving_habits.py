@@ -66,6 +66,18 @@ def copies():
     save(Fatal(), "latest.pt")
 
 
+def shards():
+    """Rank 2 dies at step 6 once the others have saved, and before it begins to."""
+    optimizer, rank = torch.optim.SGD(MODEL.parameters()), os.environ["RANK"]
+    torch.distributed.init_process_group("gloo")
+    for step in range(1, 7):
+        optimizer.step()
+        if step % 2 == 0 and (rank, step) != ("2", 6):
+            save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, f"{step}/{rank}.pt")
+        torch.distributed.barrier()
+    os._exit(1) if rank == "2" else time.sleep(60)
+
+
 def without_steps():
     """Its last checkpoint is copied elsewhere, from a file that it then removes."""
     for epoch in range(3):

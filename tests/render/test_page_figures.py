@@ -88,7 +88,8 @@ def test_list_and_timeline_agree_on_every_cycle(visit, large_job):
         assert cycle["drawn"] == f"from {cycle['listed']}"
         whole = {re.sub(r"[\d.]+[a-z]+( \d+s)? of ", "", bar) for bar in cycle["bars"]}
         assert len(whole) >= 3
-        assert whole <= set(cycle["phases"])
+        assert whole - {"Starting the launcher, with its imports 3s"} <= set(cycle["phases"])
+    assert "The launcher importing torch 2.5s" in seen[0]["phases"]
 
 
 def test_no_loss_is_exact_under_one_that_is_a_lower_bound(visit):
@@ -175,7 +176,7 @@ def test_the_launchers_start_is_named_once(visit, tmp_path):
         "Initialization 6s 60%",
         "image_pull 5s",
     ]
-    assert lanes(page)["Job: critical path"][0] == "Starting the launcher 1s"
+    assert lanes(page)["Job: critical path"][0] == "Starting the launcher, with its imports 1s"
 
 
 def test_a_restart_opens_level_by_level_and_says_what_grew(visit, tmp_path):

@@ -167,6 +167,7 @@ def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
     [
         ("AssertionError", "First look at data.py:58 in read_shard: "),
         ("RuntimeError: CUDA out of memory.", "First use less memory"),
+        ("RuntimeError: unable to allocate shared memory", "First enlarge /dev/shm"),
         ("OSError: [Errno 28] No space left on device", "First check the storage"),
         ("ValueError: loss is NaN", "First check that the loss was still sound"),
         ("socket.gaierror: Temporary failure in name resolution", "Nothing shows that this"),

@@ -88,3 +88,10 @@ def test_when_a_kill_damages_one_copy_the_other_is_named(cluster, other, named):
     job = cluster.report().job
     assert (job.checkpoint.step, job.checkpoint.path) == (2, str(cluster.state / named))
     assert job.verdict.why.startswith(f"The save of {cluster.state}/latest.pt was cut short")
+
+
+def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):
+    cluster.run(HABITS, "shards", cluster.state, workers=3, restarts=0)
+
+    report = cluster.report()
+    assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4", 2)

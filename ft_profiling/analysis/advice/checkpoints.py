@@ -82,7 +82,7 @@ def mending_a_checkpoint(facts: JobFacts) -> str | None:
     return (
         f"The checkpoint {path + ' ' if path else ''}cannot be read, because a failure cut its "
         "save short. Move it away"
-        + (f", and resume from {before}." if before else "; no whole one was seen before it.")
+        + (f", and resume from {before}." if before else ". We saw no other, so look for a copy.")
     )
 
 

@@ -4,6 +4,7 @@ from ft_profiling.analysis.advice.checkpoints import failed_in_loading, mending_
 from ft_profiling.analysis.advice.facts import JobFacts
 from ft_profiling.analysis.advice.repetition import may_pass
 from ft_profiling.analysis.recurrence import ranks_differ
+from ft_profiling.analysis.signatures import SHARED_MEMORY_IS_FULL
 from ft_profiling.model.report import Cause
 
 _RANKS_DIFFER = (
@@ -67,13 +68,20 @@ def _first(facts: JobFacts, ending: Cause | None) -> str | None:
     if ending is None or not ending.is_failure:
         return _care(last) if last and last.type == "hang" else None
     if failed_in_loading(ending) and ending.category == "storage":
-        return mending_a_checkpoint(facts) or _UNREADABLE
+        return _with_what_cut_it(facts) or _UNREADABLE
     own = (
         cause
         for cycle, cause in reversed(facts.failures)
         if not facts.rounds[cycle.index].teardown.on_stale_keys
     )
     return _care(next(own, ending) if facts.rounds[-1].teardown.on_stale_keys else ending)
+
+
+def _with_what_cut_it(facts: JobFacts) -> str | None:
+    cure = mending_a_checkpoint(facts)
+    ended_by = facts.breakdown.runs[-1].ended_by if cure else None
+    care = _care(ended_by.cause) if ended_by and ended_by.cause else None
+    return " ".join(filter(None, [cure, care]))
 
 
 def _care(cause: Cause) -> str | None:
@@ -83,10 +91,12 @@ def _care(cause: Cause) -> str | None:
         return _RANKS_DIFFER
     if cause.type == "hang":
         return place and f"First look at what it waited for at {place}."
+    if any(words in f"{cause.message}{cause.traceback}" for words in SHARED_MEMORY_IS_FULL):
+        return "First enlarge /dev/shm, as with docker's --shm-size, or use fewer loader workers."
     if cause.category in _BY_CATEGORY:
         return _BY_CATEGORY[cause.category]
     if cause.signal == "SIGKILL":
-        return "First check that its memory does not grow until the kernel kills it."
+        return "First find out what killed it: a lack of memory is the usual reason."
     if cause.type == "exit" and not cause.message:
         return "First read its last output, since it exited by itself and we saw no error."
     if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":

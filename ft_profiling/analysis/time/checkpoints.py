@@ -1,7 +1,7 @@
 """The checkpoints that an attempt saved and loaded, from all its nodes' records."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +9,7 @@ from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.analysis.timeline.progress import StepProgress
 from ft_profiling.model.history import Attempt, Save
 from ft_profiling.model.report import Checkpoint
+from ft_profiling.worker.saved_files import key_of
 
 # Each rank may have files of its own. Those of the lowest ranks are enough to know them again.
 _MOST_NODES_WITH_KEYS = 8
@@ -30,6 +31,7 @@ class Checkpoints:
     gone: set[str] = field(default_factory=set)  # paths at which nothing was left
     guessed: set[int] = field(default_factory=set)
     spares: dict[int, str] = field(default_factory=dict)  # the paths of second whole copies
+    writers: dict[int, int] = field(default_factory=dict)  # how many ranks saved
 
     @property
     def last_saved_at(self) -> float | None:
@@ -51,7 +53,18 @@ class Checkpoints:
             self.gone.difference(later.paths.values()) | later.gone,
             self.guessed | later.guessed,
             self.spares | later.spares,
+            dict(Counter(self.writers) + Counter(later.writers)),
         )
+
+    def damaged(self, cut_later: Iterable[str] = ()) -> set[str]:
+        """A save that was cut short destroyed what lay at its path, and what that was a part of."""
+        cut = {*cut_later, *filter(None, self.cut.values())}
+        overwritten = {self.saved.get(key_of("p", path)) for path in cut} - self.spares.keys()
+        return cut | {path for step, path in self.paths.items() if step in overwritten}
+
+    def path_of(self, step: int, damaged: set[str]) -> str | None:
+        path = self.paths.get(step)
+        return self.spares.get(step, path) if path in damaged or path in self.gone else path
 
 
 def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attempt]) -> Checkpoints:
@@ -84,6 +97,8 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
             made[step].append(saves)
         found.gone |= _gone_after(attempt.saves)
     for step, by_writer in made.items():
+        ranks = ({rank for save in saves for rank in save.ranks} for saves in by_writer)
+        found.writers[step] = sum(len(own) or 1 for own in ranks)
         fullest = _fullest_of_each(by_writer)
         if path := _shared_path(fullest):
             found.paths[step] = path

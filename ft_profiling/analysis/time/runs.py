@@ -56,7 +56,21 @@ class TrainingRun:
     @property
     def resumable(self) -> list[int]:
         full, sizes = self.training.checkpoints.with_optimizer, self.checkpoints.items()
-        return [step for step, size in sizes if step in full or not 0 < size < self.least_size]
+        steps = [step for step, size in sizes if step in full or not 0 < size < self.least_size]
+        last, writers = self.progress.last, self.training.checkpoints.writers
+        if self.cut_short and last in steps:
+            # The failure may have come before every rank had written its shard.
+            usual = min((writers.get(step, 0) for step in steps if step < last), default=0)
+            if writers.get(last, 0) < usual:
+                steps.remove(last)
+        return steps
+
+    @property
+    def intact(self) -> list[int]:
+        """Those of `resumable` that no save which was cut short has overwritten."""
+        made = self.training.checkpoints
+        damaged = made.damaged()
+        return [step for step in self.resumable if made.path_of(step, damaged) not in damaged]
 
     @property
     def cut_short(self) -> bool:
@@ -152,7 +166,7 @@ class _Lineage:
             run.estimated, run.unknown = True, not self._saves_are_seen
         if run.unknown or not run.cut_short:
             return Position(run, run.progress.last)
-        return Position(run, max(run.resumable, default=run.beginning.step))
+        return Position(run, max(run.intact, default=run.beginning.step))
 
     def _origin(self, run: TrainingRun, previous: TrainingRun) -> Position | None:
         keys, unsure = run.training.checkpoints.loaded, run.training.checkpoints.loaded_more

@@ -34,21 +34,14 @@ def last_step(runs: Sequence[TrainingRun]) -> int | None:
 
 
 def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Checkpoint | None:
-    """A save that was cut short has destroyed what lay at its path, and what that was a part of."""
     if not runs:
         return next(filter(None, (summary.stepless_save for summary in reversed(rounds))), None)
     damaged: set[str] = set()
     for run in reversed(runs):
         made = run.training.checkpoints
-        damaged.update(filter(None, made.cut.values()))
-        overwritten = (made.saved.get(key_of("p", path)) for path in [*damaged])
-        parts_of = (step for step in overwritten if step in made.paths and step not in made.spares)
-        damaged.update(made.paths[step] for step in parts_of)
+        damaged = made.damaged(damaged)
         for step in sorted(run.resumable, reverse=True):
-            path = made.paths.get(step)
-            if path in damaged or path in made.gone:
-                path = made.spares.get(step, path)
-            if path not in damaged:
+            if (path := made.path_of(step, damaged)) not in damaged:
                 number, at = Position(run, step).number, round(made.saved_at[step], 6)
                 certain = not _is_a_guess(run, step, runs)
                 path = None if path in made.gone else path

@@ -23,6 +23,7 @@ from ft_profiling.render.words import plain
 
 _MOST_LANES = 12
 _PAINTS = ("training", "running", *PHASES, "launcher_start", "hang", "stalled", "side_work")
+_WITH_IMPORTS = ", with its imports"  # only their length is known, not when they were
 _CLOCKS_CHANGE_EVERY_S = 1800
 _Moment = Callable[[Attempt], float | None]
 _LAST_TO_END: dict[str, _Moment] = {
@@ -63,7 +64,9 @@ def timeline_data(
         "length": str(at_least(report.job.wall_s, report.job.wall_is_lower_bound)),
         "clock": _clock(report.job),
         "nodes": len(report.nodes),
-        "paints": [[name, label(name)] for name in _PAINTS],
+        "paints": [
+            [name, label(name) + _WITH_IMPORTS * (name == "launcher_start")] for name in _PAINTS
+        ],
         "job": job,
         "lanes": list(lanes.values()),
         "cycles": cycles,
