@@ -138,7 +138,7 @@ def _findings(report: Report) -> list[Finding]:
         stands = still_open and group[-1][0] is last
         cycle, cause = group[-1] if stands else max(group, key=lambda pair: pair[0].lost_s)
         lost = figures.total(figures.lost_in(own, report.job) for own, _ in group)
-        what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report.job)]
+        what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report)]
         if stands and cycle is not latest:
             evidence.append("Its restart then failed too, as below, which ended the job.")
         found.append(Finding(cycle, cause, what, error_line(cause), evidence, len(group), lost))
@@ -166,12 +166,14 @@ def hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
     return str(length) if length.known and length.value else None
 
 
-def _evidence(cycle: Cycle, cause: Cause, job: Job) -> Iterator[str]:
+def _evidence(cycle: Cycle, cause: Cause, report: Report) -> Iterator[str]:
+    job, says_its_size = report.job, cause.type == "membership_change"
     yield from reasons(cause)
     if cycle.kind == "final" and job.end_cause not in (None, cause) and job.end_cause:
         yield f"Then {with_message(job.end_cause)}"
         yield from reasons(job.end_cause)
-    if found := remarks(cycle, None):
+    before = None if says_its_size else report.cycles[cycle.index - 1].world_size
+    if found := remarks(cycle, before):
         yield f"{sentence('; '.join(found))}."
 
 

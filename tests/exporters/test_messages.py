@@ -178,7 +178,8 @@ def test_two_real_nodes_send_one_message_for_a_stall_a_failure_and_the_end(clust
     stall, *later = (message["message"] for message in receiver.messages[before:])
     failure, end = (text for text in later if "no step for" not in text)
     assert f"suspect: rank 1 on B`\nAfter step: {hung['step'] - 1}\nVerdict: wait" in stall
-    assert "rank 1 on B raised an exception: RuntimeError: cannot post to [redacted]`" in failure
+    assert "rank 1 on B raised an exception at trainer.py:" in failure
+    assert "RuntimeError: cannot post to [redacted]`" in failure
     assert f"After step: {failed['step'] - 1}\n" in failure
     assert "So far: 0 restarts" in stall
     assert "Verdict: done" in end

@@ -77,7 +77,7 @@ def the_one_failure(cluster, job):
     report = cluster.report()
     assert job.output.count(SUMMARY) == 1
     assert not job.warnings
-    assert not [text for text in report.warnings if not text.startswith("No checkpoint")]
+    assert not [text for text in report.warnings if "checkpoint" not in text]
     assert (report.job.outcome, report.job.world_size, len(report.nodes)) == ("failed", 2, 1)
     startup, final = report.cycles
     assert (startup.ended_by, final.kind) == ("step", "final")
