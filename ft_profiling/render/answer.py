@@ -20,6 +20,7 @@ MOST_ADVICE = 3
 _LEAST_SAVING = 0.01  # of the job's time
 # These mend what keeps the job from getting on, so they come before any saving.
 _REPAIRS = ("damaged_checkpoint", "checkpoint_not_loaded", "repeated_failure", "stale_store_keys")
+_MAY_HAVE_DIVERGED = ". It may already hold the NaN: if so, take the one before."
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
@@ -209,7 +210,8 @@ def _resume(report: Report) -> str:
     about = ", ".join(filter(None, facts))
     words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
     words += f" ({about})" if about else ""
-    return words + _to_redo(job, saved.step)
+    diverged = job.end_cause is not None and job.end_cause.category == "numerical"
+    return words + _to_redo(job, saved.step) + _MAY_HAVE_DIVERGED * diverged
 
 
 def _to_redo(job: Job, saved: int | None) -> str:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from ft_profiling.render.answer import answer_of
 from ft_profiling.render.text import render
 from ft_profiling.worker.saved_files import key_of
 from tests.analysis.test_goodput import steps
@@ -249,3 +250,12 @@ def test_a_failed_save_over_the_only_checkpoint_costs_all_steps_and_its_cause_st
     assert (report.job.checkpoint, report.goodput.redone_steps) == (None, 45)
     assert "Resume   None of its saves is known to be whole." in render(report)
     assert "look for a copy. First check the storage" in report.job.verdict.why
+
+
+@pytest.mark.parametrize("message", ["ValueError: loss is NaN", "KeyError: 1"])
+def test_after_a_nan_the_checkpoint_is_named_with_a_doubt(message):
+    records = attempt(0, 74, SAVES)
+    records[-3][2].update(type="exception", message=message)
+
+    resume = answer_of(play([*records, end(74, "failed")])).resume
+    assert ("may already hold the NaN" in resume) == ("NaN" in message)
