@@ -75,7 +75,8 @@ def test_hosts_that_were_started_by_hand_meet_at_their_process_group(cluster):
 
     assert [job.wait() for job in jobs] == [1, 3]
     report = cluster.report()
-    assert ([node.id for node in report.nodes], report.warnings) == (["A", "B"], [])
+    assert [node.id for node in report.nodes] == ["A", "B"]
+    assert [text[:28] for text in report.warnings] == ["Where to resume is our guess"]
     final = report.cycles[-1]
     assert (final.cause.node, final.cause.exit_code, final.victims) == ("B", 3, [0])
     assert [job.output.count(SUMMARY) for job in jobs] == [1, 0]
