@@ -121,8 +121,7 @@ def count_anew(progress: Progress) -> None:
 def count_steps(torch: Any) -> None:
     is_compiling = dynamo.is_compiling = torch.compiler.is_dynamo_compiling
     optimizers = sys.modules["torch.optim.optimizer"]
-    keep_eager(after_step, is_compiling, _challenge, _is_nested, _learn_patience, _first_parameter)
-    keep_eager(Progress.step, Progress.first_step)
+    keep_eager(after_step, is_compiling, Progress.step, Progress.first_step)
     # A compiled step breaks the graph anyway, so the few lines that call the hook can stay
     # outside it. Traced, the hook could not count without a break of its own.
     keep_eager(optimizers.Optimizer.profile_hook_step(after_step), and_their_calls=False)

@@ -9,7 +9,6 @@ from __future__ import annotations
 from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot
 from ft_profiling.worker.complaints import debug
-from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.progress import Progress
 
 TYPE_CHECKING = False
@@ -59,6 +58,3 @@ def _of_schedulers(optimizer: Any) -> list[int]:
     own = (vars(scheduler) for known in _schedulers if (scheduler := known()) is not None)
     counts = (state.get("last_epoch") for state in own if state.get("optimizer") is optimizer)
     return [count for count in counts if type(count) is int]
-
-
-keep_eager(look, _of_optimizer, _is_on_the_host, _of_schedulers)
