@@ -23,14 +23,14 @@ def records(cluster, kind):
 
 def test_an_unedited_ddp_restart_runs_from_the_exception_to_the_next_step(cluster):
     nan = "--fault=1:8:raise:Loss is nan, stopping training"
-    agent = cluster.run(*cluster.trainer("--ddp", nan, "--linger-s=4"))
+    agent = cluster.run(*cluster.trainer("--ddp", nan, "--linger-s=6"))
 
     report = cluster.report()
     [fault], restart = cluster.truth("fault"), report.cycles[1]
     next_step = max(fact["t"] for fact in cluster.truth("step", step=6))
     assert restart.started_at == approx(fault["t"], abs=SLACK_S)
     assert restart.total_s == approx(next_step - fault["t"], abs=SLACK_S)
-    assert restart.phases_s["detection"] > 4 - SLACK_S
+    assert restart.phases_s["detection"] > 6 - SLACK_S
     assert (restart.cause.rank, restart.cause.category, restart.ended_by) == (
         1,
         "numerical",
