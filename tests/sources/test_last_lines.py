@@ -213,3 +213,27 @@ def test_steps_that_are_counted_over_all_epochs_as_acc_iter(tmp_path):
     lines = (f"2025-03-10 12:0{n}:00 epoch: 0/36, acc_iter={50 * n}, loss=0.3\n" for n in (1, 2, 3))
 
     assert report_of(tmp_path, "".join(lines)).job.step == 150
+
+
+def of_nine(last, after=""):
+    return "".join(f"Epoch {n}/9 loss 0.3 after step {40 * n}\n{after}" for n in range(1, last + 1))
+
+
+@pytest.mark.parametrize("each", ["", "Finished training on shard A\n"])
+@pytest.mark.parametrize(("last", "expected"), [(1, "unknown"), (4, "unknown"), (9, "succeeded")])
+def test_the_end_of_one_training_is_not_that_of_the_next(outcome, each, last, expected):
+    first = "".join(f"Epoch {n}/9 loss 0.3\n{each}" for n in range(1, 10)) + "Training complete\n"
+
+    assert outcome(first + of_nine(last, each)) == expected
+
+
+def test_trainings_that_each_stop_early_in_the_same_words(outcome):
+    epochs_of_nine = "".join(f"Epoch {n}/9 loss 0.3\n" for n in range(1, 6))
+
+    assert outcome((epochs_of_nine + "Early stopping triggered\n") * 2) == "succeeded"
+
+
+def test_words_of_the_end_that_follow_every_epoch(outcome):
+    log = "".join(f"Epoch {n} loss 0.3\nFinished training on shard A\n" for n in range(1, 6))
+
+    assert (outcome(log), outcome(log + "All done\n")) == ("unknown", "succeeded")

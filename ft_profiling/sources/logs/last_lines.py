@@ -165,6 +165,15 @@ class LastLines:
         return int(bar[2]) if bar and int(bar[1]) + 1 < int(bar[2]) else None
 
     @property
+    def stops_in_a_later_training(self) -> bool:
+        """Whether the epochs began again and just stop, short of the total that they name."""
+        epochs = self._epochs
+        if not (epochs and epochs.went_back and epochs.total and self._epochs_left):
+            return False
+        last = self._lines[epochs.starts[-1] :]
+        return not self._closing and not any(map(_STOPS_EARLY.match, last))
+
+    @property
     def trains(self) -> bool:
         counting = (it for it in self._lines if _LOSS.search(it) and _COUNT.search(it))
         return len(list(islice(counting, _LAST_WORDS))) == _LAST_WORDS

@@ -54,6 +54,8 @@ class LogParser:
         elif total := lines.open_bar:
             stopped_early = any(it.said_done and it.last.total == total for it in run.trainings)
             run.seems = None if stopped_early else "cut"
+        elif lines.stops_in_a_later_training:
+            run.seems = "cut"
         elif (run.trainings or len(log.runs) == 1) and lines.finished:
             if not any(it.uncaught and it.index > run.outlived for it in errors):
                 run.seems = "finished"

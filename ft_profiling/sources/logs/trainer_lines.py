@@ -143,7 +143,7 @@ class TrainerLines:
             self._end(training)
 
     def _closes(self, trainer: Trainer, line: Line, facts: Facts) -> None:
-        if (training := self._progress.unbroken) and not training.is_short:
+        if (training := self._progress.unbroken) and not (training.is_short or training.went_on):
             self._stops_early(trainer, line, facts)
 
     def _stops_early(self, trainer: Trainer, line: Line, facts: Facts) -> None:
