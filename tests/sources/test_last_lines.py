@@ -237,3 +237,23 @@ def test_words_of_the_end_that_follow_every_epoch(outcome):
     log = "".join(f"Epoch {n} loss 0.3\nFinished training on shard A\n" for n in range(1, 6))
 
     assert (outcome(log), outcome(log + "All done\n")) == ("unknown", "succeeded")
+
+
+@pytest.mark.parametrize(("last", "expected"), [(4, "unknown"), (6, "succeeded")])
+def test_nccl_closing_its_communicator_says_nothing_of_the_outcome(outcome, last, expected):
+    closed = "n1:7:7 [0] NCCL INFO comm 0x5a rank 0 nranks 2 - Abort COMPLETE\n"
+
+    assert outcome("epochs: 6\n" + epochs("a summary", last) + closed) == expected
+
+
+@pytest.mark.parametrize(
+    ("why", "expected"),
+    [
+        ("acc did not improve in the last 3 records. Best score: 0.9.", "succeeded"),
+        ("acc = nan is not finite. Previous best value was 0.9.", "unknown"),
+    ],
+)
+def test_lightnings_early_stop_on_the_line_of_its_bar(outcome, why, expected):
+    log = epochs("a bar", 6).rstrip() + f"Monitored metric {why} Signaling Trainer to stop.\n"
+
+    assert outcome(log) == expected

@@ -51,6 +51,7 @@ _SUMS_UP = re.compile(
 )
 _STOPS_EARLY = re.compile(r"^(?!.*(?:count|\d ?(?:/|of|out of) ?\d)).*(?:early[ _-]?stop|早停)")
 _TROUBLE = re.compile(r"\w(?:error|exception)\b|\berror\W+[a-z]|fail|abort|interrupt|\bnan\b")
+_NOISE = re.compile(r"warn|nccl info")  # NCCL logs "Abort COMPLETE" at any exit
 _STOPPED = {
     "SIGTERM": re.compile(r"(?:^|\] *)terminated$|\d terminated {2}.*(?:python|torchrun)"),
     "SIGINT": re.compile(r"keyboard ?interrupt|interrupted by (?:the )?user|^\^c"),
@@ -267,7 +268,7 @@ class LastLines:
             return [it for it in self._lines if _BAR_OF_EPOCHS.match(it)]
         usual = set(map(_shape, self._lines[: max(lasts)]))
         after = self._lines[max(lasts) + 1 :]
-        return [it for it in after if _shape(it) not in usual and "warn" not in it]
+        return [it for it in after if _shape(it) not in usual and not _NOISE.search(it)]
 
 
 def _shape(text: str) -> str:

@@ -178,6 +178,7 @@ ROWS = (
         ("step", "%|", rf"^Epoch {_EPOCH}(?:/(?P<epochs>\d{{1,6}}))?:{_BAR}"),
         ("resumes", "Restoring states", r"Restoring states from the checkpoint path"),
         ("done", "fit` stopped", r"`Trainer\.fit` stopped: `max_"),
+        ("done", "Trainer to stop", r"did not improve in the last .{0,99}Trainer to stop"),
     ),
     *_table(NANOGPT, ("step", ": loss ", rf"\biter {_STEP}: loss .{{1,30}} time {_MS}ms")),
     *_table(
@@ -225,6 +226,6 @@ ROWS = (
 # Each row's lines hold one of these, by which blocks are searched. Every one costs time.
 MARKERS = (
     *(b"tep", b"oss", b"%|", b"raining", b"aving ", b"aved ", b"esum", b"heckpoint"),
-    *(b"(val)", b"nvironment", b"workflow: ", b"fit` ", b"iteration", b"Epoch "),
+    *(b"(val)", b"nvironment", b"workflow: ", b"Trainer", b"iteration", b"Epoch "),
     *(b"wandb: Find", b"topping", b"pochs"),
 )
