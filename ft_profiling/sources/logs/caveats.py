@@ -31,7 +31,7 @@ _NO_START = (
     "that has a time."
 )
 _NO_END = "The log does not show how the job ended"
-_NO_TIME = "No line of the job has a time. Its start is only the file's date."
+_NO_TIME = "No line of the job has a date. Its start is only the file's date."
 
 
 def blind_spots(

@@ -10,8 +10,8 @@ import time
 from datetime import date, datetime, timedelta, timezone
 from functools import lru_cache
 
-_DAY = 86_400
-_YEAR = 366 * _DAY
+DAY = 86_400
+_YEAR = 366 * DAY
 _LEAP_NEW_YEAR = date(2000, 1, 1)
 _ZONE_STEP_S = 900
 _STAMP_LAG_S = 120
@@ -24,9 +24,15 @@ _AT_THE_START = re.compile(  # as glog writes it, or as ISO 8601 nearly does
     \ {0,4}\[?(?:INFO[\ |])?
     (?:[VIWEF](?P<glog>\d{3,4})\x20
       | (?P<year>\d{4})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[\ T_]
-      | (?P<us>\d\d/\d\d)(?:/(?P<us_year>\d{4}))?\ (?=.{8}\ -\ )  # mmengine, Hugging Face's scripts
+      | (?P<us>\d\d/\d\d)
+        (?:(?:/(?P<us_year>\d{4}))?\ (?=.{8}\ -\ )                # mmengine, Hugging Face's scripts
+          | \ (?=.{8}(?:\ [\w.]{1,80})?\]))                       # detectron2
     )(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d(?:[.,]\d{1,6})?)""",
     re.ASCII | re.VERBOSE,
+)
+_TIME_OF_DAY = re.compile(
+    r"\[?(?:[A-Z]{4,7}[ :|-]{1,4})?([01]\d|2[0-3]):([0-5]\d):([0-5]\d(?:[.,]\d{1,6})?)[\] |]",
+    re.ASCII,
 )
 _ZONE = re.compile(r"(?:Z|([+-])(\d\d):?(\d\d))$")
 
@@ -34,6 +40,13 @@ _ZONE = re.compile(r"(?:Z|([+-])(\d\d):?(\d\d))$")
 @lru_cache(maxsize=512)
 def _day_of_year(month: int, day: int) -> int:
     return (date(2000, month, day) - _LEAP_NEW_YEAR).days
+
+
+def time_of_day(text: str) -> float | None:
+    """Return the seconds since midnight, if the text begins with a time that has no date."""
+    if not (found := _TIME_OF_DAY.match(text)):
+        return None
+    return int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3].replace(",", "."))
 
 
 class Calendar:
@@ -52,7 +65,7 @@ class Calendar:
         """Return the time in the year nearest to the line before. Raise ValueError if no date."""
         if hour > 23 or minute > 59 or second >= 61:
             raise ValueError(hour, minute, second)
-        at = _day_of_year(month, day) * _DAY + hour * 3600 + minute * 60 + second
+        at = _day_of_year(month, day) * DAY + hour * 3600 + minute * 60 + second
         years = 0 if self._previous is None else round((self._previous - at) / _YEAR)
         if abs(years) > 50:
             raise ValueError(years)
@@ -99,7 +112,7 @@ class Calendar:
         zone = None if self._zone_s is None else timezone(timedelta(seconds=self._zone_s))
         wall = datetime.fromtimestamp(moment, zone)
         years, day = wall.year - (self._first_year or 0), _day_of_year(wall.month, wall.day)
-        return years * _YEAR + day * _DAY + wall.hour * 3600 + wall.minute * 60 + wall.second
+        return years * _YEAR + day * DAY + wall.hour * 3600 + wall.minute * 60 + wall.second
 
     def written_at(self, moment: float) -> None:
         """Note the end of a file, and its date."""
@@ -166,7 +179,7 @@ class Calendar:
 
 
 def _wall(reading: float, year: int) -> datetime:
-    days, seconds = divmod(reading % _YEAR, _DAY)
+    days, seconds = divmod(reading % _YEAR, DAY)
     if days > _day_of_year(2, 29) and not calendar.isleap(year):
         days -= 1
     return datetime(year, 1, 1) + timedelta(days, seconds)

@@ -136,6 +136,8 @@ class Progress:
             return unbroken and not over and _trust(trainer, count) <= training.trust
         if count.at is not None and training.clock == "calendar" and count.at <= training.times[-1]:
             return True
+        if unbroken and count.seconds_after(training.last) == 0:
+            return True
         if training.number_of(count) == training.steps[-1]:
             return unbroken or (count.elapsed or -1) >= (training.last.elapsed or 0)
         another_bar = count.total != training.last.total and count.elapsed is not None
@@ -248,8 +250,7 @@ class Progress:
 
 
 def _trust(trainer: Trainer, count: Count) -> Trust:
-    timed = count.at is not None or count.elapsed is not None or count.step_s is not None
-    return trainer.trust if timed else Trust.UNTIMED
+    return trainer.trust if count.at is not None or count.has_a_stopwatch else Trust.UNTIMED
 
 
 def _speaker(line: Line) -> tuple[object, ...]:

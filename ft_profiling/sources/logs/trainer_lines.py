@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from ft_profiling.sources.logs import trainers
+from ft_profiling.sources.logs.dates import time_of_day
 from ft_profiling.sources.logs.lines import Line
 from ft_profiling.sources.logs.log import Log
 from ft_profiling.sources.logs.progress import Progress
@@ -75,7 +76,7 @@ class TrainerLines:
             epochs = epoch + 1 if _in_last_epoch(facts) else epochs
         elapsed, total_ms, ms = _clock(facts.get("elapsed")), facts.get("total_ms"), facts.get("ms")
         elapsed = int(total_ms) / 1000 if total_ms else elapsed
-        return Count(
+        count = Count(
             (_number(facts["step"]) or 0) + 1 - trainer.first_step,
             _number(facts.get("total")),
             epoch,
@@ -84,6 +85,9 @@ class TrainerLines:
             elapsed,
             float(ms) / 1000 if ms else _seconds(facts),
         )
+        if count.at is not None or count.has_a_stopwatch or trainer is trainers.EPOCHS:
+            return count
+        return count._replace(of_day=time_of_day(line.text))
 
     def _time_of(self, line: Line) -> float | None:
         at = self._log.calendar.of_line(line.text)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
+from ft_profiling.sources.logs.dates import DAY
 from ft_profiling.sources.logs.held_errors import MemoryBudget
 from ft_profiling.sources.logs.trainers import Trainer, Trust
 
@@ -29,6 +30,18 @@ class Count(NamedTuple):
     at: float | None = None
     elapsed: float | None = None
     step_s: float | None = None
+    of_day: float | None = None  # its time, where nothing else in the line gives one
+
+    @property
+    def has_a_stopwatch(self) -> bool:
+        return self.elapsed is not None or self.step_s is not None or self.of_day is not None
+
+    def seconds_after(self, other: "Count") -> float | None:
+        """By their times of day. Half a day or more is rather a line that came late."""
+        if self.of_day is None or other.of_day is None:
+            return None
+        passed = (self.of_day - other.of_day) % DAY
+        return passed if passed < DAY / 2 else 0.0
 
 
 _NO_COUNT = Count(0)
@@ -96,7 +109,7 @@ class LoggedTraining:
         number = self.number_of(count)
         if not self.steps:
             self.first = count
-            timed = count.elapsed is not None or count.step_s is not None
+            timed = count.has_a_stopwatch
             self.clock = "calendar" if count.at is not None else "stopwatch" if timed else None
         elif len(self._gaps) < _FIRST_GAPS:
             self._gaps.append(number - self.steps[-1])
@@ -115,6 +128,8 @@ class LoggedTraining:
         if count.elapsed is not None:
             shown = self.last.elapsed or 0.0
             return before + count.elapsed - (shown if count.elapsed >= shown else 0.0)
+        if (passed := count.seconds_after(self.last)) is not None:
+            return before + passed
         if count.step_s is None or not self.steps:
             return before
         # The one step that a line times may hold an evaluation, which the others did not.
