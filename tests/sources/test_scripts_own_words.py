@@ -48,6 +48,11 @@ def test_a_job_that_is_resumed_after_a_nan(tmp_path):
         ("Job was preempted", "interrupted"),
         ("Error during training: bad batch", "failed"),
         ("Training failed", "failed"),
+        ("Training interrupted, saving the model", "interrupted"),
+        ("Received SIGTERM, leaving", "interrupted"),
+        ("NaN loss in the last batch. Halting.", "failed"),
+        ("Job finished with exit code 1", "failed"),
+        ("Training exited with status 137", "failed"),
     ],
 )
 def test_closing_words_of_trouble_count_unless_steps_follow(tmp_path, words, outcome):
@@ -64,6 +69,14 @@ def test_they_do_not_hide_a_traceback(tmp_path):
     assert causes(report, "message") == [("KeyError: 1",)]
 
 
-@pytest.mark.parametrize("words", ["Mean error during training: 0.03", "No error during training"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Mean error during training: 0.03",
+        "No error during training",
+        "Job finished with exit code 0",
+        "NaN loss in one batch, which was skipped",
+    ],
+)
 def test_a_result_is_no_trouble(tmp_path, words):
     assert report_of(tmp_path, f"{counted(0, 500, 0)}{words}\n").job.outcome == "succeeded"

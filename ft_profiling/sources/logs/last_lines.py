@@ -57,8 +57,11 @@ _STOPPED = {
     "SIGINT": re.compile(r"keyboard ?interrupt|interrupted by (?:the )?user|^\^c"),
 }
 _GAVE_UP = re.compile(
-    r"(?i)\b(?:(?P<stopped>job (?:has |was )?(?:timed out|preempted|cancell?ed))"
-    r"|(?<!no )error (?:occurred )?during training|training failed)\b"
+    r"(?i)\b(?:(?P<stopped>(?:job|training) (?:has |was )?(?:been )?"
+    r"(?:timed out|preempted|cancell?ed|interrupted)|(?:received|caught) (?:signal )?sigterm)"
+    r"|(?<!no )error (?:occurred )?during training|training (?:failed|crashed|aborted)"
+    r"|(?:nan loss|loss (?:is|became) nan)\b.{0,60}?\b(?:stop|halt|abort|exit|terminat)\w*"
+    r"|(?:job|training|script)\b.{0,60}?\bexit(?:ed with)? (?:code|status)\W{1,3}[1-9]\d{0,2})\b"
     r"(?!\W{1,3}\d)[^\r\n]{0,300}"  # with a number, it is a result
 )
 
