@@ -257,3 +257,12 @@ def test_lightnings_early_stop_on_the_line_of_its_bar(outcome, why, expected):
     log = epochs("a bar", 6).rstrip() + f"Monitored metric {why} Signaling Trainer to stop.\n"
 
     assert outcome(log) == expected
+
+
+def test_a_finished_training_that_is_extended_can_finish_again(tmp_path):
+    def launch(hour, first, last):
+        start = f"2025-03-10 {hour}:00:00 a setting\n" * 40
+        return start + epochs("a summary", last, first) + "Training complete\n"
+
+    job = report_of(tmp_path, launch(10, 1, 4) + launch(12, 5, 9) + launch(14, 5, 8)).job
+    assert (job.outcome, job.lost_s) == ("succeeded", 0)

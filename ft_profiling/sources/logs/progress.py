@@ -157,7 +157,7 @@ class Progress:
     def _add(self, followed: _Followed, count: Count) -> None:
         log, run = self._log, followed.run
         followed.training.add(count, log.last_time)
-        followed.training.went_on |= followed.training.said_done
+        followed.training.went_on |= followed.training.said_done and self._is_fresh(followed)
         followed.training.said_done = False
         followed.errors.append(log.held.count)
         followed.output = log.output

@@ -78,7 +78,7 @@ class LoggedTraining:
     saves: list[LoggedSave] = field(default_factory=list)
     shows_saves: bool = False
     said_done: bool = False
-    went_on: bool = False  # after words of its end, which were then those of a part of it
+    went_on: bool = False  # just after words of its end, which were then those of a part of it
     is_the_last_work: bool = False  # of its log
     _before: int = 0  # the steps of earlier epochs
     _wrapped: bool = False
