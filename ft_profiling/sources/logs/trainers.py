@@ -226,6 +226,6 @@ ROWS = (
 # Each row's lines hold one of these, by which blocks are searched. Every one costs time.
 MARKERS = (
     *(b"tep", b"oss", b"%|", b"raining", b"aving ", b"aved ", b"esum", b"heckpoint"),
-    *(b"(val)", b"nvironment", b"workflow: ", b"Trainer", b"iteration", b"Epoch "),
-    *(b"wandb: Find", b"topping", b"pochs"),
+    *(b"(val)", b"nvironment", b"workflow: ", b"fit` ", b"iteration", b"Epoch "),
+    *(b"wandb: Find", b"topping", b"pochs", b"Trainer to stop"),
 )
