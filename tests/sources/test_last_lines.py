@@ -213,3 +213,56 @@ def test_steps_that_are_counted_over_all_epochs_as_acc_iter(tmp_path):
     lines = (f"2025-03-10 12:0{n}:00 epoch: 0/36, acc_iter={50 * n}, loss=0.3\n" for n in (1, 2, 3))
 
     assert report_of(tmp_path, "".join(lines)).job.step == 150
+
+
+def of_nine(last, after=""):
+    return "".join(f"Epoch {n}/9 loss 0.3 after step {40 * n}\n{after}" for n in range(1, last + 1))
+
+
+@pytest.mark.parametrize("each", ["", "Finished training on shard A\n"])
+@pytest.mark.parametrize(("last", "expected"), [(1, "unknown"), (4, "unknown"), (9, "succeeded")])
+def test_the_end_of_one_training_is_not_that_of_the_next(outcome, each, last, expected):
+    first = "".join(f"Epoch {n}/9 loss 0.3\n{each}" for n in range(1, 10)) + "Training complete\n"
+
+    assert outcome(first + of_nine(last, each)) == expected
+
+
+def test_trainings_that_each_stop_early_in_the_same_words(outcome):
+    epochs_of_nine = "".join(f"Epoch {n}/9 loss 0.3\n" for n in range(1, 6))
+
+    assert outcome((epochs_of_nine + "Early stopping triggered\n") * 2) == "succeeded"
+
+
+def test_words_of_the_end_that_follow_every_epoch(outcome):
+    log = "".join(f"Epoch {n} loss 0.3\nFinished training on shard A\n" for n in range(1, 6))
+
+    assert (outcome(log), outcome(log + "All done\n")) == ("unknown", "succeeded")
+
+
+@pytest.mark.parametrize(("last", "expected"), [(4, "unknown"), (6, "succeeded")])
+def test_nccl_closing_its_communicator_says_nothing_of_the_outcome(outcome, last, expected):
+    closed = "n1:7:7 [0] NCCL INFO comm 0x5a rank 0 nranks 2 - Abort COMPLETE\n"
+
+    assert outcome("epochs: 6\n" + epochs("a summary", last) + closed) == expected
+
+
+@pytest.mark.parametrize(
+    ("why", "expected"),
+    [
+        ("acc did not improve in the last 3 records. Best score: 0.9.", "succeeded"),
+        ("acc = nan is not finite. Previous best value was 0.9.", "unknown"),
+    ],
+)
+def test_lightnings_early_stop_on_the_line_of_its_bar(outcome, why, expected):
+    log = epochs("a bar", 6).rstrip() + f"Monitored metric {why} Signaling Trainer to stop.\n"
+
+    assert outcome(log) == expected
+
+
+def test_a_finished_training_that_is_extended_can_finish_again(tmp_path):
+    def launch(hour, first, last):
+        start = f"2025-03-10 {hour}:00:00 a setting\n" * 40
+        return start + epochs("a summary", last, first) + "Training complete\n"
+
+    job = report_of(tmp_path, launch(10, 1, 4) + launch(12, 5, 9) + launch(14, 5, 8)).job
+    assert (job.outcome, job.lost_s) == ("succeeded", 0)

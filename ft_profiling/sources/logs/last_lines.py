@@ -51,13 +51,17 @@ _SUMS_UP = re.compile(
 )
 _STOPS_EARLY = re.compile(r"^(?!.*(?:count|\d ?(?:/|of|out of) ?\d)).*(?:early[ _-]?stop|早停)")
 _TROUBLE = re.compile(r"\w(?:error|exception)\b|\berror\W+[a-z]|fail|abort|interrupt|\bnan\b")
+_NOISE = re.compile(r"warn|nccl info")  # NCCL logs "Abort COMPLETE" at any exit
 _STOPPED = {
     "SIGTERM": re.compile(r"(?:^|\] *)terminated$|\d terminated {2}.*(?:python|torchrun)"),
     "SIGINT": re.compile(r"keyboard ?interrupt|interrupted by (?:the )?user|^\^c"),
 }
 _GAVE_UP = re.compile(
-    r"(?i)\b(?:(?P<stopped>job (?:has |was )?(?:timed out|preempted|cancell?ed))"
-    r"|(?<!no )error (?:occurred )?during training|training failed)\b"
+    r"(?i)\b(?:(?P<stopped>(?:job|training) (?:has |was )?(?:been )?"
+    r"(?:timed out|preempted|cancell?ed|interrupted)|(?:received|caught) (?:signal )?sigterm)"
+    r"|(?<!no )error (?:occurred )?during training|training (?:failed|crashed|aborted)"
+    r"|(?:nan loss|loss (?:is|became) nan)\b.{0,60}?\b(?:stop|halt|abort|exit|terminat)\w*"
+    r"|(?:job|training|script)\b.{0,60}?\bexit(?:ed with)? (?:code|status)\W{1,3}[1-9]\d{0,2})\b"
     r"(?!\W{1,3}\d)[^\r\n]{0,300}"  # with a number, it is a result
 )
 
@@ -165,6 +169,15 @@ class LastLines:
         return int(bar[2]) if bar and int(bar[1]) + 1 < int(bar[2]) else None
 
     @property
+    def stops_in_a_later_training(self) -> bool:
+        """Whether the epochs began again and just stop, short of the total that they name."""
+        epochs = self._epochs
+        if not (epochs and epochs.went_back and epochs.total and self._epochs_left):
+            return False
+        last = self._lines[epochs.starts[-1] :]
+        return not self._closing and not any(map(_STOPS_EARLY.match, last))
+
+    @property
     def trains(self) -> bool:
         counting = (it for it in self._lines if _LOSS.search(it) and _COUNT.search(it))
         return len(list(islice(counting, _LAST_WORDS))) == _LAST_WORDS
@@ -258,7 +271,7 @@ class LastLines:
             return [it for it in self._lines if _BAR_OF_EPOCHS.match(it)]
         usual = set(map(_shape, self._lines[: max(lasts)]))
         after = self._lines[max(lasts) + 1 :]
-        return [it for it in after if _shape(it) not in usual and "warn" not in it]
+        return [it for it in after if _shape(it) not in usual and not _NOISE.search(it)]
 
 
 def _shape(text: str) -> str:
