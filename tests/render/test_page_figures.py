@@ -64,7 +64,7 @@ def test_sums_lead_from_what_a_cycle_took_to_what_it_lost(visit, large_job):
     )
     assert (
         texts(page, "#time .sums p")[0]
-        == "Time lost 2h 46m = restarts 59m 2s + redone steps 1h 47m."
+        == "Time lost 2h 57m = restarts 59m 2s + redone steps 1h 58m."
     )
 
 

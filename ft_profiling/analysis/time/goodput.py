@@ -213,8 +213,8 @@ def _training(run: TrainingRun, start: float, end: float, first_step: float) -> 
     first_is_kept = first_redone != progress.first
     return {
         "productive": kept + first_step * first_is_kept,
-        "redone": redone + first_step * (not first_is_kept),
-        "slow": slow_in_kept + slow_in_redone,
+        "redone": redone + slow_in_redone + first_step * (not first_is_kept),
+        "slow": slow_in_kept,
         "checkpoint": progress.saving.within(start, end),
         "restart": Coverage(run.held).within(start, end),
         "stalled": paused["stall"],
