@@ -548,6 +548,12 @@ def test_steps_that_are_counted_within_epochs(tmp_path, form, first):
     assert summed_up(report_of(tmp_path, "".join(lines[:10]))) == ("unknown", 0, 100, 0, 0)
 
 
+def test_a_count_that_follows_the_word_train_is_of_steps(tmp_path):
+    log = "".join(f"{at(2 * n)} Train: [{n}/200] loss=0.3\n" for n in range(10, 71, 10))
+
+    assert summed_up(report_of(tmp_path, log)) == ("unknown", 0, 70, 0, 0)
+
+
 @pytest.mark.parametrize("label", ["", "[rank{}]: ", "{}: "])
 def test_every_rank_prints_each_step_and_some_lag(tmp_path, label):
     chunks = (steps(n, n + 25, 2 * n, "plain") for n in range(0, 100, 25))
@@ -713,6 +719,8 @@ def test_the_installed_trainer_still_logs_as_we_expect(cluster, tmp_path, traine
         ("saved checkpoint ckpt/step_00060.pt", "ckpt/step_00060.pt"),
         ("Saved checkpoint to '/data/run-1/step_60'.", "/data/run-1/step_60"),
         ("checkpoint saved: last.pt", "last.pt"),
+        ("Checkpoint written to out/last.pt", "out/last.pt"),
+        ("wrote checkpoint out/last.pt", "out/last.pt"),
         ("saved checkpoint at 60/100", None),
     ],
 )

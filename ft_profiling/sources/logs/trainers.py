@@ -94,7 +94,8 @@ _EPOCHS_SETTING = (
 _COUNT = (
     r"\b(?:(?:global_|acc_)?(?:step|iter|iteration)[ :=#\[(]{1,12}"
     r"|(?:steps|iters|iterations|batch)[ :=#\[(]{1,12}(?=\d{1,10} ?/ ?\d)"  # alone, it is a setting
-    r"|epoch\W{1,4}\d{1,6}(?:/\d{1,6})?\W{0,3}[\[(] *(?=\d{1,10}/ *\d{1,10}[\])]))"
+    r"|(?:(?:epoch|train)\W{1,4}\d{1,6}(?:/\d{1,6})?|train)\W{0,3}[\[(] *"
+    r"(?=\d{1,10}/ *\d{1,10}[\]) ](?! ?\[ *\d)))"
     r"(?P<step>\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,10})(?![.\w]\d|\w)"
     r"(?: {0,4}(?:/|of) {0,8}(?P<total>\d{1,3}(?:,\d{3}){1,3}|\d{1,10}))?"
 )
@@ -204,6 +205,7 @@ ROWS = (
         PLAIN,
         ("saving", "aving ", rf"(?i)\bsaving {_OF_A_CHECKPOINT}"),
         ("saved", "aved", rf"(?i)\b(?:(?<!be )saved |(?=checkpoint saved)){_OF_A_CHECKPOINT}"),
+        ("saved", "heckpoint", rf"(?i)\b(?:wrote |(?=checkpoint written)){_OF_A_CHECKPOINT}"),
         (
             "resumes",
             "esum",
