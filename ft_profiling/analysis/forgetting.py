@@ -10,6 +10,7 @@ from ft_profiling.analysis.fold import FoldState, JobFold
 from ft_profiling.analysis.timeline.jobs import loaded_at_first
 from ft_profiling.analysis.timeline.parts import between
 from ft_profiling.model.history import Attempt, NodeHistory
+from ft_profiling.worker.saved_files import DAMAGED, key_of
 
 RECENT_WINDOWS = 3  # `status` shows them, also while the job restarts
 
@@ -31,7 +32,9 @@ def forget(job: JobFold, state: FoldState, originals: Mapping[str, NodeHistory])
         cut = state.begun.until + (node.started_at - attempt.node.started_at)
         node.attempts[index] = _from(node.attempts[index], cut)
     trainings = [state.begun.training, *(summary.training for summary in state.rounds)]
-    saved = (key for training in trainings if training for key in training.checkpoints.saved)
+    made = [training.checkpoints for training in trainings if training]
+    saved = [key for own in made for key in own.saved]
+    saved += (key_of(DAMAGED, path) for own in made for path in own.cut.values() if path)
     originals[job.nodes[0].source].forgotten_saves = tuple(saved)
 
 

@@ -10,7 +10,7 @@ from ft_profiling.model.errors import InputError
 from ft_profiling.model.history import NodeHistory
 
 # Those of a header, and of the records `launch`, `settings`, `save` and `load`.
-_WORDS = (b'"launch"', b'"settings"', b'"keys"')
+_WORDS = (b'"launch"', b'"settings"', b'"keys"', b'"completed"')
 _BLOCK = 1 << 20
 _HEAD_WORDS = (b'"launch"', b'"settings"', b'"group_rank"', b'"outcome"')
 _HEAD_BYTES = 1 << 13

@@ -12,7 +12,7 @@ from ft_profiling.worker.contents import contents_of
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
-from ft_profiling.worker.saved_files import SavedFiles, identify, path_of, real_path
+from ft_profiling.worker.saved_files import SavedFiles, checkpoint_at, identify, path_of, real_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH, anything: bool =
             progress.share()  # it shows that a Python works, whose steps we may not see
             with timed(SAVE):
                 if progress.trains_here:
-                    progress.name_checkpoint(real_path(path))
+                    progress.name_checkpoint(checkpoint_at(real_path(path)))
                 result = function(*args, **kwargs)
                 file = identify(path, contents_of(args, kwargs))
                 file.told = around is not None or not anything

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from time import monotonic
 
 from ft_profiling.worker import latest_saves, slot, tracebacks
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
-from ft_profiling.worker.saved_files import SavedFiles
+from ft_profiling.worker.saved_files import DAMAGED, SavedFiles, key_of
 
 SAVE, LOAD = "checkpoint_save", "checkpoint_load"
 _MOST_PARTS = 200
@@ -93,11 +94,17 @@ class OpenPhase:
         if self.name == SAVE:
             self._tell_save(start, completed)
         elif self.name == LOAD and self._count <= TRIAL_STEPS:
-            if completed:
-                files = self.files or SavedFiles()
-                progress.event(slot.LOADED, start, now, 0, files.size, files.keys)
+            self._tell_load(start, now, completed)
         elif start < now:
             _tell_side_work(progress, self.name, now - start, now)
+
+    def _tell_load(self, start: float, end: float, completed: bool) -> None:
+        files = self.files or SavedFiles()
+        if completed:
+            self.progress.event(slot.LOADED, start, end, 0, files.size, files.keys)
+        elif files.path and os.access(files.path, os.F_OK):
+            self.progress.share()
+            self.progress.event(slot.LOADED, start, end, 0, 0, key_of(DAMAGED, files.path))
 
     def _tell_save(self, start: float, completed: bool) -> None:
         progress, files = self.progress, self.files or SavedFiles()

@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+DAMAGED = "d"  # the kind of key that a cut save shares with a load that fails at its path
 _MOST_KEYS = 6
 _MAKE_A_FOLDER_WHOLE = (".metadata", "metadata.json")
 
@@ -59,7 +60,7 @@ def path_of(target: Any) -> str | None:
 
 
 def key_of(kind: str, name: str) -> str:
-    """The kind is "p" for a real path, and "f" for what identifies a file's contents."""
+    """The kind is "p" for a real path, "f" for what identifies a file's contents, or DAMAGED."""
     from hashlib import sha256
 
     return (kind + sha256(os.fsencode(name)).hexdigest())[: slot.KEY_LENGTH]
@@ -74,10 +75,13 @@ def identify(path: str, holds: int = 0) -> SavedFiles:
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
                     names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
         keys = "".join(key_of(kind, name) for kind, name in names.items())
-        folder, name = os.path.split(names["p"])
-        shown = folder if name in _MAKE_A_FOLDER_WHOLE else names["p"]
-        return SavedFiles(shown, keys, size, holds) if path else SavedFiles()
+        return SavedFiles(checkpoint_at(names["p"]), keys, size, holds) if path else SavedFiles()
     return SavedFiles()
+
+
+def checkpoint_at(path: str) -> str:
+    folder, name = os.path.split(path)
+    return folder if name in _MAKE_A_FOLDER_WHOLE else path
 
 
 def real_path(path: str) -> str:

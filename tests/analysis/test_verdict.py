@@ -244,4 +244,4 @@ def test_no_sample_log_costs_a_night_or_a_node(log):
 def test_a_script_that_exits_by_itself_may_have_said_why(tmp_path):
     verdict = launch(tmp_path, 0, (to(60), {"type": "exit", "exit_code": 1})).job.verdict
 
-    assert (verdict.action, verdict.why[:26]) == ("restart", "First read its last output")
+    assert (verdict.action, verdict.why[:27]) == ("restart", "First read that rank's last")

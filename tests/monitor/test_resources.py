@@ -98,6 +98,7 @@ def test_only_the_count_proves_the_oom_killer(counted, category):
     )
 
     assert report.cycles[-1].cause.category == category
+    assert "lack of memory" not in report.job.verdict.why
 
 
 @pytest.fixture

@@ -66,6 +66,16 @@ def copies():
     save(Fatal(), "latest.pt")
 
 
+def overwrites():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    if (STATE / "latest.pt").exists():
+        torch.load(STATE / "latest.pt")
+    optimizer.step()
+    save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, "latest.pt")
+    optimizer.step()
+    save(Fatal(), "latest.pt")
+
+
 def shards():
     """Rank 2 dies at step 6 once the others have saved, and before it begins to."""
     optimizer, rank = torch.optim.SGD(MODEL.parameters()), os.environ["RANK"]

@@ -89,7 +89,7 @@ def test_a_healthy_job_takes_five_lines_at_most_whatever_its_notes(tmp_path):
 
     noted = replace(report, warnings=[f"Note {index} " + "word " * 30 for index in range(9)])
     lines = text.render(noted).splitlines()
-    assert (len(lines), lines[-1]) == (5, "More     8 notes: ft-profile report --details")
+    assert (len(lines), lines[-1]) == (5, "More     8 notes: ft-profile report PATH --details")
 
 
 def test_any_job_takes_thirty_lines_at_most_and_the_details_have_the_rest(tmp_path):
@@ -119,7 +119,7 @@ def test_three_pieces_of_advice_at_most_and_none_that_saves_under_a_hundredth(tm
         "Advice   large. It would have saved about 8m 20s.",
         "Advice   fair. It would have saved about 11s.",
         "Advice   vague.",
-        "More     2 pieces of advice: ft-profile report --details",
+        "More     2 pieces of advice: ft-profile report PATH --details",
     ]
 
 
@@ -169,7 +169,11 @@ def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
         ("RuntimeError: CUDA out of memory.", "First use less memory"),
         ("RuntimeError: unable to allocate shared memory", "First enlarge /dev/shm"),
         ("OSError: [Errno 28] No space left on device", "First check the storage"),
-        ("ValueError: loss is NaN", "First check that the loss was still sound"),
+        ("ValueError: loss is NaN", "First find the last checkpoint at which the loss was sound"),
+        (
+            "RuntimeError: DataLoader worker (pid(s) 5) exited unexpectedly",
+            "First look at the data",
+        ),
         ("socket.gaierror: Temporary failure in name resolution", "Nothing shows that this"),
     ],
 )

@@ -90,6 +90,15 @@ def test_when_a_kill_damages_one_copy_the_other_is_named(cluster, other, named):
     assert job.verdict.why.startswith(f"The save of {cluster.state}/latest.pt was cut short")
 
 
+def test_a_launch_that_cannot_load_what_a_kill_damaged_belongs_to_that_job(cluster):
+    launch(cluster, "overwrites")
+    second = launch(cluster, "overwrites")
+
+    job = cluster.report().job
+    assert (job.restarts, job.checkpoint, "; 1 restart, " in second.output) == (1, None, True)
+    assert "latest.pt cannot be read, because a failure cut its save" in job.verdict.why
+
+
 def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):
     cluster.run(HABITS, "shards", cluster.state, workers=3, restarts=0)
 

@@ -14,11 +14,13 @@ _RANKS_DIFFER = (
 _UNREADABLE = (
     "First check the checkpoint that it could not load, and move it away if it is damaged."
 )
+_USUAL_KILLER = ": a lack of memory is the usual reason"
+_LOADER_DIED = "DataLoader worker (pid"
 _BY_CATEGORY: dict[str | None, str] = {
     "out_of_memory": "First use less memory, as with a smaller batch, or ask for more.",
     "numerical": (
-        "First check that the loss was still sound at the checkpoint. If not, take an older one, "
-        "and consider a lower learning rate."
+        "First find the last checkpoint at which the loss was sound, and look at the data and the "
+        "learning rate after it."
     ),
     "storage": "First check the storage: its space, its quota, and that it can be reached.",
     "hardware": "First have the machine checked, if you can tell which it was.",
@@ -28,7 +30,7 @@ _BY_CATEGORY: dict[str | None, str] = {
 def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     """`repeated` is as in "the job failed ..."."""
     first = list(
-        filter(None, [_cut_save(facts), _first(facts, ending), _for_restarts_to_work(facts)])
+        filter(None, [_first(facts, ending), _cut_save(facts), _for_restarts_to_work(facts)])
     )
     if first:
         again = f"The job has failed {repeated}. " if repeated else ""
@@ -67,8 +69,10 @@ def _first(facts: JobFacts, ending: Cause | None) -> str | None:
     last = facts.report.cycles[-1].cause
     if ending is None or not ending.is_failure:
         return _care(last) if last and last.type == "hang" else None
+    if failed_in_loading(ending) and (cure := _with_what_cut_it(facts)):
+        return cure
     if failed_in_loading(ending) and ending.category == "storage":
-        return _with_what_cut_it(facts) or _UNREADABLE
+        return _UNREADABLE
     own = (
         cause
         for cycle, cause in reversed(facts.failures)
@@ -96,9 +100,15 @@ def _care(cause: Cause) -> str | None:
     if cause.category in _BY_CATEGORY:
         return _BY_CATEGORY[cause.category]
     if cause.signal == "SIGKILL":
-        return "First find out what killed it: a lack of memory is the usual reason."
+        denied = any(item.source == "cgroup" for item in cause.evidence)
+        return f"First find out what killed it{_USUAL_KILLER * (not denied)}."
+    if cause.category == "crash" and _LOADER_DIED in (cause.message or ""):
+        return (
+            "First look at the data set's code, and at the samples after that step: what ends a "
+            "DataLoader's worker often comes again."
+        )
     if cause.type == "exit" and not cause.message:
-        return "First read its last output, since it exited by itself and we saw no error."
+        return "First read that rank's last output, since it exited by itself and we saw no error."
     if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
         return (
             f"First look at {place or 'the error'}: an error of the program or its data often "

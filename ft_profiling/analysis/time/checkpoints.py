@@ -9,7 +9,7 @@ from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
 from ft_profiling.analysis.timeline.progress import StepProgress
 from ft_profiling.model.history import Attempt, Save
 from ft_profiling.model.report import Checkpoint
-from ft_profiling.worker.saved_files import key_of
+from ft_profiling.worker.saved_files import DAMAGED, key_of
 
 # Each rank may have files of its own. Those of the lowest ranks are enough to know them again.
 _MOST_NODES_WITH_KEYS = 8
@@ -111,7 +111,7 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
     whole = (step for step in found.sizes if step >= progress.first and step not in found.cut)
     found.sizes = {step: found.sizes[step] for step in whole}
     loads = filter(None, (a.loaded for a in _lowest(a for a in attempts if a.loaded)))
-    found.loaded = {key for load in loads for key in load.keys}
+    found.loaded = {key for load in loads for key in load.keys if not key.startswith(DAMAGED)}
     found.loaded_more = any(a.loaded.and_more for a in attempts if a.loaded)
     return found
 

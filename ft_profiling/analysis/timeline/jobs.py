@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 from ft_profiling.analysis.thresholds import CLOCKS_DIFFER_S
 from ft_profiling.analysis.timeline.clocks import with_aligned_clocks
@@ -12,6 +11,7 @@ from ft_profiling.analysis.timeline.presence import with_presence
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.model.launchers import Launcher
 from ft_profiling.model.vocabulary import BlindSpot
+from ft_profiling.worker.saved_files import DAMAGED, key_of
 
 
 @dataclass(eq=False)
@@ -237,9 +237,8 @@ class _Jobs:
         self._by_last_launch[launch.id] = job
         self._by_scheduler_job[node.scheduler_job][job] = None
         self._by_program[node.folder, launch.entrypoint][job] = None
-        keys = [save.keys for n in launch.nodes for attempt in n.attempts for save in attempt.saves]
-        keys += (node.forgotten_saves for node in launch.nodes)
-        self._by_checkpoint[launch.entrypoint].update(dict.fromkeys(chain(*keys), job))
+        keys = (key for node in launch.nodes for key in saved_by(node))
+        self._by_checkpoint[launch.entrypoint].update(dict.fromkeys(keys, job))
 
     def warn_of_overlaps(self) -> None:
         for given, jobs in self._by_given_id.items():
@@ -345,6 +344,15 @@ def steps_of(node: NodeHistory) -> str:
 
 def sought_by_steps(node: NodeHistory) -> tuple[str, ...]:
     return (steps_of(node),) if "resumed_unseen" in node.settings else ()
+
+
+def saved_by(node: NodeHistory) -> Iterator[str]:
+    """The keys of its checkpoints, the damaged ones too."""
+    yield from node.forgotten_saves
+    for save in (save for attempt in node.attempts for save in attempt.saves):
+        yield from save.keys
+        if save.path and not save.completed:
+            yield key_of(DAMAGED, save.path)
 
 
 def loaded_at_first(node: NodeHistory) -> tuple[str, ...]:

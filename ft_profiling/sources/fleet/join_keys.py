@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from ft_profiling.analysis.timeline.jobs import meeting_place, sought_by_steps, steps_of
+from ft_profiling.analysis.timeline.jobs import meeting_place, saved_by, sought_by_steps, steps_of
 from ft_profiling.journal.outline import read_outline
 from ft_profiling.journal.reader import is_journal
 from ft_profiling.sources.files import open_input
@@ -46,7 +46,7 @@ def read_join_keys(path: str) -> JoinKeys:
     folder = os.path.basename(os.path.dirname(path))
     ids = ((n.source, n.own_launch, n.agreed_launch, n.scheduler_job, n.array_task) for n in nodes)
     attempts = [attempt for node in nodes for attempt in node.attempts]
-    saved = (key for attempt in attempts for save in attempt.saves for key in save.keys)
+    saved = (key for node in nodes for key in saved_by(node))
     loaded = (key for attempt in attempts if attempt.loaded for key in attempt.loaded.keys)
     places = {node: ascii(meeting_place(node)) for node in nodes}
     unnamed = (place for node, place in places.items() if node.agreed_launch is None)
