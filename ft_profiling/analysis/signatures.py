@@ -16,7 +16,8 @@ STUCK_WATCHDOG = "watchdog got stuck for"  # of its own rank, which may wait for
 _GLOO_CANNOT_CONNECT = "Gloo connectFullMesh failed"
 _NCCL_ABORTED = "Software caused connection abort"
 _NCCL_REFUSED = "Connection refused, exceeded error retry count"
-# What a restart raises on the addresses that an earlier attempt left in the store.
+# Every rank of a distributed save or load raises this.
+_FAILED_ON = re.compile(r"CheckpointException:? ranks:dict_keys\(\[([\d, ]+)\]")
 SHARED_MEMORY_IS_FULL = (  # as a DataLoader and NCCL put it
     "Unexpected bus error encountered in worker",
     "is killed by signal: Bus error",
@@ -26,6 +27,7 @@ SHARED_MEMORY_IS_FULL = (  # as a DataLoader and NCCL put it
     "failed to extend /dev/shm/",
     "No space left on device: '/dev/shm",
 )
+# What a restart raises on the addresses that an earlier attempt left in the store.
 STALE_KEYS = (_GLOO_CANNOT_CONNECT, _NCCL_ABORTED, _NCCL_REFUSED)
 
 
@@ -356,5 +358,7 @@ def is_a_victims(message: str | None) -> bool:
 
 
 def blames_a_peer(failure: Failure) -> bool:
+    if failure.rank is not None and (named := _FAILED_ON.search(failure.message or "")):
+        return str(failure.rank) not in named[1].split(", ")
     signature = recognise(failure.message, failure.traceback)
     return signature is not None and signature.victim and not failure.proven_category

@@ -220,6 +220,7 @@ class StalledRank(Struct, gc=False, omit_defaults=True):
     moving: bool = False
     working: bool = False
     step: Whole | None = None
+    dead_thread: str | None = None
 
 
 class StalledGroup(Struct, gc=False, array_like=True):

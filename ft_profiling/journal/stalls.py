@@ -15,7 +15,7 @@ from ft_profiling.model.vocabulary import Absence
 _STACKS_LIMIT = 9_000
 _AS_THEY_ARE = (
     *("rank", "last_step_at", "phase", "collectives", "waiting", "where", "call", "waits_for"),
-    *("error", "since", "moving", "working", "step"),
+    *("error", "since", "moving", "working", "step", "dead_thread"),
 )
 
 

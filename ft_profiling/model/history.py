@@ -177,6 +177,7 @@ class RankState:
     working: bool = False  # it uses its CPU, and its stack moves
     step: int | None = None
     placed: bool = True  # it ran on the node whose stall lists it
+    dead_thread: str | None = None  # the error that last ended one of its threads
 
 
 @dataclass(slots=True)

@@ -22,7 +22,7 @@ _FILE_TIME_LAGS_S = 0.01
 _EXIT_FOLLOWS_S = 2.0
 _TEARDOWN_TAKES_S = 10.0
 _CONFIRMED_WITHIN_S = 15.0  # each look at a pause confirms an error that is still in flight
-_CHILD_KILLED = re.compile(r"is killed by signal: Killed|\) exited unexpectedly")
+_CHILD_KILLED = re.compile(r"is killed by signal: (\w+)|\) exited unexpectedly")
 _ERROR_FILE_LIMIT = 64 << 20
 _TAIL_BYTES = 16_000
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
@@ -42,7 +42,8 @@ def failure_of(
     raised = _exception(worker, exit_code, now) if exit_code != 0 else None
     if raised := _unsurfaced(python, raised, exit_code, died_at or now) or raised:
         failure = replace(failure, type="exception", only_left=exit_code == 0, **vars(raised))
-        if _CHILD_KILLED.search(f"{raised.message}{raised.traceback}"):
+        signals = set(_CHILD_KILLED.findall(f"{raised.message}{raised.traceback}"))
+        if "Killed" in signals or signals == {""}:
             failure.oom_killed = resources.oom_killed(raised.at)
         return failure
     # sys.exit() raises nothing that we see, and the interpreter can take long to leave.

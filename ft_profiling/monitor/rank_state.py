@@ -29,6 +29,7 @@ def state_of(python: ProbedProcess, answer: Message) -> RankState:
     state.where, state.call, state.step = stacks.where(stack), call, python.last_step
     state.absence, state.waits_for = answer.get("absence"), answer.get("peer")
     state.error = error and shorten(redact(error), _ERROR_LIMIT)
+    state.dead_thread = (died := answer.get("dead_thread")) and shorten(redact(died), _ERROR_LIMIT)
     missed_a_peer = is_a_victims(error)
     cleaning_up = call == "destroy_process_group" or (error and call == "barrier")
     if not missed_a_peer and (cleaning_up or python.leaving_at or raised):

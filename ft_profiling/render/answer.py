@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ft_profiling.analysis.decisive import decisive_cycle
+from ft_profiling.analysis.decisive import decisive_cycle, is_a_side_effect
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
@@ -20,7 +20,7 @@ MOST_ADVICE = 3
 _LEAST_SAVING = 0.01  # of the job's time
 # These mend what keeps the job from getting on, so they come before any saving.
 _REPAIRS = ("damaged_checkpoint", "checkpoint_not_loaded", "repeated_failure", "stale_store_keys")
-_MAY_HAVE_DIVERGED = ". It may already hold the NaN: if so, take the one before."
+_MAY_HAVE_DIVERGED = ". It may already hold the NaN, and so may earlier ones."
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
@@ -145,7 +145,11 @@ def _findings(report: Report) -> list[Finding]:
         found.append(Finding(cycle, cause, what, error_line(cause), evidence, len(group), lost))
     return sorted(
         found,
-        key=lambda own: (not (still_open and own.cycle is last), -(own.lost.value or 0.0)),
+        key=lambda own: (
+            not (still_open and own.cycle is last),
+            is_a_side_effect(own.cause, report),
+            -(own.lost.value or 0.0),
+        ),
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ft_profiling.model.secret_variables import hide, secret_values
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import handled, slot, tracebacks
+from ft_profiling.worker import exceptions, handled, slot, tracebacks
 from ft_profiling.worker.collectives import flight_recorders
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.frames import calls_of, of_all_threads
@@ -66,6 +66,7 @@ def _standing(progress: Progress, request: Message) -> Message:
         "calling": _method_called(frame) if frame else None,
         "peer": _peer(frame) if frame else None,
         "handling": _error_in_flight(progress, frame),
+        "dead_thread": exceptions.dead_thread,
     }
 
 

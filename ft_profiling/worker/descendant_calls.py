@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ft_profiling.worker import attachment, exceptions
+from ft_profiling.worker import attachment, exceptions, handled
 from ft_profiling.worker.announcements import announce, stop_following
 from ft_profiling.worker.placement import number, placement
 from ft_profiling.worker.wrapping import proxy, wrap_functions
@@ -92,8 +92,8 @@ def _note_errors_of_children(process: Any) -> None:
             if leaving.code and leaving.__context__ and attachment.progress:
                 exceptions.note(attachment.progress, leaving.__context__)
             raise
-        except Exception as error:
-            if attachment.progress:
+        except BaseException as error:
+            if attachment.progress and handled.is_an_error(error):
                 exceptions.note(attachment.progress, error)
             raise
         finally:

@@ -1,4 +1,4 @@
-"""The calls in which a script shows an error: the exception hook, logging, a notebook and exits."""
+"""The calls in which a script shows an error: exception hooks, logging, a notebook and exits."""
 
 from __future__ import annotations
 
@@ -49,8 +49,16 @@ def patches() -> dict[str, Callable[[Any], None]]:
     return {
         "IPython.core.interactiveshell": lambda module: wrap_functions(module, in_a_cell),
         "logging": _watch_records,
+        "threading": _watch_threads,
         "traceback": lambda module: wrap_functions(module, formatters),
     }
+
+
+def _watch_threads(threading: Any) -> None:
+    untouched = getattr(threading, "excepthook", None) is getattr(threading, "__excepthook__", 0)
+    wrap_functions(threading, {"excepthook": _first(exceptions.look_at_dead_thread)})
+    if untouched:
+        threading.__excepthook__ = threading.excepthook
 
 
 def _watch_records(logging: Any) -> None:

@@ -12,6 +12,7 @@ from ft_profiling.worker.progress import Progress
 
 _OUTERMOST = ("<module>", "_run_module_as_main")
 _judged: tuple[int, type] | None = None  # the last error that Python printed
+dead_thread: str | None = None  # the error that last ended one, on which a rank may come to hang
 
 
 def look(
@@ -45,6 +46,14 @@ def look_before_exit(progress: Progress) -> None:
     look(progress, leaving=True)
     if known := handled.current(progress):
         handled.publish(progress, known)
+
+
+def look_at_dead_thread(progress: Progress, *printed: object) -> None:
+    global dead_thread
+    with catching(Exception, then=debug):
+        error = getattr(printed[0], "exc_value", None)
+        if error is not None and handled.is_an_error(error):
+            dead_thread = tracebacks.message_of(error)
 
 
 def _left_the_script() -> bool:

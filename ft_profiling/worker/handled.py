@@ -40,12 +40,19 @@ _published_at = float("-inf")
 _remembering = False  # an error's __str__ may log
 
 
+def is_an_error(raised: BaseException) -> bool:
+    """Some are no `Exception`, as torch's CheckpointException and Rust's PanicException."""
+    if isinstance(raised, Exception):
+        return not isinstance(raised, _CONTROL_FLOW)
+    return type(raised).__name__.endswith("Exception")
+
+
 def remember(
     progress: Progress, error: BaseException | None, serious: bool = True, leaving: bool = False
 ) -> None:
     global _remembering
     error = error.__context__ if isinstance(error, SystemExit) else error
-    if _remembering or not isinstance(error, Exception) or isinstance(error, _CONTROL_FLOW):
+    if _remembering or error is None or not is_an_error(error):
         return
     try:
         _remembering = True
@@ -55,7 +62,7 @@ def remember(
         _remembering = False
 
 
-def _take(progress: Progress, error: Exception, serious: bool, leaving: bool) -> None:
+def _take(progress: Progress, error: BaseException, serious: bool, leaving: bool) -> None:
     global _latest, _first
     known, message = current(progress), tracebacks.headline(error)
     if known is None or not (_is_about(known, error, message) or _broke_teardown(known, error)):
@@ -86,7 +93,7 @@ def current(progress: Progress) -> HandledError | None:
 def first_since_the_step(progress: Progress, handling: BaseException | None) -> HandledError | None:
     if _first and _first.steps == progress.count:
         return _first
-    if isinstance(handling, Exception) and not isinstance(handling, _CONTROL_FLOW):
+    if handling is not None and is_an_error(handling):
         with catching(Exception, then=debug):
             return HandledError(handling, tracebacks.headline(handling), progress.count)
     return None

@@ -11,6 +11,7 @@ from ft_profiling.worker import (
     attachment,
     error_calls,
     exceptions,
+    handled,
     sampling,
     signal_calls,
     slot,
@@ -103,8 +104,8 @@ class ProbedFunction:
             self._start()
         try:
             return self._function(*args)
-        except Exception as error:
-            if attachment.progress:
+        except BaseException as error:
+            if attachment.progress and handled.is_an_error(error):
                 exceptions.note(attachment.progress, error)
             raise
         finally:

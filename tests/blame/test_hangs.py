@@ -6,6 +6,7 @@ import pytest
 
 from ft_profiling.analysis.blame.stacks import where
 from ft_profiling.render import text
+from ft_profiling.render.answer import answer_of
 from tests.blame.journals import (
     IN_ALL_REDUCE,
     PEER_LOST,
@@ -137,6 +138,7 @@ def test_an_address_that_refuses_a_restart_is_no_hang_of_the_rank_that_came_late
     report = play(first + started(at=7, round=1) + late + refused + ended(13))
     assert (report.cycles[-1].cause.type, report.cycles[-1].cause.rank) == ("exception", 0)
     assert "stale_store_keys" in [advice.id for advice in report.advice]
+    assert "rank 1" in answer_of(report).findings[0].what
 
 
 def test_a_first_save_may_or_may_not_hang():

@@ -96,6 +96,31 @@ def test_the_rank_that_gives_up_before_the_first_step_is_a_victim(cluster, scene
     assert (final.cause.type, final.cause.ranks, final.victims) == ("hang", [1], [0])
 
 
+def test_the_error_that_ended_a_thread_is_told_of_the_hang_that_follows(cluster):
+    start(cluster, "data_parallel lose_the_prefetcher 1", FT_PROFILING_HANG_S=2)
+
+    report = cluster.wait_for_report(lambda it: it.goodput and it.cycles[-1].cause)
+
+    cause = report.cycles[-1].cause
+    assert (cause.type, cause.ranks) == ("hang", [1])
+    assert "a thread of rank 1 had died of KeyError: 'shard'" in reasons(cause)
+
+
+def test_a_distributed_save_fails_on_all_ranks_and_is_the_fault_of_one(cluster):
+    final = last_cycle(cluster, start(cluster, "cannot_write_its_shard 1"))
+
+    cause = final.cause
+    assert (cause.type, cause.ranks, cause.category) == ("exception", [1], "storage")
+    assert "Disk quota exceeded" in cause.message
+
+
+def test_a_loaders_segfault_points_to_the_data_and_not_to_memory(cluster):
+    cause = last_cycle(cluster, start(cluster, "loader_segfaults", workers=1)).cause
+
+    assert (cause.category, "OOM" in reasons(cause)) == ("crash", False)
+    assert cluster.report().job.verdict.why.startswith("First look at the data set's code")
+
+
 def test_the_ranks_of_a_running_job_wait_for_a_node_that_is_gone(cluster):
     program = cluster.trainer("--annotate", "--until=stop", "--gate=5")
     _, b = (cluster.node(name, *program, FT_PROFILING_HANG_S=1) for name in "AB")

@@ -65,6 +65,11 @@ def run_out_of_memory():
     raise torch.OutOfMemoryError(OUT_OF_MEMORY)
 
 
+def lose_the_prefetcher():
+    threading.Thread(target=lambda: {}["shard"]).start()
+    read_shard()
+
+
 def steps(culprits=(), fault=read_shard, count=10**6):
     for step in range(1, count + 1):
         time.sleep(0.05)
@@ -125,6 +130,30 @@ def watchdog(when, culprit):
         timer.start()
         dist.all_reduce(torch.ones(4))
         timer.cancel()
+
+
+def cannot_write_its_shard(culprit):
+    """Every rank then raises the same CheckpointException."""
+    import torch.distributed.checkpoint as dcp
+
+    class Writer(dcp.FileSystemWriter):
+        def write_data(self, *args):
+            if str(RANK) == culprit:
+                raise OSError(122, "Disk quota exceeded")
+            return super().write_data(*args)
+
+    join()
+    for step in steps():
+        if step == FAULT_STEP:
+            dcp.save({f"weight{RANK}": weight}, storage_writer=Writer(STATE / "saved"))
+
+
+def loader_segfaults():
+    def collate(sample):
+        return ctypes.string_at(0) if sample == FAULT_STEP else sample
+
+    for _ in torch.utils.data.DataLoader(range(9), None, num_workers=1, collate_fn=collate):
+        optimizer.step()
 
 
 def never_joins(culprit):

@@ -194,10 +194,12 @@ def looks_at_python():
     import logging
     import marshal
     import pickle
+    import threading
 
     train()
     result(marshal.loads(marshal.dumps(list(vars(sys)))) == list(vars(sys)), vars(sys.stdout))
     result(sys.excepthook is sys.__excepthook__, pickle.loads(pickle.dumps(sys.excepthook)))
+    result(threading.excepthook is threading.__excepthook__, threading.excepthook.__name__)
     result({type(name) for name in vars(sys)}, sys.exit, os._exit, exit)
     result([pickle.loads(pickle.dumps(it)) is it for it in (sys.exit, os._exit, os.waitpid)])
     logging.basicConfig(stream=sys.stdout, format="RESULT %(funcName)s %(lineno)d %(message)s")

@@ -66,7 +66,8 @@ def echoes_a_signal(failure: Failure) -> bool:
 
 def culprits(root: Evidence, evidence: list[Evidence]) -> list[int]:
     """Return the root's rank, and those that failed in the same way."""
-    alike = (it for it in evidence if not root.secondary and same_error(it.failure, root.failure))
+    own = () if root.secondary else (it for it in evidence if not it.secondary)
+    alike = (it for it in own if same_error(it.failure, root.failure))
     return sorted({it.failure.rank for it in (root, *alike) if it.failure.rank is not None})
 
 

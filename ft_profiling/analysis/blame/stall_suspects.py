@@ -62,6 +62,9 @@ def suspects_among(
     if ranks and (unheard := graph.unheard - set(ranks)):
         text = f"there is no record of {ranks_in_words(unheard)}"
         evidence.append(EvidenceItem(source=findings[0].source, text=text))
+    if bereft := next((it for it in seen or states if it.dead_thread), None):
+        text = f"earlier, a thread of rank {bereft.rank} had died of {bereft.dead_thread}"
+        evidence.insert(1, EvidenceItem(source="stacks", text=text))
     return Suspects(
         ranks=ranks,
         node=on.pop() if len(on) == 1 else None,
