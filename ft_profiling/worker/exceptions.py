@@ -6,7 +6,7 @@ import sys
 from time import monotonic
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import handled, tracebacks
+from ft_profiling.worker import handled, slot, tracebacks
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Progress
 
@@ -77,4 +77,6 @@ def note(progress: Progress, error: BaseException) -> None:
     with catching(Exception, then=debug):
         at = handled.first_seen(progress, error) or at
         message, traceback = tracebacks.message_of(error), tracebacks.in_full(error)
+    if progress.cells[slot.EVENTS]:
+        progress.share()  # what it loaded joins it to its job, though it made no step
     progress.note({"raised": at, "message": message, "traceback": traceback})
