@@ -154,6 +154,7 @@ class SaveRecord(NodeRecord, tag="save"):
     guessed: bool = False
     spare: str | None = None
     ranks: list[Whole] = []
+    diverged: bool = False
 
 
 class LoadRecord(NodeRecord, tag="load"):

@@ -122,6 +122,7 @@ class Save(Struct, gc=False):
     guessed: bool = False  # to be a checkpoint: it may be only a part of one, or one of several
     spare: str | None = None  # the path of another whole copy
     ranks: tuple[int, ...] = ()  # that wrote it, if it is not by the lead
+    diverged: bool = False  # its weights were seen to be NaN
 
 
 @dataclass(slots=True)

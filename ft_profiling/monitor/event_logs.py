@@ -80,6 +80,7 @@ class SaveLog:
             record.keys = list(keys)[:_MOST_SAVED_KEYS]
             record.size = largest_first[0].size if largest_first else 0
             record.with_optimizer = bool(full)
+            record.diverged = any(save.diverged for save in full or self._files)
             record.for_torch = any(save.kind == slot.SAVED_FOR_TORCH for save in self._files)
         self._blocked, self._step, self._files, self._gone = None, None, [], []
         return record

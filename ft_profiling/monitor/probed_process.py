@@ -38,6 +38,7 @@ class Event(NamedTuple):
     path: str = ""
     holds: int = 0  # as `contents_of` found
     guessed: bool = False  # to be a checkpoint
+    diverged: bool = False
     spare: str = ""  # the path of another whole copy
 
     @property
@@ -284,8 +285,9 @@ class ProbedProcess:
         ]
         text = self._text(8 * (entry + slot.EVENT_FIELDS), length)
         times = end + self._epoch, start + self._epoch
-        guessed, contents = divmod(int(holds), slot.GUESSED)
-        return Event(*times, int(kind), int(number), int(size), text, "", contents, bool(guessed))
+        marks = bool(int(holds) & slot.GUESSED), bool(int(holds) & slot.DIVERGED)
+        contents = int(holds) % slot.GUESSED
+        return Event(*times, int(kind), int(number), int(size), text, "", contents, *marks)
 
     def new_splits(self) -> list[StepSplit]:
         cells, found = self.cells, []

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from ft_profiling.analysis.advice.checkpoints import failed_in_loading
 from ft_profiling.analysis.decisive import decisive_cycle, is_a_side_effect
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.quantities import counted, duration
@@ -19,7 +20,10 @@ from ft_profiling.render.words import cause_in_words, plain, remarks, sentence
 MOST_ADVICE = 3
 _LEAST_SAVING = 0.01  # of the job's time
 # These mend what keeps the job from getting on, so they come before any saving.
-_REPAIRS = ("damaged_checkpoint", "checkpoint_not_loaded", "repeated_failure", "stale_store_keys")
+_REPAIRS = (
+    *("damaged_checkpoint", "diverged_checkpoint", "checkpoint_not_loaded"),
+    *("repeated_failure", "stale_store_keys"),
+)
 _MAY_HAVE_DIVERGED = ". It may already hold the NaN, and so may earlier ones."
 _OUTCOMES = {
     "running": "is running",
@@ -196,13 +200,8 @@ def _resume(report: Report) -> str:
     job, saved = report.job, report.job.checkpoint
     if saved is None:
         loaded = next(filter(None, (c.resumed_from for c in reversed(report.cycles))), None)
-        if not loaded:
-            saved_any = report.goodput is not None and report.goodput.seconds["checkpoint"]
-            return (
-                "None of its saves is known to be whole."
-                if saved_any
-                else "No checkpoint was seen."
-            )
+        if not loaded or _has_diverged(report):
+            return _without_a_save(report)
         sure = report.goodput is not None and report.goodput.redone_steps is not None
         words = f"No save was seen since it resumed from step {loaded:,}"
         return f"{words}{_to_redo(job, loaded) * sure}."
@@ -214,8 +213,28 @@ def _resume(report: Report) -> str:
     about = ", ".join(filter(None, facts))
     words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
     words += f" ({about})" if about else ""
-    diverged = job.end_cause is not None and job.end_cause.category == "numerical"
-    return words + _to_redo(job, saved.step) + _MAY_HAVE_DIVERGED * diverged
+    return words + _to_redo(job, saved.step) + _of_nan(report)
+
+
+def _without_a_save(report: Report) -> str:
+    if _has_diverged(report):
+        return "All that is left of its saves holds NaN."
+    if report.goodput is not None and report.goodput.seconds["checkpoint"]:
+        return "None of its saves is known to be whole."
+    if failed_in_loading(report.job.end_cause):
+        return "It failed as it loaded, and no save was seen."
+    return "No checkpoint was seen."
+
+
+def _has_diverged(report: Report) -> bool:
+    return any(advice.id == "diverged_checkpoint" for advice in report.advice)
+
+
+def _of_nan(report: Report) -> str:
+    if _has_diverged(report):
+        return ". The later ones hold NaN."
+    ending = report.job.end_cause
+    return _MAY_HAVE_DIVERGED * (ending is not None and ending.category == "numerical")
 
 
 def _to_redo(job: Job, saved: int | None) -> str:

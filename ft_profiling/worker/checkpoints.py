@@ -8,7 +8,7 @@ from time import monotonic
 
 from ft_profiling.worker import attachment, latest_saves, phases, recovery, slot
 from ft_profiling.worker.annotations import timed
-from ft_profiling.worker.contents import contents_of
+from ft_profiling.worker.contents import contents_of, has_diverged
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
@@ -64,6 +64,7 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH, anything: bool =
                     progress.name_checkpoint(checkpoint_at(real_path(path)))
                 result = function(*args, **kwargs)
                 file = identify(path, contents_of(args, kwargs))
+                file.diverged = has_diverged(args, kwargs)
                 file.told = around is not None or not anything
                 _saved(progress, file, outcome, number)
             return result

@@ -195,6 +195,7 @@ class Progress:
                 self.event(slot.SPARE, 0.0, 0.0, 0)
             self.name_checkpoint(files.path)
             now, holds = monotonic(), files.holds | slot.GUESSED * files.guessed
+            holds |= slot.DIVERGED * files.diverged
             self.event(kind, start or now, now, number, files.size, files.keys, holds)
 
     def gone(self, path: str) -> None:

@@ -21,6 +21,7 @@ _MAKE_A_FOLDER_WHOLE = (".metadata", "metadata.json")
 class SavedFiles:
     told = True  # to be a checkpoint, by a trainer, the script, or a call that saves nothing else
     spare = ""  # the path of another whole state of the same step
+    diverged = False  # its weights are NaN
 
     def __init__(self, path: str = "", keys: str = "", size: int = 0, holds: int = 0) -> None:
         self.path, self.keys, self.size, self.holds = path, keys, size, holds
@@ -43,6 +44,7 @@ class SavedFiles:
         self.size += other.size
         self.holds |= other.holds
         self.told &= other.told
+        self.diverged |= other.diverged
 
 
 def path_of(target: Any) -> str | None:
@@ -94,6 +96,7 @@ def real_path(path: str) -> str:
 def _resolved(path: str) -> str:
     """Unless it is strict, realpath() drops every OSError, a signal handler's TimeoutError too."""
     with catching(FileNotFoundError):
-        return os.path.realpath(path, strict=True)
+        if not stat.S_ISCHR(os.stat(path).st_mode):  # nobody must be told to move a device
+            return os.path.realpath(path, strict=True)
     folder, name = os.path.split(os.path.abspath(path))
     return os.path.join(_resolved(folder), name)

@@ -20,7 +20,7 @@ SLOT, REQUESTS, REPLY, HANDLED, ALIVE = ".slot", ".requests", ".reply-", ".handl
 
 PLACES, PLACES_SO_FAR = ".places", ".places-so-far"
 
-LAYOUT_ID = 20273.0
+LAYOUT_ID = 20274.0
 (
     LAYOUT,
     STEPS,  # how many entries the ring of steps has had
@@ -68,7 +68,7 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
 ) = range(12)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
-GUESSED = 4  # to be a checkpoint; it is added to a save's contents
+GUESSED, DIVERGED = 4, 8  # added to a save's contents; the first is to be a checkpoint
 EVALUATION, EVAL_MODE = "evaluation", "eval mode"  # as a trainer says, and as we only see it
 
 PHASE_OFFSET = 24 * 8

@@ -179,6 +179,21 @@ def test_a_save_cut_short_destroys_the_checkpoint_whose_part_it_overwrote(cut, l
     assert checkpoint_after(whole, saved(4, cut, completed=False)) == left
 
 
+@pytest.mark.parametrize(
+    ("draft", "whole"),
+    [
+        ("/out/draft.pt", "/out/last.pt"),
+        ("/out/writing/model.pt", "/out/2"),
+        ("/out/rank1.tmp", "/out"),
+        ("/out/temp_model.pt", "/out"),
+    ],
+)
+def test_a_save_cut_short_before_its_rename_destroys_nothing(draft, whole):
+    renamed = saved(2, whole, keys=[key_of("p", draft)])
+
+    assert checkpoint_after(renamed, saved(4, draft, completed=False)) == (2, whole)
+
+
 def resumed_by_count(first, loads, count):
     second = attempt(74, 9, loads=loads, fails=False)
     second[2][2]["resumed_at"] = count

@@ -141,6 +141,17 @@ def test_an_address_that_refuses_a_restart_is_no_hang_of_the_rank_that_came_late
     assert "rank 1" in answer_of(report).findings[0].what
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_restart_in_which_all_ranks_hang_may_be_the_shared_stores_doing(shared):
+    joining = {"stack": IN_ALL_REDUCE.replace("all_reduce", "init_process_group"), "waiting": True}
+    first = TRAINING + failure(6, "exit", rank=1, exit_code=1) + stopped(6)
+    hung = stall(100, 8, {0: joining, 1: joining}, reported=True, stepped=False)
+    settings = [(7, "settings", {"shares_store": shared})]
+
+    report = play(first + settings + started(at=7, round=1) + hung + cancelled(101))
+    assert ("TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1" in report.job.verdict.why) == shared
+
+
 def test_a_first_save_may_or_may_not_hang():
     cause = last_cause(
         hanging(32, {0: STUCK | {"phase": "checkpoint_save"}, 1: WAITING}) + cancelled(32)

@@ -76,6 +76,48 @@ def overwrites():
     save(Fatal(), "latest.pt")
 
 
+def renames():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for last in (None, Fatal()):
+        optimizer.step()
+        state = {"model": WEIGHTS, "optimizer": optimizer.state_dict(), "last": last}
+        save(state, "draft").replace(STATE / "latest.pt")
+
+
+def diverges():
+    """Its weights are NaN from step 5 on, which it notices after step 9."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for step in range(1, 10):
+        MODEL(torch.full([64], torch.nan if step == 5 else 1.0)).sum().backward()
+        optimizer.step()
+        if step % 2 == 0:
+            scores = {"val.loss": torch.tensor(torch.nan), "val.f1": torch.tensor(torch.nan)}
+            state = {"scores": scores, "model": WEIGHTS, "optimizer": optimizer.state_dict()}
+            save(state, sys.argv[3].format(step))
+    raise ValueError("loss is NaN")
+
+
+def two_networks():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    optimizer.step()
+    for name in "GD":
+        weights = torch.nn.Linear(8, 8).state_dict()
+        save({"model": weights, "optimizer": optimizer.state_dict()}, f"{name}.pt")
+    optimizer.step()
+    os._exit(1)
+
+
+def grows():
+    model = torch.nn.Linear(int(sys.argv[3]), 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    if (STATE / "latest.pt").exists():
+        model.load_state_dict(torch.load(STATE / "latest.pt")["model"])
+    optimizer.step()
+    save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "latest.pt")
+    optimizer.step()
+    os._exit(1)
+
+
 def shards():
     """Rank 2 dies at step 6 once the others have saved, and before it begins to."""
     optimizer, rank = torch.optim.SGD(MODEL.parameters()), os.environ["RANK"]

@@ -87,7 +87,14 @@ def test_when_a_kill_damages_one_copy_the_other_is_named(cluster, other, named):
 
     job = cluster.report().job
     assert (job.checkpoint.step, job.checkpoint.path) == (2, str(cluster.state / named))
-    assert job.verdict.why.startswith(f"The save of {cluster.state}/latest.pt was cut short")
+    assert f"The save of {cluster.state}/latest.pt was cut short" in job.verdict.why
+
+
+def test_a_script_that_saves_and_then_renames_keeps_its_checkpoint_through_a_kill(cluster):
+    launch(cluster, "renames")
+
+    saved = cluster.report().job.checkpoint
+    assert (saved.step, saved.path) == (1, f"{cluster.state}/latest.pt")
 
 
 def test_a_launch_that_cannot_load_what_a_kill_damaged_belongs_to_that_job(cluster):
@@ -97,6 +104,39 @@ def test_a_launch_that_cannot_load_what_a_kill_damaged_belongs_to_that_job(clust
     job = cluster.report().job
     assert (job.restarts, job.checkpoint, "; 1 restart, " in second.output) == (1, None, True)
     assert "latest.pt cannot be read, because a failure cut its save" in job.verdict.why
+
+
+def test_a_launch_whose_model_does_not_fit_the_checkpoint_belongs_to_its_job(cluster):
+    launch(cluster, "grows", "8")
+    launch(cluster, "grows", "16")
+
+    job = cluster.report().job
+    assert (job.restarts, job.checkpoint.path) == (1, f"{cluster.state}/latest.pt")
+    assert job.verdict.why.startswith("First make the model fit its checkpoint")
+
+
+def test_checkpoints_whose_weights_are_nan_are_passed_over(cluster):
+    output = launch(cluster, "diverges", "{}.pt").output
+
+    report = cluster.report()
+    assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4.pt", 5)
+    assert "The weights in its checkpoints from step 6 on are NaN" in output
+    assert "Move away the checkpoints that hold NaN" in report.job.verdict.why
+
+
+def test_nan_that_overwrote_the_only_checkpoint_leaves_none(cluster):
+    output = launch(cluster, "diverges", "latest.pt").output
+
+    assert cluster.report().job.checkpoint is None
+    assert "All that is left of its saves holds NaN" in output
+
+
+def test_of_two_networks_that_are_saved_apart_both_files_are_named(cluster):
+    launch(cluster, "two_networks")
+
+    report = cluster.report()
+    named = f"{report.job.checkpoint.path} {report.warnings}"
+    assert (f"{cluster.state}/G.pt" in named, f"{cluster.state}/D.pt" in named) == (True, True)
 
 
 def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):

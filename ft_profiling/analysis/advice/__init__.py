@@ -19,6 +19,7 @@ _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     *initialization.RULES,
     restarts.cpu_throttling,
     checkpoints.damaged_checkpoint,
+    checkpoints.diverged_checkpoint,
     checkpoints.checkpoint_not_loaded,
     checkpoints.checkpoint_interval,
     checkpoints.slow_checkpoints,

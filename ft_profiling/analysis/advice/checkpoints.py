@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
-from ft_profiling.analysis.time.runs import TrainingRun
+from ft_profiling.analysis.time.runs import Position, TrainingRun
 from ft_profiling.analysis.timeline.progress import median_step
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Cause
@@ -46,7 +46,7 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
     ):
         return  # the latest may already hold what went wrong
     anew = origin is None or (origin.run.index == 0 and origin.step < origin.run.progress.first)
-    saved = max(earlier.resumable, default=None)
+    saved = max(set(earlier.resumable) - earlier.training.checkpoints.diverged, default=None)
     # A script may call step() just after its save or just before, so one step proves nothing.
     if saved is not None and saved > earlier.first_redone:
         steps = saved - earlier.first_redone + 1
@@ -84,6 +84,19 @@ def mending_a_checkpoint(facts: JobFacts) -> str | None:
         "save short. Move it away"
         + (f", and resume from {before}." if before else ". We saw no other, so look for a copy.")
     )
+
+
+def diverged_checkpoint(facts: JobFacts) -> Suggestion:
+    """Only while no sound one has been saved since."""
+    saved = [Position(run, step) for run in facts.breakdown.runs for step in sorted(run.resumable)]
+    spoilt = list(
+        takewhile(lambda at: at.step in at.run.training.checkpoints.diverged, saved[::-1])
+    )
+    if not spoilt:
+        return None
+    first = spoilt[-1].number
+    which = "latest checkpoints" if first is None else f"checkpoints from step {first:,} on"
+    return None, f"The weights in its {which} are NaN. Do not use them."
 
 
 def checkpoint_interval(facts: JobFacts) -> Suggestion:

@@ -1,9 +1,13 @@
 """What to see to before a job is launched again, where the verdict is `restart`."""
 
-from ft_profiling.analysis.advice.checkpoints import failed_in_loading, mending_a_checkpoint
+from ft_profiling.analysis.advice.checkpoints import (
+    diverged_checkpoint,
+    failed_in_loading,
+    mending_a_checkpoint,
+)
 from ft_profiling.analysis.advice.facts import JobFacts
 from ft_profiling.analysis.advice.repetition import may_pass
-from ft_profiling.analysis.recurrence import ranks_differ
+from ft_profiling.analysis.recurrence import error_of, ranks_differ
 from ft_profiling.analysis.signatures import SHARED_MEMORY_IS_FULL
 from ft_profiling.model.report import Cause
 
@@ -14,6 +18,8 @@ _RANKS_DIFFER = (
 _UNREADABLE = (
     "First check the checkpoint that it could not load, and move it away if it is damaged."
 )
+_DIVERGED = "Move away the checkpoints that hold NaN."
+_DOES_NOT_FIT = "First make the model fit its checkpoint again, or move that away to start anew."
 _USUAL_KILLER = ": a lack of memory is the usual reason"
 _LOADER_DIED = "DataLoader worker (pid"
 _BY_CATEGORY: dict[str | None, str] = {
@@ -29,16 +35,14 @@ _BY_CATEGORY: dict[str | None, str] = {
 
 def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     """`repeated` is as in "the job failed ..."."""
-    first = list(
-        filter(None, [_first(facts, ending), _cut_save(facts), _for_restarts_to_work(facts)])
-    )
-    if first:
+    spoilt = _cut_save(facts), _DIVERGED if diverged_checkpoint(facts) else None
+    if first := list(filter(None, [_first(facts, ending), *spoilt, _for_restarts_to_work(facts)])):
         again = f"The job has failed {repeated}. " if repeated else ""
         return f"{again}{' '.join(first)} Then launch it again."
-    return f"{_why_not(ending, repeated)} Launch it again."
+    return f"{_why_not(facts, ending, repeated)} Launch it again."
 
 
-def _why_not(ending: Cause | None, repeated: str | None) -> str:
+def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     if ending is None:
         return "Nothing shows why the job ended, or that it would fail again."
     if not ending.is_failure:
@@ -46,6 +50,8 @@ def _why_not(ending: Cause | None, repeated: str | None) -> str:
         return "The scheduler interrupted it." if ending.reason else unsure
     if repeated:
         return f"The job failed {repeated}, but it is not certain that it would again."
+    if sum(error_of(cause) == error_of(ending) for _, cause in facts.failures) > 1:
+        return "It may come again, but nothing shows that the job cannot get past it."
     return "Nothing shows that this failure would come again."
 
 
@@ -60,6 +66,8 @@ def _cut_save(facts: JobFacts) -> str | None:
 
 
 def _for_restarts_to_work(facts: JobFacts) -> str | None:
+    if facts.rounds[-1].teardown.hung_in_rejoining:
+        return f"Old keys in torch's store can make a restart hang so. {facts.for_a_fresh_store}"
     if not facts.rounds[-1].teardown.on_stale_keys:
         return None
     return f"Its restart failed on old keys in torch's store. {facts.for_a_fresh_store}"
@@ -67,6 +75,8 @@ def _for_restarts_to_work(facts: JobFacts) -> str | None:
 
 def _first(facts: JobFacts, ending: Cause | None) -> str | None:
     last = facts.report.cycles[-1].cause
+    if ending and ending.category == "numerical" and diverged_checkpoint(facts):
+        return "First look at the data and the learning rate after the last sound checkpoint."
     if ending is None or not ending.is_failure:
         return _care(last) if last and last.type == "hang" else None
     if failed_in_loading(ending) and (cure := _with_what_cut_it(facts)):
@@ -97,6 +107,8 @@ def _care(cause: Cause) -> str | None:
         return place and f"First look at what it waited for at {place}."
     if any(words in f"{cause.message}{cause.traceback}" for words in SHARED_MEMORY_IS_FULL):
         return "First enlarge /dev/shm, as with docker's --shm-size, or use fewer loader workers."
+    if "Error(s) in loading state_dict" in (cause.message or ""):
+        return _DOES_NOT_FIT
     if cause.category in _BY_CATEGORY:
         return _BY_CATEGORY[cause.category]
     if cause.signal == "SIGKILL":

@@ -1,6 +1,7 @@
 """The checkpoints that an attempt saved and loaded, from all its nodes' records."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from ft_profiling.worker.saved_files import DAMAGED, key_of
 
 # Each rank may have files of its own. Those of the lowest ranks are enough to know them again.
 _MOST_NODES_WITH_KEYS = 8
+_TEMPORARY = re.compile(r"(?i)(?<![a-z])(te?mp|partial|incomplete)(?![a-z])|\.(part|new)$|~$")
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Checkpoints:
     guessed: set[int] = field(default_factory=set)
     spares: dict[int, str] = field(default_factory=dict)  # the paths of second whole copies
     writers: dict[int, int] = field(default_factory=dict)  # how many ranks saved
+    diverged: set[int] = field(default_factory=set)  # their weights are NaN
 
     @property
     def last_saved_at(self) -> float | None:
@@ -54,13 +57,25 @@ class Checkpoints:
             self.guessed | later.guessed,
             self.spares | later.spares,
             dict(Counter(self.writers) + Counter(later.writers)),
+            self.diverged | later.diverged,
         )
 
-    def damaged(self, cut_later: Iterable[str] = ()) -> set[str]:
+    def _damaged(self, cut_later: Iterable[str]) -> set[str]:
         """A save that was cut short destroyed what lay at its path, and what that was a part of."""
         cut = {*cut_later, *filter(None, self.cut.values())}
-        overwritten = {self.saved.get(key_of("p", path)) for path in cut} - self.spares.keys()
-        return cut | {path for step, path in self.paths.items() if step in overwritten}
+        overwritten = set()
+        for path in cut:
+            step = self.saved.get(key_of("p", path))
+            whole = None if step is None or step in self.spares else self.paths.get(step)
+            if whole and _is_a_part(path, whole):
+                overwritten.add(whole)
+        return cut | overwritten
+
+    def unusable(self, later: Iterable[str] = ()) -> set[str]:
+        """The damaged paths, and those at which NaN was saved last."""
+        latest = {path: step for step, path in sorted([*self.paths.items(), *self.spares.items()])}
+        diverged = (path for path, step in latest.items() if step in self.diverged)
+        return self._damaged(later).union(diverged)
 
     def path_of(self, step: int, damaged: set[str]) -> str | None:
         path = self.paths.get(step)
@@ -108,6 +123,8 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
             found.guessed.add(step)
         if any(save.with_optimizer for saves in by_writer for save in saves):
             found.with_optimizer.add(step)
+        if any(save.diverged for saves in fullest for save in saves):
+            found.diverged.add(step)
     whole = (step for step in found.sizes if step >= progress.first and step not in found.cut)
     found.sizes = {step: found.sizes[step] for step in whole}
     loads = filter(None, (a.loaded for a in _lowest(a for a in attempts if a.loaded)))
@@ -126,6 +143,11 @@ def last_save_without_steps(attempts: Sequence[Attempt]) -> Checkpoint | None:
         return None
     path = None if last.path in _gone_after(saves) else last.path
     return Checkpoint(step=None, path=path, saved_at=round(last.end, 6), certain=not last.guessed)
+
+
+def _is_a_part(path: str, folder: str) -> bool:
+    """Of a file that was once written for it. Many are then renamed, which frees their path."""
+    return path.startswith(f"{folder}/") and not _TEMPORARY.search(path.removeprefix(folder))
 
 
 def _gone_after(saves: Iterable[Save]) -> set[str]:

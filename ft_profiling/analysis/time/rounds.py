@@ -47,6 +47,7 @@ class Teardown(NamedTuple):
     step: int | None  # the last of the rank at fault; the others get a step further, or not
     host: str | None  # of the node at fault, which in another launch may be on another
     on_stale_keys: bool
+    hung_in_rejoining: bool  # as stale keys can bring about too
     noticed_after_s: float  # from the first death
     noticed: bool
     was_stopped: bool  # a rank's process, so that it could run no handler
@@ -177,6 +178,7 @@ def _teardown(downtime: Downtime) -> Teardown:
         step=lead.steps.numbers[-1] if step is None and lead and lead.steps else step,
         host=own[0].node.host if own else None,
         on_stale_keys=after_a_restart and on_stale_keys(f"{cause.message}{cause.traceback}"),
+        hung_in_rejoining=after_a_restart and cause.type == "hang" and not cause.ranks,
         noticed_after_s=noticed[0] - min(deaths) if deaths and noticed else 0.0,
         noticed=any(attempt.stops for attempt in ended),
         was_stopped=any(state.absence == "stopped" for state in states),

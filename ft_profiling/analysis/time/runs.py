@@ -67,9 +67,9 @@ class TrainingRun:
 
     @property
     def intact(self) -> list[int]:
-        """Those of `resumable` that no save which was cut short has overwritten."""
+        """Those of `resumable` that hold no NaN, and that no spoilt save has overwritten."""
         made = self.training.checkpoints
-        damaged = made.damaged()
+        damaged = made.unusable()
         return [step for step in self.resumable if made.path_of(step, damaged) not in damaged]
 
     @property

@@ -39,7 +39,7 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
     damaged: set[str] = set()
     for run in reversed(runs):
         made = run.training.checkpoints
-        damaged = made.damaged(damaged)
+        damaged = made.unusable(damaged)
         for step in sorted(run.resumable, reverse=True):
             if (path := made.path_of(step, damaged)) not in damaged:
                 number, at = Position(run, step).number, round(made.saved_at[step], 6)
