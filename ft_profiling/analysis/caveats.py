@@ -141,23 +141,14 @@ def _stalls(rounds: Sequence[Round]) -> Iterator[str]:
         yield f"There were {len(stalls) - _MOST_STALLS} earlier stalls."
 
 
-def _spare_of(run: TrainingRun, path: str | None) -> Iterator[str]:
-    made = run.training.checkpoints
-    for step, spare in sorted(made.spares.items(), reverse=True):
-        if path in (both := {spare, made.paths.get(step, spare)}):
-            yield from both - {path}
-
-
 def _guessed_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> str | None:
     checkpoint = last_checkpoint(rounds, runs)
     if checkpoint is None or checkpoint.certain:
         return None
     if any(run.training.checkpoints.with_optimizer for run in runs):
-        spares = (path for run in reversed(runs) for path in _spare_of(run, checkpoint.path))
-        other = next(spares, "at another path")
         return (
-            f"Where to resume is our guess. Another save of that step, {other}, also holds weights "
-            "and an optimizer's state: a copy, or a part that a resume needs too."
+            "Where to resume is our guess. Several files of that step hold weights and an "
+            "optimizer's state. They may be copies, or parts that a resume needs together."
         )
     return (
         "Where to resume is our guess, since no one save was seen to hold both weights and an "

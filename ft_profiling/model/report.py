@@ -18,6 +18,7 @@ class Checkpoint:
     path: str | None
     saved_at: float | None  # None from a log that does not time its steps
     certain: bool = True  # that this, of all that the job saved, is what it resumes from
+    files: list[str] = field(default_factory=list)  # a few of that step, if `path` says too little
 
 
 @dataclass(frozen=True, kw_only=True)

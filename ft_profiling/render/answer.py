@@ -3,6 +3,7 @@
 The summary and the page both begin with it.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ from ft_profiling.analysis.advice.checkpoints import failed_in_loading
 from ft_profiling.analysis.decisive import decisive_cycle, is_a_side_effect
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.quantities import counted, duration
-from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
+from ft_profiling.model.report import Advice, Cause, Checkpoint, Cycle, Job, Report, Verdict
 from ft_profiling.render import figures
 from ft_profiling.render.causes import error_line, reasons, with_message
 from ft_profiling.render.words import cause_in_words, plain, remarks, sentence
@@ -213,7 +214,13 @@ def _resume(report: Report) -> str:
     about = ", ".join(filter(None, facts))
     words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
     words += f" ({about})" if about else ""
-    return words + _to_redo(job, saved.step) + _of_nan(report)
+    return words + _to_redo(job, saved.step) + _its_files(saved) + _of_nan(report)
+
+
+def _its_files(saved: Checkpoint) -> str:
+    beside = len(set(map(os.path.dirname, saved.files))) == 1
+    names = " and ".join(plain(os.path.basename(it) if beside else it) for it in saved.files)
+    return names and f". That step's files include {names}"
 
 
 def _without_a_save(report: Report) -> str:
@@ -232,7 +239,7 @@ def _has_diverged(report: Report) -> bool:
 
 def _of_nan(report: Report) -> str:
     if _has_diverged(report):
-        return ". The later ones hold NaN."
+        return ". The later ones hold NaN. See that the script has not deleted this one."
     ending = report.job.end_cause
     return _MAY_HAVE_DIVERGED * (ending is not None and ending.category == "numerical")
 

@@ -194,6 +194,18 @@ def test_a_save_cut_short_before_its_rename_destroys_nothing(draft, whole):
     assert checkpoint_after(renamed, saved(4, draft, completed=False)) == (2, whole)
 
 
+@pytest.mark.parametrize(
+    ("name", "path", "files"),
+    [("/ck/{}-{}.pt", "/ck", ["/ck/4-0.pt", "/ck/4-1.pt"]), ("/ck/{}/{}.pt", "/ck/4", [])],
+)
+def test_shards_are_named_if_their_folder_holds_other_steps_too(name, path, files):
+    saves = [saved(step, name.format(step, n), by_lead=not n) for step in (2, 4) for n in (0, 1)]
+    first = attempt(0, 5)
+
+    checkpoint = play([*first[:3], *saves, *first[3:]]).job.checkpoint
+    assert (checkpoint.path, checkpoint.files) == (path, files)
+
+
 def resumed_by_count(first, loads, count):
     second = attempt(74, 9, loads=loads, fails=False)
     second[2][2]["resumed_at"] = count

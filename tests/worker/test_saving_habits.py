@@ -132,11 +132,9 @@ def test_nan_that_overwrote_the_only_checkpoint_leaves_none(cluster):
 
 
 def test_of_two_networks_that_are_saved_apart_both_files_are_named(cluster):
-    launch(cluster, "two_networks")
+    output = launch(cluster, "two_networks").output
 
-    report = cluster.report()
-    named = f"{report.job.checkpoint.path} {report.warnings}"
-    assert (f"{cluster.state}/G.pt" in named, f"{cluster.state}/D.pt" in named) == (True, True)
+    assert "That step's files include D.pt and G.pt" in " ".join(output.split())
 
 
 def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):

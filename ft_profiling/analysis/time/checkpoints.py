@@ -14,6 +14,7 @@ from ft_profiling.worker.saved_files import DAMAGED, key_of
 
 # Each rank may have files of its own. Those of the lowest ranks are enough to know them again.
 _MOST_NODES_WITH_KEYS = 8
+_MOST_SHARDS = 2
 _TEMPORARY = re.compile(r"(?i)(?<![a-z])(te?mp|partial|incomplete)(?![a-z])|\.(part|new)$|~$")
 
 
@@ -35,6 +36,7 @@ class Checkpoints:
     spares: dict[int, str] = field(default_factory=dict)  # the paths of second whole copies
     writers: dict[int, int] = field(default_factory=dict)  # how many ranks saved
     diverged: set[int] = field(default_factory=set)  # their weights are NaN
+    shards: dict[int, list[str]] = field(default_factory=dict)  # the paths of the first few
 
     @property
     def last_saved_at(self) -> float | None:
@@ -58,6 +60,7 @@ class Checkpoints:
             self.spares | later.spares,
             dict(Counter(self.writers) + Counter(later.writers)),
             self.diverged | later.diverged,
+            self.shards | later.shards,
         )
 
     def _damaged(self, cut_later: Iterable[str]) -> set[str]:
@@ -76,6 +79,13 @@ class Checkpoints:
         latest = {path: step for step, path in sorted([*self.paths.items(), *self.spares.items()])}
         diverged = (path for path, step in latest.items() if step in self.diverged)
         return self._damaged(later).union(diverged)
+
+    def files_of(self, step: int, certain: bool) -> list[str]:
+        """Where its folder holds other steps too, or either of two files may be needed."""
+        if step in self.shards:
+            return self.shards[step] * (Counter(self.paths.values())[self.paths[step]] > 1)
+        both = {self.paths.get(step, ""), self.spares.get(step, "")} - self.gone - self.unusable()
+        return sorted(both) * (len(both - {""}) == 2 and not certain)
 
     def path_of(self, step: int, damaged: set[str]) -> str | None:
         path = self.paths.get(step)
@@ -115,8 +125,10 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
         ranks = ({rank for save in saves for rank in save.ranks} for saves in by_writer)
         found.writers[step] = sum(len(own) or 1 for own in ranks)
         fullest = _fullest_of_each(by_writer)
-        if path := _shared_path(fullest):
-            found.paths[step] = path
+        if shards := _shards(fullest):
+            found.paths[step] = os.path.dirname(shards[0]) if shards[1:] else shards[0]
+        if shards[1:]:
+            found.shards[step] = shards[:_MOST_SHARDS]
         if spare := fullest[0][-1].spare:
             found.spares[step] = spare
         if fullest[0][-1].guessed:
@@ -170,13 +182,12 @@ def _fullest_of_each(by_writer: list[list[Save]]) -> list[list[Save]]:
     return list(filter(None, ([it for it in saves if id(it) in full] for saves in by_writer)))
 
 
-def _shared_path(by_writer: list[list[Save]]) -> str | None:
-    """Each writer's last, and the first writer's of those. Shards go by their folder."""
+def _shards(by_writer: list[list[Save]]) -> list[str]:
+    """The first writer's last file, and those of the other writers that lie beside it."""
     named = ([it.path for it in saves if it.path] for saves in by_writer)
-    first, *others = [paths[-1] for paths in named if paths] or [""]
-    folder = os.path.dirname(first)
-    sharded = any(path != first and os.path.dirname(path) == folder for path in others)
-    return folder if sharded else first
+    last = dict.fromkeys(paths[-1] for paths in named if paths)
+    folder = os.path.dirname(next(iter(last), ""))
+    return [path for path in last if os.path.dirname(path) == folder]
 
 
 def _lowest(attempts: Iterable[Attempt]) -> set[Attempt]:

@@ -45,7 +45,8 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
                 number, at = Position(run, step).number, round(made.saved_at[step], 6)
                 certain = not _is_a_guess(run, step, runs)
                 path = None if path in made.gone else path
-                return Checkpoint(step=number, path=path, saved_at=at, certain=certain)
+                files = made.files_of(step, certain) if path else []
+                return Checkpoint(step=number, path=path, saved_at=at, certain=certain, files=files)
     return None
 
 
