@@ -133,7 +133,7 @@ def runs_ahead(kind):
         if step % 10 == 1:
             Device.synchronize()
         optimizer.step()
-    print("RESULT", Device.calls, Device.events, flush=True)
+    print(f"RESULT {Device.calls} {Device.events}", flush=True)  # one write, for ranks share it
     dist.barrier()
     os._exit(0)
 
