@@ -11,6 +11,7 @@ import time
 
 import torch
 import torch.distributed as dist
+from trainer import leave_before_gloo_aborts
 
 PID = os.getpid()
 
@@ -188,3 +189,4 @@ def trial(scene, breaks=""):
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
+    leave_before_gloo_aborts()

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from trainer import init_gloo
+from trainer import init_gloo, leave_before_gloo_aborts
 
 RANK, STATE = int(os.environ["RANK"]), Path(sys.argv[2])
 RESTARTS = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
@@ -216,3 +216,4 @@ def interrupted_in_a_collection():
 
 if __name__ == "__main__":
     globals()[sys.argv[1]]()
+    leave_before_gloo_aborts()

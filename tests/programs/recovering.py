@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from trainer import leave_before_gloo_aborts
 
 STATE, STEPS, SAVE_EVERY = Path(sys.argv[2]), 40, 10
 
@@ -217,3 +218,4 @@ def under_nvrx():
 
 if __name__ == "__main__":
     globals()[sys.argv[1]]()
+    leave_before_gloo_aborts()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from trainer import init_gloo
+from trainer import init_gloo, leave_before_gloo_aborts
 
 
 def model_and_optimizer(kind=torch.optim.SGD):
@@ -227,3 +227,4 @@ def hugging_face(state):
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](Path(sys.argv[2]))
+    leave_before_gloo_aborts()

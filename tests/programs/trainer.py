@@ -13,6 +13,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -167,6 +168,19 @@ def init_gloo(state, timeout_s):
 
     meet(state, f"imported-{os.environ['MASTER_PORT']}")
     torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=timeout_s))
+
+
+def leave_before_gloo_aborts():
+    """Now and then it does, profiled or not, if its threads live on as Python is torn down."""
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            names.append((task / "comm").read_text())
+    if any("gloo" in name for name in names):
+        threading._shutdown()
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def wait_for_data(seconds):
