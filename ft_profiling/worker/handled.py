@@ -42,9 +42,11 @@ _remembering = False  # an error's __str__ may log
 
 def is_an_error(raised: BaseException) -> bool:
     """Some are no `Exception`, as torch's CheckpointException and Rust's PanicException."""
-    if isinstance(raised, Exception):
-        return not isinstance(raised, _CONTROL_FLOW)
-    return type(raised).__name__.endswith("Exception")
+    return isinstance(raised, Exception) or type(raised).__name__.endswith("Exception")
+
+
+def _is_worth_keeping(handled: BaseException) -> bool:
+    return is_an_error(handled) and not isinstance(handled, _CONTROL_FLOW)
 
 
 def remember(
@@ -52,7 +54,7 @@ def remember(
 ) -> None:
     global _remembering
     error = error.__context__ if isinstance(error, SystemExit) else error
-    if _remembering or error is None or not is_an_error(error):
+    if _remembering or error is None or not _is_worth_keeping(error):
         return
     try:
         _remembering = True
@@ -93,7 +95,7 @@ def current(progress: Progress) -> HandledError | None:
 def first_since_the_step(progress: Progress, handling: BaseException | None) -> HandledError | None:
     if _first and _first.steps == progress.count:
         return _first
-    if handling is not None and is_an_error(handling):
+    if handling is not None and _is_worth_keeping(handling):
         with catching(Exception, then=debug):
             return HandledError(handling, tracebacks.headline(handling), progress.count)
     return None
