@@ -225,7 +225,7 @@ def _its_files(saved: Checkpoint) -> str:
 
 def _without_a_save(report: Report) -> str:
     if _has_diverged(report):
-        return "All that is left of its saves holds NaN."
+        return "Its latest save holds NaN, and no earlier one is known to be left."
     if report.goodput is not None and report.goodput.seconds["checkpoint"]:
         return "None of its saves is known to be whole."
     if failed_in_loading(report.job.end_cause):

@@ -206,6 +206,10 @@ def test_shards_are_named_if_their_folder_holds_other_steps_too(name, path, file
     assert (checkpoint.path, checkpoint.files) == (path, files)
 
 
+def test_a_save_of_nan_is_passed_over_though_its_path_was_not_seen():
+    assert checkpoint_after(saved(2, "/a"), saved(4, None, diverged=True)) == (2, "/a")
+
+
 def resumed_by_count(first, loads, count):
     second = attempt(74, 9, loads=loads, fails=False)
     second[2][2]["resumed_at"] = count

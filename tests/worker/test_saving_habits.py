@@ -128,7 +128,7 @@ def test_nan_that_overwrote_the_only_checkpoint_leaves_none(cluster):
     output = launch(cluster, "diverges", "latest.pt").output
 
     assert cluster.report().job.checkpoint is None
-    assert "All that is left of its saves holds NaN" in output
+    assert "Its latest save holds NaN, and no earlier one is known to be left" in output
 
 
 def test_of_two_networks_that_are_saved_apart_both_files_are_named(cluster):

@@ -87,6 +87,9 @@ class Checkpoints:
         both = {self.paths.get(step, ""), self.spares.get(step, "")} - self.gone - self.unusable()
         return sorted(both) * (len(both - {""}) == 2 and not certain)
 
+    def is_usable(self, step: int, damaged: set[str]) -> bool:
+        return step not in self.diverged and self.path_of(step, damaged) not in damaged
+
     def path_of(self, step: int, damaged: set[str]) -> str | None:
         path = self.paths.get(step)
         return self.spares.get(step, path) if path in damaged or path in self.gone else path

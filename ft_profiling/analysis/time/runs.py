@@ -70,7 +70,7 @@ class TrainingRun:
         """Those of `resumable` that hold no NaN, and that no spoilt save has overwritten."""
         made = self.training.checkpoints
         damaged = made.unusable()
-        return [step for step in self.resumable if made.path_of(step, damaged) not in damaged]
+        return [step for step in self.resumable if made.is_usable(step, damaged)]
 
     @property
     def cut_short(self) -> bool:

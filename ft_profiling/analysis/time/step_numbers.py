@@ -41,7 +41,8 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
         made = run.training.checkpoints
         damaged = made.unusable(damaged)
         for step in sorted(run.resumable, reverse=True):
-            if (path := made.path_of(step, damaged)) not in damaged:
+            if made.is_usable(step, damaged):
+                path = made.path_of(step, damaged)
                 number, at = Position(run, step).number, round(made.saved_at[step], 6)
                 certain = not _is_a_guess(run, step, runs)
                 path = None if path in made.gone else path
