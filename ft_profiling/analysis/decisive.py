@@ -6,14 +6,21 @@ from ft_profiling.model.report import Cause, Cycle, Report
 
 def decisive_cycle(report: Report) -> Cycle:
     """The last cycle, unless only restarting brought that about."""
-    if any(advice.id == "stale_store_keys" for advice in report.advice):
-        for cycle in reversed(report.cycles):
-            if cycle.cause and not is_a_side_effect(cycle.cause, report):
-                return cycle
-    return report.cycles[-1]
+    last = report.cycles[-1]
+    if not _has_stale_keys(report):
+        return last
+    own = (it for it in reversed(report.cycles) if it.cause and not _on_stale_keys(it.cause))
+    return next(own, last)
 
 
 def is_a_side_effect(cause: Cause, report: Report) -> bool:
     """Of restarting."""
-    advised = any(advice.id == "stale_store_keys" for advice in report.advice)
-    return advised and on_stale_keys(f"{cause.message}{cause.traceback}")
+    return _has_stale_keys(report) and _on_stale_keys(cause)
+
+
+def _has_stale_keys(report: Report) -> bool:
+    return any(advice.id == "stale_store_keys" for advice in report.advice)
+
+
+def _on_stale_keys(cause: Cause) -> bool:
+    return on_stale_keys(f"{cause.message}{cause.traceback}")

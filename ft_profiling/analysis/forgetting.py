@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from ft_profiling.analysis.blame.hang_detection import USUAL_OF_STEPS, longest_pauses, longest_steps
 from ft_profiling.analysis.fold import FoldState, JobFold
-from ft_profiling.analysis.timeline.jobs import loaded_at_first
 from ft_profiling.analysis.timeline.parts import between
+from ft_profiling.analysis.timeline.resume_keys import loaded_at_first
 from ft_profiling.model.history import Attempt, NodeHistory
 from ft_profiling.worker.saved_files import DAMAGED, key_of
 

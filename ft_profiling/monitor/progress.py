@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from ft_profiling.analysis.thresholds import SKIPPED_STEPS
-from ft_profiling.analysis.timeline.jobs import loaded_at_first
+from ft_profiling.analysis.timeline.resume_keys import loaded_at_first
 from ft_profiling.journal.records import CollectionRecord, SettingsRecord
 from ft_profiling.monitor.event_logs import SaveLog, SideWorkLog, load_record
 from ft_profiling.monitor.initialization import initialization_record

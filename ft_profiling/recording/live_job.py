@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from ft_profiling.analysis.job import JobAnalysis
-from ft_profiling.analysis.timeline.jobs import loaded_at_first, sought_by_steps
+from ft_profiling.analysis.timeline.resume_keys import loaded_at_first, sought_by_steps
 from ft_profiling.model.history import NodeHistory
 from ft_profiling.recording import own_job
 from ft_profiling.recording.job_status import JobStatus, status_of

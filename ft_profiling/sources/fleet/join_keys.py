@@ -11,7 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from ft_profiling.analysis.timeline.jobs import meeting_place, saved_by, sought_by_steps, steps_of
+from ft_profiling.analysis.timeline.jobs import meeting_place
+from ft_profiling.analysis.timeline.resume_keys import saved_by, sought_by_steps, steps_of
 from ft_profiling.journal.outline import read_outline
 from ft_profiling.journal.reader import is_journal
 from ft_profiling.sources.files import open_input
