@@ -34,6 +34,28 @@ def checkpoint_not_loaded(facts: JobFacts) -> Suggestion:
     )
 
 
+def loading_the_latest(facts: JobFacts) -> str | None:
+    """If the last attempt passed over a checkpoint, the next one will too."""
+    earlier, run = [None, None, *facts.breakdown.runs][-2:]
+    if earlier is None or run is None or not any(_passed_over(earlier, run)):
+        return None
+    further = _further(earlier, run)
+    return f"Make the script load its latest checkpoint: its last attempt did not.{further}"
+
+
+def _further(earlier: TrainingRun, run: TrainingRun) -> str:
+    """Than what `run` has saved since, unless that has overwritten it."""
+    made, since = earlier.training.checkpoints, run.training.checkpoints
+    taken = since.unusable().union(since.paths.values())
+    step = next(made.usable(earlier.resumable, made.unusable(taken)), None)
+    if step is None or not run.intact or not (path := made.paths.get(step)):
+        return ""
+    number, latest = Position(earlier, step).number, Position(run, max(run.intact)).number
+    if number is None or latest is None or number <= latest:
+        return ""
+    return f" Its furthest is {path} (step {number:,})."
+
+
 def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, float, bool]]:
     """Yield the steps that `earlier` saved in vain, their time, and whether `run` began anew."""
     progress, origin = earlier.progress, run.resumed_from

@@ -3,6 +3,7 @@
 from ft_profiling.analysis.advice.checkpoints import (
     diverged_checkpoint,
     failed_in_loading,
+    loading_the_latest,
     mending_a_checkpoint,
 )
 from ft_profiling.analysis.advice.facts import JobFacts
@@ -20,7 +21,7 @@ _UNREADABLE = (
 )
 _DIVERGED = "Move away the checkpoints that hold NaN."
 _DOES_NOT_FIT = "First make the model fit its checkpoint again, or move that away to start anew."
-_USUAL_KILLER = ": a lack of memory is the usual reason"
+_CRASHES = ("SIGSEGV", "SIGILL", "SIGFPE")
 _LOADER_DIED = "DataLoader worker (pid"
 _BY_CATEGORY: dict[str | None, str] = {
     "out_of_memory": "First use less memory, as with a smaller batch, or ask for more.",
@@ -36,7 +37,8 @@ _BY_CATEGORY: dict[str | None, str] = {
 def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     """`repeated` is as in "the job failed ..."."""
     spoilt = _cut_save(facts), _DIVERGED if diverged_checkpoint(facts) else None
-    if first := list(filter(None, [_first(facts, ending), *spoilt, _for_restarts_to_work(facts)])):
+    to_resume = loading_the_latest(facts), _for_restarts_to_work(facts)
+    if first := list(filter(None, [_first(facts, ending), *spoilt, *to_resume])):
         again = f"The job has failed {repeated}. " if repeated else ""
         return f"{again}{' '.join(first)} Then launch it again."
     return f"{_why_not(facts, ending, repeated)} Launch it again."
@@ -112,8 +114,13 @@ def _care(cause: Cause) -> str | None:
     if cause.category in _BY_CATEGORY:
         return _BY_CATEGORY[cause.category]
     if cause.signal == "SIGKILL":
-        denied = any(item.source == "cgroup" for item in cause.evidence)
-        return f"First find out what killed it{_USUAL_KILLER * (not denied)}."
+        if any(item.source == "cgroup" for item in cause.evidence):
+            return "First find out what killed it."
+        return "First find out what killed it: a lack of memory is the usual reason."
+    if cause.signal in _CRASHES:
+        if place:
+            return f"First look at the native code that is called at {place}."
+        return "First set PYTHONFAULTHANDLER=1, so that another crash prints its line."
     if cause.category == "crash" and _LOADER_DIED in (cause.message or ""):
         return (
             "First look at the data set's code, and at the samples after that step: what ends a "
