@@ -109,7 +109,7 @@ def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     save = history.Save(record.start, end, record.by_lead, record.completed, *made)
     save.with_optimizer, save.gone = record.with_optimizer, tuple(record.gone)
     save.guessed, save.spare, save.ranks = record.guessed, record.spare, tuple(record.ranks)
-    save.diverged = record.diverged
+    save.diverged, save.vacated = record.diverged, tuple(record.vacated)
     running_attempt(node).saves.append(save)
 
 

@@ -155,6 +155,7 @@ class SaveRecord(NodeRecord, tag="save"):
     spare: str | None = None
     ranks: list[Whole] = []
     diverged: bool = False
+    vacated: list[str] = []
 
 
 class LoadRecord(NodeRecord, tag="load"):

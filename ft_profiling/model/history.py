@@ -123,6 +123,7 @@ class Save(Struct, gc=False):
     spare: str | None = None  # the path of another whole copy
     ranks: tuple[int, ...] = ()  # that wrote it, if it is not by the lead
     diverged: bool = False  # its weights were seen to be NaN
+    vacated: tuple[str, ...] = ()  # paths of earlier saves, which were since renamed or deleted
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from ft_profiling.recording.step_log import TokenBucket
 from ft_profiling.worker import contents, slot
 
 _MOST_SAVED_KEYS, _MOST_LOADED_KEYS = 6, 24
-_MOST_GONE = 4
+_MOST_GONE, _MOST_VACATED = 4, 16
 _MOST_NAMES = 20
 _JOINED_S = 1e-3
 _WHOLE = (slot.SAVED, slot.SAVED_FOR_TORCH)
@@ -32,8 +32,13 @@ class SaveLog:
         self._files: list[Event] = []  # the saves made at that step
         self._ranks: set[int] = set()  # that made them
         self._gone: list[str] = []
+        self._vacated: list[str] = []
 
     def add(self, save: Event, step: int | None, rank: int) -> None:
+        if save.kind in (*_WHOLE, slot.VACATED):
+            self._vacated = [it for it in self._vacated[1 - _MOST_VACATED :] if it != save.path]
+        if save.kind == slot.VACATED:
+            self._vacated.append(save.path)
         if self._blocked is None:
             self._since, self._held_back = save.start, False
         self._blocked = (self._blocked or 0.0) + max(0.0, save.end - max(save.start, self._until))
@@ -43,7 +48,7 @@ class SaveLog:
         self._gone = [path for path in self._gone[1 - _MOST_GONE :] if path != save.path]
         if save.kind == slot.GONE:
             self._gone.append(save.path)
-        if save.kind in (slot.BLOCKED_BY_SAVE, slot.GONE):
+        if save.kind in (slot.BLOCKED_BY_SAVE, slot.GONE, slot.VACATED):
             return
         if step != self._step:
             if save.kind not in _WHOLE and self._completed:
@@ -66,6 +71,7 @@ class SaveLog:
         start = round(end - self._blocked, 6)
         record = SaveRecord(round(end, 6), start, self._by_lead, self._completed)
         record.step, record.gone = self._step, self._gone
+        record.vacated, self._vacated = self._vacated, []
         record.ranks, self._ranks = [] if self._by_lead else sorted(self._ranks), set()
         if self._held_back and self._since < start - _JOINED_S:
             record.since = round(self._since, 3)

@@ -39,8 +39,8 @@ def planned_stop(
 def _how_it_left(attempt: Attempt, steps: list[float], got: Signal, left_at: float) -> str | None:
     """None unless it left for this signal."""
     at, number = got
-    since = (save for save in attempt.saves if save.end > at and (save.completed or not save.gone))
-    saves = sorted(since, key=lambda save: save.end)
+    made = (save for save in attempt.saves if save.completed or not (save.gone or save.vacated))
+    saves = sorted((save for save in made if save.end > at), key=lambda save: save.end)
     errors = [failure.at for failure in attempt.failures if _is_an_error(failure, number)]
     at_once = sum(step > at for step in steps) <= _HEEDED_WITHIN_STEPS
     if not saves:

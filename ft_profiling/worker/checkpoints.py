@@ -117,22 +117,25 @@ def saving_asynchronously(function: Any) -> Any:
         except BaseException:
             _async_saves -= 1
             raise
-        _follow(progress, response, dcp_metadata(args, kwargs), contents_of(args, kwargs))
+        _follow(progress, response, dcp_metadata(args, kwargs), args, kwargs)
         return response
 
     return async_save
 
 
-def _follow(progress: Progress, response: Any, path: str, holds: int) -> None:
+def _follow(progress: Progress, response: Any, path: str, *saved: Any) -> None:
     """The checkpoint is whole once its future is done, and waiting for that is part of the save."""
     upload, number = getattr(response, "upload_completion", response), progress.number
+    holds, diverged = contents_of(*saved), has_diverged(*saved)
     begin_in_background(progress, path)
 
     def done(future: Any) -> None:
         global _async_saves
         _async_saves -= 1
         if not future.cancelled() and type(future).exception(future) is None:
-            progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, identify(path, holds))
+            files = identify(path, holds)
+            files.diverged = diverged
+            progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, files)
 
     if hasattr(upload, "add_done_callback"):
         upload.add_done_callback(done)

@@ -6,6 +6,7 @@ import os
 import sys
 
 from ft_profiling.system.guard import catching
+from ft_profiling.worker import slot
 from ft_profiling.worker.contents import BOTH, OPTIMIZER
 from ft_profiling.worker.progress import Progress
 from ft_profiling.worker.saved_files import SavedFiles, path_of, real_path
@@ -24,6 +25,7 @@ class SavesOfAStep:
     def __init__(self, progress: Progress, number: float) -> None:
         self.progress, self.number, self.pid = progress, number, os.getpid()
         self.saves: dict[SavedFiles, int] = {}  # each with its outcome
+        self._kept: list[SavedFiles] = []  # those that were still there after the next step
 
     def add(self, files: SavedFiles, outcome: int, start: float) -> None:
         """Without steps, the next checkpoint shows only in a kind of file that comes again."""
@@ -38,6 +40,7 @@ class SavesOfAStep:
     def renamed(self, old: str, new: str) -> None:
         for files, outcome in list(self.saves.items()):
             if f"{files.path}/".startswith(f"{old}/"):
+                self.progress.tell_of_path(slot.VACATED, files.path)
                 files.path = new + files.path[len(old) :]
                 self._tell(files, outcome, 0.0)
 
@@ -73,10 +76,29 @@ class SavesOfAStep:
 
     def _tell_what_is_gone(self) -> None:
         """A temporary file is removed once it has been copied or uploaded."""
-        self.progress.look_at_saves = None
+        self.progress.look_at_saves, self._kept = None, []
         for files in list(self.saves):
-            if "://" not in files.path and not _may_exist(files.path):
-                self.progress.gone(self._with_the_rest(files).path)
+            if _may_exist(files.path):
+                self._kept.append(files)
+            else:
+                self.progress.tell_of_path(slot.GONE, self._with_the_rest(files).path)
+        if any(files.holds or files.told for files in self._kept) and not self._has_diverged:
+            self.progress.look_back = self._tell_what_was_deleted
+
+    @property
+    def _has_diverged(self) -> bool:
+        return any(files.diverged for files in self.saves)
+
+    def _tell_what_was_deleted(self) -> None:
+        """A script that keeps only its last few may delete the one that it has to go back to.
+
+        None deletes its very last, so that has been moved.
+        """
+        kind = slot.GONE if self is _latest and self.progress.is_leaving else slot.VACATED
+        for files in list(self._kept):
+            if not _may_exist(path := self._with_the_rest(files).path):
+                self._kept.remove(files)
+                self.progress.tell_of_path(kind, path)
 
 
 def _is_the_best(files: SavedFiles) -> bool:
@@ -101,7 +123,7 @@ def _common_folder(paths: list[str]) -> str:
 def _may_exist(path: str) -> bool:
     with catching(OSError, ValueError):
         with catching(FileNotFoundError):
-            return bool(os.stat(path))
+            return "://" in path or bool(os.stat(path))
         return False
     return True
 
@@ -117,6 +139,11 @@ def tell(progress: Progress, outcome: int, start: float, number: float, files: S
     if latest is None or (latest.progress, latest.number) != (progress, number):
         latest = _latest = SavesOfAStep(progress, number)
     latest.add(files, outcome, start)
+
+
+def before_a_save(progress: Progress) -> None:
+    if _latest and _latest.number != progress.number:
+        progress.check_saves()
 
 
 def _follow_renames() -> None:

@@ -69,6 +69,7 @@ class OpenPhase:
         self._count, self._part = progress.count, begin_part(progress, name, self._start)
         cells = progress.cells
         if name == SAVE:
+            latest_saves.before_a_save(progress)
             cells[slot.SAVING_SINCE], self._number = self._start, progress.number
             progress.name_checkpoint("")
         _open.append(self)

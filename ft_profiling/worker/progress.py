@@ -53,6 +53,7 @@ class Progress:
         self.end_sampling: Callable[[], None] | None = None  # set while its way to a step is
         self.between_steps: Callable[[], None] | None = None  # set only while a capture runs
         self.look_at_saves: Callable[[], None] | None = None  # set from a save to the next step
+        self.look_back: Callable[[], None] | None = None  # set once a sound save has outlasted that
         self.split: Callable[[float], None] = lambda number: None
         self.split_at = NEVER  # the count of steps at which it is called next
         self._clock, self._clock_due = BusyClock(), 0.0
@@ -158,7 +159,13 @@ class Progress:
     def leave(self) -> None:
         self.is_leaving = True
         self.note({"leaving": monotonic()})
+        self.check_saves()
+
+    def check_saves(self) -> None:
+        """Whether the latest are still there, and the latest without NaN."""
         if look := self.look_at_saves:
+            look()
+        if look := self.look_back:
             look()
 
     def event(
@@ -198,10 +205,10 @@ class Progress:
             holds |= slot.DIVERGED * files.diverged
             self.event(kind, start or now, now, number, files.size, files.keys, holds)
 
-    def gone(self, path: str) -> None:
+    def tell_of_path(self, kind: int, path: str) -> None:
         with self._events:
             self.name_checkpoint(path)
-            self.event(slot.GONE, now := monotonic(), now, 0)
+            self.event(kind, now := monotonic(), now, 0)
 
     def add_split(self, *values: float) -> None:
         count = int(self.cells[slot.SPLITS])

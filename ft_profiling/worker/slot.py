@@ -65,7 +65,8 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
     LONG_STEP,  # its size is the microseconds for which the training thread computed
     GONE,  # from where it was saved
     SPARE,  # the path so far is that of another whole copy of the next save
-) = range(12)
+    VACATED,  # the path of an earlier save, which has since been renamed or deleted
+) = range(13)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
 GUESSED, DIVERGED = 4, 8  # added to a save's contents; the first is to be a checkpoint

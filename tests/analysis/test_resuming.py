@@ -189,7 +189,7 @@ def test_a_save_cut_short_destroys_the_checkpoint_whose_part_it_overwrote(cut, l
     ],
 )
 def test_a_save_cut_short_before_its_rename_destroys_nothing(draft, whole):
-    renamed = saved(2, whole, keys=[key_of("p", draft)])
+    renamed = saved(2, whole, keys=[key_of("p", draft)], vacated=[draft])
 
     assert checkpoint_after(renamed, saved(4, draft, completed=False)) == (2, whole)
 
@@ -290,3 +290,25 @@ def test_after_a_nan_the_checkpoint_is_named_with_a_doubt(message):
 
     resume = answer_of(play([*records, end(74, "failed")])).resume
     assert ("may already hold the NaN" in resume) == ("NaN" in message)
+
+
+@pytest.mark.parametrize(
+    ("later_path", "furthest"),
+    [("/ck/20.pt", " Its furthest is /ck/60.pt (step 60)."), ("/ck/60.pt", "")],
+)
+def test_an_attempt_that_began_anew_is_told_before_the_next_launch(later_path, furthest):
+    first = attempt(0, 74, {60: ["p60"]}, path="/ck/60.pt")
+
+    report = play(first + attempt(74, 30, {20: ["p20"]}, path=later_path) + [end(104, "failed")])
+
+    assert report.job.verdict.why.endswith(
+        f"load its latest checkpoint: its last attempt did not.{furthest} Then launch it again."
+    )
+
+
+def test_a_crash_with_no_line_says_how_to_get_one():
+    crash = 9, "failure", {"type": "signal", "at": 9, "rank": 0, "signal": "SIGSEGV"}
+
+    report = play([*attempt(0, 9)[:2], crash, end(9, "failed")])
+
+    assert report.job.verdict.why.startswith("First set PYTHONFAULTHANDLER=1")

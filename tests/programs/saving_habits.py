@@ -1,5 +1,6 @@
 """The ways in which trainers save, evaluate and resume: saving_habits.py NAME STATE"""
 
+import importlib
 import os
 import pickle
 import shutil
@@ -84,8 +85,27 @@ def renames():
         save(state, "draft").replace(STATE / "latest.pt")
 
 
+def drafts():
+    """It is killed in the draft of a file that it renames to be a part of its checkpoint."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for weights in (WEIGHTS, Fatal()):
+        optimizer.step()
+        save(weights, "latest/next-model").replace(STATE / "latest/model.pt")
+        save(optimizer.state_dict(), "latest/optimizer.pt")
+
+
+def deletes_first():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for step, last in enumerate((None, None, Fatal()), 1):
+        optimizer.step()
+        time.sleep(0.15)
+        optimizer.step()
+        (STATE / f"{step - 1}.pt").unlink(missing_ok=True)
+        save({"model": WEIGHTS, "optimizer": optimizer.state_dict(), "last": last}, f"{step}.pt")
+
+
 def diverges():
-    """Its weights are NaN from step 5 on, which it notices after step 9."""
+    """Its weights are NaN from step 5 on, which it notices after step 9. It may keep only a few."""
     optimizer = torch.optim.SGD(MODEL.parameters())
     for step in range(1, 10):
         MODEL(torch.full([64], torch.nan if step == 5 else 1.0)).sum().backward()
@@ -93,7 +113,13 @@ def diverges():
         if step % 2 == 0:
             scores = {"val.loss": torch.tensor(torch.nan), "val.f1": torch.tensor(torch.nan)}
             state = {"scores": scores, "model": WEIGHTS, "optimizer": optimizer.state_dict()}
+            if sys.argv[3] == "async":
+                dcp = importlib.import_module("torch.distributed.checkpoint")
+                dcp.async_save(state, checkpoint_id=STATE / f"{step}.pt").result()
+                continue
             save(state, sys.argv[3].format(step))
+            for kept in map(int, sys.argv[4:]):
+                (STATE / f"{step - 2 * kept}.pt").unlink(missing_ok=True)
     raise ValueError("loss is NaN")
 
 

@@ -115,8 +115,23 @@ def test_a_launch_whose_model_does_not_fit_the_checkpoint_belongs_to_its_job(clu
     assert job.verdict.why.startswith("First make the model fit its checkpoint")
 
 
-def test_checkpoints_whose_weights_are_nan_are_passed_over(cluster):
-    output = launch(cluster, "diverges", "{}.pt").output
+def test_a_kill_in_a_draft_of_any_name_leaves_the_checkpoints_parts_whole(cluster):
+    launch(cluster, "drafts")
+
+    saved = cluster.report().job.checkpoint
+    assert (saved.step, saved.path) == (1, f"{cluster.state}/latest")
+
+
+def test_a_checkpoint_that_was_deleted_to_make_room_for_a_cut_one_is_not_named(cluster):
+    launch(cluster, "deletes_first")
+
+    job = cluster.report().job
+    assert (job.checkpoint, job.lost_is_estimate) == (None, True)
+
+
+@pytest.mark.parametrize("how", [["{}.pt"], ["{}.pt", "3"], ["async"]])
+def test_checkpoints_whose_weights_are_nan_are_passed_over(cluster, how):
+    output = launch(cluster, "diverges", *how).output
 
     report = cluster.report()
     assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4.pt", 5)
@@ -124,8 +139,9 @@ def test_checkpoints_whose_weights_are_nan_are_passed_over(cluster):
     assert "Move away the checkpoints that hold NaN" in report.job.verdict.why
 
 
-def test_nan_that_overwrote_the_only_checkpoint_leaves_none(cluster):
-    output = launch(cluster, "diverges", "latest.pt").output
+@pytest.mark.parametrize("how", [["latest.pt"], ["{}.pt", "2"]])
+def test_nan_that_overwrote_or_displaced_the_sound_checkpoints_leaves_none(cluster, how):
+    output = launch(cluster, "diverges", *how).output
 
     assert cluster.report().job.checkpoint is None
     assert "Its latest save holds NaN, and no earlier one is known to be left" in output

@@ -1,9 +1,8 @@
 """The checkpoints that an attempt saved and loaded, from all its nodes' records."""
 
 import os
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ft_profiling.analysis.thresholds import SAME_KIND_OF_FILE
@@ -15,7 +14,6 @@ from ft_profiling.worker.saved_files import DAMAGED, key_of
 # Each rank may have files of its own. Those of the lowest ranks are enough to know them again.
 _MOST_NODES_WITH_KEYS = 8
 _MOST_SHARDS = 2
-_TEMPORARY = re.compile(r"(?i)(?<![a-z])(te?mp|partial|incomplete)(?![a-z])|\.(part|new)$|~$")
 
 
 @dataclass
@@ -37,6 +35,7 @@ class Checkpoints:
     writers: dict[int, int] = field(default_factory=dict)  # how many ranks saved
     diverged: set[int] = field(default_factory=set)  # their weights are NaN
     shards: dict[int, list[str]] = field(default_factory=dict)  # the paths of the first few
+    vacated: set[str] = field(default_factory=set)  # paths that were renamed or deleted later
 
     @property
     def last_saved_at(self) -> float | None:
@@ -61,34 +60,45 @@ class Checkpoints:
             dict(Counter(self.writers) + Counter(later.writers)),
             self.diverged | later.diverged,
             self.shards | later.shards,
+            self.vacated.difference(later.paths.values()) | later.vacated,
         )
 
     def _damaged(self, cut_later: Iterable[str]) -> set[str]:
         """A save that was cut short destroyed what lay at its path, and what that was a part of."""
         cut = {*cut_later, *filter(None, self.cut.values())}
         overwritten = set()
-        for path in cut:
+        for path in cut - self.vacated:
             step = self.saved.get(key_of("p", path))
             whole = None if step is None or step in self.spares else self.paths.get(step)
-            if whole and _is_a_part(path, whole):
+            if whole and path.startswith(f"{whole}/"):
                 overwritten.add(whole)
         return cut | overwritten
 
     def unusable(self, later: Iterable[str] = ()) -> set[str]:
-        """The damaged paths, and those at which NaN was saved last."""
+        """The damaged paths, the vacated ones, and those at which NaN was saved last."""
         latest = {path: step for step, path in sorted([*self.paths.items(), *self.spares.items()])}
         diverged = (path for path, step in latest.items() if step in self.diverged)
-        return self._damaged(later).union(diverged)
+        return self._damaged(later).union(diverged, self.vacated)
 
     def files_of(self, step: int, certain: bool) -> list[str]:
         """Where its folder holds other steps too, or either of two files may be needed."""
         if step in self.shards:
-            return self.shards[step] * (Counter(self.paths.values())[self.paths[step]] > 1)
+            shared = Counter(self.paths.values())[self.paths[step]] > 1
+            return self.shards[step] if shared else []
         both = {self.paths.get(step, ""), self.spares.get(step, "")} - self.gone - self.unusable()
-        return sorted(both) * (len(both - {""}) == 2 and not certain)
+        return sorted(both) if len(both - {""}) == 2 and not certain else []
 
-    def is_usable(self, step: int, damaged: set[str]) -> bool:
-        return step not in self.diverged and self.path_of(step, damaged) not in damaged
+    def usable(self, steps: Iterable[int], damaged: set[str]) -> Iterator[int]:
+        """The latest first. Scripts delete their oldest first, so none precedes a deleted one."""
+        for step in sorted(set(steps) - self.diverged, reverse=True):
+            if (path := self.path_of(step, damaged)) in self.vacated:
+                return
+            if path not in damaged:
+                yield step
+
+    @property
+    def has_deleted(self) -> bool:
+        return not self.vacated.isdisjoint(self.paths.values())
 
     def path_of(self, step: int, damaged: set[str]) -> str | None:
         path = self.paths.get(step)
@@ -124,6 +134,7 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
         for (step, _), saves in sorted(own.items()):
             made[step].append(saves)
         found.gone |= _gone_after(attempt.saves)
+        found.vacated |= _vacated_after(attempt.saves)
     for step, by_writer in made.items():
         ranks = ({rank for save in saves for rank in save.ranks} for saves in by_writer)
         found.writers[step] = sum(len(own) or 1 for own in ranks)
@@ -160,9 +171,13 @@ def last_save_without_steps(attempts: Sequence[Attempt]) -> Checkpoint | None:
     return Checkpoint(step=None, path=path, saved_at=round(last.end, 6), certain=not last.guessed)
 
 
-def _is_a_part(path: str, folder: str) -> bool:
-    """Of a file that was once written for it. Many are then renamed, which frees their path."""
-    return path.startswith(f"{folder}/") and not _TEMPORARY.search(path.removeprefix(folder))
+def _vacated_after(saves: Iterable[Save]) -> set[str]:
+    vacated: set[str] = set()
+    for save in saves:
+        if save.completed:
+            vacated -= {save.path, save.spare}
+        vacated.update(save.vacated)
+    return vacated
 
 
 def _gone_after(saves: Iterable[Save]) -> set[str]:

@@ -67,10 +67,9 @@ class TrainingRun:
 
     @property
     def intact(self) -> list[int]:
-        """Those of `resumable` that hold no NaN, and that no spoilt save has overwritten."""
+        """Those of `resumable` that hold no NaN, and that were not overwritten or deleted."""
         made = self.training.checkpoints
-        damaged = made.unusable()
-        return [step for step in self.resumable if made.is_usable(step, damaged)]
+        return list(made.usable(self.resumable, made.unusable()))
 
     @property
     def cut_short(self) -> bool:

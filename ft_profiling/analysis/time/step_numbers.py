@@ -40,14 +40,15 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
     for run in reversed(runs):
         made = run.training.checkpoints
         damaged = made.unusable(damaged)
-        for step in sorted(run.resumable, reverse=True):
-            if made.is_usable(step, damaged):
-                path = made.path_of(step, damaged)
-                number, at = Position(run, step).number, round(made.saved_at[step], 6)
-                certain = not _is_a_guess(run, step, runs)
-                path = None if path in made.gone else path
-                files = made.files_of(step, certain) if path else []
-                return Checkpoint(step=number, path=path, saved_at=at, certain=certain, files=files)
+        for step in made.usable(run.resumable, damaged):
+            path = made.path_of(step, damaged)
+            number, at = Position(run, step).number, round(made.saved_at[step], 6)
+            certain = not _is_a_guess(run, step, runs)
+            path = None if path in made.gone else path
+            files = made.files_of(step, certain) if path else []
+            return Checkpoint(step=number, path=path, saved_at=at, certain=certain, files=files)
+        if made.has_deleted:
+            break
     return None
 
 
@@ -76,6 +77,8 @@ def redone_is_a_guess(runs: Sequence[TrainingRun]) -> bool:
     saving = next((run for run in reversed(runs) if run.resumable), None)
     if not assumed or saving is None:
         return False
+    if saving.training.checkpoints.has_deleted and not saving.intact:
+        return True  # it may have been uploaded first
     step = max(saving.resumable)
     whole = step in saving.training.checkpoints.with_optimizer
     return not whole and _is_a_guess(saving, step, runs)
