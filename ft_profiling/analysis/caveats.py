@@ -147,7 +147,7 @@ def _guessed_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) ->
         return None
     if any(run.training.checkpoints.with_optimizer for run in runs):
         return (
-            "Where to resume is our guess. Several files of that step hold weights and an "
+            "Where to resume is our guess. That step saved several files with weights and an "
             "optimizer's state. They may be copies, or parts that a resume needs together."
         )
     return (

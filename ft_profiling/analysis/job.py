@@ -139,6 +139,7 @@ def _totals(
         entrypoint=job.launches[-1].nodes[0].settings.get("entrypoint"),
         step=untimed.untimed_step if untimed else last_step(breakdown.runs),
         checkpoint=(untimed and untimed.untimed_save) or last_checkpoint(rounds, breakdown.runs),
+        loaded=next((summary.loaded for summary in reversed(rounds) if summary.loaded), None),
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
         user=next((node.user for node in reversed(job.nodes) if node.user), None),
         scheduler_ids=list(

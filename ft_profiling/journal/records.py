@@ -161,6 +161,7 @@ class SaveRecord(NodeRecord, tag="save"):
 class LoadRecord(NodeRecord, tag="load"):
     keys: list[str]
     and_more: bool = False
+    path: str | None = None
 
 
 class SideWorkRecord(NodeRecord, tag="side_work"):

@@ -13,6 +13,7 @@ _FREE_TEXT: dict[type, tuple[str, ...]] = {
     records.StalledRank: ("error", "where", "phase"),
     records.InitializationRecord: ("names",),
     records.SaveRecord: ("path", "spare", "gone", "vacated"),
+    records.LoadRecord: ("path",),
     records.LastToExitRecord: ("where",),
     records.SideWorkRecord: ("name",),
     records.SpanStarted: ("name",),

@@ -132,6 +132,7 @@ class Load:
 
     keys: tuple[str, ...]
     and_more: bool  # than the keys identify
+    path: str | None = None  # of weights, or of a file that could not be read
 
 
 @dataclass(slots=True)

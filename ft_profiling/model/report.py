@@ -55,6 +55,7 @@ class Job:
     step: int | None = None
     checkpoint: Checkpoint | None = None
     verdict: Verdict = field(default_factory=Verdict)
+    loaded: str | None = None  # the path of the weights that it last loaded at a start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +159,7 @@ class Cycle:
     initialization_places: list[Place] = field(default_factory=list)
     last_to_exit: LastToExit | None = None
     total_is_lower_bound: bool = False  # its source does not time both of its ends
+    of_restarting: bool = False  # it ended a restart whose ranks did not find each other again
 
     @property
     def length_s(self) -> float:

@@ -104,7 +104,10 @@ def load_record(loads: list[Event]) -> LoadRecord:
     largest_first = sorted(loads, key=lambda load: -load.size)
     keys = list(dict.fromkeys(key for load in largest_first for key in load.keys))
     more = len(keys) > _MOST_LOADED_KEYS or not all(load.keys for load in loads)
-    return LoadRecord(round(max(loads).end, 6), keys[:_MOST_LOADED_KEYS], more)
+    named = (load for load in largest_first if load.keys and load.path)
+    fullest = max(named, key=lambda load: load.holds == contents.BOTH, default=None)
+    path = fullest.path if fullest else None
+    return LoadRecord(round(max(loads).end, 6), keys[:_MOST_LOADED_KEYS], more, path)
 
 
 @dataclass

@@ -34,6 +34,7 @@ class Notes:
         self.signals: list[tuple[float, int]] = []  # the last that it handled: when, and which
         self.unseen: str | None = None  # why it has no slot, though it should
         self.replica: tuple[str, str] | None = None  # its group's lighthouse, and its name there
+        self.steps_to_a_turn = 0  # of the counted optimizer, for each of another's, if not 1
         self.moments: dict[str, float | None] = {}
         self.parts: dict[int, list[Any]] = {}  # of initialization: a name, a start and an end
         self.recoveries: list[Recovery] = []  # that have yet to begin an attempt
@@ -81,6 +82,8 @@ class Notes:
             self.parts[note["part"]] = [note["name"], note["start"] + self._epoch, None]
         elif "end" in note:
             self.parts[note["part"]][2] = note["end"] + self._epoch
+        elif "steps_to_a_turn" in note:
+            self.steps_to_a_turn = note["steps_to_a_turn"]
         elif "unseen" in note:
             self.unseen = note["unseen"]
         else:

@@ -130,6 +130,15 @@ class ProgressSampler:
             self._told_of_skips = True
             said = f"The gradient scaler has skipped the last {lead.skipped} steps."
             self._recording.say(f"{said} Their gradients are not finite.", logging.WARNING)
+        self._tell_of_other_optimizers(lead)
+
+    def _tell_of_other_optimizers(self, lead: ProbedProcess) -> None:
+        if (each := lead.notes.steps_to_a_turn) and lead.source == "optimizer":
+            self._recording.warn(
+                f"Steps are those of the first optimizer, which makes {each} for each of "
+                f"another's. If the script counts the other's, divide ours by {each}.",
+                "turns",
+            )
         if step := lead.recounted_after:
             self._recording.warn(
                 f"After step {step}, another optimizer's steps were counted, because the first "

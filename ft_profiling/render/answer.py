@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.advice.checkpoints import failed_in_loading
-from ft_profiling.analysis.decisive import decisive_cycle, is_a_side_effect
+from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Advice, Cause, Checkpoint, Cycle, Job, Report, Verdict
@@ -146,13 +146,13 @@ def _findings(report: Report) -> list[Finding]:
         lost = figures.total(figures.lost_in(own, report.job) for own, _ in group)
         what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report)]
         if stands and cycle is not latest:
-            evidence.append("Its restart then failed too, as below, which ended the job.")
+            evidence.append("Its restart then came to nothing, as below.")
         found.append(Finding(cycle, cause, what, error_line(cause), evidence, len(group), lost))
     return sorted(
         found,
         key=lambda own: (
             not (still_open and own.cycle is last),
-            is_a_side_effect(own.cause, report),
+            own.cycle.of_restarting,
             -(own.lost.value or 0.0),
         ),
     )
@@ -204,8 +204,9 @@ def _resume(report: Report) -> str:
         if not loaded or _has_diverged(report):
             return _without_a_save(report)
         sure = report.goodput is not None and report.goodput.redone_steps is not None
-        words = f"No save was seen since it resumed from step {loaded:,}"
-        return f"{words}{_to_redo(job, loaded) * sure}."
+        source = f"{plain(job.loaded)} (step {loaded:,})" if job.loaded else f"step {loaded:,}"
+        to_redo = _to_redo(report, loaded) if sure else ""
+        return f"No save was seen since it resumed from {source}{to_redo}."
     facts = [
         "" if saved.step is None else f"step {saved.step:,}",
         "" if saved.saved_at is None else f"saved at {figures.time_of_day(saved.saved_at, job)}",
@@ -214,7 +215,7 @@ def _resume(report: Report) -> str:
     about = ", ".join(filter(None, facts))
     words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
     words += f" ({about})" if about else ""
-    return words + _to_redo(job, saved.step) + _its_files(saved) + _of_nan(report)
+    return words + _to_redo(report, saved.step) + _its_files(saved) + _of_nan(report)
 
 
 def _its_files(saved: Checkpoint) -> str:
@@ -228,6 +229,8 @@ def _without_a_save(report: Report) -> str:
         return "Its latest save holds NaN, and no earlier one is known to be left."
     if report.goodput is not None and report.goodput.seconds["checkpoint"]:
         return "None of its saves is known to be whole."
+    if report.job.loaded:
+        return f"No save was seen. It began by loading {plain(report.job.loaded)}"
     if failed_in_loading(report.job.end_cause):
         return "It failed as it loaded, and no save was seen."
     return "No checkpoint was seen."
@@ -244,11 +247,14 @@ def _of_nan(report: Report) -> str:
     return _MAY_HAVE_DIVERGED * (ending is not None and ending.category == "numerical")
 
 
-def _to_redo(job: Job, saved: int | None) -> str:
+def _to_redo(report: Report, saved: int | None) -> str:
+    job, goodput = report.job, report.goodput
     if saved is None or job.step is None or job.step <= saved:
         return ""
-    steps = job.step - saved
-    time = f" ({figures.Figure(steps * job.step_s, 'about')})" if job.step_s else ""
+    steps, step_s = job.step - saved, job.step_s
+    if goodput and goodput.redone_steps:  # the median misleads where long and short steps alternate
+        step_s = goodput.seconds["redone"] / goodput.redone_steps
+    time = f" ({figures.Figure(steps * step_s, 'about')})" if step_s else ""
     return f"; {counted(steps, 'step')}{time} will be redone"
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ft_profiling.model.quantities import duration
-from ft_profiling.model.report import Cause, Cycle, Job, Report
+from ft_profiling.model.report import Cycle, Job, Report
 from ft_profiling.model.vocabulary import PHASES
 from ft_profiling.render import figures
 from ft_profiling.render.answer import is_a_restart
@@ -47,7 +47,7 @@ def _table(
     rows = [["restart", "at", "step", "total", *(_HEADINGS.get(name, name) for name in phases)]]
     rows += [_row(cycle, job, phases) for cycle in cycles]
     rows += [_percentile(restarts, phases, percent) for percent in percentiles]
-    causes = ["cause", *(_in_short(cycle.cause) for cycle in cycles), *[""] * len(percentiles)]
+    causes = ["cause", *(_in_short(cycle) for cycle in cycles), *[""] * len(percentiles)]
     return [f"{row}  {cause}".rstrip() for row, cause in zip(_aligned(rows), causes, strict=True)]
 
 
@@ -82,9 +82,11 @@ def _percentile(restarts: Sequence[Cycle], phases: Sequence[str], percent: int) 
     return cells
 
 
-def _in_short(cause: Cause | None) -> str:
-    if cause is None:
+def _in_short(cycle: Cycle) -> str:
+    if (cause := cycle.cause) is None:
         return ""
+    if cycle.of_restarting and cause.type == "exception":
+        return "a side effect of restarting"
     kind = (cause.kind == "signal" and cause.signal) or kind_in_words(cause.kind)
     rank = None if cause.rank is None else f"rank {cause.rank}"
     who = " on ".join(filter(None, [rank, cause.node]))

@@ -75,7 +75,7 @@ def _fitted(sections: list[list[_Entry]], room: int, unshown: list[str]) -> list
     kept = [[e for e in section if not any(e is out for out in left_out)] for section in sections]
     if kinds := Counter(filter(None, [*(entry.counts_as for entry in left_out), *unshown])):
         more = ", ".join(counted(count, kind) for kind, count in kinds.items())
-        kept[-1].append(_entry("More", f"{more}: ft-profile report PATH --details"))
+        kept[-1].append(_entry("More", f"{more}, in `ft-profile report` with --details"))
     return kept
 
 

@@ -33,7 +33,7 @@ _KINDS = {
     "network": "network fault",
     "storage": "storage error",
     "numerical": "numerical error",
-    "user_code": "error in the program",
+    "user_code": "error in code or data",
     "relaunch": "launched again",
     "membership_change": "nodes changed",
 }

@@ -45,8 +45,13 @@ def dcp_metadata(args: Any, kwargs: Any) -> str:
     return os.path.join(folder, ".metadata") if folder else ""
 
 
-def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH, anything: bool = False) -> Wrap:
-    """A call that saves `anything` does not tell us that its file is a checkpoint."""
+def saving(
+    locate: Locate, outcome: int = slot.SAVED_FOR_TORCH, anything: bool = False, whole: bool = False
+) -> Wrap:
+    """A call that saves `anything` does not tell us that its file is a checkpoint.
+
+    One that saves it `whole` has done so, whatever becomes of the call around it.
+    """
 
     def wrap(function: Any) -> Any:
         def save(*args: Any, **kwargs: Any) -> Any:
@@ -66,7 +71,10 @@ def saving(locate: Locate, outcome: int = slot.SAVED_FOR_TORCH, anything: bool =
                 file = identify(path, contents_of(args, kwargs))
                 file.diverged = has_diverged(args, kwargs)
                 file.told = around is not None or not anything
-                _saved(progress, file, outcome, number)
+                if whole and around:
+                    around.end_with(file, outcome)
+                else:
+                    _saved(progress, file, outcome, number)
             return result
 
         return save
@@ -167,7 +175,10 @@ def loading(locate: Locate) -> Wrap:
             with timed(LOAD):
                 if whole := phases.innermost(progress, LOAD):
                     whole.add_file(identify(path))
-                return recovery.reloading(path, function, args, kwargs)
+                result = recovery.reloading(path, function, args, kwargs)
+                if whole and whole.files:
+                    whole.files.holds |= contents_of(result, args, kwargs)
+                return result
 
         return load
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_PATIENCE = 1000
 _SETTLED_STEPS = 10
+_TURNS_LOOKED_AT = 4
 _UNUSUAL_OPTIMIZER = catching(LookupError, AttributeError, TypeError)
 
 
@@ -41,6 +42,7 @@ _may_nest = True  # whether a step of the counted optimizer can call another ste
 _number = _began_after = 0.0
 _rivals: dict[tuple[int, int], list[float]] = {}  # when others stepped since the last counted step
 _patience = 3  # so many steps in a row make a rival take over
+_turns: list[float] = []  # the first steps after which a rival stepped
 
 
 def after_step(optimizer: Any, args: object = None, kwargs: object = None) -> None:
@@ -62,6 +64,7 @@ def after_step(optimizer: Any, args: object = None, kwargs: object = None) -> No
     elif not (_may_nest and _is_nested(sys._getframe(1))):
         if _rivals:
             _learn_patience()
+            _note_turns(progress)
         elif not _may_nest and not _had_rivals and _number > _SETTLED_STEPS:
             _plain = counted
         _number += 1.0
@@ -141,6 +144,15 @@ def _learn_patience() -> None:
     _had_rivals = True
     _patience = min(_MOST_PATIENCE, max(_patience, 3 * max(map(len, _rivals.values()))))
     _rivals.clear()
+
+
+def _note_turns(progress: Progress) -> None:
+    """A script whose critic steps five times for each of the generator's may count either."""
+    if len(_turns) < _TURNS_LOOKED_AT:
+        _turns.append(_number)
+        gaps = {_turns[index] - _turns[index - 1] for index in range(1, len(_turns))}
+        if len(_turns) == _TURNS_LOOKED_AT and len(gaps) == 1 and gaps != {1}:
+            progress.note({"steps_to_a_turn": int(gaps.pop())})
 
 
 def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameType) -> None:

@@ -79,6 +79,11 @@ class OpenPhase:
         self.files = self.files or SavedFiles()
         self.files.add(file)
 
+    def end_with(self, file: SavedFiles, outcome: int) -> None:
+        """What is left of the save is only a wait, as for the other ranks."""
+        self.outcome, self.progress.cells[slot.SAVING_SINCE] = slot.BLOCKED_BY_SAVE, 0
+        latest_saves.tell(self.progress, outcome, 0.0, self._number, file)
+
     def leave(self, completed: bool) -> None:
         global last_left_at
         progress = self.progress
@@ -102,9 +107,11 @@ class OpenPhase:
     def _tell_load(self, start: float, end: float, completed: bool) -> None:
         files = self.files or SavedFiles()
         if completed:
-            self.progress.event(slot.LOADED, start, end, 0, files.size, files.keys)
+            self.progress.name_checkpoint(files.path if files.holds else "")
+            self.progress.event(slot.LOADED, start, end, 0, files.size, files.keys, files.holds)
         elif files.path and os.access(files.path, os.F_OK):
             self.progress.share()
+            self.progress.name_checkpoint(files.path)
             self.progress.event(slot.LOADED, start, end, 0, 0, key_of(DAMAGED, files.path))
 
     def _tell_save(self, start: float, completed: bool) -> None:

@@ -265,7 +265,7 @@ def test_a_rank_that_ended_before_its_peers_is_not_helped_by_restarts():
     report = failed(*left, settings={"max_restarts": 0})
 
     assert "no_restarts_allowed" not in advice_of(report)
-    assert "Uneven batches" in report.job.verdict.why
+    assert "uneven batches" in report.job.verdict.why
 
 
 @pytest.mark.parametrize("shares", [True, False])

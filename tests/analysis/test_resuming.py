@@ -301,9 +301,7 @@ def test_an_attempt_that_began_anew_is_told_before_the_next_launch(later_path, f
 
     report = play(first + attempt(74, 30, {20: ["p20"]}, path=later_path) + [end(104, "failed")])
 
-    assert report.job.verdict.why.endswith(
-        f"load its latest checkpoint: its last attempt did not.{furthest} Then launch it again."
-    )
+    assert f"checkpoint: its last attempt did not.{furthest} Then launch" in report.job.verdict.why
 
 
 def test_a_crash_with_no_line_says_how_to_get_one():
@@ -312,3 +310,34 @@ def test_a_crash_with_no_line_says_how_to_get_one():
     report = play([*attempt(0, 9)[:2], crash, end(9, "failed")])
 
     assert report.job.verdict.why.startswith("First set PYTHONFAULTHANDLER=1")
+
+
+@pytest.mark.parametrize(
+    ("whole", "cut", "away"),
+    [
+        ("/out/checkpoint-2", "/out/checkpoint-4/optimizer.pt", "/out/checkpoint-4"),
+        ("/out/2/0.pt", "/out/4/0.pt", "/out/4"),
+        ("/out/2/shards", "/out/4/shards/0.pt", "/out/4"),
+        ("/run-4/2.pt", "/run-4/4.pt", "/run-4/4.pt"),
+        ("/out/last.pt", "/out/exports/4.pt", "/out/exports/4.pt"),
+        (None, "/out/step_4/optimizer.pt", "/out/step_4"),
+        (None, "/run-4/last.pt", "/run-4/last.pt"),
+    ],
+)
+def test_all_of_a_checkpoint_that_was_cut_short_is_to_be_moved_away(whole, cut, away):
+    saves = [saved(2, whole)] if whole else []
+    *trained, failure, _, _ = attempt(0, 4)
+
+    report = play([*trained, *saves, saved(4, cut, completed=False), failure, end(4, "failed")])
+
+    assert f"The save of {away} was cut short" in report.job.verdict.why
+
+
+def test_the_time_to_redo_is_that_of_those_steps_and_not_of_the_median():
+    started, _, failure, *_ = attempt(0, 13)
+    numbers, times = [1, 2, 3, 4, 5, 6, 7], [1, 2, 3, 7, 8, 9, 13]
+    made = {**steps(numbers, 1, "optimizer")[2], "times": times}
+
+    report = play([started, saved(1, "/1.pt"), (13, "steps", made), failure, end(13, "failed")])
+
+    assert answer_of(report).resume.endswith("6 steps (about 12s) will be redone")

@@ -133,6 +133,14 @@ def two_networks():
     os._exit(1)
 
 
+def takes_turns():
+    critic, actor = (torch.optim.SGD(layer.parameters()) for layer in MODEL)
+    for _ in range(6):
+        for _ in range(int(sys.argv[3])):
+            critic.step()
+        actor.step()
+
+
 def grows():
     model = torch.nn.Linear(int(sys.argv[3]), 1)
     optimizer = torch.optim.SGD(model.parameters())

@@ -74,7 +74,7 @@ Job      train.py (job), 1 node, 2 ranks, 10s a step
 Goodput  at most 69%: training 2m 40s, redone steps 40s, restarts and shutting down 23s, startup 10s
 
 restart        at  step  total  detect  stop  rendezvous  spawn  init  cause
-1        08:01:50    10    30s      1s    2s          8s     1s   18s  error in the program, \
+1        08:01:50    10    30s      1s    2s          8s     1s   18s  error in code or data, \
 rank 1 on a"""
     )
 
@@ -89,7 +89,7 @@ def test_a_healthy_job_takes_five_lines_at_most_whatever_its_notes(tmp_path):
 
     noted = replace(report, warnings=[f"Note {index} " + "word " * 30 for index in range(9)])
     lines = text.render(noted).splitlines()
-    assert (len(lines), lines[-1]) == (5, "More     8 notes: ft-profile report PATH --details")
+    assert (len(lines), lines[-1]) == (5, "More     8 notes, in `ft-profile report` with --details")
 
 
 def test_any_job_takes_thirty_lines_at_most_and_the_details_have_the_rest(tmp_path):
@@ -119,7 +119,7 @@ def test_three_pieces_of_advice_at_most_and_none_that_saves_under_a_hundredth(tm
         "Advice   large. It would have saved about 8m 20s.",
         "Advice   fair. It would have saved about 11s.",
         "Advice   vague.",
-        "More     2 pieces of advice: ft-profile report PATH --details",
+        "More     2 pieces of advice, in `ft-profile report` with --details",
     ]
 
 

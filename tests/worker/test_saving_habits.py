@@ -1,5 +1,6 @@
 """Trainers that we do not know by name: what they save, when they evaluate, how they resume."""
 
+import subprocess
 import sys
 
 import pytest
@@ -115,6 +116,21 @@ def test_a_launch_whose_model_does_not_fit_the_checkpoint_belongs_to_its_job(clu
     assert job.verdict.why.startswith("First make the model fit its checkpoint")
 
 
+def test_a_checkpoint_from_before_we_watched_is_named_by_its_load(cluster):
+    subprocess.run([sys.executable, HABITS, "grows", cluster.state, "8"], check=False)
+
+    output = " ".join(launch(cluster, "grows", "16").output.split())
+
+    assert f"No save was seen. It began by loading {cluster.state}/latest.pt" in output
+
+
+@pytest.mark.parametrize(("each", "notes"), [("1", 0), ("5", 1)])
+def test_an_optimizer_that_steps_more_often_than_another_is_told_of(cluster, each, notes):
+    launch(cluster, "takes_turns", each)
+
+    assert sum(f"makes {each} for each" in note for note in cluster.report().warnings) == notes
+
+
 def test_a_kill_in_a_draft_of_any_name_leaves_the_checkpoints_parts_whole(cluster):
     launch(cluster, "drafts")
 
@@ -158,3 +174,4 @@ def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):
 
     report = cluster.report()
     assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4", 2)
+    assert f"The save of {cluster.state}/6 was cut short" in report.job.verdict.why

@@ -1,6 +1,7 @@
 """Advice on checkpoints: loading them, how often to save, and how long a save takes."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
@@ -18,6 +19,8 @@ _LONG_ENOUGH_FOR_ONE_S = 3600.0
 # The formula knows nothing of a disk that fills up, or of a file server that others share.
 _SHORTEST_INTERVAL_S = 60.0
 _LOADING = re.compile(r", in (?!\w*loader)\w*(load|resume|restore)", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+")
+_OF_A_STEP = re.compile(r"(?i).*(checkpoint|ckpt|step|iter|epoch)\D?\d+")
 _SLOW_SHARE, _FAIR_SHARE = 0.1, 0.05
 
 
@@ -98,7 +101,10 @@ def mending_a_checkpoint(facts: JobFacts) -> str | None:
     if not any(failed_in_loading(cycle.cause) for cycle in later):
         return None
     cut, whole = run.training.checkpoints.cut, facts.report.job.checkpoint
-    path, before = cut[max(cut)], whole and (whole.path or "the one before")
+    path, before = (
+        _with_its_parts(cut[max(cut)], max(cut), run),
+        whole and (whole.path or "the one before"),
+    )
     if whole and whole.step is not None:
         before = f"{before} (step {whole.step:,})"
     return (
@@ -106,6 +112,30 @@ def mending_a_checkpoint(facts: JobFacts) -> str | None:
         "save short. Move it away"
         + (f", and resume from {before}." if before else ". We saw no other, so look for a copy.")
     )
+
+
+def left_incomplete(run: TrainingRun) -> str | None:
+    """The path of its last checkpoint, if the save was cut short or some ranks never began it."""
+    made = run.training.checkpoints
+    step = max([*made.cut, *made.sizes], default=0)
+    path = made.paths.get(step) if run.lacks_a_shard(step) else made.cut.get(step)
+    return _with_its_parts(path, step, run)
+
+
+def _with_its_parts(path: str | None, step: int, run: TrainingRun) -> str | None:
+    """The outermost folder that is this checkpoint's alone, going by the others or by its name."""
+    others = [it for own, it in run.training.checkpoints.paths.items() if own != step]
+    found, folder = path, os.path.dirname(path or "")
+    while name := os.path.basename(folder):
+        if any(f"{other}/".startswith(f"{folder}/") for other in others):
+            break
+        like = _NUMBER.sub("", folder)
+        by_others = any(f"{_NUMBER.sub('', other)}/".startswith(f"{like}/") for other in others)
+        by_name = found == path and _OF_A_STEP.fullmatch(name)
+        if not (by_others or by_name):
+            break
+        found, folder = folder, os.path.dirname(folder)
+    return found
 
 
 def diverged_checkpoint(facts: JobFacts) -> Suggestion:

@@ -3,18 +3,20 @@
 from ft_profiling.analysis.advice.checkpoints import (
     diverged_checkpoint,
     failed_in_loading,
+    left_incomplete,
     loading_the_latest,
     mending_a_checkpoint,
 )
 from ft_profiling.analysis.advice.facts import JobFacts
 from ft_profiling.analysis.advice.repetition import may_pass
+from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of, ranks_differ
 from ft_profiling.analysis.signatures import SHARED_MEMORY_IS_FULL
 from ft_profiling.model.report import Cause
 
 _RANKS_DIFFER = (
     "First see that all ranks take as many steps and call the same collectives, or it will fail "
-    "again. Uneven batches are the usual reason."
+    "again. The usual reasons are a call that only some ranks make, and uneven batches."
 )
 _UNREADABLE = (
     "First check the checkpoint that it could not load, and move it away if it is damaged."
@@ -38,10 +40,11 @@ def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> 
     """`repeated` is as in "the job failed ..."."""
     spoilt = _cut_save(facts), _DIVERGED if diverged_checkpoint(facts) else None
     to_resume = loading_the_latest(facts), _for_restarts_to_work(facts)
+    launch = "it again from its checkpoint." if facts.report.job.checkpoint else "it again."
     if first := list(filter(None, [_first(facts, ending), *spoilt, *to_resume])):
         again = f"The job has failed {repeated}. " if repeated else ""
-        return f"{again}{' '.join(first)} Then launch it again."
-    return f"{_why_not(facts, ending, repeated)} Launch it again."
+        return f"{again}{' '.join(first)} Then launch {launch}"
+    return f"{_why_not(facts, ending, repeated)} Launch {launch}"
 
 
 def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
@@ -62,14 +65,13 @@ def _cut_save(facts: JobFacts) -> str | None:
     run = facts.breakdown.runs[-1] if facts.breakdown.runs else None
     if run is None or mending_a_checkpoint(facts):
         return None
-    made = run.training.checkpoints
-    path = made.cut.get(max([*made.cut, *made.sizes], default=0))
+    path = left_incomplete(run)
     return path and f"The save of {path} was cut short, so move that away."
 
 
 def _for_restarts_to_work(facts: JobFacts) -> str | None:
     if facts.rounds[-1].teardown.hung_in_rejoining:
-        return f"Old keys in torch's store can make a restart hang so. {facts.for_a_fresh_store}"
+        return f"Its restart hung, as on old keys in torch's store. {facts.for_a_fresh_store}"
     if not facts.rounds[-1].teardown.on_stale_keys:
         return None
     return f"Its restart failed on old keys in torch's store. {facts.for_a_fresh_store}"
@@ -79,18 +81,15 @@ def _first(facts: JobFacts, ending: Cause | None) -> str | None:
     last = facts.report.cycles[-1].cause
     if ending and ending.category == "numerical" and diverged_checkpoint(facts):
         return "First look at the data and the learning rate after the last sound checkpoint."
+    if facts.rounds[-1].of_restarting and (own := decisive_cycle(facts.report).cause):
+        return _care(own)
     if ending is None or not ending.is_failure:
         return _care(last) if last and last.type == "hang" else None
     if failed_in_loading(ending) and (cure := _with_what_cut_it(facts)):
         return cure
     if failed_in_loading(ending) and ending.category == "storage":
         return _UNREADABLE
-    own = (
-        cause
-        for cycle, cause in reversed(facts.failures)
-        if not facts.rounds[cycle.index].teardown.on_stale_keys
-    )
-    return _care(next(own, ending) if facts.rounds[-1].teardown.on_stale_keys else ending)
+    return _care(ending)
 
 
 def _with_what_cut_it(facts: JobFacts) -> str | None:
@@ -117,6 +116,10 @@ def _care(cause: Cause) -> str | None:
         if any(item.source == "cgroup" for item in cause.evidence):
             return "First find out what killed it."
         return "First find out what killed it: a lack of memory is the usual reason."
+    if cause.type == "signal" and cause.signal == "SIGTERM":
+        return "First find out what stopped it: a time limit, if it has one, will do so again."
+    if cause.type == "node_lost":
+        return f"First see that {cause.node or 'each node'} is sound again, or replace it."
     if cause.signal in _CRASHES:
         if place:
             return f"First look at the native code that is called at {place}."

@@ -61,13 +61,22 @@ def _mismatches(graph: WaitGraph) -> Iterator[Finding]:
         *others, most = sorted(sides.values(), key=len)
         odd = [rank for ranks in others for rank in ranks] if len(others[-1]) < len(most) else []
         calls = "; ".join(
-            f"{ranks_in_words(ranks)} called {kind}" + (f" on {size}" if size else "")
+            f"{ranks_in_words(ranks)} called {kind}"
+            + (f" on {size}" if size else "")
+            + _at(graph, ranks)
             for (kind, size), ranks in sorted(sides.items(), key=lambda side: len(side[1]))[:4]
         )
         text = f"ranks disagree about {graph.describe(wait.operation._replace(kind=None))}: {calls}"
         sure = len(most) > len(odd) + len(wait.absent) + len(wait.unseen)
         yield Finding(odd, sure, text, disagreement=True)
         return
+
+
+def _at(graph: WaitGraph, ranks: list[int]) -> str:
+    state = graph.states[ranks[0]]
+    saving = " as it saved a checkpoint" if state.phase == "checkpoint_save" else ""
+    place = place_of(state)
+    return saving + (f" at {place.removesuffix(' in <module>')}" if place else "")
 
 
 def _is_idle(graph: WaitGraph, state: RankState) -> bool:

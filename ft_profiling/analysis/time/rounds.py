@@ -25,6 +25,7 @@ from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Attempt, Stall
 from ft_profiling.model.report import Cause, Checkpoint, Cycle, Place, Resources
 
+_LONG_TO_JOIN_S = 10.0
 _resource_fields = attrgetter(*Resources.__dataclass_fields__)
 
 
@@ -75,6 +76,7 @@ class Round:
     same_run: bool  # the round before has the training, since only other nodes restarted
     may_have_trained: bool  # although no step shows it
     stepless_save: Checkpoint | None  # the last, where no step was seen
+    loaded: str | None  # the path of weights
     stalls: list[PassedStall]
     missing_events: set[str]
     nodes_seen: tuple[int, int] | None  # how many of how many, if not all
@@ -99,6 +101,11 @@ class Round:
     def only_hangs(self) -> bool:
         """Whether it is a pause to which no launcher has reacted, and which may yet pass."""
         return self.diagnosis is not None and self.diagnosis.unnoticed and not self.restarted
+
+    @property
+    def of_restarting(self) -> bool:
+        hung = self.teardown.hung_in_rejoining and not self.only_hangs
+        return self.teardown.on_stale_keys or hung
 
     @property
     def of_a_replica(self) -> bool:
@@ -148,6 +155,7 @@ def sum_up(
         same_run=same_run,
         may_have_trained=_may_have_trained(downtime),
         stepless_save=None if training else last_save_without_steps(transition.begun),
+        loaded=next((a.loaded.path for a in transition.begun if a.loaded and a.loaded.path), None),
         stalls=stalls,
         missing_events=downtime.missing,
         nodes_seen=_nodes_seen(transition),
@@ -163,6 +171,8 @@ def _teardown(downtime: Downtime) -> Teardown:
     own = [attempt for attempt in ended if attempt.node.id == cause.node]
     step = downtime.diagnosis.step if downtime.diagnosis else None
     lead = lead_attempt(own) or lead_attempt(ended)
+    if cause.type == "node_lost":  # its last steps may have gone unrecorded
+        lead = lead_attempt([attempt for attempt in ended if attempt not in own]) or lead
     failures = [failure for attempt in ended for failure in attempt.failures]
     deaths = [failure.died_at for failure in failures if failure.died_at and not failure.only_left]
     noticed = [start for name, start, _ in downtime.phases if name == "termination"]
@@ -178,12 +188,24 @@ def _teardown(downtime: Downtime) -> Teardown:
         step=lead.steps.numbers[-1] if step is None and lead and lead.steps else step,
         host=own[0].node.host if own else None,
         on_stale_keys=after_a_restart and on_stale_keys(f"{cause.message}{cause.traceback}"),
-        hung_in_rejoining=after_a_restart and cause.type == "hang" and not cause.ranks,
+        hung_in_rejoining=after_a_restart and _waited_for_all(cause, ended),
         noticed_after_s=noticed[0] - min(deaths) if deaths and noticed else 0.0,
         noticed=any(attempt.stops for attempt in ended),
         was_stopped=any(state.absence == "stopped" for state in states),
         on_nccl=aborted or any(name.startswith("nccl") for name in groups),
     )
+
+
+def _waited_for_all(cause: Cause, attempts: Sequence[Attempt]) -> bool:
+    """Someone may have ended it before we would call it a hang."""
+    if cause.type != "interrupted":
+        return cause.type == "hang" and not cause.ranks
+    waits = [
+        init.times[-1] - init.times[-2] if init.names[-1:] == ("process_group",) else 0.0
+        for attempt in attempts
+        for init in attempt.unfinished
+    ]
+    return min(waits, default=0.0) > _LONG_TO_JOIN_S
 
 
 def _rendezvous(downtime: Downtime) -> Rendezvous | None:

@@ -55,15 +55,20 @@ class TrainingRun:
 
     @property
     def resumable(self) -> list[int]:
+        return [step for step in self._of_full_size if not self.lacks_a_shard(step)]
+
+    @property
+    def _of_full_size(self) -> list[int]:
         full, sizes = self.training.checkpoints.with_optimizer, self.checkpoints.items()
-        steps = [step for step, size in sizes if step in full or not 0 < size < self.least_size]
-        last, writers = self.progress.last, self.training.checkpoints.writers
-        if self.cut_short and last in steps:
-            # The failure may have come before every rank had written its shard.
-            usual = min((writers.get(step, 0) for step in steps if step < last), default=0)
-            if writers.get(last, 0) < usual:
-                steps.remove(last)
-        return steps
+        return [step for step, size in sizes if step in full or not 0 < size < self.least_size]
+
+    def lacks_a_shard(self, step: int) -> bool:
+        """The failure may have come before every rank had written its own."""
+        if step != self.progress.last or not self.cut_short:
+            return False
+        steps, writers = self._of_full_size, self.training.checkpoints.writers
+        usual = min((writers.get(earlier, 0) for earlier in steps if earlier < step), default=0)
+        return step in steps and writers.get(step, 0) < usual
 
     @property
     def intact(self) -> list[int]:

@@ -18,7 +18,9 @@ def cycles_with_steps(
         if cause and before and step is not None:
             cause = replace(cause, step=Position(before, step).number)
         resumed = _resumed_from(run) if run and run is not before else None
-        yield replace(summary.cycle, cause=cause, resumed_from=resumed)
+        yield replace(
+            summary.cycle, cause=cause, resumed_from=resumed, of_restarting=summary.of_restarting
+        )
         before = run
 
 

@@ -16,7 +16,9 @@ def _stepped(strategy: Any, *more: Any, **named: Any) -> None:
 WRAPPED: dict[str, dict[str, Any]] = {}
 for _fabric in ("lightning.fabric", "lightning_fabric"):
     # It gives torch.save a buffer, not the file.
-    WRAPPED[f"{_fabric}.utilities.cloud_io"] = {"_atomic_save": saving(argument(1, "filepath"))}
+    WRAPPED[f"{_fabric}.utilities.cloud_io"] = {
+        "_atomic_save": saving(argument(1, "filepath"), whole=True)
+    }
     WRAPPED[f"{_fabric}.fabric"] = {"Fabric.save": blocking, "Fabric.load": loading_as_a_whole}
 for _trainer in ("lightning.pytorch", "pytorch_lightning"):
     WRAPPED[f"{_trainer}.trainer.trainer"] = {"Trainer.save_checkpoint": blocking}
