@@ -93,6 +93,12 @@ def test_it_was_lost_if_the_round_is_smaller_or_a_spare_took_its_place(tmp_path,
     assert (cause.type, cause.node, cause.certain) == ("node_lost", "b", True)
 
 
+def test_a_lost_nodes_step_is_that_of_the_peers_which_needed_it(tmp_path):
+    resume(full_pair(tmp_path), world_size=1)
+
+    assert report_of(tmp_path).cycles[1].cause.step == 11
+
+
 def test_without_a_next_round_a_node_that_the_job_outlived_is_not_certainly_lost(tmp_path):
     full_pair(tmp_path).close(22, "failed")
 

@@ -341,3 +341,16 @@ def test_the_time_to_redo_is_that_of_those_steps_and_not_of_the_median():
     report = play([started, saved(1, "/1.pt"), (13, "steps", made), failure, end(13, "failed")])
 
     assert answer_of(report).resume.endswith("6 steps (about 12s) will be redone")
+
+
+@pytest.mark.parametrize(("waited", "first"), [(30, "exit"), (3, "interrupted")])
+def test_a_restart_that_hung_until_it_was_stopped_does_not_hide_the_failure(waited, first):
+    at = 9 + waited
+    joining = {"rank": 0, "names": ["process_group"], "times": [9, at]}
+    stopped = {"type": "interrupted", "at": at, "signal": "SIGTERM"}
+    again = (9, "worker_start_completed", {}), (at, "initialization", joining)
+
+    report = play([*attempt(0, 9), *again, (at, "failure", stopped), end(at, "interrupted")])
+
+    assert answer_of(report).findings[0].cause.type == first
+    assert ("Its restart hung" in report.job.verdict.why) == (first == "exit")

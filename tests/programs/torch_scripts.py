@@ -8,6 +8,7 @@ import os
 import sys
 import time
 import warnings
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -189,6 +190,7 @@ def join_with_timeout(state):
 
 def lightning(state):
     import lightning
+    from lightning.pytorch.strategies import DDPStrategy
 
     class Model(lightning.LightningModule):
         def __init__(self):
@@ -198,11 +200,16 @@ def lightning(state):
         def training_step(self, batch, index):
             return self.layer(batch).sum()
 
+        def on_train_batch_end(self, *outputs):
+            if "saves_alone" in sys.argv and self.global_step == 6 and self.global_rank == 0:
+                self.trainer.save_checkpoint(state / "alone.ckpt")
+
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters())
 
+    ddp = DDPStrategy(timeout=timedelta(seconds=15)) if "saves_alone" in sys.argv else "ddp"
     trainer = lightning.Trainer(
-        max_steps=12, accumulate_grad_batches=2, strategy="ddp", devices=2, default_root_dir=state
+        max_steps=12, accumulate_grad_batches=2, strategy=ddp, devices=2, default_root_dir=state
     )
     trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(16, 8)))
 
