@@ -14,6 +14,7 @@ _MOST_GONE, _MOST_VACATED = 4, 16
 _MOST_NAMES = 20
 _JOINED_S = 1e-3
 _WHOLE = (slot.SAVED, slot.SAVED_FOR_TORCH)
+_OF_NO_STEP = (slot.BLOCKED_BY_SAVE, slot.GONE, slot.VACATED)
 
 
 class SaveLog:
@@ -34,6 +35,10 @@ class SaveLog:
         self._gone: list[str] = []
         self._vacated: list[str] = []
 
+    def would_displace(self, save: Event, step: int | None) -> bool:
+        """One save may begin or be cut in the same step in which the one before ends."""
+        return bool(self._files) and step != self._step and save.kind not in _OF_NO_STEP
+
     def add(self, save: Event, step: int | None, rank: int) -> None:
         if save.kind in (*_WHOLE, slot.VACATED):
             self._vacated = [it for it in self._vacated[1 - _MOST_VACATED :] if it != save.path]
@@ -48,7 +53,7 @@ class SaveLog:
         self._gone = [path for path in self._gone[1 - _MOST_GONE :] if path != save.path]
         if save.kind == slot.GONE:
             self._gone.append(save.path)
-        if save.kind in (slot.BLOCKED_BY_SAVE, slot.GONE, slot.VACATED):
+        if save.kind in _OF_NO_STEP:
             return
         if step != self._step:
             if save.kind not in _WHOLE and self._completed:

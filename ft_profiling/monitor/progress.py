@@ -175,8 +175,12 @@ class ProgressSampler:
             lead, source = self._lead or (None, None)
             counts_alike = source is not None and python.source == source
             before_any = event.end <= (python.first_step_at or event.end)
-            step = self._recording.steps.number_of(event.number) if counts_alike else None
-            self._saves[python is lead].add(event, None if before_any else step, python.rank)
+            known = counts_alike and not before_any
+            step = self._recording.steps.number_of(event.number) if known else None
+            log = self._saves[python is lead]
+            if log.would_displace(event, step):
+                self._write_saves(everything=False)
+            log.add(event, step, python.rank)
 
     def _end_step(self, at: float) -> bool:
         """Whether its side work was written, which the analysis then holds against the step."""

@@ -19,6 +19,7 @@ from ft_profiling.render.causes import error_line, reasons, with_message
 from ft_profiling.render.words import cause_in_words, plain, remarks, sentence
 
 MOST_ADVICE = 3
+_LONGEST_DECISIVE_ERROR = 450  # characters: many errors end with their cure
 _LEAST_SAVING = 0.01  # of the job's time
 # These mend what keeps the job from getting on, so they come before any saving.
 _REPAIRS = (
@@ -63,6 +64,7 @@ def answer_of(report: Report) -> Answer:
     job = report.job
     stands = job.outcome not in ("succeeded", "running") or hangs_now(report)
     unexplained = stands and job.end_cause is None and not hangs_now(report)
+    stands |= _succeeded_in_vain(report)
     next_words = next_step(job.verdict) if stands else None
     if unexplained and job.outcome == "unknown":
         next_words = "If it neither runs nor has finished, launch it again."
@@ -84,6 +86,10 @@ def hangs_now(report: Report) -> bool:
     return report.job.outcome == "running" and hung and not is_a_restart(last, report.job)
 
 
+def _succeeded_in_vain(report: Report) -> bool:
+    return report.job.outcome == "succeeded" and _has_diverged(report)
+
+
 def is_a_restart(cycle: Cycle, job: Job) -> bool:
     return cycle.kind == "restart" and (cycle.ended_by is not None or cycle.index <= job.restarts)
 
@@ -97,7 +103,9 @@ def outcome_in_words(report: Report) -> str:
     last = decisive_cycle(report).cause
     if outcome in ("hangs", "failed", "was interrupted") and last and last.step is not None:
         return f"the job {outcome} after step {last.step:,}"
-    return f"the job {outcome}"
+    return f"the job {outcome}" + (
+        " in name only: its weights are NaN" if _succeeded_in_vain(report) else ""
+    )
 
 
 def cost_in_words(report: Report) -> str:
@@ -108,7 +116,8 @@ def cost_in_words(report: Report) -> str:
     restarts = counted(job.restarts, "restart")
     if not (lost.known and job.lost_s):
         if not any(cycle.cause for cycle in report.cycles):
-            return f"no failure{' seen' * (not lost.known)}{span}"
+            what = "error" if _succeeded_in_vain(report) else "failure"
+            return f"no {what}{' seen' * (not lost.known)}{span}"
         words = f"{restarts}{span}, " + ("nothing lost" if lost.known else "time lost unknown")
     else:
         words = f"{restarts}, {lost} lost" + f" of {wall}" * (base >= job.lost_s)
@@ -147,7 +156,8 @@ def _findings(report: Report) -> list[Finding]:
         what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report)]
         if stands and cycle is not latest:
             evidence.append("Its restart then came to nothing, as below.")
-        found.append(Finding(cycle, cause, what, error_line(cause), evidence, len(group), lost))
+        error = error_line(cause, longest=_LONGEST_DECISIVE_ERROR if stands else None)
+        found.append(Finding(cycle, cause, what, error, evidence, len(group), lost))
     return sorted(
         found,
         key=lambda own: (
@@ -178,6 +188,8 @@ def hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
 
 def _evidence(cycle: Cycle, cause: Cause, report: Report) -> Iterator[str]:
     job, says_its_size = report.job, cause.type == "membership_change"
+    if cycle.kind == "final" and cause.step is None and job.loaded and failed_in_loading(cause):
+        yield f"It was loading {plain(job.loaded)}"
     yield from reasons(cause)
     if cycle.kind == "final" and job.end_cause not in (None, cause) and job.end_cause:
         yield f"Then {with_message(job.end_cause)}"
@@ -255,7 +267,14 @@ def _to_redo(report: Report, saved: int | None) -> str:
     if goodput and goodput.redone_steps:  # the median misleads where long and short steps alternate
         step_s = goodput.seconds["redone"] / goodput.redone_steps
     time = f" ({figures.Figure(steps * step_s, 'about')})" if step_s else ""
-    return f"; {counted(steps, 'step')}{time} will be redone"
+    uncounted = ", which is not yet counted as lost" if _is_uncounted(report) else ""
+    return f"; {counted(steps, 'step')}{time} will be redone{uncounted}"
+
+
+def _is_uncounted(report: Report) -> bool:
+    """A job that did not fail may never be resumed."""
+    ending = report.cycles[-1].cause
+    return ending is None or (not ending.is_failure and ending.step == report.job.step)
 
 
 def _worth_reading(report: Report, stands: bool) -> list[Advice]:

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from ft_profiling.analysis.blame.stacks import inside_a_library
 from ft_profiling.model.events import shorten
 from ft_profiling.model.redaction import redact
 from ft_profiling.model.report import Cause
@@ -22,7 +23,7 @@ _CODE = re.compile(r'^ +File ".*\n {3,}(\S.*)', re.MULTILINE)
 _FRAME = re.compile(r'^\s+File ".*", line \d+.*(?:\n[ \t].*)*\n', re.MULTILINE)
 
 
-def error_line(cause: Cause, limit: int = 240) -> str:
+def error_line(cause: Cause, limit: int = 240, longest: int | None = None) -> str:
     """Of a long message, what it says first, and what it introduces with a colon.
 
     One that holds another's traceback, as a DataLoader's does, says it after the last frame.
@@ -34,7 +35,7 @@ def error_line(cause: Cause, limit: int = 240) -> str:
     if cause.type == "exception" and _BARE.fullmatch(said := " ".join(lines)):
         code = [it for it in _CODE.findall(cause.traceback or "") if it != f"raise {said}"]
         lines = [f"{said}, from: {it}" for it in code[-1:]] or lines
-    return _cut(plain(" ".join(lines)), limit)
+    return _cut(plain(" ".join(lines)), longest or limit)
 
 
 def _cut(said: str, limit: int) -> str:
@@ -61,6 +62,8 @@ def reasons(cause: Cause) -> list[str]:
         for item in beside[:_MOST_REASONS]
         if item.text not in (cause.message or "")
     ]
+    if cause.type == "exception" and (inside := inside_a_library(cause.traceback)):
+        lines.insert(0, f"It came from {inside}")
     if first := _first_of_the_chain(cause):
         lines.insert(0, f"It followed {first}")
     return [shorten(plain(line), 300) for line in lines]

@@ -155,7 +155,8 @@ def begin_in_background(progress: Progress, path: str) -> None:
     around = phases.innermost(progress, SAVE)
     if around and not around.files:
         around.outcome = slot.BLOCKED_BY_SAVE
-    by_path = SavedFiles(keys=identify(path).keys[: slot.KEY_LENGTH])
+    files = identify(path)
+    by_path = SavedFiles(files.path, files.keys[: slot.KEY_LENGTH])
     progress.saved(slot.SAVE_BEGUN, 0.0, progress.number, by_path)
 
 

@@ -49,8 +49,10 @@ class SavesOfAStep:
         whole = self._with_the_rest(files)
         rivals = [other for other in self.saves if other.holds == BOTH and other is not files]
         if rivals and whole.holds == BOTH:
-            copies = sorted((whole, *reversed(rivals)), key=_is_the_best)
-            whole.path, whole.spare = copies[0].path, copies[1].path
+            largest = max(it.size for it in (whole, *rivals))
+            copies = [whole, *reversed(rivals)]
+            copies.sort(key=lambda it: (_is_the_best(it), it.size < largest / 2))
+            whole.path, whole.spare, whole.size = copies[0].path, copies[1].path, largest
         self.progress.saved(outcome, start, self.number, whole)
         self.progress.look_at_saves = self._tell_what_is_gone
 

@@ -280,7 +280,7 @@ def test_a_failed_save_over_the_only_checkpoint_costs_all_steps_and_its_cause_st
 
     assert (report.job.checkpoint, report.goodput.redone_steps) == (None, 45)
     assert "Resume   None of its saves is known to be whole." in render(report)
-    assert "look for a copy. First check the storage" in report.job.verdict.why
+    assert "look for a copy. Also check the storage" in report.job.verdict.why
 
 
 @pytest.mark.parametrize("message", ["ValueError: loss is NaN", "KeyError: 1"])
@@ -354,3 +354,12 @@ def test_a_restart_that_hung_until_it_was_stopped_does_not_hide_the_failure(wait
 
     assert answer_of(report).findings[0].cause.type == first
     assert ("Its restart hung" in report.job.verdict.why) == (first == "exit")
+
+
+def test_steps_that_an_interruption_left_unsaved_are_said_to_be_uncounted():
+    stopped = 9, "failure", {"type": "interrupted", "at": 9, "signal": "SIGTERM"}
+
+    report = play([*attempt(0, 9)[:2], saved(4, "/4.pt"), stopped, end(9, "interrupted")])
+
+    assert report.goodput.redone_steps == 0
+    assert answer_of(report).resume.endswith("will be redone, which is not yet counted as lost")

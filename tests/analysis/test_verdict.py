@@ -75,7 +75,8 @@ def test_failures_after_the_same_step_are_told_in_the_trainers_numbers(tmp_path,
     report = launch(tmp_path, 0, (to(61, 0), how), *[(to(61), how)] * (times - 1))
 
     told = f"The job failed {times} times after step 61"
-    assert (action(report), report.job.verdict.why) == ("stop", f"{told}, and would again.")
+    assert action(report) == "stop"
+    assert report.job.verdict.why.startswith(f"{told}, and would again. First ")
     assert f"{told}: restarting will not help" in advice_of(report)["repeated_failure"].text
     assert f"\nNext     Do not launch it again as it is. {told}, and would" in text.render(report)
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -120,17 +121,37 @@ def diverges():
             save(state, sys.argv[3].format(step))
             for kept in map(int, sys.argv[4:]):
                 (STATE / f"{step - 2 * kept}.pt").unlink(missing_ok=True)
-    raise ValueError("loss is NaN")
+    if "UNNOTICED" not in os.environ:
+        raise ValueError("loss is NaN")
 
 
 def two_networks():
     optimizer = torch.optim.SGD(MODEL.parameters())
     optimizer.step()
-    for name in "GD":
-        weights = torch.nn.Linear(8, 8).state_dict()
+    for name, width in zip("GD", (int(sys.argv[3]), 8), strict=True):
+        weights = torch.nn.Linear(width, width).state_dict()
         save({"model": weights, "optimizer": optimizer.state_dict()}, f"{name}.pt")
     optimizer.step()
     os._exit(1)
+
+
+def killed_in_the_background():
+    import torch.distributed.checkpoint as dcp
+
+    class FatalWriter(dcp.FileSystemWriter):
+        def finish(self, *args, **kwargs):
+            returned.wait()
+            os.kill(os.getpid(), 9)
+
+    optimizer, returned = torch.optim.SGD(MODEL.parameters()), threading.Event()
+    for step, writer in enumerate((dcp.FileSystemWriter, FatalWriter), 1):
+        optimizer.step()
+        state = {"model": WEIGHTS, "optimizer": optimizer.state_dict()}
+        future = dcp.async_save(state, storage_writer=writer(STATE / sys.argv[3].format(step)))
+        if writer is FatalWriter:
+            optimizer.step()
+            returned.set()
+        future.result()
 
 
 def takes_turns():

@@ -67,8 +67,8 @@ Cause    08:03:50, after step 16: rank 1 on a raised an exception at data.py:58 
          KeyError: 'label'
          It happened 2 times, and cost at least 1m 3s in all.
 Resume   /ckpt/step-12 (step 12, saved at 08:03:10); 4 steps (about 40s) will be redone
-Next     First look at data.py:58 in read_shard: an error of the program or its data often comes
-         again. Then launch it again.
+Next     First look at data.py:58 in read_shard, and at the data after step 16: such an error often
+         comes again. Then launch it again.
 
 Job      train.py (job), 1 node, 2 ranks, 10s a step
 Goodput  at most 69%: training 2m 40s, redone steps 40s, restarts and shutting down 23s, startup 10s
@@ -156,6 +156,23 @@ def test_the_useful_line_of_an_error(message, told):
     assert error_line(Cause(type="exception", message=message, traceback=TRACEBACK)) == told
 
 
+def test_an_error_inside_a_trainer_is_placed_there_too(tmp_path):
+    frames = (
+        ("/w/train.py", "<module>"),
+        ("/v/site-packages/transformers/gpt2.py", "forward"),
+        ("/v/site-packages/torch/nn/functional.py", "embedding"),
+    )
+    traceback = "".join(f'  File "{path}", line 7, in {name}\n' for path, name in frames)
+    node = Node(tmp_path).start(0, 1, 2).steps([1, 2], 3, 1)
+    node.fail(5, 6, 5, failed_rank=0, message="IndexError: out of range", traceback=traceback)
+    node.close(7, "failed")
+
+    told = text.render(report_of(tmp_path))
+
+    assert "It came from gpt2.py:7 in forward, which called embedding()" in told
+    assert "Next     First look at the error, and at the data after step 2" in told
+
+
 def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
     traceback = '  File "a.py", line 1, in f\n    assert loss.isfinite()\nAssertionError\n'
 
@@ -165,7 +182,10 @@ def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
 @pytest.mark.parametrize(
     ("message", "care"),
     [
-        ("AssertionError", "First look at data.py:58 in read_shard: "),
+        ("AssertionError", "First look at data.py:58 in read_shard, and at the data after step 10"),
+        ("OSError: [Errno 24] Too many open files", "First see that it closes"),
+        ("RuntimeError: pass `find_unused_parameters=True`", "First make every parameter"),
+        ("DistNetworkError: message: address already in use", "First end what holds that port"),
         ("RuntimeError: CUDA out of memory.", "First use less memory"),
         ("RuntimeError: unable to allocate shared memory", "First enlarge /dev/shm"),
         ("OSError: [Errno 28] No space left on device", "First check the storage"),

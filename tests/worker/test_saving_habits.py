@@ -163,8 +163,29 @@ def test_nan_that_overwrote_or_displaced_the_sound_checkpoints_leaves_none(clust
     assert "Its latest save holds NaN, and no earlier one is known to be left" in output
 
 
-def test_of_two_networks_that_are_saved_apart_both_files_are_named(cluster):
-    output = launch(cluster, "two_networks").output
+def test_a_job_that_ends_well_with_nan_weights_is_told_where_to_go_back_to(cluster, monkeypatch):
+    monkeypatch.setenv("UNNOTICED", "1")
+
+    told = " ".join(launch(cluster, "diverges", "{}.pt").output.split())
+
+    assert "the job succeeded in name only: its weights are NaN; no error in" in told
+    assert f"Resume {cluster.state}/4.pt (step 4" in told
+    assert "Next The weights became NaN between steps 4 and 6" in told
+    assert cluster.report().job.verdict.action == "done"
+
+
+@pytest.mark.parametrize(("name", "left"), [("{}", 1), ("latest", None)])
+def test_a_save_that_a_kill_overtook_in_the_background_is_to_be_moved_away(cluster, name, left):
+    launch(cluster, "killed_in_the_background", name)
+
+    job = cluster.report().job
+    assert (job.checkpoint and job.checkpoint.step) == left
+    assert f"{cluster.state / name.format(2)} was not seen to finish" in job.verdict.why
+
+
+@pytest.mark.parametrize("width", ["8", "256"])
+def test_of_two_networks_that_are_saved_apart_both_files_are_named(cluster, width):
+    output = launch(cluster, "two_networks", width).output
 
     assert "That step's files include D.pt and G.pt" in " ".join(output.split())
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from statistics import median
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
@@ -84,12 +84,10 @@ def failed_in_loading(cause: Cause | None) -> bool:
 
 
 def damaged_checkpoint(facts: JobFacts) -> Suggestion:
-    cure = mending_a_checkpoint(facts)
-    return (
-        (None, f"{cure} To prevent this, save under another name and then rename.")
-        if cure
-        else None
-    )
+    if (cure := mending_a_checkpoint(facts)) is None:
+        return None
+    untold = "" if cure in facts.report.job.verdict.why else f"{cure} "
+    return None, f"{untold}To keep checkpoints whole, save under another name and then rename."
 
 
 def mending_a_checkpoint(facts: JobFacts) -> str | None:
@@ -139,16 +137,34 @@ def _with_its_parts(path: str | None, step: int, run: TrainingRun) -> str | None
 
 
 def diverged_checkpoint(facts: JobFacts) -> Suggestion:
-    """Only while no sound one has been saved since."""
-    saved = [Position(run, step) for run in facts.breakdown.runs for step in sorted(run.resumable)]
-    spoilt = list(
-        takewhile(lambda at: at.step in at.run.training.checkpoints.diverged, saved[::-1])
-    )
-    if not spoilt:
+    _, spoilt = _around_divergence(facts)
+    if spoilt is None:
         return None
-    first = spoilt[-1].number
+    first = spoilt.number
     which = "latest checkpoints" if first is None else f"checkpoints from step {first:,} on"
     return None, f"The weights in its {which} are NaN. Do not use them."
+
+
+def when_it_diverged(facts: JobFacts) -> str | None:
+    sound, spoilt = _around_divergence(facts)
+    if spoilt is None:
+        return None
+    if spoilt.number is None:
+        return "before its latest save"
+    if sound is None or sound.number is None or sound.number >= spoilt.number:
+        return f"by step {spoilt.number:,}"
+    return f"between steps {sound.number:,} and {spoilt.number:,}"
+
+
+def _around_divergence(facts: JobFacts) -> tuple[Position | None, Position | None]:
+    """The last sound checkpoint, and the first after it. None follows if the last is sound."""
+    saved = [Position(run, step) for run in facts.breakdown.runs for step in sorted(run.resumable)]
+    spoilt = None
+    for at in reversed(saved):
+        if at.step not in at.run.training.checkpoints.diverged:
+            return at, spoilt
+        spoilt = at
+    return None, spoilt
 
 
 def checkpoint_interval(facts: JobFacts) -> Suggestion:

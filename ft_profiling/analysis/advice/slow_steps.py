@@ -16,7 +16,8 @@ def slow_input(facts: JobFacts) -> Suggestion:
     return _saving(
         found,
         f"{_who(found)} waited for data in ordinary steps. Give the DataLoader more workers "
-        "(num_workers, with persistent_workers=True), or move the data to faster storage.",
+        "(num_workers, with persistent_workers=True), or move the data to faster storage. An "
+        "IterableDataset must then split its data among them.",
     )
 
 

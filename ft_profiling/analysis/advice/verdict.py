@@ -6,7 +6,7 @@
 
 from ft_profiling.analysis.advice.checkpoints import failed_in_loading, mending_a_checkpoint
 from ft_profiling.analysis.advice.facts import JobFacts
-from ft_profiling.analysis.advice.relaunch import relaunching
+from ft_profiling.analysis.advice.relaunch import after_divergence, before_a_relaunch, relaunching
 from ft_profiling.analysis.advice.repetition import cannot_run, repetition
 from ft_profiling.analysis.machines import machine_at_fault, machine_of
 from ft_profiling.analysis.recurrence import failures_in_a_row
@@ -23,7 +23,7 @@ _HANGS = (
 def verdict_on(facts: JobFacts) -> Verdict:
     job = facts.report.job
     if job.outcome == "succeeded":
-        return Verdict(action="done", why="The job succeeded.")
+        return Verdict(action="done", why=after_divergence(facts) or "The job succeeded.")
     repeats = repetition(facts)
     if job.outcome == "running":
         if facts.rounds[-1].only_hangs:
@@ -44,7 +44,8 @@ def verdict_on(facts: JobFacts) -> Verdict:
         if repeats and failed_in_loading(ending) and (cure := mending_a_checkpoint(facts)):
             return Verdict(action="stop", why=cure)
         if repeats and repeats.certain:
-            return Verdict(action="stop", why=f"The job failed {repeats.how}, and would again.")
+            why = f"The job failed {repeats.how}, and would again."
+            return Verdict(action="stop", why=" ".join([why, *before_a_relaunch(facts, ending)]))
         if cannot_run(facts, ending):
             return Verdict(action="stop", why="The program cannot run as it is, or as installed.")
     return Verdict(why=relaunching(facts, ending, repeats.how if repeats else None))

@@ -101,7 +101,7 @@ def _timed_out(
         return None
     who = "a rank" if ending.rank is None else f"rank {ending.rank}"
     how = "was aborted" if aborted_without_words(ending) else "gave up waiting"
-    when = "" if ending.type == "hang" else f" when {who} {how}"
+    when = "" if ending.type == "hang" else f", until {who} {how}"
     cause = _as_cause(suspects, when, stepped or "steps" in attempts[0].node.unobserved)
     if ending.type != "hang":
         told = EvidenceItem(source="agent", text=f"{who} {how}")
@@ -170,7 +170,7 @@ def _is_its_own(
 
 def _as_cause(suspects: Suspects, when: str, stepped: bool) -> Cause:
     first = suspects.states[0] if suspects.states else None
-    early = "" if stepped else ", before its first step" + "," * bool(when)
+    early = "" if stepped else ", before its first step"
     cause = Cause(
         type="hang",
         rank=suspects.ranks[0] if len(suspects.ranks) == 1 else None,

@@ -32,6 +32,16 @@ def where(stack: str | None) -> str | None:
     return _place(*own[-1]) if own else None
 
 
+def inside_a_library(stack: str | None) -> str | None:
+    """Where the user's innermost line only starts a trainer, the library's says more."""
+    frames = _FRAME.findall(stack or "")
+    outside = [it for it in frames if not _PYTHONS_OR_TORCHS.search(it[0])]
+    if not outside or _place(*outside[-1]) == where(stack):
+        return None
+    called = "" if outside[-1] == frames[-1] else f", which called {frames[-1][2].strip()}()"
+    return _place(*outside[-1]) + called
+
+
 def places(stack: str | None) -> list[str]:
     return [_place(*frame) for frame in _FRAME.findall(stack or "")]
 

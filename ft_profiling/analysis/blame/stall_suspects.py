@@ -57,7 +57,7 @@ def suspects_among(
     whole = not graph.unheard and not any(state.moving for state in states)
     evidence = [EvidenceItem(source=it.source, text=it.text) for it in findings[:_MOST_FINDINGS]]
     if ranks and (waiting := graph.waiting - set(ranks)) and waiting != set(findings[0].waiters):
-        text = f"in all, {ranks_in_words(waiting)} waited"
+        text = f"those that waited were {ranks_in_words(waiting)}"
         evidence.append(EvidenceItem(source=findings[0].source, text=text))
     if ranks and (unheard := graph.unheard - set(ranks)):
         text = f"there is no record of {ranks_in_words(unheard)}"

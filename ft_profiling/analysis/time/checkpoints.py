@@ -36,6 +36,7 @@ class Checkpoints:
     diverged: set[int] = field(default_factory=set)  # their weights are NaN
     shards: dict[int, list[str]] = field(default_factory=dict)  # the paths of the first few
     vacated: set[str] = field(default_factory=set)  # paths that were renamed or deleted later
+    begun: dict[int, str] = field(default_factory=dict)  # the paths of saves in the background
 
     @property
     def last_saved_at(self) -> float | None:
@@ -61,6 +62,7 @@ class Checkpoints:
             self.diverged | later.diverged,
             self.shards | later.shards,
             self.vacated.difference(later.paths.values()) | later.vacated,
+            self.begun | later.begun,
         )
 
     def _damaged(self, cut_later: Iterable[str]) -> set[str]:
@@ -125,6 +127,8 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
                 own[step, not save.by_lead].append(save)
             elif save.step is not None and not save.keys:
                 found.cut[step] = found.cut.get(step) or save.path
+            elif save.step is not None and save.path:
+                found.begun[step] = save.path
             if attempt in naming:
                 found.saved.update(
                     {key: max(step, found.saved.get(key, step)) for key in save.keys}

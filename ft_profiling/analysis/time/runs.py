@@ -74,7 +74,14 @@ class TrainingRun:
     def intact(self) -> list[int]:
         """Those of `resumable` that hold no NaN, and that were not overwritten or deleted."""
         made = self.training.checkpoints
-        return list(made.usable(self.resumable, made.unusable()))
+        return list(made.usable(self.resumable, made.unusable(self.unfinished.values())))
+
+    @property
+    def unfinished(self) -> dict[int, str]:
+        """The paths of saves that still went on in the background when it was cut short."""
+        made = self.training.checkpoints
+        latest = max(made.saved_at, default=0)
+        return {step: path for step, path in made.begun.items() if step > latest and self.cut_short}
 
     @property
     def cut_short(self) -> bool:

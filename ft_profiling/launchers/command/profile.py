@@ -234,8 +234,13 @@ class CommandProfile:
             deaths = (process.died_at or at for process in ranks.values())
             self._supervisor.finished(max(deaths, default=at))
             return
-        if left := [str(rank) for rank, process in ranks.items() if not process.died_at]:
-            self.recorder.warn(f"The launcher did not stop rank {', '.join(left)}, which ran on.")
+        if left := [
+            f"{rank} (pid {it.python.pid})" for rank, it in ranks.items() if not it.died_at
+        ]:
+            self.recorder.warn(
+                f"The launcher did not stop rank {', '.join(left)}, which ran on. End it before "
+                "you launch again."
+            )
         self._supervisor.stopped(math.inf, at)
 
     def close(self, at: float) -> Ending:

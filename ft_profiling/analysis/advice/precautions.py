@@ -1,0 +1,86 @@
+"""What a failure of each kind asks of the job's owner before the next launch."""
+
+from ft_profiling.analysis.advice.repetition import may_pass
+from ft_profiling.analysis.blame.stacks import inside_a_library
+from ft_profiling.analysis.recurrence import ranks_differ
+from ft_profiling.analysis.signatures import SHARED_MEMORY_IS_FULL
+from ft_profiling.model.report import Cause
+
+_RANKS_DIFFER = (
+    "First see that all ranks take as many steps and call the same collectives, or it will fail "
+    "again. The usual reasons are a call that only some ranks make, and uneven batches."
+)
+_CRASHES = ("SIGSEGV", "SIGILL", "SIGFPE")
+_LOADER_DIED = "DataLoader worker (pid"
+_BY_WORDS = {
+    **dict.fromkeys(
+        SHARED_MEMORY_IS_FULL,
+        "First enlarge /dev/shm, as with docker's --shm-size, or use fewer loader workers.",
+    ),
+    "Error(s) in loading state_dict": (
+        "First make the model fit its checkpoint again, or move that away to start anew."
+    ),
+    "Address already in use": (
+        "First end what holds that port, such as an earlier launch, or choose another."
+    ),
+    "Too many open files": "First see that it closes what it opens, or raise `ulimit -n`.",
+    "find_unused_parameters=True`": (
+        "First make every parameter take part in the loss, or let DDP find the unused ones."
+    ),
+}
+_BY_CATEGORY: dict[str | None, str] = {
+    "out_of_memory": "First use less memory, as with a smaller batch, or ask for more.",
+    "numerical": (
+        "First find the last checkpoint at which the loss was sound, and look at the data and the "
+        "learning rate after it."
+    ),
+    "storage": "First check the storage: its space, its quota, and that it can be reached.",
+    "hardware": "First have the machine checked, if you can tell which it was.",
+}
+
+
+def precaution(cause: Cause) -> str | None:
+    """None where a failure of this kind seldom comes again."""
+    place = cause.where.removesuffix(" in <module>") if cause.where else None
+    if ranks_differ(cause):
+        return _RANKS_DIFFER
+    if cause.type == "hang":
+        return place and f"First look at what it waited for at {place}."
+    said = f"{cause.message}{cause.traceback}".lower()
+    for words, care in _BY_WORDS.items():
+        if words.lower() in said:
+            return care
+    if cause.category in _BY_CATEGORY:
+        return _BY_CATEGORY[cause.category]
+    return _after_a_death(cause, place) or _after_an_error(cause, place)
+
+
+def _after_a_death(cause: Cause, place: str | None) -> str | None:
+    if cause.signal == "SIGKILL":
+        ask = f"First find out what killed {'it' if cause.rank is None else f'rank {cause.rank}'}"
+        denied = any(item.source == "cgroup" for item in cause.evidence)
+        return f"{ask}." if denied else f"{ask}: a lack of memory is the usual reason."
+    if cause.type == "signal" and cause.signal == "SIGTERM":
+        return "First find out what stopped it: a time limit, if it has one, will do so again."
+    if cause.type == "node_lost":
+        return f"First see that {cause.node or 'each node'} is sound again, or replace it."
+    if cause.signal in _CRASHES:
+        if place:
+            return f"First look at the native code that is called at {place}."
+        return "First set PYTHONFAULTHANDLER=1, so that another crash prints its line."
+    return None
+
+
+def _after_an_error(cause: Cause, place: str | None) -> str | None:
+    if cause.category == "crash" and _LOADER_DIED in (cause.message or ""):
+        return (
+            "First look at the data set's code, and at the samples after that step: what ends a "
+            "DataLoader's worker often comes again."
+        )
+    if cause.type == "exit" and not cause.message:
+        return "First read that rank's last output, since it exited by itself and we saw no error."
+    if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
+        code = "the error" if not place or inside_a_library(cause.traceback) else place
+        data = "" if cause.step is None else f", and at the data after step {cause.step:,}"
+        return f"First look at {code}{data}: such an error often comes again."
+    return None
