@@ -156,6 +156,7 @@ class SaveRecord(NodeRecord, tag="save"):
     ranks: list[Whole] = []
     diverged: bool = False
     vacated: list[str] = []
+    parts: list[str] = []
 
 
 class LoadRecord(NodeRecord, tag="load"):

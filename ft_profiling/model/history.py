@@ -124,6 +124,7 @@ class Save(Struct, gc=False):
     ranks: tuple[int, ...] = ()  # that wrote it, if it is not by the lead
     diverged: bool = False  # its weights were seen to be NaN
     vacated: tuple[str, ...] = ()  # paths of earlier saves, which were since renamed or deleted
+    parts: tuple[str, ...] = ()  # the paths of a few files, if it goes by their folder
 
 
 @dataclass(slots=True)

@@ -34,6 +34,7 @@ class SaveLog:
         self._ranks: set[int] = set()  # that made them
         self._gone: list[str] = []
         self._vacated: list[str] = []
+        self.last_whole: SaveRecord | None = None
 
     def would_displace(self, save: Event, step: int | None) -> bool:
         """One save may begin or be cut in the same step in which the one before ends."""
@@ -84,7 +85,8 @@ class SaveLog:
         full = [save for save in self._files if save.holds == contents.BOTH]
         if named := _to_name(cut or full or self._files):
             record.path, record.guessed = named.path or None, named.guessed
-            record.spare = named.spare or None
+            record.spare, record.parts = named.spare or None, list(named.parts)
+            self.last_whole = record if record.completed else None
         if not cut:
             largest_first = sorted(self._files, key=lambda it: (it.size, it.end), reverse=True)
             keys = dict.fromkeys(key for save in largest_first for key in save.keys)

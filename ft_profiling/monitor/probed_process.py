@@ -40,6 +40,7 @@ class Event(NamedTuple):
     guessed: bool = False  # to be a checkpoint
     diverged: bool = False
     spare: str = ""  # the path of another whole copy
+    parts: tuple[str, ...] = ()  # the paths of a few of its files
 
     @property
     def keys(self) -> list[str]:
@@ -78,6 +79,7 @@ class ProbedProcess:
         self.unreadable: py_spy.Forbidden | None = None  # each try would go into the kernel's log
         self._events_read, self._collected_s = 0, float("inf")
         self._splits_read, self._path, self._spare = 0, "", ""
+        self._parts: tuple[str, ...] = ()
         self._steps_before, self._first_at = 0, 0.0  # of an attempt that began in this process
         self.refresh()
 
@@ -273,9 +275,11 @@ class ProbedProcess:
                 self._path = self._path[: event.size] + event.text
             elif event.kind == slot.SPARE:
                 self._spare = self._path
+            elif event.kind == slot.PART:
+                self._parts += (self._path,)
             else:
-                found.append(event._replace(path=self._path, spare=self._spare))
-                self._spare = ""
+                found.append(event._replace(path=self._path, spare=self._spare, parts=self._parts))
+                self._spare, self._parts = "", ()
         return found
 
     def _event(self, index: int) -> Event:

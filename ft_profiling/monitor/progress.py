@@ -11,6 +11,7 @@ from ft_profiling.monitor.event_logs import SaveLog, SideWorkLog, load_record
 from ft_profiling.monitor.initialization import initialization_record
 from ft_profiling.monitor.probed_process import Event, ProbedProcess
 from ft_profiling.monitor.split_log import SplitLog
+from ft_profiling.monitor.truncation import has_shrunk
 from ft_profiling.recording.recording import Recording
 from ft_profiling.recording.step_log import TokenBucket
 from ft_profiling.worker import slot
@@ -67,6 +68,18 @@ class ProgressSampler:
                 )
                 unfinished.expected_to_step = python.rank in self._stepped_before
                 self._recording.write(unfinished)
+
+    def check_the_last_saves(self, now: float) -> None:
+        """After an attempt that was stopped."""
+        lead = self._lead[0] if self._lead else None
+        step = self._recording.steps.number_of(lead.last_step or 0) if lead else None
+        for log in self._saves.values():
+            save, log.last_whole = log.last_whole, None
+            if save and save.path and has_shrunk(save, self._recording.executor):
+                log.add(
+                    Event(now, now, slot.SAVE_CUT, path=save.path), step, lead.rank if lead else 0
+                )
+        self._write_saves(everything=True)
 
     def end_in_process(self, pythons: Sequence[ProbedProcess], at: float, until: float) -> None:
         """What came after `until` is left for the next attempt."""

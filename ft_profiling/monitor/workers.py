@@ -203,6 +203,8 @@ class WorkerMonitor(Observer):
         pythons = self._refresh()
         self._take_recoveries(pythons, [], now)
         self._sampler.end_attempt(pythons, now)
+        if self.stopping_at is not None:
+            self._sampler.check_the_last_saves(now)
         if any(python.exec_at and python.exec_at < now - _EXEC_TAKES_S for python in pythons):
             self._recording.warn(
                 "A worker called exec, and the probe did not start in the new program, as under "

@@ -103,9 +103,15 @@ def outcome_in_words(report: Report) -> str:
     last = decisive_cycle(report).cause
     if outcome in ("hangs", "failed", "was interrupted") and last and last.step is not None:
         return f"the job {outcome} after step {last.step:,}"
+    if outcome == "failed" and job.restarts and job.step is not None and _never_got_going(report):
+        return f"the job failed as it restarted after step {job.step:,}"
     return f"the job {outcome}" + (
         " in name only: its weights are NaN" if _succeeded_in_vain(report) else ""
     )
+
+
+def _never_got_going(report: Report) -> bool:
+    return report.cycles[-2].ended_by == "failure"
 
 
 def cost_in_words(report: Report) -> str:
@@ -173,7 +179,9 @@ def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
         figures.time_of_day(cycle.started_at, job) if figures.is_timed(job) else "",
         "" if cause.step is None else f"after step {cause.step:,}",
     ]
-    told = replace(cause, category=None) if cause.message or cause.category == "crash" else cause
+    cryptic = cause.category == "storage" and "[Errno" not in (cause.message or "")
+    evident = (cause.message or cause.category == "crash") and not cryptic
+    told = replace(cause, category=None) if evident else cause
     words = cause_in_words(told, hung_for(cycle, cause, job), with_place=True)
     return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
 
@@ -253,9 +261,10 @@ def _has_diverged(report: Report) -> bool:
 
 
 def _of_nan(report: Report) -> str:
-    if _has_diverged(report):
-        return ". The later ones hold NaN. See that the script has not deleted this one."
     ending = report.job.end_cause
+    if _has_diverged(report):
+        looked = ending is None or ending.type == "exception"  # as the worker left
+        return ". The later ones hold NaN." + ("" if looked else " This one may be deleted.")
     return _MAY_HAVE_DIVERGED * (ending is not None and ending.category == "numerical")
 
 

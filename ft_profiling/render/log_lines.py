@@ -1,5 +1,6 @@
 """The single lines that a job's log gets beside the summary."""
 
+from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.report import Cause, Cycle, Job, Report
 from ft_profiling.render import figures
@@ -35,8 +36,7 @@ def one_line(report: Report, node: str) -> str:
 
 def verdict(report: Report) -> str | None:
     """For the very end of a job's output, below the launcher's own account of its end."""
-    last = report.cycles[-1]
-    if last.kind != "final" or (cause := last.cause) is None:
+    if report.cycles[-1].kind != "final" or (cause := decisive_cycle(report).cause) is None:
         return None
     return f"Verdict: {with_message(cause)} (the summary is above)"
 

@@ -15,6 +15,8 @@ _WORKER_SIGNALS = {
     "SIGBUS": "usually a full /dev/shm",
     "SIGILL": "a library built for another processor",
     "SIGFPE": "an arithmetic fault in native code",
+    "SIGXFSZ": "a file grew past its size limit",
+    "SIGXCPU": "it used up its CPU time limit",
     "SIGTERM": "something else asked it to stop",
 }
 _AGENT_SIGNALS = {
@@ -94,7 +96,9 @@ def _what_happened(cause: Cause, hung: str) -> str:
             if cause.rank is None and cause.ranks:
                 return f"{ranks_in_words(cause.ranks)}{where} {hung}"
             named = cause.node or cause.rank is not None
-            return f"{who} {hung}" if named else f"the job {hung}; no rank can be named"
+            if named or cause.category == "user_code":  # its evidence has the ranks that differ
+                return f"{who if named else 'the job'} {hung}"
+            return f"the job {hung}; no rank can be named"
         case "node_lost" if cause.reason and not cause.node:
             return f"the job {_REASONS[cause.reason]}"
         case "node_lost":

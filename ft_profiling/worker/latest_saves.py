@@ -14,9 +14,12 @@ from ft_profiling.worker.wrapping import wrap_functions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-_MOST_FILES = 16
+    from ft_profiling.worker.wrapping import Wrap
+
+_MOST_FILES, _MOST_PARTS = 16, 4
 
 _latest: SavesOfAStep | None = None
 
@@ -44,6 +47,12 @@ class SavesOfAStep:
                 files.path = new + files.path[len(old) :]
                 self._tell(files, outcome, 0.0)
 
+    def copied(self, old: str, new: str) -> None:
+        for files, outcome in list(self.saves.items()):
+            if files.path == old:
+                files.copy = new
+                self._tell(files, outcome, 0.0)
+
     def _tell(self, files: SavedFiles, outcome: int, start: float) -> None:
         """A copy that is called the best may be partly of an earlier step, so it is not named."""
         whole = self._with_the_rest(files)
@@ -60,6 +69,7 @@ class SavesOfAStep:
         """Weights or an optimizer's state alone go together with such files beside them."""
         whole = SavedFiles()
         whole.add(files)
+        whole.copy = files.copy
         if files.holds in (0, BOTH):
             return whole
         others = [other for other in self.saves if other.holds and other is not files]
@@ -70,6 +80,8 @@ class SavesOfAStep:
             rest += _other_half(files, others)
         for part in rest:
             whole.add(part)
+        if rest:
+            whole.copy, whole.parts = "", tuple(it.path for it in (*rest, files))[:_MOST_PARTS]
         whole.size = max(part.size for part in (files, *rest))
         whole.path = _common_folder([part.path for part in (files, *rest)]) or whole.path
         if whole.holds == OPTIMIZER and whole.path == files.path:
@@ -131,13 +143,13 @@ def _may_exist(path: str) -> bool:
 
 
 def tell(progress: Progress, outcome: int, start: float, number: float, files: SavedFiles) -> None:
-    """The renames are wrapped only in a process that has saved."""
+    """Renames and copies are wrapped only in a process that has saved."""
     global _latest
     if not files.path:
         progress.saved(outcome, start, number, files)
         return
     if (latest := _latest) is None:
-        _follow_renames()
+        _follow_files()
     if latest is None or (latest.progress, latest.number) != (progress, number):
         latest = _latest = SavesOfAStep(progress, number)
     latest.add(files, outcome, start)
@@ -148,25 +160,32 @@ def before_a_save(progress: Progress) -> None:
         progress.check_saves()
 
 
-def _follow_renames() -> None:
+def _follow_files() -> None:
     names = "rename", "replace"
-    wrap_functions(os, dict.fromkeys(names, _following), exported_by=["posix"])
+    renaming = _following(SavesOfAStep.renamed)
+    wrap_functions(os, dict.fromkeys(names, renaming), exported_by=["posix"])
     os.supports_dir_fd.add(os.rename)
     if pathlib := sys.modules.get("pathlib"):  # in Python 3.10 it keeps the originals
-        wrap_functions(pathlib, {f"_NormalAccessor.{name}": _following for name in names})
+        wrap_functions(pathlib, {f"_NormalAccessor.{name}": renaming for name in names})
+    if shutil := sys.modules.get("shutil"):  # its other ways to copy call this one
+        wrap_functions(shutil, {"copyfile": _following(SavesOfAStep.copied)})
 
 
-def _following(function: Any) -> Any:
-    def rename(*args: Any, **kwargs: Any) -> Any:
-        latest = _latest
-        if latest is None or os.getpid() != latest.pid or kwargs or len(args) != 2:
-            return function(*args, **kwargs)
-        old = path_of(args[0]) or ""
-        name = os.path.basename(old.rstrip("/"))
-        old = real_path(old) if any(name in files.path.split("/") for files in latest.saves) else ""
-        result = function(*args)
-        if old:
-            latest.renamed(old, real_path(path_of(args[1]) or ""))
-        return result
+def _following(note: Callable[[SavesOfAStep, str, str], None]) -> Wrap:
+    def wrap(function: Any) -> Any:
+        def from_to(*args: Any, **kwargs: Any) -> Any:
+            latest, by_descriptor = _latest, kwargs.keys() - {"follow_symlinks"}
+            if latest is None or os.getpid() != latest.pid or by_descriptor or len(args) != 2:
+                return function(*args, **kwargs)
+            old = path_of(args[0]) or ""
+            name = os.path.basename(old.rstrip("/"))
+            saved = any(name in files.path.split("/") for files in latest.saves)
+            old = real_path(old) if saved else ""
+            result = function(*args, **kwargs)
+            if old:
+                note(latest, old, real_path(path_of(args[1]) or ""))
+            return result
 
-    return rename
+        return from_to
+
+    return wrap

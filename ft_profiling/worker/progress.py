@@ -197,9 +197,10 @@ class Progress:
     def saved(self, kind: int, start: float, number: float, files: SavedFiles) -> None:
         """A `start` of 0 is for one that held up no step."""
         with self._events:
-            if files.spare:
-                self.name_checkpoint(files.spare)
-                self.event(slot.SPARE, 0.0, 0.0, 0)
+            if spare := files.spare or files.copy:
+                self.tell_of_path(slot.SPARE, spare)
+            for part in files.parts:
+                self.tell_of_path(slot.PART, part)
             self.name_checkpoint(files.path)
             now, holds = monotonic(), files.holds | slot.GUESSED * files.guessed
             holds |= slot.DIVERGED * files.diverged

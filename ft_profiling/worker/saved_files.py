@@ -21,6 +21,8 @@ _MAKE_A_FOLDER_WHOLE = (".metadata", "metadata.json")
 class SavedFiles:
     told = True  # to be a checkpoint, by a trainer, the script, or a call that saves nothing else
     spare = ""  # the path of another whole state of the same step
+    copy = ""  # the path to which the script has copied it
+    parts: tuple[str, ...] = ()  # the paths of a few files, if it goes by their folder
     diverged = False  # its weights are NaN
 
     def __init__(self, path: str = "", keys: str = "", size: int = 0, holds: int = 0) -> None:

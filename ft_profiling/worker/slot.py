@@ -66,7 +66,8 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
     GONE,  # from where it was saved
     SPARE,  # the path so far is that of another whole copy of the next save
     VACATED,  # the path of an earlier save, which has since been renamed or deleted
-) = range(13)
+    PART,  # the path so far is that of one of the next save's files
+) = range(14)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
 GUESSED, DIVERGED = 4, 8  # added to a save's contents; the first is to be a checkpoint

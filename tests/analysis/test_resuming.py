@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from ft_profiling.render import log_lines
 from ft_profiling.render.answer import answer_of
 from ft_profiling.render.text import render
 from ft_profiling.worker.saved_files import key_of
@@ -304,12 +305,16 @@ def test_an_attempt_that_began_anew_is_told_before_the_next_launch(later_path, f
     assert f"checkpoint: its last attempt did not.{furthest} Then launch" in report.job.verdict.why
 
 
-def test_a_crash_with_no_line_says_how_to_get_one():
-    crash = 9, "failure", {"type": "signal", "at": 9, "rank": 0, "signal": "SIGSEGV"}
+@pytest.mark.parametrize(
+    ("signal", "care"),
+    [("SIGSEGV", "PYTHONFAULTHANDLER=1"), ("SIGXFSZ", "ulimit -f"), ("SIGABRT", "last output")],
+)
+def test_a_death_with_no_words_says_what_to_look_at(signal, care):
+    crash = 9, "failure", {"type": "signal", "at": 9, "rank": 0, "signal": signal}
 
     report = play([*attempt(0, 9)[:2], crash, end(9, "failed")])
 
-    assert report.job.verdict.why.startswith("First set PYTHONFAULTHANDLER=1")
+    assert care in report.job.verdict.why
 
 
 @pytest.mark.parametrize(
@@ -353,6 +358,7 @@ def test_a_restart_that_hung_until_it_was_stopped_does_not_hide_the_failure(wait
     report = play([*attempt(0, 9), *again, (at, "failure", stopped), end(at, "interrupted")])
 
     assert answer_of(report).findings[0].cause.type == first
+    assert ("exited with code 1" in log_lines.verdict(report)) == (first == "exit")
     assert ("Its restart hung" in report.job.verdict.why) == (first == "exit")
 
 

@@ -86,7 +86,7 @@ def test_a_rank_that_alone_calls_a_collective_is_named_though_everything_is_kill
     report = cluster.report()
     final = report.cycles[-1]
     assert (report.job.outcome, final.kind, final.cause.ranks) == ("unknown", "final", [0])
-    assert "rank 0 called barrier; ranks 1-2 called all_reduce" in reasons(final.cause)
+    assert "in lone_barrier; ranks 1-2 called all_reduce" in reasons(final.cause)
 
 
 @pytest.mark.parametrize("scene", ["watchdog at_first 1", "never_joins 1"])

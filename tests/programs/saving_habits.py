@@ -78,6 +78,30 @@ def overwrites():
     save(Fatal(), "latest.pt")
 
 
+def opens_its_file():
+    """It is killed once it has emptied its checkpoint. Before, it had copied that of step 1."""
+    optimizer, file = torch.optim.SGD(MODEL.parameters()), STATE / "last.pt"
+    if file.exists():
+        torch.load(file)
+    for step in (1, 2, 3):
+        optimizer.step()
+        with file.open("wb") as opened:
+            if step == 3:
+                os.kill(os.getpid(), 9)
+            torch.save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, opened)
+        if step == 1:
+            shutil.copy(file, STATE / "backup.pt")
+
+
+def side_by_side():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for step in (1, 2):
+        optimizer.step()
+        save(WEIGHTS, f"model-{step}.pt")
+        save(optimizer.state_dict(), f"optimizer-{step}.pt")
+    os._exit(1)
+
+
 def renames():
     optimizer = torch.optim.SGD(MODEL.parameters())
     for last in (None, Fatal()):

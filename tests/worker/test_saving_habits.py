@@ -131,6 +131,26 @@ def test_an_optimizer_that_steps_more_often_than_another_is_told_of(cluster, eac
     assert sum(f"makes {each} for each" in note for note in cluster.report().warnings) == notes
 
 
+def test_a_file_that_was_emptied_unseen_gives_way_to_its_copy_and_each_retry_counts(cluster):
+    script = sys.executable, HABITS, "opens_its_file", cluster.state
+    loop = "sh", "-c", 'for try in 1 2 3; do "$@"; done', "sh", *script
+    agent = cluster.spawn(*FT_PROFILE, "exec", "--profile-dir", cluster.profile, "--", *loop)
+    agent.process.wait()
+
+    job = cluster.report().job
+    assert (job.checkpoint.step, job.checkpoint.path) == (1, f"{cluster.state}/backup.pt")
+    assert (job.restarts, job.checkpoint.certain, job.verdict.action) == (2, True, "stop")
+    assert "last.pt cannot be read, because a failure cut its save" in job.verdict.why
+    assert "the job failed as it restarted after step 3;" in agent.output
+
+
+def test_parts_that_share_their_folder_with_other_steps_are_named(cluster):
+    launch(cluster, "side_by_side")
+
+    files = cluster.report().job.checkpoint.files
+    assert files == [f"{cluster.state}/{name}-2.pt" for name in ("model", "optimizer")]
+
+
 def test_a_kill_in_a_draft_of_any_name_leaves_the_checkpoints_parts_whole(cluster):
     launch(cluster, "drafts")
 
@@ -152,7 +172,7 @@ def test_checkpoints_whose_weights_are_nan_are_passed_over(cluster, how):
     report = cluster.report()
     assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4.pt", 5)
     assert "The weights in its checkpoints from step 6 on are NaN" in output
-    assert "Move away the checkpoints that hold NaN" in report.job.verdict.why
+    assert "move away the checkpoints that hold NaN" in report.job.verdict.why
 
 
 @pytest.mark.parametrize("how", [["latest.pt"], ["{}.pt", "2"]])
@@ -170,7 +190,7 @@ def test_a_job_that_ends_well_with_nan_weights_is_told_where_to_go_back_to(clust
 
     assert "the job succeeded in name only: its weights are NaN; no error in" in told
     assert f"Resume {cluster.state}/4.pt (step 4" in told
-    assert "Next The weights became NaN between steps 4 and 6" in told
+    assert "Do not use its result. The weights became NaN between steps 4 and 6" in told
     assert cluster.report().job.verdict.action == "done"
 
 

@@ -2,6 +2,7 @@
 
 from ft_profiling.analysis.advice.repetition import may_pass
 from ft_profiling.analysis.blame.stacks import inside_a_library
+from ft_profiling.analysis.blame.stall_suspects import THREAD_DIED
 from ft_profiling.analysis.recurrence import ranks_differ
 from ft_profiling.analysis.signatures import SHARED_MEMORY_IS_FULL
 from ft_profiling.model.report import Cause
@@ -28,6 +29,12 @@ _BY_WORDS = {
         "First make every parameter take part in the loss, or let DDP find the unused ones."
     ),
 }
+_BY_SIGNAL: dict[str | None, str] = {
+    "SIGTERM": "First find out what stopped it: a time limit, if it has one, will do so again.",
+    "SIGXFSZ": "First raise the limit on a file's size, `ulimit -f`.",
+    "SIGXCPU": "First raise the limit on CPU time, `ulimit -t`.",
+    "SIGBUS": "First check that /dev/shm has room, and that no mapped file was changed.",
+}
 _BY_CATEGORY: dict[str | None, str] = {
     "out_of_memory": "First use less memory, as with a smaller batch, or ask for more.",
     "numerical": (
@@ -44,6 +51,8 @@ def precaution(cause: Cause) -> str | None:
     place = cause.where.removesuffix(" in <module>") if cause.where else None
     if ranks_differ(cause):
         return _RANKS_DIFFER
+    if cause.type == "hang" and any(THREAD_DIED in item.text for item in cause.evidence):
+        return "First look at the error that ended that thread, and at the data that it was on."
     if cause.type == "hang":
         return place and f"First look at what it waited for at {place}."
     said = f"{cause.message}{cause.traceback}".lower()
@@ -60,8 +69,10 @@ def _after_a_death(cause: Cause, place: str | None) -> str | None:
         ask = f"First find out what killed {'it' if cause.rank is None else f'rank {cause.rank}'}"
         denied = any(item.source == "cgroup" for item in cause.evidence)
         return f"{ask}." if denied else f"{ask}: a lack of memory is the usual reason."
-    if cause.type == "signal" and cause.signal == "SIGTERM":
-        return "First find out what stopped it: a time limit, if it has one, will do so again."
+    if cause.type == "signal" and cause.signal in _BY_SIGNAL:
+        return _BY_SIGNAL[cause.signal]
+    if cause.signal == "SIGABRT" and not cause.message:
+        return "First read that rank's last output: native code says there why it aborted."
     if cause.type == "node_lost":
         return f"First see that {cause.node or 'each node'} is sound again, or replace it."
     if cause.signal in _CRASHES:

@@ -1,5 +1,7 @@
 """What to see to before a job is launched again, from how it failed and what it left."""
 
+import os
+
 from ft_profiling.analysis.advice.checkpoints import (
     diverged_checkpoint,
     failed_in_loading,
@@ -12,37 +14,53 @@ from ft_profiling.analysis.advice.facts import JobFacts
 from ft_profiling.analysis.advice.precautions import precaution
 from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of
-from ft_profiling.model.report import Cause
+from ft_profiling.model.report import Cause, Checkpoint
 
 _UNREADABLE = (
     "First check the checkpoint that it could not load, and move it away if it is damaged."
 )
-_DIVERGED = "Move away the checkpoints that hold NaN."
 
 
 def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     """`repeated` is as in "the job failed ..."."""
-    launch = "it again from its checkpoint." if facts.report.job.checkpoint else "it again."
+    saved = facts.report.job.checkpoint
+    launch = f"it again from {_name_of(saved)}." if saved else "it again."
     if first := before_a_relaunch(facts, ending):
         again = f"The job has failed {repeated}. " if repeated else ""
         return f"{again}{' '.join(first)} Then launch {launch}"
     return f"{_why_not(facts, ending, repeated)} Launch {launch}"
 
 
+def _name_of(saved: Checkpoint) -> str:
+    """The script may have to be told, if it would load another."""
+    plain = saved.path and saved.certain and not saved.files
+    return os.path.basename(saved.path or "") if plain else "its checkpoint"
+
+
 def before_a_relaunch(facts: JobFacts, ending: Cause | None) -> list[str]:
-    spoilt = _cut_save(facts), _DIVERGED if diverged_checkpoint(facts) else None
-    to_resume = loading_the_latest(facts), _for_restarts_to_work(facts)
-    return list(filter(None, [_first(facts, ending), *spoilt, *to_resume]))
+    of_nan, first = _of_nan(facts), _first(facts, ending)
+    causes = of_nan, _as_a_second(first) if of_nan else first
+    to_resume = _cut_save(facts), loading_the_latest(facts), _for_restarts_to_work(facts)
+    return list(filter(None, [*causes, *to_resume]))
+
+
+def _as_a_second(care: str | None) -> str | None:
+    return care and care.replace("First ", "Also ", 1)
 
 
 def after_divergence(facts: JobFacts) -> str | None:
     """For a job that ran to its end with weights that are NaN."""
-    if (when := when_it_diverged(facts)) is None:
+    if (cure := _of_nan(facts)) is None:
         return None
     start = "its last sound checkpoint" if facts.report.job.checkpoint else "the beginning"
-    return (
-        f"The weights became NaN {when}, so do not use its result. Look at the data and the "
-        f"learning rate there. {_DIVERGED} Then launch it again from {start}."
+    return f"Do not use its result. {cure} Then launch it again from {start}."
+
+
+def _of_nan(facts: JobFacts) -> str | None:
+    when = when_it_diverged(facts)
+    return when and (
+        f"The weights became NaN {when}: look at the data and the learning rate there, and move "
+        "away the checkpoints that hold NaN."
     )
 
 
@@ -80,8 +98,8 @@ def _for_restarts_to_work(facts: JobFacts) -> str | None:
 
 def _first(facts: JobFacts, ending: Cause | None) -> str | None:
     last = facts.report.cycles[-1].cause
-    if ending and ending.category == "numerical" and (when := when_it_diverged(facts)):
-        return f"The weights became NaN {when}. First look at the data and the learning rate there."
+    if ending and ending.category == "numerical" and diverged_checkpoint(facts):
+        return None
     if facts.rounds[-1].of_restarting and (own := decisive_cycle(facts.report).cause):
         return precaution(own)
     if ending is None or not ending.is_failure:
@@ -97,4 +115,4 @@ def _with_what_cut_it(facts: JobFacts) -> str | None:
     cure = mending_a_checkpoint(facts)
     ended_by = facts.breakdown.runs[-1].ended_by if cure else None
     care = precaution(ended_by.cause) if ended_by and ended_by.cause else None
-    return " ".join(filter(None, [cure, care and care.replace("First ", "Also ", 1)]))
+    return " ".join(filter(None, [cure, _as_a_second(care)]))

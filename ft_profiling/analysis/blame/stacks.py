@@ -38,8 +38,9 @@ def inside_a_library(stack: str | None) -> str | None:
     outside = [it for it in frames if not _PYTHONS_OR_TORCHS.search(it[0])]
     if not outside or _place(*outside[-1]) == where(stack):
         return None
-    called = "" if outside[-1] == frames[-1] else f", which called {frames[-1][2].strip()}()"
-    return _place(*outside[-1]) + called
+    called = frames[-1][2].strip()
+    telling = outside[-1] != frames[-1] and not called.startswith(("_", "<"))
+    return _place(*outside[-1]) + (f", which called {called}()" if telling else "")
 
 
 def places(stack: str | None) -> list[str]:

@@ -11,6 +11,7 @@ from ft_profiling.model.history import Attempt, RankState, Stall
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import EvidenceItem
 
+THREAD_DIED = "had died of"
 _MOST_FINDINGS = 5
 
 
@@ -56,14 +57,15 @@ def suspects_among(
     on = {(nodes or {}).get(rank) for rank in ranks}
     whole = not graph.unheard and not any(state.moving for state in states)
     evidence = [EvidenceItem(source=it.source, text=it.text) for it in findings[:_MOST_FINDINGS]]
-    if ranks and (waiting := graph.waiting - set(ranks)) and waiting != set(findings[0].waiters):
+    disagreement, waiting = any(it.disagreement for it in findings), graph.waiting - set(ranks)
+    if ranks and waiting and waiting != set(findings[0].waiters) and not disagreement:
         text = f"those that waited were {ranks_in_words(waiting)}"
         evidence.append(EvidenceItem(source=findings[0].source, text=text))
     if ranks and (unheard := graph.unheard - set(ranks)):
         text = f"there is no record of {ranks_in_words(unheard)}"
         evidence.append(EvidenceItem(source=findings[0].source, text=text))
     if bereft := next((it for it in seen or states if it.dead_thread), None):
-        text = f"earlier, a thread of rank {bereft.rank} had died of {bereft.dead_thread}"
+        text = f"earlier, a thread of rank {bereft.rank} {THREAD_DIED} {bereft.dead_thread}"
         evidence.insert(1, EvidenceItem(source="stacks", text=text))
     return Suspects(
         ranks=ranks,
@@ -73,7 +75,7 @@ def suspects_among(
         phase=_shared_phase(seen if ranks else states),
         states=seen,
         evidence=evidence,
-        disagreement=any(finding.disagreement for finding in findings),
+        disagreement=disagreement,
     )
 
 

@@ -147,6 +147,8 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
             found.paths[step] = os.path.dirname(shards[0]) if shards[1:] else shards[0]
         if shards[1:]:
             found.shards[step] = shards[:_MOST_SHARDS]
+        elif parts := fullest[0][-1].parts:
+            found.shards[step] = list(parts)
         if spare := fullest[0][-1].spare:
             found.spares[step] = spare
         if fullest[0][-1].guessed:

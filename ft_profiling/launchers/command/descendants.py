@@ -40,6 +40,7 @@ class Descendant:
     entrypoint: str | None
     numbered: bool  # it was given a rank, and did not just inherit its parent's
     invocation: int  # equal for runs with the same arguments and settings
+    retries: bool = False  # it runs again what trained and did not end well
     launches: bool = False  # a Python below it trains
     endpoint: str | None = None
     called_at: float | None = None  # when it last set about joining a process group
@@ -61,7 +62,8 @@ class Descendant:
 
     @property
     def trains(self) -> bool:
-        return (self.in_group or self.stepped) and not self.helps_a_trainer
+        would_have = self.retries and (self.failed or self.vanished)
+        return (self.in_group or self.stepped or would_have) and not self.helps_a_trainer
 
     @property
     def helps_a_trainer(self) -> bool:
@@ -164,6 +166,7 @@ class Descendants:
             invocation=parent.invocation if parent and is_its_script else said.invocation,
         )
         self._end_predecessors(found)
+        found.retries = parent is None and any(_is_retried(old, found) for old in self.pool)
         self.pool.append(found)
         if found.task and found.task.command == said.pid and found.task.ended_at:
             self._ended(found, found.task.ended_at, found.task.exit_code)
@@ -206,6 +209,11 @@ class Descendants:
         worker.pythons = [ProbedProcess(Path(process.python.stem), self._epoch, process.started_at)]
         worker.pythons[0].rank = rank
         return worker
+
+
+def _is_retried(old: Descendant, by: Descendant) -> bool:
+    alike = (old.parent, old.invocation, old.rank) == (None, by.invocation, by.rank)
+    return alike and old.trains and old.died_at is not None and (old.failed or old.vanished)
 
 
 def trainers_among(processes: Iterable[Descendant]) -> list[Descendant]:
