@@ -180,7 +180,9 @@ def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
         "" if cause.step is None else f"after step {cause.step:,}",
     ]
     cryptic = cause.category == "storage" and "[Errno" not in (cause.message or "")
-    evident = (cause.message or cause.category == "crash") and not cryptic
+    evident = (cause.message or cause.category == "crash") and (
+        failed_in_loading(cause) or not cryptic
+    )
     told = replace(cause, category=None) if evident else cause
     words = cause_in_words(told, hung_for(cycle, cause, job), with_place=True)
     return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
@@ -240,8 +242,8 @@ def _resume(report: Report) -> str:
 
 def _its_files(saved: Checkpoint) -> str:
     beside = len(set(map(os.path.dirname, saved.files))) == 1
-    names = " and ".join(plain(os.path.basename(it) if beside else it) for it in saved.files)
-    return names and f". That step's files include {names}"
+    *others, last = [plain(os.path.basename(it) if beside else it) for it in saved.files] or [""]
+    return last and f". That step's files include {', '.join(others)} and {last}"
 
 
 def _without_a_save(report: Report) -> str:

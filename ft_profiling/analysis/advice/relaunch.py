@@ -33,8 +33,7 @@ def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> 
 
 def _name_of(saved: Checkpoint) -> str:
     """The script may have to be told, if it would load another."""
-    plain = saved.path and saved.certain and not saved.files
-    return os.path.basename(saved.path or "") if plain else "its checkpoint"
+    return os.path.basename(saved.path) if saved.path and not saved.files else "its checkpoint"
 
 
 def before_a_relaunch(facts: JobFacts, ending: Cause | None) -> list[str]:

@@ -41,8 +41,8 @@ def verdict_on(facts: JobFacts) -> Verdict:
         return Verdict(why=f"A node {broken[None]}, but its name is not known. Launch it again.")
     if ending and ending.is_failure:
         # Not at the first failure to load, since a script may fall back at its next try.
-        if repeats and failed_in_loading(ending) and (cure := mending_a_checkpoint(facts)):
-            return Verdict(action="stop", why=cure)
+        if repeats and failed_in_loading(ending) and mending_a_checkpoint(facts):
+            return Verdict(action="stop", why=" ".join(before_a_relaunch(facts, ending)))
         if repeats and repeats.certain:
             why = f"The job failed {repeats.how}, and would again."
             return Verdict(action="stop", why=" ".join([why, *before_a_relaunch(facts, ending)]))
