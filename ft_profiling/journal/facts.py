@@ -23,9 +23,7 @@ _CARRIED_ON = "the script logged that error and went on, so it may not be why it
 _OOM_COUNT = {
     True: (Observation("the cgroup counted an OOM kill", "out_of_memory", "cgroup"),),
     False: (
-        Observation(
-            "such a kill is usually the OOM killer's, but the cgroup counted none", None, "cgroup"
-        ),
+        Observation("that usually means a lack of memory, but the cgroup saw none", None, "cgroup"),
     ),
     None: (),
 }

@@ -54,7 +54,7 @@ class Answer(NamedTuple):
     outcome: str  # as in "the job failed after step 4,600"
     cost: str  # as in "3 restarts, 2h 14m lost of 9h 30m (24%)"
     findings: list[Finding]  # what ended the job or holds it now, and then the costliest first
-    no_end: str | None  # for records that stop with no cause
+    silent_cause: str | None  # where no failure tells why it stands as it does
     resume: str | None
     next_step: str | None
     advice: list[Advice]
@@ -64,7 +64,7 @@ def answer_of(report: Report) -> Answer:
     job = report.job
     stands = job.outcome not in ("succeeded", "running") or hangs_now(report)
     unexplained = stands and job.end_cause is None and not hangs_now(report)
-    stands |= _succeeded_in_vain(report)
+    stands |= (in_vain := _succeeded_in_vain(report))
     next_words = next_step(job.verdict) if stands else None
     if unexplained and job.outcome == "unknown":
         next_words = "If it neither runs nor has finished, launch it again."
@@ -72,7 +72,7 @@ def answer_of(report: Report) -> Answer:
         outcome=outcome_in_words(report),
         cost=cost_in_words(report),
         findings=_findings(report),
-        no_end=_no_end(job) if unexplained else None,
+        silent_cause=_no_end(job) if unexplained else _divergence(report) if in_vain else None,
         resume=_resume(report) if stands else None,
         next_step=next_words,
         advice=_worth_reading(report, stands),
@@ -160,6 +160,8 @@ def _findings(report: Report) -> list[Finding]:
         cycle, cause = group[-1] if stands else max(group, key=lambda pair: pair[0].lost_s)
         lost = figures.total(figures.lost_in(own, report.job) for own, _ in group)
         what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report)]
+        if stands and (divergence := _divergence(report)):
+            evidence.insert(0, divergence)
         if stands and cycle is not latest:
             evidence.append("Its restart then came to nothing, as below.")
         error = error_line(cause, longest=_LONGEST_DECISIVE_ERROR if stands else None)
@@ -251,15 +253,22 @@ def _without_a_save(report: Report) -> str:
         return "Its latest save holds NaN, and no earlier one is known to be left."
     if report.goodput is not None and report.goodput.seconds["checkpoint"]:
         return "None of its saves is known to be whole."
-    if report.job.loaded:
-        return f"No save was seen. It began by loading {plain(report.job.loaded)}"
-    if failed_in_loading(report.job.end_cause):
+    ending, loaded = decisive_cycle(report).cause, plain(report.job.loaded or "")
+    if ending and failed_in_loading(ending) and "load_state_dict" not in (ending.traceback or ""):
+        return f"It failed as it loaded{loaded and f' {loaded}'}, and no save was seen."
+    if loaded:
+        return f"{loaded}, which it read at its start. No later save was seen."
+    if failed_in_loading(ending):
         return "It failed as it loaded, and no save was seen."
     return "No checkpoint was seen."
 
 
 def _has_diverged(report: Report) -> bool:
-    return any(advice.id == "diverged_checkpoint" for advice in report.advice)
+    return _divergence(report) is not None
+
+
+def _divergence(report: Report) -> str | None:
+    return next((it.text for it in report.advice if it.id == "diverged_checkpoint"), None)
 
 
 def _of_nan(report: Report) -> str:
@@ -295,7 +304,7 @@ def _worth_reading(report: Report, stands: bool) -> list[Advice]:
         advice
         for advice in report.advice
         if advice.saves_s is None or advice.saves_s >= least
-        if not (stands and advice.id == "repeated_failure")
+        if not (stands and advice.id in ("repeated_failure", "diverged_checkpoint"))
         if advice.id in _REPAIRS or not (repeats and report.job.outcome == "failed")
     ]
     return sorted(worth, key=lambda advice: advice.id not in _REPAIRS)[:MOST_ADVICE]

@@ -17,6 +17,7 @@ _SOURCES = {
     "kubernetes": "Kubernetes",
     "cgroup": "Why",
 }
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _BARE = re.compile(r"[\w.]+")
 _CHAINED = re.compile(r"^(?:During handling of the|The) above exception", re.MULTILINE)
 _CODE = re.compile(r'^ +File ".*\n {3,}(\S.*)', re.MULTILINE)
@@ -28,7 +29,8 @@ def error_line(cause: Cause, limit: int = 240, longest: int | None = None) -> st
 
     One that holds another's traceback, as a DataLoader's does, says it after the last frame.
     """
-    pieces = (piece for piece in reversed(_FRAME.split(cause.message or "")) if piece.strip())
+    message = _COLOUR.sub("", cause.message or "")
+    pieces = (piece for piece in reversed(_FRAME.split(message)) if piece.strip())
     lines = [line.strip() for line in next(pieces, "").splitlines() if line.strip()]
     if sum(map(len, lines)) > limit // 2:
         lines[1:] = [line for before, line in pairwise(lines) if before.endswith(":")]

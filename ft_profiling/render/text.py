@@ -95,11 +95,11 @@ def _joined(sections: Iterable[list[_Entry]], gap: str) -> str:
 
 
 def _answer(answer: Answer) -> Iterator[_Entry]:
-    first = answer.findings[:1] if answer.no_end is None else []
+    first = answer.findings[:1] if answer.silent_cause is None else []
     for finding in first:
         yield _entry("Cause", *_told(finding))
     for label, words in (
-        ("Cause", answer.no_end),
+        ("Cause", answer.silent_cause),
         ("Resume", answer.resume),
         ("Next", answer.next_step),
     ):

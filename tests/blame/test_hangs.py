@@ -34,6 +34,15 @@ def last_cause(*journals):
     return play(*journals).cycles[-1].cause
 
 
+def test_a_rank_that_waits_for_its_loaders_workers_is_said_to():
+    stack = READING + '\n  File "/v/torch/utils/data/dataloader.py", line 9, in _try_get_data'
+
+    report = play(hanging(32, {0: WAITING, 1: {**STUCK, "stack": stack}}) + cancelled(32))
+
+    assert "waiting for a batch from its DataLoader's workers" in report.cycles[-1].cause.message
+    assert report.job.verdict.why.startswith("First look at what the data set reads")
+
+
 def test_a_hang_that_is_cancelled_costs_all_its_time():
     report = play(hanging(32) + cancelled(32))
 

@@ -22,6 +22,12 @@ def test_json_is_the_report(folder):
     assert json.loads(done.stdout) == report_of(folder).to_dict()
 
 
+def test_without_a_path_it_reads_the_folder_that_a_job_here_would_write(folder, monkeypatch):
+    monkeypatch.chdir(folder.rename(folder.with_name("ft-profile")).parent)
+
+    assert "the job succeeded; 1 restart" in ft_profile("report").stdout
+
+
 def test_the_summary_gives_the_answer_first(folder):
     first, *rest = ft_profile("report", folder).stdout.splitlines()
 

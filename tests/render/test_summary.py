@@ -156,6 +156,12 @@ def test_the_useful_line_of_an_error(message, told):
     assert error_line(Cause(type="exception", message=message, traceback=TRACEBACK)) == told
 
 
+def test_an_errors_colours_are_left_out(tmp_path):
+    told = text.render(failing(tmp_path, "ValueError: \x1b[1mdo not\x1b[0m", 0))
+
+    assert "ValueError: do not\n" in told
+
+
 def test_an_error_inside_a_trainer_is_placed_there_too(tmp_path):
     frames = (
         ("/w/train.py", "<module>"),
@@ -185,6 +191,8 @@ def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
         ("AssertionError", "First look at data.py:58 in read_shard, and at the data after step 10"),
         ("OSError: [Errno 24] Too many open files", "First see that it closes"),
         ("RuntimeError: pass `find_unused_parameters=True`", "First make every parameter"),
+        ("UnpicklingError: Weights only load failed.", "First allow the classes"),
+        ("ValueError: see https://pytorch.org/docs", "First look at data.py:58"),
         ("DistNetworkError: message: address already in use", "First end what holds that port"),
         ("RuntimeError: CUDA out of memory.", "First use less memory"),
         ("RuntimeError: unable to allocate shared memory", "First enlarge /dev/shm"),

@@ -121,7 +121,7 @@ def test_a_checkpoint_from_before_we_watched_is_named_by_its_load(cluster):
 
     output = " ".join(launch(cluster, "grows", "16").output.split())
 
-    assert f"No save was seen. It began by loading {cluster.state}/latest.pt" in output
+    assert f"Resume {cluster.state}/latest.pt, which it read at its start" in output
 
 
 @pytest.mark.parametrize(("each", "notes"), [("1", 0), ("5", 1)])
@@ -171,7 +171,7 @@ def test_checkpoints_whose_weights_are_nan_are_passed_over(cluster, how):
 
     report = cluster.report()
     assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4.pt", 5)
-    assert "The weights in its checkpoints from step 6 on are NaN" in output
+    assert "Its weights became NaN between steps 4 and 6. Do not use its checkpoints from" in output
     assert "move away the checkpoints that hold NaN" in report.job.verdict.why
 
 
@@ -190,7 +190,7 @@ def test_a_job_that_ends_well_with_nan_weights_is_told_where_to_go_back_to(clust
 
     assert "the job succeeded in name only: its weights are NaN; no error in" in told
     assert f"Resume {cluster.state}/4.pt (step 4" in told
-    assert "Do not use its result. The weights became NaN between steps 4 and 6" in told
+    assert "Cause Its weights became NaN between steps 4 and 6" in told
     assert cluster.report().job.verdict.action == "done"
 
 

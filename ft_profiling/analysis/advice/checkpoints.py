@@ -142,7 +142,7 @@ def diverged_checkpoint(facts: JobFacts) -> Suggestion:
         return None
     first = spoilt.number
     which = "latest checkpoints" if first is None else f"checkpoints from step {first:,} on"
-    return None, f"The weights in its {which} are NaN. Do not use them."
+    return None, f"Its weights became NaN {when_it_diverged(facts)}. Do not use its {which}."
 
 
 def when_it_diverged(facts: JobFacts) -> str | None:

@@ -1,7 +1,9 @@
 """What a failure of each kind asks of the job's owner before the next launch."""
 
+import re
+
 from ft_profiling.analysis.advice.repetition import may_pass
-from ft_profiling.analysis.blame.stacks import inside_a_library
+from ft_profiling.analysis.blame.stacks import inside_a_library, waits_for_a_loader
 from ft_profiling.analysis.blame.stall_suspects import THREAD_DIED
 from ft_profiling.analysis.recurrence import ranks_differ
 from ft_profiling.analysis.signatures import SHARED_MEMORY_IS_FULL
@@ -11,6 +13,7 @@ _RANKS_DIFFER = (
     "First see that all ranks take as many steps and call the same collectives, or it will fail "
     "again. The usual reasons are a call that only some ranks make, and uneven batches."
 )
+_EVALUATING = re.compile(r", in _?(run_)?(validat|evaluat)")
 _CRASHES = ("SIGSEGV", "SIGILL", "SIGFPE")
 _LOADER_DIED = "DataLoader worker (pid"
 _BY_WORDS = {
@@ -19,7 +22,11 @@ _BY_WORDS = {
         "First enlarge /dev/shm, as with docker's --shm-size, or use fewer loader workers.",
     ),
     "Error(s) in loading state_dict": (
-        "First make the model fit its checkpoint again, or move that away to start anew."
+        "First make the model fit its checkpoint again, or start anew with an empty folder."
+    ),
+    "Weights only load failed": (
+        "First allow the classes in the checkpoint with torch.serialization.add_safe_globals, or "
+        "load it with weights_only=False if you trust it."
     ),
     "Address already in use": (
         "First end what holds that port, such as an earlier launch, or choose another."
@@ -53,6 +60,8 @@ def precaution(cause: Cause) -> str | None:
         return _RANKS_DIFFER
     if cause.type == "hang" and any(THREAD_DIED in item.text for item in cause.evidence):
         return "First look at the error that ended that thread, and at the data that it was on."
+    if cause.type == "hang" and waits_for_a_loader(cause.traceback):
+        return "First look at what the data set reads: one of the DataLoader's workers is stuck."
     if cause.type == "hang":
         return place and f"First look at what it waited for at {place}."
     said = f"{cause.message}{cause.traceback}".lower()
@@ -93,5 +102,7 @@ def _after_an_error(cause: Cause, place: str | None) -> str | None:
     if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
         code = "the error" if not place or inside_a_library(cause.traceback) else place
         data = "" if cause.step is None else f", and at the data after step {cause.step:,}"
+        if _EVALUATING.search(cause.traceback or ""):
+            data = ", and at the evaluation's data"
         return f"First look at {code}{data}: such an error often comes again."
     return None

@@ -58,7 +58,7 @@ def after_divergence(facts: JobFacts) -> str | None:
 def _of_nan(facts: JobFacts) -> str | None:
     when = when_it_diverged(facts)
     return when and (
-        f"The weights became NaN {when}: look at the data and the learning rate there, and move "
+        f"Look at the data and the learning rate where the weights became NaN, {when}, and move "
         "away the checkpoints that hold NaN."
     )
 
@@ -70,7 +70,7 @@ def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str
         unsure = "Nothing here tells a cancel from a preemption or a time limit."
         return "The scheduler interrupted it." if ending.reason else unsure
     if repeated:
-        return f"The job failed {repeated}, but it is not certain that it would again."
+        return f"The job failed {repeated}. That may pass, but look for its reason first."
     if sum(error_of(cause) == error_of(ending) for _, cause in facts.failures) > 1:
         return "It may come again, but nothing shows that the job cannot get past it."
     return "Nothing shows that this failure would come again."
@@ -88,11 +88,12 @@ def _cut_save(facts: JobFacts) -> str | None:
 
 
 def _for_restarts_to_work(facts: JobFacts) -> str | None:
-    if facts.rounds[-1].teardown.hung_in_rejoining:
-        return f"Its restart hung, as on old keys in torch's store. {facts.for_a_fresh_store}"
-    if not facts.rounds[-1].teardown.on_stale_keys:
+    teardown = facts.rounds[-1].teardown
+    if not (teardown.hung_in_rejoining or teardown.on_stale_keys):
         return None
-    return f"Its restart failed on old keys in torch's store. {facts.for_a_fresh_store}"
+    how = "failed on" if teardown.on_stale_keys else "hung, probably on"
+    left = "what an earlier attempt left in torch's store"
+    return f"Its restart {how} {left}. {facts.for_a_fresh_store}"
 
 
 def _first(facts: JobFacts, ending: Cause | None) -> str | None:

@@ -31,7 +31,7 @@ _OF_A_MACHINE = re.compile(
 _OF_ITS_FILES = re.compile(r"\[Errno \d|No such file|cannot open shared|FileNotFound")
 # A server that is down, and the caches that ranks race to fill.
 _MAY_PASS = re.compile(
-    r"(?i)http|server error|connection|unavailable|too many requests"
+    r"(?i)http(?!s?://)|for url|server error|connection|unavailable|too many requests"
     r"|transformers_modules|torchinductor|torch_extensions|/\.triton|__triton"
 )
 

@@ -201,6 +201,8 @@ def _doing(suspects: Suspects) -> str:
         return "Its process was stopped"
     if suspects.phase == "checkpoint_save":
         return f"Still saving a checkpoint (checkpoint_save){at}"
+    if first and stacks.waits_for_a_loader(first.stack):
+        return f"Stuck{at}, waiting for a batch from its DataLoader's workers"
     if suspects.phase:
         return f"Still in {suspects.phase}{at}"
     if first and first.error:

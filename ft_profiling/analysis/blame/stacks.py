@@ -82,6 +82,10 @@ def is_waiting(state: RankState) -> bool:
     return bool(state.waiting or (comms and comms.pending)) or waits_in(state.stack, bool(comms))
 
 
+def waits_for_a_loader(stack: str | None) -> bool:
+    return any(name == "_try_get_data" for _, _, name in _FRAME.findall(stack or ""))
+
+
 def is_in_torch(state: RankState) -> bool:
     return "/torch/nn/" in innermost_frame(state.stack) and not is_waiting(state)
 
