@@ -3,7 +3,6 @@
 The summary and the page both begin with it.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -13,9 +12,10 @@ from ft_profiling.analysis.advice.checkpoints import failed_in_loading
 from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.quantities import counted, duration
-from ft_profiling.model.report import Advice, Cause, Checkpoint, Cycle, Job, Report, Verdict
+from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
 from ft_profiling.render import figures
 from ft_profiling.render.causes import error_line, reasons, with_message
+from ft_profiling.render.resume import divergence_of, where_to_resume
 from ft_profiling.render.words import cause_in_words, plain, remarks, sentence
 
 MOST_ADVICE = 3
@@ -26,7 +26,6 @@ _REPAIRS = (
     *("damaged_checkpoint", "diverged_checkpoint", "checkpoint_not_loaded"),
     *("repeated_failure", "stale_store_keys"),
 )
-_MAY_HAVE_DIVERGED = ". It may already hold the NaN, and so may earlier ones."
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
@@ -64,7 +63,9 @@ def answer_of(report: Report) -> Answer:
     job = report.job
     stands = job.outcome not in ("succeeded", "running") or hangs_now(report)
     unexplained = stands and job.end_cause is None and not hangs_now(report)
-    stands |= (in_vain := _succeeded_in_vain(report))
+    silent_cause = _no_end(job) if unexplained else None
+    if _succeeded_in_vain(report):
+        stands, silent_cause = True, divergence_of(report)
     next_words = next_step(job.verdict) if stands else None
     if unexplained and job.outcome == "unknown":
         next_words = "If it neither runs nor has finished, launch it again."
@@ -72,8 +73,8 @@ def answer_of(report: Report) -> Answer:
         outcome=outcome_in_words(report),
         cost=cost_in_words(report),
         findings=_findings(report),
-        silent_cause=_no_end(job) if unexplained else _divergence(report) if in_vain else None,
-        resume=_resume(report) if stands else None,
+        silent_cause=silent_cause,
+        resume=where_to_resume(report) if stands else None,
         next_step=next_words,
         advice=_worth_reading(report, stands),
     )
@@ -87,7 +88,7 @@ def hangs_now(report: Report) -> bool:
 
 
 def _succeeded_in_vain(report: Report) -> bool:
-    return report.job.outcome == "succeeded" and _has_diverged(report)
+    return report.job.outcome == "succeeded" and divergence_of(report) is not None
 
 
 def is_a_restart(cycle: Cycle, job: Job) -> bool:
@@ -105,9 +106,9 @@ def outcome_in_words(report: Report) -> str:
         return f"the job {outcome} after step {last.step:,}"
     if outcome == "failed" and job.restarts and job.step is not None and _never_got_going(report):
         return f"the job failed as it restarted after step {job.step:,}"
-    return f"the job {outcome}" + (
-        " in name only: its weights are NaN" if _succeeded_in_vain(report) else ""
-    )
+    if _succeeded_in_vain(report):
+        return "the job succeeded in name only: its weights are NaN"
+    return f"the job {outcome}"
 
 
 def _never_got_going(report: Report) -> bool:
@@ -160,7 +161,7 @@ def _findings(report: Report) -> list[Finding]:
         cycle, cause = group[-1] if stands else max(group, key=lambda pair: pair[0].lost_s)
         lost = figures.total(figures.lost_in(own, report.job) for own, _ in group)
         what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report)]
-        if stands and (divergence := _divergence(report)):
+        if stands and (divergence := divergence_of(report)):
             evidence.insert(0, divergence)
         if stands and cycle is not latest:
             evidence.append("Its restart then came to nothing, as below.")
@@ -181,13 +182,16 @@ def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
         figures.time_of_day(cycle.started_at, job) if figures.is_timed(job) else "",
         "" if cause.step is None else f"after step {cause.step:,}",
     ]
-    cryptic = cause.category == "storage" and "[Errno" not in (cause.message or "")
-    evident = (cause.message or cause.category == "crash") and (
-        failed_in_loading(cause) or not cryptic
-    )
-    told = replace(cause, category=None) if evident else cause
+    told = cause if _needs_its_category(cause) else replace(cause, category=None)
     words = cause_in_words(told, hung_for(cycle, cause, job), with_place=True)
     return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
+
+
+def _needs_its_category(cause: Cause) -> bool:
+    """torch's error for a full disk does not speak of a disk."""
+    if cause.category == "storage" and not failed_in_loading(cause):
+        return "[Errno" not in (cause.message or "")
+    return not cause.message and cause.category != "crash"
 
 
 def hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
@@ -219,82 +223,6 @@ def _no_end(job: Job) -> str:
     )
     step = "" if job.step is None else f", after step {job.step:,}"
     return f"The records stop{at}{step}, and do not show why."
-
-
-def _resume(report: Report) -> str:
-    job, saved = report.job, report.job.checkpoint
-    if saved is None:
-        loaded = next(filter(None, (c.resumed_from for c in reversed(report.cycles))), None)
-        if not loaded or _has_diverged(report):
-            return _without_a_save(report)
-        sure = report.goodput is not None and report.goodput.redone_steps is not None
-        source = f"{plain(job.loaded)} (step {loaded:,})" if job.loaded else f"step {loaded:,}"
-        to_redo = _to_redo(report, loaded) if sure else ""
-        return f"No save was seen since it resumed from {source}{to_redo}."
-    facts = [
-        "" if saved.step is None else f"step {saved.step:,}",
-        "" if saved.saved_at is None else f"saved at {figures.time_of_day(saved.saved_at, job)}",
-        "" if saved.certain else "not certain",
-    ]
-    about = ", ".join(filter(None, facts))
-    words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
-    words += f" ({about})" if about else ""
-    return words + _to_redo(report, saved.step) + _its_files(saved) + _of_nan(report)
-
-
-def _its_files(saved: Checkpoint) -> str:
-    beside = len(set(map(os.path.dirname, saved.files))) == 1
-    *others, last = [plain(os.path.basename(it) if beside else it) for it in saved.files] or [""]
-    return last and f". That step's files include {', '.join(others)} and {last}"
-
-
-def _without_a_save(report: Report) -> str:
-    if _has_diverged(report):
-        return "Its latest save holds NaN, and no earlier one is known to be left."
-    if report.goodput is not None and report.goodput.seconds["checkpoint"]:
-        return "None of its saves is known to be whole."
-    ending, loaded = decisive_cycle(report).cause, plain(report.job.loaded or "")
-    if ending and failed_in_loading(ending) and "load_state_dict" not in (ending.traceback or ""):
-        return f"It failed as it loaded{loaded and f' {loaded}'}, and no save was seen."
-    if loaded:
-        return f"{loaded}, which it read at its start. No later save was seen."
-    if failed_in_loading(ending):
-        return "It failed as it loaded, and no save was seen."
-    return "No checkpoint was seen."
-
-
-def _has_diverged(report: Report) -> bool:
-    return _divergence(report) is not None
-
-
-def _divergence(report: Report) -> str | None:
-    return next((it.text for it in report.advice if it.id == "diverged_checkpoint"), None)
-
-
-def _of_nan(report: Report) -> str:
-    ending = report.job.end_cause
-    if _has_diverged(report):
-        looked = ending is None or ending.type == "exception"  # as the worker left
-        return ". The later ones hold NaN." + ("" if looked else " This one may be deleted.")
-    return _MAY_HAVE_DIVERGED * (ending is not None and ending.category == "numerical")
-
-
-def _to_redo(report: Report, saved: int | None) -> str:
-    job, goodput = report.job, report.goodput
-    if saved is None or job.step is None or job.step <= saved:
-        return ""
-    steps, step_s = job.step - saved, job.step_s
-    if goodput and goodput.redone_steps:  # the median misleads where long and short steps alternate
-        step_s = goodput.seconds["redone"] / goodput.redone_steps
-    time = f" ({figures.Figure(steps * step_s, 'about')})" if step_s else ""
-    uncounted = ", which is not yet counted as lost" if _is_uncounted(report) else ""
-    return f"; {counted(steps, 'step')}{time} will be redone{uncounted}"
-
-
-def _is_uncounted(report: Report) -> bool:
-    """A job that did not fail may never be resumed."""
-    ending = report.cycles[-1].cause
-    return ending is None or (not ending.is_failure and ending.step == report.job.step)
 
 
 def _worth_reading(report: Report, stands: bool) -> list[Advice]:

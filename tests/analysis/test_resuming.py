@@ -369,3 +369,16 @@ def test_steps_that_an_interruption_left_unsaved_are_said_to_be_uncounted():
 
     assert report.goodput.redone_steps == 0
     assert answer_of(report).resume.endswith("will be redone, which is not yet counted as lost")
+
+
+def test_what_it_resumed_from_is_not_offered_once_a_save_over_it_was_cut_short():
+    started, made, failure, *_ = attempt(0, 9)
+    resumed = 9, "steps", {**made[2], "resumed_at": 100}
+    loaded = 0, "load", {"keys": ["p"], "path": "/last.pt"}
+    cut = saved(9, "/last.pt", completed=False, start=8.5)
+
+    def resume(*saves):
+        return answer_of(play([started, loaded, resumed, *saves, failure, end(9, "failed")])).resume
+
+    assert resume().endswith("At its start it read /last.pt")
+    assert resume(cut) == "None of its saves is known to be whole."

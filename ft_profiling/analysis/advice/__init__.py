@@ -2,7 +2,14 @@
 
 from collections.abc import Callable
 
-from ft_profiling.analysis.advice import checkpoints, failures, initialization, restarts, slow_steps
+from ft_profiling.analysis.advice import (
+    checkpoints,
+    failures,
+    initialization,
+    restarts,
+    saving,
+    slow_steps,
+)
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.timeline.intervals import seconds
 from ft_profiling.model.report import Advice
@@ -21,8 +28,8 @@ _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     checkpoints.damaged_checkpoint,
     checkpoints.diverged_checkpoint,
     checkpoints.checkpoint_not_loaded,
-    checkpoints.checkpoint_interval,
-    checkpoints.slow_checkpoints,
+    saving.checkpoint_interval,
+    saving.slow_checkpoints,
     *slow_steps.RULES,
 )
 

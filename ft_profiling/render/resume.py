@@ -1,0 +1,82 @@
+"""Where to resume, in words, and what is known where there is no checkpoint to name."""
+
+import os
+
+from ft_profiling.analysis.advice.checkpoints import failed_in_loading
+from ft_profiling.analysis.decisive import decisive_cycle
+from ft_profiling.model.quantities import counted
+from ft_profiling.model.report import Checkpoint, Report
+from ft_profiling.render import figures
+from ft_profiling.render.words import plain
+
+
+def where_to_resume(report: Report) -> str:
+    job, saved = report.job, report.job.checkpoint
+    if saved is None:
+        return _without_a_save(report)
+    facts = [
+        "" if saved.step is None else f"step {saved.step:,}",
+        "" if saved.saved_at is None else f"saved at {figures.time_of_day(saved.saved_at, job)}",
+        "" if saved.certain else "not certain",
+    ]
+    about = ", ".join(filter(None, facts))
+    words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
+    words += f" ({about})" if about else ""
+    return words + _to_redo(report, saved.step) + _its_files(saved) + _of_nan(report)
+
+
+def _its_files(saved: Checkpoint) -> str:
+    beside = len(set(map(os.path.dirname, saved.files))) == 1
+    *others, last = [plain(os.path.basename(it) if beside else it) for it in saved.files] or [""]
+    return last and f". That step's files include {', '.join(others)} and {last}"
+
+
+def _without_a_save(report: Report) -> str:
+    goodput, loaded = report.goodput, plain(report.job.loaded or "")
+    if divergence_of(report):
+        return "Its latest save holds NaN, and no earlier one is known to be left."
+    if goodput and goodput.seconds["checkpoint"]:
+        return "None of its saves is known to be whole."
+    if step := next(filter(None, (cycle.resumed_from for cycle in reversed(report.cycles))), None):
+        to_redo = _to_redo(report, step) if goodput and goodput.redone_steps is not None else ""
+        source = loaded and f" At its start it read {loaded}"
+        return f"No save was seen since it resumed from step {step:,}{to_redo}.{source}"
+    ending = decisive_cycle(report).cause
+    was_read = loaded and ending and "load_state_dict" in (ending.traceback or "")
+    if failed_in_loading(ending) and not was_read:
+        return f"It failed as it loaded{loaded and f' {loaded}'}, and no save was seen."
+    if loaded:
+        return f"{loaded}, which it read at its start. No later save was seen."
+    return "No checkpoint was seen."
+
+
+def divergence_of(report: Report) -> str | None:
+    return next((it.text for it in report.advice if it.id == "diverged_checkpoint"), None)
+
+
+def _of_nan(report: Report) -> str:
+    ending = report.job.end_cause
+    if divergence_of(report):
+        looked = ending is None or ending.type == "exception"  # as the worker left
+        return ". The later ones hold NaN." + ("" if looked else " This one may be deleted.")
+    if ending and ending.category == "numerical":
+        return ". It may already hold the NaN, and so may earlier ones."
+    return ""
+
+
+def _to_redo(report: Report, saved: int | None) -> str:
+    job, goodput = report.job, report.goodput
+    if saved is None or job.step is None or job.step <= saved:
+        return ""
+    steps, step_s = job.step - saved, job.step_s
+    if goodput and goodput.redone_steps:  # the median misleads where long and short steps alternate
+        step_s = goodput.seconds["redone"] / goodput.redone_steps
+    time = f" ({figures.Figure(steps * step_s, 'about')})" if step_s else ""
+    uncounted = ", which is not yet counted as lost" if _is_uncounted(report) else ""
+    return f"; {counted(steps, 'step')}{time} will be redone{uncounted}"
+
+
+def _is_uncounted(report: Report) -> bool:
+    """A job that did not fail may never be resumed."""
+    ending = report.cycles[-1].cause
+    return ending is None or (not ending.is_failure and ending.step == report.job.step)
