@@ -23,7 +23,11 @@ _CARRIED_ON = "the script logged that error and went on, so it may not be why it
 _OOM_COUNT = {
     True: (Observation("the cgroup counted an OOM kill", "out_of_memory", "cgroup"),),
     False: (
-        Observation("that usually means a lack of memory, but the cgroup saw none", None, "cgroup"),
+        Observation(
+            "that usually means a lack of memory, but the cgroup counted no such kill",
+            None,
+            "cgroup",
+        ),
     ),
     None: (),
 }

@@ -46,7 +46,8 @@ def _how_it_left(attempt: Attempt, steps: list[float], got: Signal, left_at: flo
     if not saves:
         # It may have saved unseen. But SIGTERM is also how one rank is killed, as by earlyoom.
         left = at_once and not errors and left_at - at < _LEAVES_UNSAVED_WITHIN_S
-        return "It handled the signal and left." if left and number != signal.SIGTERM else None
+        killed = number == signal.SIGTERM and bool(attempt.failures)
+        return "It handled the signal and left." if left and not killed else None
     first, last = saves[0], saves[-1]
     heeded = at_once or first.start - at < _SAVES_WITHIN_S
     whole = all(save.completed for save in saves) and all(error > last.end for error in errors)

@@ -43,6 +43,18 @@ def test_a_rank_that_waits_for_its_loaders_workers_is_said_to():
     assert report.job.verdict.why.startswith("First look at what the data set reads")
 
 
+@pytest.mark.parametrize(("group", "named"), [("gloo:0", True), ("nccl:0", False)])
+def test_a_rank_that_is_a_collective_ahead_in_the_same_call_made_an_extra_one(group, named):
+    def inside(number):
+        pending = [[group, number, "all_reduce", False, None, "9 x Float"]]
+        return {**WAITING, "pending": pending, "entered": {group: number}, "step": 4}
+
+    cause = last_cause(hanging(32, {0: inside(8), 1: inside(7)}) + cancelled(32))
+
+    assert ("rank 0 probably made a collective" in cause.evidence[0].text) == named
+    assert not (named and cause.certain)
+
+
 def test_a_hang_that_is_cancelled_costs_all_its_time():
     report = play(hanging(32) + cancelled(32))
 

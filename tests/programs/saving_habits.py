@@ -4,6 +4,7 @@ import importlib
 import os
 import pickle
 import shutil
+import signal
 import sys
 import threading
 import time
@@ -176,6 +177,14 @@ def killed_in_the_background():
             optimizer.step()
             returned.set()
         future.result()
+
+
+def leaves_on_sigterm():
+    """As Lightning does: with no save, and exit code 0."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    optimizer.step()
+    signal.raise_signal(signal.SIGTERM)
 
 
 def takes_turns():

@@ -144,6 +144,24 @@ def test_a_file_that_was_emptied_unseen_gives_way_to_its_copy_and_each_retry_cou
     assert "the job failed as it restarted after step 3;" in agent.output
 
 
+def test_a_script_that_leaves_on_sigterm_with_code_0_has_not_succeeded(cluster):
+    assert launch(cluster, "leaves_on_sigterm").process.returncode == 0
+
+    job = cluster.report().job
+    assert (job.outcome, job.end_cause.signal) == ("interrupted", "SIGTERM")
+
+
+def test_a_later_stage_that_fails_as_it_loads_has_the_last_word(cluster):
+    script = sys.executable, HABITS, "grows", cluster.state
+    stages = "sh", "-c", 'for width in 8 16 16; do "$@" $width; done', "sh", *script
+    agent = cluster.spawn(*FT_PROFILE, "exec", "--profile-dir", cluster.profile, "--", *stages)
+    agent.process.wait()
+
+    last = agent.output.rpartition("Fault tolerance summary")[2]
+    assert "size mismatch" in last
+    assert "It happened 2 times" in last
+
+
 def test_parts_that_share_their_folder_with_other_steps_are_named(cluster):
     launch(cluster, "side_by_side")
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from ft_profiling.analysis.advice.checkpoints import diverged_checkpoint
+from ft_profiling.analysis.advice.checkpoints import diverged_checkpoint, left_incomplete
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.advice.repetition import OF_WORKERS, repetition
 from ft_profiling.analysis.machines import is_only_a_pod
@@ -77,7 +77,8 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps
     hopeless |= ranks_differ(last.cause) or facts.report.job.verdict.action != "restart"
-    hopeless |= diverged_checkpoint(facts) is not None
+    spoilt = any(left_incomplete(run) for run in facts.breakdown.runs[-1:])
+    hopeless |= spoilt or diverged_checkpoint(facts) is not None
     if last.cause.type not in OF_WORKERS or hopeless or facts.report.job.outcome != "failed":
         return None
     text = (

@@ -14,6 +14,7 @@ _RANKS_DIFFER = (
     "again. The usual reasons are a call that only some ranks make, and uneven batches."
 )
 _EVALUATING = re.compile(r", in _?(run_)?(validat|evaluat)")
+_FITTED_BEFORE = "Earlier steps fitted, so look for an oversized sample or a leak too."
 _CRASHES = ("SIGSEGV", "SIGILL", "SIGFPE")
 _LOADER_DIED = "DataLoader worker (pid"
 _BY_WORDS = {
@@ -68,6 +69,8 @@ def precaution(cause: Cause) -> str | None:
     for words, care in _BY_WORDS.items():
         if words.lower() in said:
             return care
+    if cause.category == "out_of_memory" and (cause.step or 0) > 1:
+        return f"{_BY_CATEGORY[cause.category]} {_FITTED_BEFORE}"
     if cause.category in _BY_CATEGORY:
         return _BY_CATEGORY[cause.category]
     return _after_a_death(cause, place) or _after_an_error(cause, place)

@@ -28,12 +28,15 @@ def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> 
     if first := before_a_relaunch(facts, ending):
         again = f"The job has failed {repeated}. " if repeated else ""
         return f"{again}{' '.join(first)} Then launch {launch}"
+    if ending and not ending.is_failure and not ending.reason:
+        return f"Unless someone cancelled it on purpose, launch {launch}"
     return f"{_why_not(facts, ending, repeated)} Launch {launch}"
 
 
 def _name_of(saved: Checkpoint) -> str:
     """The script may have to be told, if it would load another."""
-    return os.path.basename(saved.path) if saved.path and not saved.files else "its checkpoint"
+    name = os.path.basename(saved.path) if saved.path and not saved.files else None
+    return f"the checkpoint {name}" if name else "its checkpoint"
 
 
 def before_a_relaunch(facts: JobFacts, ending: Cause | None) -> list[str]:
@@ -67,8 +70,7 @@ def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str
     if ending is None:
         return "Nothing shows why the job ended, or that it would fail again."
     if not ending.is_failure:
-        unsure = "Nothing here tells a cancel from a preemption or a time limit."
-        return "The scheduler interrupted it." if ending.reason else unsure
+        return "The scheduler interrupted it."
     if repeated:
         return f"The job failed {repeated}. That may pass, but look for its reason first."
     if sum(error_of(cause) == error_of(ending) for _, cause in facts.failures) > 1:

@@ -42,6 +42,7 @@ def find_blocking_ranks(graph: WaitGraph) -> list[Finding]:
     fallbacks: tuple[Callable[[WaitGraph], Iterable[Finding]], ...] = (
         _without_records,
         _all_inside,
+        _out_of_step,
         _deadlock,
         _odd_stack,
     )
@@ -308,6 +309,26 @@ def _all_inside(graph: WaitGraph) -> Iterator[Finding]:
             f"{ranks_in_words(ranks)} all entered {graph.describe(wait.operation)} and none "
             "finished it, which points to one of their devices or to a link between them",
         )
+
+
+def _out_of_step(graph: WaitGraph) -> Iterator[Finding]:
+    """Under gloo a rank's extra collective can finish on what its peers sent for their next."""
+    if len(graph.waits) != 2 or len({state.step for state in graph.states.values()}) != 1:
+        return
+    behind, ahead = sorted(graph.waits, key=lambda wait: wait.operation.sequence)
+    call = behind.operation
+    alike = (call.group, call.kind, call.size) == (
+        ahead.operation.group,
+        ahead.operation.kind,
+        ahead.operation.size,
+    )
+    if alike and call.kind and call.group.startswith("gloo") and behind.finished:
+        text = (
+            f"{ranks_in_words(ahead.waiting)} probably made a collective that "
+            f"{ranks_in_words(behind.waiting)} did not: in the same step and call, their numbers "
+            f"are #{ahead.operation.sequence} and #{call.sequence}"
+        )
+        yield Finding(list(ahead.waiting), False, text, disagreement=True)
 
 
 def _deadlock(graph: WaitGraph) -> Iterator[Finding]:

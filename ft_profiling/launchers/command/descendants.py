@@ -40,7 +40,7 @@ class Descendant:
     entrypoint: str | None
     numbered: bool  # it was given a rank, and did not just inherit its parent's
     invocation: int  # equal for runs with the same arguments and settings
-    retries: bool = False  # it runs again what trained and did not end well
+    follows: bool = False  # it runs the script of one that trained and is gone
     launches: bool = False  # a Python below it trains
     endpoint: str | None = None
     called_at: float | None = None  # when it last set about joining a process group
@@ -62,8 +62,15 @@ class Descendant:
 
     @property
     def trains(self) -> bool:
-        would_have = self.retries and (self.failed or self.vanished)
-        return (self.in_group or self.stepped or would_have) and not self.helps_a_trainer
+        set_out = self.in_group or self.stepped or self._failed_on_the_way
+        return set_out and not self.helps_a_trainer
+
+    @property
+    def _failed_on_the_way(self) -> bool:
+        """To its first step. A Python's helpers run its script too, and are often just killed."""
+        if self.follows and self.parent is None:
+            return self.failed or self.vanished
+        return self.follows and self.failed and self.python.raised is not None
 
     @property
     def helps_a_trainer(self) -> bool:
@@ -166,7 +173,7 @@ class Descendants:
             invocation=parent.invocation if parent and is_its_script else said.invocation,
         )
         self._end_predecessors(found)
-        found.retries = parent is None and any(_is_retried(old, found) for old in self.pool)
+        found.follows = any(_precedes(old, found) for old in self.pool)
         self.pool.append(found)
         if found.task and found.task.command == said.pid and found.task.ended_at:
             self._ended(found, found.task.ended_at, found.task.exit_code)
@@ -211,9 +218,9 @@ class Descendants:
         return worker
 
 
-def _is_retried(old: Descendant, by: Descendant) -> bool:
-    alike = (old.parent, old.invocation, old.rank) == (None, by.invocation, by.rank)
-    return alike and old.trains and old.died_at is not None and (old.failed or old.vanished)
+def _precedes(old: Descendant, new: Descendant) -> bool:
+    alike = old.parent is new.parent and (old.entrypoint, old.rank) == (new.entrypoint, new.rank)
+    return alike and new.entrypoint is not None and old.trains and old.died_at is not None
 
 
 def trainers_among(processes: Iterable[Descendant]) -> list[Descendant]:
