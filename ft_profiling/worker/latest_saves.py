@@ -109,10 +109,11 @@ class SavesOfAStep:
         None deletes its very last, so that has been moved.
         """
         kind = slot.GONE if self is _latest and self.progress.is_leaving else slot.VACATED
-        for files in list(self._kept):
-            if not _may_exist(path := self._with_the_rest(files).path):
-                self._kept.remove(files)
-                self.progress.tell_of_path(kind, path)
+        paths = {files: self._with_the_rest(files).path for files in self._kept}
+        deleted = {path for path in set(paths.values()) if not _may_exist(path)}
+        self._kept = [files for files, path in paths.items() if path not in deleted]
+        for path in deleted:
+            self.progress.tell_of_path(kind, path)
 
 
 def _is_the_best(files: SavedFiles) -> bool:
