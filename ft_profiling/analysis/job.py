@@ -20,6 +20,7 @@ from ft_profiling.analysis.time.step_numbers import (
     cycles_with_steps,
     last_checkpoint,
     last_step,
+    last_weights,
     redone_is_a_guess,
 )
 from ft_profiling.analysis.timeline.intervals import seconds
@@ -114,6 +115,7 @@ def _totals(
     whole = timed and clocked and job.launches[0].start_seen
     late = all("launcher_start" in node.unobserved for node in job.launches[0].nodes)
     untimed = next((node for node in job.launches[-1].nodes if node.untimed_step), None)
+    checkpoint = (untimed and untimed.untimed_save) or last_checkpoint(rounds, breakdown.runs)
     categories = Counter(cause.category or "unknown" for cause in failures)
     return Job(
         id=job.id,
@@ -138,7 +140,8 @@ def _totals(
         launcher=job.launches[-1].launcher.name,
         entrypoint=job.launches[-1].nodes[0].settings.get("entrypoint"),
         step=untimed.untimed_step if untimed else last_step(breakdown.runs),
-        checkpoint=(untimed and untimed.untimed_save) or last_checkpoint(rounds, breakdown.runs),
+        checkpoint=checkpoint,
+        weights=None if checkpoint else last_weights(breakdown.runs),
         loaded=next((summary.loaded for summary in reversed(rounds) if summary.loaded), None),
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
         user=next((node.user for node in reversed(job.nodes) if node.user), None),

@@ -157,6 +157,7 @@ class SaveRecord(NodeRecord, tag="save"):
     diverged: bool = False
     vacated: list[str] = []
     parts: list[str] = []
+    weights: str | None = None
 
 
 class LoadRecord(NodeRecord, tag="load"):

@@ -12,7 +12,7 @@ _FREE_TEXT: dict[type, tuple[str, ...]] = {
     records.StallRecord: ("stacks", "ranks"),
     records.StalledRank: ("error", "where", "phase"),
     records.InitializationRecord: ("names",),
-    records.SaveRecord: ("path", "spare", "gone", "vacated", "parts"),
+    records.SaveRecord: ("path", "spare", "gone", "vacated", "parts", "weights"),
     records.LoadRecord: ("path",),
     records.LastToExitRecord: ("where",),
     records.SideWorkRecord: ("name",),

@@ -125,6 +125,7 @@ class Save(Struct, gc=False):
     diverged: bool = False  # its weights were seen to be NaN
     vacated: tuple[str, ...] = ()  # paths of earlier saves, which were since renamed or deleted
     parts: tuple[str, ...] = ()  # the paths of a few files, if it goes by their folder
+    weights: str | None = None  # the path of weights that were saved alone, without NaN
 
 
 @dataclass(slots=True)

@@ -92,7 +92,7 @@ class SaveLog:
             keys = dict.fromkeys(key for save in largest_first for key in save.keys)
             record.keys = list(keys)[:_MOST_SAVED_KEYS]
             record.size = largest_first[0].size if largest_first else 0
-            record.with_optimizer = bool(full)
+            record.with_optimizer, record.weights = bool(full), _weights_alone(self._files)
             record.diverged = any(save.diverged for save in full or self._files)
             record.for_torch = any(save.kind == slot.SAVED_FOR_TORCH for save in self._files)
         self._blocked, self._step, self._files, self._gone = None, None, [], []
@@ -104,6 +104,12 @@ def _to_name(saves: list[Event]) -> Event | None:
     least = SAME_KIND_OF_FILE * max((save.size for save in saves), default=0)
     largest = (save for save in reversed(saves) if save.size >= least)
     return max(largest, key=lambda save: bool(save.path), default=None)
+
+
+def _weights_alone(saves: list[Event]) -> str | None:
+    """Such as the best so far, and not a part of a checkpoint."""
+    alone = [save for save in saves if save.holds == contents.WEIGHTS and not save.diverged]
+    return alone[-1].path or None if alone and not any(save.parts for save in saves) else None
 
 
 def load_record(loads: list[Event]) -> LoadRecord:

@@ -187,6 +187,15 @@ def leaves_on_sigterm():
     signal.raise_signal(signal.SIGTERM)
 
 
+def best_and_last():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for step, last in enumerate((None, None, Fatal()), 1):
+        optimizer.step()
+        save({"model": WEIGHTS, "optimizer": optimizer.state_dict(), "last": last}, "last.pt")
+        if step == 1:
+            save(WEIGHTS, "best.pt")
+
+
 def takes_turns():
     critic, actor = (torch.optim.SGD(layer.parameters()) for layer in MODEL)
     for _ in range(6):

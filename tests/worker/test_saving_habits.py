@@ -162,6 +162,13 @@ def test_a_later_stage_that_fails_as_it_loads_has_the_last_word(cluster):
     assert "It happened 2 times" in last
 
 
+def test_the_best_weights_are_named_once_nothing_else_is_left(cluster):
+    told = " ".join(launch(cluster, "best_and_last").output.split())
+
+    assert f"only the weights of step 1, in {cluster.state}/best.pt" in told
+    assert "launch it again from a copy of the weights in best.pt" in told
+
+
 def test_parts_that_share_their_folder_with_other_steps_are_named(cluster):
     launch(cluster, "side_by_side")
 

@@ -97,6 +97,8 @@ def mending_a_checkpoint(facts: JobFacts) -> str | None:
     )
     if whole and whole.step is not None:
         before = f"{before} (step {whole.step:,})"
+    if weights := facts.report.job.weights:
+        before = f"the weights in {weights.path}"
     return (
         f"The checkpoint {path + ' ' if path else ''}cannot be read, because a failure cut its "
         "save short. Move it away"

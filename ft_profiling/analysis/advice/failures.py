@@ -86,5 +86,5 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
         "resumes from its checkpoint, pass --max-restarts 3."
     )
     if facts.settings.get("shares_store") and facts.report.job.world_size != 1:
-        text += f" A restart may then fail, unless you also do this: {facts.for_a_fresh_store}"
+        text += f" Restarts need one more setting. {facts.for_a_fresh_store}"
     return None, text

@@ -90,7 +90,10 @@ def _after_a_death(cause: Cause, place: str | None) -> str | None:
     if cause.signal in _CRASHES:
         if place:
             return f"First look at the native code that is called at {place}."
-        return "First set PYTHONFAULTHANDLER=1, so that another crash prints its line."
+        return (
+            "First set PYTHONFAULTHANDLER=1, so that another crash prints its line. If it is after "
+            "the same step, suspect the data."
+        )
     return None
 
 

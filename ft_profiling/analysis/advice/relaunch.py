@@ -14,7 +14,7 @@ from ft_profiling.analysis.advice.facts import JobFacts
 from ft_profiling.analysis.advice.precautions import precaution
 from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of
-from ft_profiling.model.report import Cause, Checkpoint
+from ft_profiling.model.report import Cause, Job
 
 _UNREADABLE = (
     "First check the checkpoint that it could not load, and move it away if it is damaged."
@@ -23,8 +23,7 @@ _UNREADABLE = (
 
 def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     """`repeated` is as in "the job failed ..."."""
-    saved = facts.report.job.checkpoint
-    launch = f"it again from {_name_of(saved)}." if saved else "it again."
+    launch = f"it again{_from(facts.report.job)}."
     if first := before_a_relaunch(facts, ending):
         again = f"The job has failed {repeated}. " if repeated else ""
         return f"{again}{' '.join(first)} Then launch {launch}"
@@ -33,10 +32,14 @@ def relaunching(facts: JobFacts, ending: Cause | None, repeated: str | None) -> 
     return f"{_why_not(facts, ending, repeated)} Launch {launch}"
 
 
-def _name_of(saved: Checkpoint) -> str:
+def _from(job: Job) -> str:
     """The script may have to be told, if it would load another."""
-    name = os.path.basename(saved.path) if saved.path and not saved.files else None
-    return f"the checkpoint {name}" if name else "its checkpoint"
+    if job.weights and job.weights.path:
+        return f" from a copy of the weights in {os.path.basename(job.weights.path)}"
+    if (saved := job.checkpoint) is None:
+        return ""
+    name = os.path.basename(saved.path or "") if not saved.files else ""
+    return f" from the checkpoint {name}" if name and not name.isdigit() else " from its checkpoint"
 
 
 def before_a_relaunch(facts: JobFacts, ending: Cause | None) -> list[str]:
@@ -54,8 +57,7 @@ def after_divergence(facts: JobFacts) -> str | None:
     """For a job that ran to its end with weights that are NaN."""
     if (cure := _of_nan(facts)) is None:
         return None
-    start = "its last sound checkpoint" if facts.report.job.checkpoint else "the beginning"
-    return f"Do not use its result. {cure} Then launch it again from {start}."
+    return f"Do not use its result. {cure} Then launch it again{_from(facts.report.job)}."
 
 
 def _of_nan(facts: JobFacts) -> str | None:

@@ -37,6 +37,7 @@ class Checkpoints:
     shards: dict[int, list[str]] = field(default_factory=dict)  # the paths of the first few
     vacated: set[str] = field(default_factory=set)  # paths that were renamed or deleted later
     begun: dict[int, str] = field(default_factory=dict)  # the paths of saves in the background
+    weights: dict[int, str] = field(default_factory=dict)  # the paths of weights saved alone
 
     @property
     def last_saved_at(self) -> float | None:
@@ -63,6 +64,7 @@ class Checkpoints:
             self.shards | later.shards,
             self.vacated.difference(later.paths.values()) | later.vacated,
             self.begun | later.begun,
+            self.weights | later.weights,
         )
 
     def _damaged(self, cut_later: Iterable[str]) -> set[str]:
@@ -125,6 +127,7 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
                 found.sizes[step] = max(save.size, found.sizes.get(step, 0))
                 found.saved_at[step] = max(save.end, found.saved_at.get(step, save.end))
                 own[step, not save.by_lead].append(save)
+                found.weights |= {step: save.weights} if save.weights else {}
             elif save.step is not None and not save.keys:
                 found.cut[step] = found.cut.get(step) or save.path
             elif save.step is not None and save.path:

@@ -54,6 +54,19 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
     return None
 
 
+def last_weights(runs: Sequence[TrainingRun]) -> Checkpoint | None:
+    """What is left to a job that has no whole checkpoint."""
+    spoilt: set[str] = set()
+    for run in reversed(runs):
+        made = run.training.checkpoints
+        spoilt = made.unusable(spoilt) | made.gone
+        for step, path in sorted(made.weights.items(), reverse=True):
+            if path not in spoilt:
+                number, at = Position(run, step).number, round(made.saved_at[step], 6)
+                return Checkpoint(step=number, path=path, saved_at=at, certain=False)
+    return None
+
+
 def _is_a_guess(run: TrainingRun, step: int, runs: Sequence[TrainingRun]) -> bool:
     """A resume that we saw settles it: from that very path or, for weights, from any like them."""
     made = run.training.checkpoints
