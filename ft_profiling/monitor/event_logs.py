@@ -61,7 +61,8 @@ class SaveLog:
                 return
             self._step, self._files, self._ranks = step, [], set()
         self._ranks.add(rank)
-        self._files = [*self._files[-100:], save]
+        earlier = (it for it in self._files[-100:] if not _is_made_good(it, save))
+        self._files = [*earlier, save]
 
     @property
     def _completed(self) -> bool:
@@ -97,6 +98,10 @@ class SaveLog:
             record.for_torch = any(save.kind == slot.SAVED_FOR_TORCH for save in self._files)
         self._blocked, self._step, self._files, self._gone = None, None, [], []
         return record
+
+
+def _is_made_good(earlier: Event, by: Event) -> bool:
+    return earlier.kind == slot.SAVE_CUT and by.kind in _WHOLE and earlier.path == by.path != ""
 
 
 def _to_name(saves: list[Event]) -> Event | None:

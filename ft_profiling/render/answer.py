@@ -15,7 +15,7 @@ from ft_profiling.model.quantities import counted, duration
 from ft_profiling.model.report import Advice, Cause, Cycle, Job, Report, Verdict
 from ft_profiling.render import figures
 from ft_profiling.render.causes import error_line, reasons, with_message
-from ft_profiling.render.resume import divergence_of, where_to_resume
+from ft_profiling.render.resume import where_to_resume
 from ft_profiling.render.words import cause_in_words, plain, remarks, sentence
 
 MOST_ADVICE = 3
@@ -23,9 +23,14 @@ _LONGEST_DECISIVE_ERROR = 450  # characters: many errors end with their cure
 _LEAST_SAVING = 0.01  # of the job's time
 # These mend what keeps the job from getting on, so they come before any saving.
 _REPAIRS = (
-    *("damaged_checkpoint", "diverged_checkpoint", "checkpoint_not_loaded"),
+    *("damaged_checkpoint", "diverged_checkpoint", "failed_saves", "checkpoint_not_loaded"),
     *("repeated_failure", "stale_store_keys"),
 )
+# No error need show these, so they are told as causes.
+_FLAWS = {
+    "diverged_checkpoint": "in name only: its weights are NaN",
+    "failed_saves": "but its last save failed",
+}
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
@@ -64,8 +69,8 @@ def answer_of(report: Report) -> Answer:
     stands = job.outcome not in ("succeeded", "running") or hangs_now(report)
     unexplained = stands and job.end_cause is None and not hangs_now(report)
     silent_cause = _no_end(job) if unexplained else None
-    if _succeeded_in_vain(report):
-        stands, silent_cause = True, divergence_of(report)
+    if flaw := _flaw_of_a_success(report):
+        stands, silent_cause = True, plain(flaw.text)
     next_words = next_step(job.verdict) if stands else None
     if unexplained and job.outcome == "unknown":
         next_words = "If it neither runs nor has finished, launch it again."
@@ -87,8 +92,12 @@ def hangs_now(report: Report) -> bool:
     return report.job.outcome == "running" and hung and not is_a_restart(last, report.job)
 
 
-def _succeeded_in_vain(report: Report) -> bool:
-    return report.job.outcome == "succeeded" and divergence_of(report) is not None
+def _flaws(report: Report) -> list[Advice]:
+    return [advice for advice in report.advice if advice.id in _FLAWS]
+
+
+def _flaw_of_a_success(report: Report) -> Advice | None:
+    return next(iter(_flaws(report)), None) if report.job.outcome == "succeeded" else None
 
 
 def is_a_restart(cycle: Cycle, job: Job) -> bool:
@@ -106,8 +115,8 @@ def outcome_in_words(report: Report) -> str:
         return f"the job {outcome} after step {last.step:,}"
     if outcome == "failed" and job.restarts and job.step is not None and _never_got_going(report):
         return f"the job failed as it restarted after step {job.step:,}"
-    if _succeeded_in_vain(report):
-        return "the job succeeded in name only: its weights are NaN"
+    if flaw := _flaw_of_a_success(report):
+        return f"the job succeeded {_FLAWS[flaw.id]}"
     return f"the job {outcome}"
 
 
@@ -123,8 +132,9 @@ def cost_in_words(report: Report) -> str:
     restarts = counted(job.restarts, "restart")
     if not (lost.known and job.lost_s):
         if not any(cycle.cause for cycle in report.cycles):
-            what = "error" if _succeeded_in_vain(report) else "failure"
-            return f"no {what}{' seen' * (not lost.known)}{span}"
+            if _flaw_of_a_success(report):
+                return f"it ran for {wall}"
+            return f"no failure{' seen' * (not lost.known)}{span}"
         words = f"{restarts}{span}, " + ("nothing lost" if lost.known else "time lost unknown")
     else:
         words = f"{restarts}, {lost} lost" + f" of {wall}" * (base >= job.lost_s)
@@ -161,8 +171,8 @@ def _findings(report: Report) -> list[Finding]:
         cycle, cause = group[-1] if stands else max(group, key=lambda pair: pair[0].lost_s)
         lost = figures.total(figures.lost_in(own, report.job) for own, _ in group)
         what, evidence = _what(cycle, cause, report.job), [*_evidence(cycle, cause, report)]
-        if stands and (divergence := divergence_of(report)):
-            evidence.insert(0, divergence)
+        if stands:
+            evidence[:0] = (plain(flaw.text) for flaw in _flaws(report))
         if stands and cycle is not latest:
             evidence.append("Its restart then came to nothing, as below.")
         error = error_line(cause, longest=_LONGEST_DECISIVE_ERROR if stands else None)
@@ -232,7 +242,7 @@ def _worth_reading(report: Report, stands: bool) -> list[Advice]:
         advice
         for advice in report.advice
         if advice.saves_s is None or advice.saves_s >= least
-        if not (stands and advice.id in ("repeated_failure", "diverged_checkpoint"))
+        if not (stands and advice.id in ("repeated_failure", *_FLAWS))
         if advice.id in _REPAIRS or not (repeats and report.job.outcome == "failed")
     ]
     return sorted(worth, key=lambda advice: advice.id not in _REPAIRS)[:MOST_ADVICE]

@@ -33,7 +33,12 @@ def error_line(cause: Cause, limit: int = 240, longest: int | None = None) -> st
     pieces = (piece for piece in reversed(_FRAME.split(message)) if piece.strip())
     lines = [line.strip() for line in next(pieces, "").splitlines() if line.strip()]
     if sum(map(len, lines)) > limit // 2:
-        lines[1:] = [line for before, line in pairwise(lines) if before.endswith(":")]
+        rest = [
+            line
+            for before, line in pairwise(lines)
+            if before.endswith(":") or line.startswith("Unexpected key(s)")
+        ]
+        lines[1:] = [_cut(line, limit // 2) for line in rest] if rest[1:] else rest
     if cause.type == "exception" and _BARE.fullmatch(said := " ".join(lines)):
         code = [it for it in _CODE.findall(cause.traceback or "") if it != f"raise {said}"]
         lines = [f"{said}, from: {it}" for it in code[-1:]] or lines

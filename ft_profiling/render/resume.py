@@ -36,7 +36,7 @@ def _without_a_save(report: Report) -> str:
     if (weights := report.job.weights) and weights.path:
         at = "" if weights.step is None else f" of step {weights.step:,}"
         return f"No whole checkpoint is left, only the weights{at}, in {plain(weights.path)}"
-    if divergence_of(report):
+    if _has_diverged(report):
         return "Its latest save holds NaN, and no earlier one is known to be left."
     if goodput and goodput.seconds["checkpoint"]:
         return "None of its saves is known to be whole."
@@ -53,13 +53,13 @@ def _without_a_save(report: Report) -> str:
     return "No checkpoint was seen."
 
 
-def divergence_of(report: Report) -> str | None:
-    return next((it.text for it in report.advice if it.id == "diverged_checkpoint"), None)
+def _has_diverged(report: Report) -> bool:
+    return any(advice.id == "diverged_checkpoint" for advice in report.advice)
 
 
 def _of_nan(report: Report) -> str:
     ending = report.job.end_cause
-    if divergence_of(report):
+    if _has_diverged(report):
         looked = ending is None or ending.type == "exception"  # as the worker left
         return ". The later ones hold NaN." + ("" if looked else " This one may be deleted.")
     if ending and ending.category == "numerical":

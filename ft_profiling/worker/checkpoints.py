@@ -144,6 +144,8 @@ def _follow(progress: Progress, response: Any, path: str, *saved: Any) -> None:
             files = identify(path, holds)
             files.diverged = diverged
             progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, files)
+        else:
+            progress.saved(slot.SAVE_CUT, 0.0, number, SavedFiles(identify(path).path))
 
     if hasattr(upload, "add_done_callback"):
         upload.add_done_callback(done)

@@ -382,3 +382,7 @@ def test_what_it_resumed_from_is_not_offered_once_a_save_over_it_was_cut_short()
 
     assert resume().endswith("At its start it read /last.pt")
     assert resume(cut) == "None of its saves is known to be whole."
+
+
+def test_a_second_try_in_a_later_record_makes_a_cut_save_good():
+    assert checkpoint_after(saved(2, "/a.pt", completed=False), saved(2, "/a.pt")) == (2, "/a.pt")

@@ -1,5 +1,6 @@
 """The ways in which trainers save, evaluate and resume: saving_habits.py NAME STATE"""
 
+import contextlib
 import importlib
 import os
 import pickle
@@ -194,6 +195,31 @@ def best_and_last():
         save({"model": WEIGHTS, "optimizer": optimizer.state_dict(), "last": last}, "last.pt")
         if step == 1:
             save(WEIGHTS, "best.pt")
+
+
+def never_asks():
+    """Its saves in the background fail from step 2 on."""
+    import torch.distributed.checkpoint as dcp
+
+    class FullWriter(dcp.FileSystemWriter):
+        def finish(self, *args, **kwargs):
+            raise OSError(28, "No space left on device")
+
+    optimizer, done = torch.optim.SGD(MODEL.parameters()), threading.Semaphore(0)
+    for step, writer in enumerate((dcp.FileSystemWriter, FullWriter, FullWriter), 1):
+        optimizer.step()
+        state = {"model": WEIGHTS, "optimizer": optimizer.state_dict()}
+        future = dcp.async_save(state, storage_writer=writer(STATE / f"step-{step}"))
+        future.add_done_callback(lambda _: done.release())
+        done.acquire()
+
+
+def tries_again():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    optimizer.step()
+    with contextlib.suppress(TypeError):
+        save(threading.Lock(), "last.pt")
+    save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, "last.pt")
 
 
 def takes_turns():

@@ -156,6 +156,21 @@ def test_the_useful_line_of_an_error(message, told):
     assert error_line(Cause(type="exception", message=message, traceback=TRACEBACK)) == told
 
 
+def test_keys_that_do_not_fit_are_shown_from_both_sides(tmp_path):
+    ours, saved = (
+        ", ".join(f'"{prefix}{n}.weight"' for n in range(50)) for prefix in ("", "module.")
+    )
+    message = (
+        "RuntimeError: Error(s) in loading state_dict for Net:\n"
+        f"\tMissing key(s) in state_dict: {ours}.\n\tUnexpected key(s) in state_dict: {saved}."
+    )
+
+    told = " ".join(text.render(failing(tmp_path, message, 0)).split())
+
+    assert 'Unexpected key(s) in state_dict: "module.0.weight"' in told
+    assert "Next First save and load the same thing" in told
+
+
 def test_an_errors_colours_are_left_out(tmp_path):
     told = text.render(failing(tmp_path, "ValueError: \x1b[1mdo not\x1b[0m", 0))
 

@@ -169,6 +169,21 @@ def test_the_best_weights_are_named_once_nothing_else_is_left(cluster):
     assert "launch it again from a copy of the weights in best.pt" in told
 
 
+def test_saves_that_failed_in_the_background_are_told_though_the_script_never_asked(cluster):
+    told = " ".join(launch(cluster, "never_asks").output.split())
+
+    assert "the job succeeded but its last save failed" in told
+    assert "Cause Its last 2 saves failed, from step 2 on" in told
+    assert f"Resume {cluster.state}/step-1 (step 1" in told
+
+
+def test_a_save_that_went_well_at_its_second_try_is_whole(cluster):
+    output = launch(cluster, "tries_again").output
+
+    assert cluster.report().job.checkpoint.step == 1
+    assert "the job succeeded; no failure" in output
+
+
 def test_parts_that_share_their_folder_with_other_steps_are_named(cluster):
     launch(cluster, "side_by_side")
 
@@ -213,7 +228,7 @@ def test_a_job_that_ends_well_with_nan_weights_is_told_where_to_go_back_to(clust
 
     told = " ".join(launch(cluster, "diverges", "{}.pt").output.split())
 
-    assert "the job succeeded in name only: its weights are NaN; no error in" in told
+    assert "the job succeeded in name only: its weights are NaN; it ran for" in told
     assert f"Resume {cluster.state}/4.pt (step 4" in told
     assert "Cause Its weights became NaN between steps 4 and 6" in told
     assert cluster.report().job.verdict.action == "done"

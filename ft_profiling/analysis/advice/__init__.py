@@ -27,6 +27,7 @@ _RULES: tuple[Callable[[JobFacts], Suggestion], ...] = (
     restarts.cpu_throttling,
     checkpoints.damaged_checkpoint,
     checkpoints.diverged_checkpoint,
+    checkpoints.failed_saves,
     checkpoints.checkpoint_not_loaded,
     saving.checkpoint_interval,
     saving.slow_checkpoints,

@@ -106,6 +106,23 @@ def mending_a_checkpoint(facts: JobFacts) -> str | None:
     )
 
 
+def failed_saves(facts: JobFacts) -> Suggestion:
+    """Only if the job outlived one, and has made no whole one since."""
+    run = facts.breakdown.runs[-1] if facts.breakdown.runs else None
+    if run is None:
+        return None
+    made = run.training.checkpoints
+    failed = sorted(step for step in made.cut if step > max(made.sizes, default=0))
+    outlived = facts.report.job.outcome == "succeeded" or len(failed) > 1
+    if not (failed and outlived):
+        return None
+    first, path = Position(run, failed[0]).number, left_incomplete(run)
+    since = "" if first is None else f", from step {first:,} on"
+    last = f" The last was of {path}." if path else ""
+    saves = "save" if len(failed) == 1 else f"{len(failed):,} saves"
+    return None, f"Its last {saves} failed{since}, and the script went on.{last}"
+
+
 def left_incomplete(run: TrainingRun) -> str | None:
     """The path of its last checkpoint, if the save was cut short or some ranks never began it."""
     made = run.training.checkpoints

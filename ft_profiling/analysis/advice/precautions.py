@@ -22,6 +22,10 @@ _BY_WORDS = {
         SHARED_MEMORY_IS_FULL,
         "First enlarge /dev/shm, as with docker's --shm-size, or use fewer loader workers.",
     ),
+    'key(s) in state_dict: "module.': (
+        "First save and load the same thing: DDP's wrapper, whose keys begin with `module.`, or "
+        "the model inside it."
+    ),
     "Error(s) in loading state_dict": (
         "First make the model fit its checkpoint again, or start anew with an empty folder."
     ),

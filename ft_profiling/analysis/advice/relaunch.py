@@ -5,6 +5,7 @@ import os
 from ft_profiling.analysis.advice.checkpoints import (
     diverged_checkpoint,
     failed_in_loading,
+    failed_saves,
     left_incomplete,
     loading_the_latest,
     mending_a_checkpoint,
@@ -16,6 +17,7 @@ from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.report import Cause, Job
 
+_FAILED_SAVES = "Check the storage's space and quota, and move away what the failed saves left."
 _UNREADABLE = (
     "First check the checkpoint that it could not load, and move it away if it is damaged."
 )
@@ -53,11 +55,14 @@ def _as_a_second(care: str | None) -> str | None:
     return care and care.replace("First ", "Also ", 1)
 
 
-def after_divergence(facts: JobFacts) -> str | None:
-    """For a job that ran to its end with weights that are NaN."""
-    if (cure := _of_nan(facts)) is None:
-        return None
-    return f"Do not use its result. {cure} Then launch it again{_from(facts.report.job)}."
+def after_a_flawed_success(facts: JobFacts) -> str | None:
+    """For a job that ran to its end, but with NaN for weights, or without saving them."""
+    again = f"launch it again{_from(facts.report.job)}."
+    if cure := _of_nan(facts):
+        return f"Do not use its result. {cure} Then {again}"
+    if failed_saves(facts):
+        return f"{_FAILED_SAVES} Unless it saved its result by other means, {again}"
+    return None
 
 
 def _of_nan(facts: JobFacts) -> str | None:
@@ -85,6 +90,8 @@ def _cut_save(facts: JobFacts) -> str | None:
     run = facts.breakdown.runs[-1] if facts.breakdown.runs else None
     if run is None or mending_a_checkpoint(facts):
         return None
+    if failed_saves(facts):
+        return _FAILED_SAVES
     if path := left_incomplete(run):
         return f"The save of {path} was cut short, so move that away."
     path = max(run.unfinished.items(), default=(0, None))[1]

@@ -6,7 +6,11 @@
 
 from ft_profiling.analysis.advice.checkpoints import failed_in_loading, mending_a_checkpoint
 from ft_profiling.analysis.advice.facts import JobFacts
-from ft_profiling.analysis.advice.relaunch import after_divergence, before_a_relaunch, relaunching
+from ft_profiling.analysis.advice.relaunch import (
+    after_a_flawed_success,
+    before_a_relaunch,
+    relaunching,
+)
 from ft_profiling.analysis.advice.repetition import cannot_run, repetition
 from ft_profiling.analysis.machines import machine_at_fault, machine_of
 from ft_profiling.analysis.recurrence import failures_in_a_row
@@ -23,7 +27,7 @@ _HANGS = (
 def verdict_on(facts: JobFacts) -> Verdict:
     job = facts.report.job
     if job.outcome == "succeeded":
-        return Verdict(action="done", why=after_divergence(facts) or "The job succeeded.")
+        return Verdict(action="done", why=after_a_flawed_success(facts) or "The job succeeded.")
     repeats = repetition(facts)
     if job.outcome == "running":
         if facts.rounds[-1].only_hangs:

@@ -116,6 +116,7 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
     made: dict[int, list[list[Save]]] = defaultdict(list)  # by step, and by who wrote them
     for attempt in sorted(attempts, key=lambda a: a.group_rank or 0):
         own: dict[tuple[int, bool], list[Save]] = defaultdict(list)
+        cut_here: dict[int, str | None] = {}
         counts_alike = attempt.steps is not None and attempt.steps.source == source
         for save in attempt.saves:
             if save.step is not None and counts_alike:
@@ -127,9 +128,11 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
                 found.sizes[step] = max(save.size, found.sizes.get(step, 0))
                 found.saved_at[step] = max(save.end, found.saved_at.get(step, save.end))
                 own[step, not save.by_lead].append(save)
+                if save.path and cut_here.get(step) == save.path:  # a second try went well
+                    del cut_here[step]
                 found.weights |= {step: save.weights} if save.weights else {}
             elif save.step is not None and not save.keys:
-                found.cut[step] = found.cut.get(step) or save.path
+                cut_here[step] = cut_here.get(step) or save.path
             elif save.step is not None and save.path:
                 found.begun[step] = save.path
             if attempt in naming:
@@ -140,32 +143,37 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
             found.joined |= bool(save.since)
         for (step, _), saves in sorted(own.items()):
             made[step].append(saves)
+        found.cut |= {step: found.cut.get(step) or path for step, path in cut_here.items()}
         found.gone |= _gone_after(attempt.saves)
         found.vacated |= _vacated_after(attempt.saves)
     for step, by_writer in made.items():
-        ranks = ({rank for save in saves for rank in save.ranks} for saves in by_writer)
-        found.writers[step] = sum(len(own) or 1 for own in ranks)
-        fullest = _fullest_of_each(by_writer)
-        if shards := _shards(fullest):
-            found.paths[step] = os.path.dirname(shards[0]) if shards[1:] else shards[0]
-        if shards[1:]:
-            found.shards[step] = shards[:_MOST_SHARDS]
-        elif parts := fullest[0][-1].parts:
-            found.shards[step] = list(parts)
-        if spare := fullest[0][-1].spare:
-            found.spares[step] = spare
-        if fullest[0][-1].guessed:
-            found.guessed.add(step)
-        if any(save.with_optimizer for saves in by_writer for save in saves):
-            found.with_optimizer.add(step)
-        if any(save.diverged for saves in fullest for save in saves):
-            found.diverged.add(step)
+        _describe(found, step, by_writer)
     whole = (step for step in found.sizes if step >= progress.first and step not in found.cut)
     found.sizes = {step: found.sizes[step] for step in whole}
     loads = filter(None, (a.loaded for a in _lowest(a for a in attempts if a.loaded)))
     found.loaded = {key for load in loads for key in load.keys if not key.startswith(DAMAGED)}
     found.loaded_more = any(a.loaded.and_more for a in attempts if a.loaded)
     return found
+
+
+def _describe(found: Checkpoints, step: int, by_writer: list[list[Save]]) -> None:
+    ranks = ({rank for save in saves for rank in save.ranks} for saves in by_writer)
+    found.writers[step] = sum(len(own) or 1 for own in ranks)
+    fullest = _fullest_of_each(by_writer)
+    if shards := _shards(fullest):
+        found.paths[step] = os.path.dirname(shards[0]) if shards[1:] else shards[0]
+    if shards[1:]:
+        found.shards[step] = shards[:_MOST_SHARDS]
+    elif parts := fullest[0][-1].parts:
+        found.shards[step] = list(parts)
+    if spare := fullest[0][-1].spare:
+        found.spares[step] = spare
+    if fullest[0][-1].guessed:
+        found.guessed.add(step)
+    if any(save.with_optimizer for saves in by_writer for save in saves):
+        found.with_optimizer.add(step)
+    if any(save.diverged for saves in fullest for save in saves):
+        found.diverged.add(step)
 
 
 def last_save_without_steps(attempts: Sequence[Attempt]) -> Checkpoint | None:
