@@ -134,23 +134,39 @@ def saving_asynchronously(function: Any) -> Any:
 def _follow(progress: Progress, response: Any, path: str, *saved: Any) -> None:
     """The checkpoint is whole once its future is done, and waiting for that is part of the save."""
     upload, number = getattr(response, "upload_completion", response), progress.number
-    holds, diverged = contents_of(*saved), has_diverged(*saved)
+    holds, diverged, told = contents_of(*saved), has_diverged(*saved), False
     begin_in_background(progress, path)
 
-    def done(future: Any) -> None:
-        global _async_saves
-        _async_saves -= 1
-        if not future.cancelled() and type(future).exception(future) is None:
+    def tell() -> None:
+        nonlocal told
+        if not upload.cancelled() and type(upload).exception(upload) is None:
             files = identify(path, holds)
             files.diverged = diverged
             progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, files)
         else:
             progress.saved(slot.SAVE_CUT, 0.0, number, SavedFiles(identify(path).path))
+        told = True
+
+    def done(future: Any) -> None:
+        global _async_saves
+        _async_saves -= 1
+        tell()
+
+    def waiting(function: Any) -> Any:
+        """A future wakes its waiter before it calls back, and the waiter may then end at once."""
+
+        def wait(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            if not told and upload.done():
+                tell()
+            return result
+
+        return blocking(wait)
 
     if hasattr(upload, "add_done_callback"):
         upload.add_done_callback(done)
         for future in {upload, getattr(response, "staging_completion", upload)}:
-            future.result, future.exception = blocking(future.result), blocking(future.exception)
+            future.result, future.exception = waiting(future.result), waiting(future.exception)
 
 
 def begin_in_background(progress: Progress, path: str) -> None:

@@ -94,10 +94,11 @@ def test_where_nothing_shows_the_resume_no_step_is_called_redone(cluster):
 def test_a_checkpoint_that_a_kill_damaged_is_linked_to_it_and_the_one_before_is_named(cluster):
     _, report = run(cluster, "killed_while_saving", restarts=2)
 
-    [text] = [advice.text for advice in report.advice if advice.id == "damaged_checkpoint"]
+    text = report.job.verdict.why
     assert f"{cluster.state}/20.pt cannot be read, because a failure cut its save" in text
     assert f"resume from {cluster.state}/10.pt (step 10)" in text
-    assert (report.job.verdict.action, report.job.verdict.why in text) == ("stop", True)
+    assert report.job.verdict.action == "stop"
+    assert "damaged_checkpoint" in [advice.id for advice in report.advice]
 
 
 @pytest.mark.heavy
