@@ -108,12 +108,14 @@ class SavesOfAStep:
 
         None deletes its very last, so that has been moved.
         """
-        kind = slot.GONE if self is _latest and self.progress.is_leaving else slot.VACATED
+        latest = _latest or self
+        last = {latest._with_the_rest(files).path for files in latest.saves}
         paths = {files: self._with_the_rest(files).path for files in self._kept}
         deleted = {path for path in set(paths.values()) if not _may_exist(path)}
         self._kept = [files for files, path in paths.items() if path not in deleted]
         for path in deleted:
-            self.progress.tell_of_path(kind, path)
+            moved = path in last and self.progress.is_leaving
+            self.progress.tell_of_path(slot.GONE if moved else slot.VACATED, path)
 
 
 def _is_the_best(files: SavedFiles) -> bool:

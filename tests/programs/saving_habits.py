@@ -222,6 +222,14 @@ def tries_again():
     save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, "last.pt")
 
 
+def cleans_up():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for _ in range(2):
+        optimizer.step()
+        file = save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, "backup.pt")
+    file.unlink()
+
+
 def takes_turns():
     critic, actor = (torch.optim.SGD(layer.parameters()) for layer in MODEL)
     for _ in range(6):

@@ -184,6 +184,13 @@ def test_a_save_that_went_well_at_its_second_try_is_whole(cluster):
     assert "the job succeeded; no failure" in output
 
 
+def test_a_last_checkpoint_that_is_removed_at_the_end_keeps_its_step(cluster):
+    launch(cluster, "cleans_up")
+
+    saved = cluster.report().job.checkpoint
+    assert (saved.step, saved.path) == (2, None)
+
+
 def test_parts_that_share_their_folder_with_other_steps_are_named(cluster):
     launch(cluster, "side_by_side")
 
