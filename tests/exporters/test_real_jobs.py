@@ -28,7 +28,8 @@ def observed(cycle):
 def test_one_nodes_spans_and_metrics_equal_its_report(cluster, sink, protocol):
     with real_collector(sink) as urls:
         env = sending_to(urls[protocol], protocol)
-        trainer = cluster.trainer("--annotate", "--fault=1:8:raise:boom", "--until=stop")
+        slow = "--step-s=0.4"  # or no sample may fall in the first step
+        trainer = cluster.trainer("--annotate", "--fault=1:8:raise:boom", "--until=stop", slow)
         agent = cluster.start(*trainer, FT_PROFILING_EXPORT="otlp,onelogger", **env)
         wait_until(lambda: sink.cycles("restart") and sink.restarts(), "a cycle of a running job")
         cluster.release()
