@@ -35,7 +35,8 @@ def _without_a_save(report: Report) -> str:
     goodput, loaded = report.goodput, plain(report.job.loaded or "")
     if (weights := report.job.weights) and weights.path:
         at = "" if weights.step is None else f" of step {weights.step:,}"
-        return f"No whole checkpoint is left, only the weights{at}, in {plain(weights.path)}"
+        left = f"only the weights{at}, in {plain(weights.path)}"
+        return f"No whole checkpoint is known to be left, {left}"
     if _has_diverged(report):
         return "Its latest save holds NaN, and no earlier one is known to be left."
     if goodput and goodput.seconds["checkpoint"]:
