@@ -2,14 +2,13 @@
 
 import argparse
 import contextlib
-import os
 from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
 from ft_profiling.render import destination
 from ft_profiling.render.formats import DETAILED_TEXT, FORMATS, format_of, usual_extensions
-from ft_profiling.settings import DEFAULT_DIRECTORY
+from ft_profiling.settings import read_settings
 from ft_profiling.sources.loading import load_analysis
 from ft_profiling.sources.registry import inputs_in
 from ft_profiling.system.garbage import collection_paused
@@ -19,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths",
         nargs="*",
-        default=[os.environ.get("FT_PROFILING_DIR") or DEFAULT_DIRECTORY],
+        default=[str(read_settings().directory)],
         metavar="PATH",
         help="a profile folder, a journal, a log, a Flight Recorder dump, a folder of logs or "
         "dumps, a kernel log, sacct's or kubectl's output, or - for standard input (default: the "
