@@ -112,7 +112,7 @@ def _save(node: NodeHistory, record: records.SaveRecord) -> None:
     save.with_optimizer, save.gone = record.with_optimizer, tuple(record.gone)
     save.guessed, save.spare, save.ranks = record.guessed, record.spare, tuple(record.ranks)
     save.diverged, save.vacated = record.diverged, tuple(record.vacated)
-    save.parts, save.weights = tuple(record.parts), record.weights
+    save.parts, save.weights, save.networks = tuple(record.parts), record.weights, record.networks
     running_attempt(node).saves.append(save)
 
 

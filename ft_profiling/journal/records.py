@@ -158,6 +158,7 @@ class SaveRecord(NodeRecord, tag="save"):
     vacated: list[str] = []
     parts: list[str] = []
     weights: str | None = None
+    networks: Whole = 1
 
 
 class LoadRecord(NodeRecord, tag="load"):

@@ -126,6 +126,7 @@ class Save(Struct, gc=False):
     vacated: tuple[str, ...] = ()  # paths of earlier saves, which were since renamed or deleted
     parts: tuple[str, ...] = ()  # the paths of a few files, if it goes by their folder
     weights: str | None = None  # the path of weights that were saved alone, without NaN
+    networks: int = 1  # of different shapes, that it holds
 
 
 @dataclass(slots=True)

@@ -37,8 +37,11 @@ class SaveLog:
         self.last_whole: SaveRecord | None = None
 
     def would_displace(self, save: Event, step: int | None) -> bool:
-        """One save may begin or be cut in the same step in which the one before ends."""
-        return bool(self._files) and step != self._step and save.kind not in _OF_NO_STEP
+        """A save that is cut must not hide one of the same step that is whole."""
+        if not self._files or save.kind in _OF_NO_STEP:
+            return False
+        one_is_cut = (save.kind == slot.SAVE_CUT) != (self._files[-1].kind == slot.SAVE_CUT)
+        return step != self._step or one_is_cut
 
     def add(self, save: Event, step: int | None, rank: int) -> None:
         if save.kind in (*_WHOLE, slot.VACATED):
@@ -87,6 +90,7 @@ class SaveLog:
         if named := _to_name(cut or full or self._files):
             record.path, record.guessed = named.path or None, named.guessed
             record.spare, record.parts = named.spare or None, list(named.parts)
+            record.networks = max(1, named.networks)
             self.last_whole = record if record.completed else None
         if not cut:
             largest_first = sorted(self._files, key=lambda it: (it.size, it.end), reverse=True)

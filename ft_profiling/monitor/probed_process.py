@@ -36,9 +36,10 @@ class Event(NamedTuple):
     size: int = 0
     text: str = ""
     path: str = ""
-    holds: int = 0  # as `contents_of` found
+    holds: int = 0  # as `Contents` found
     guessed: bool = False  # to be a checkpoint
     diverged: bool = False
+    networks: int = 0
     spare: str = ""  # the path of another whole copy
     parts: tuple[str, ...] = ()  # the paths of a few of its files
 
@@ -289,9 +290,10 @@ class ProbedProcess:
         ]
         text = self._text(8 * (entry + slot.EVENT_FIELDS), length)
         times = end + self._epoch, start + self._epoch
-        marks = bool(int(holds) & slot.GUESSED), bool(int(holds) & slot.DIVERGED)
-        contents = int(holds) % slot.GUESSED
-        return Event(*times, int(kind), int(number), int(size), text, "", contents, *marks)
+        networks, flags = divmod(int(holds), slot.NETWORK)
+        guessed, diverged = bool(flags & slot.GUESSED), bool(flags & slot.DIVERGED)
+        event = Event(*times, int(kind), int(number), int(size), text, "", flags % slot.GUESSED)
+        return event._replace(guessed=guessed, diverged=diverged, networks=networks)
 
     def new_splits(self) -> list[StepSplit]:
         cells, found = self.cells, []

@@ -20,6 +20,8 @@ def cycle_line(cycle: Cycle, node: str) -> str:
         if spent is not None and spent >= figures.LEAST_SHOWN_S
     )
     took = f"{figures.length_of(cycle)}" + (phases and f" ({phases})")
+    if cycle.ended_by == "worker_start":
+        took += " until its workers ran"
     cause = f": {_as_one_node_saw_it(cycle.cause)}" if cycle.cause else ""
     return f"{name} on {plain(node)} took {took}{cause}"
 

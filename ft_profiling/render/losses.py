@@ -96,7 +96,7 @@ def _slow_steps_in_words(slowdown: Slowdown, who: str, share: float) -> str:
     if slowdown.kind == "pace":
         return f"pace: steps take {share / (1 - share):.0%} longer, and nothing shows why"
     if slowdown.kind == "input":
-        return f"input: the ranks wait for data for {share:.0%} of a step"
+        return f"input: waiting for data takes {share:.0%} of a step"
     why = _LATE_FOR[slowdown.origin or slowdown.reason or "compute"]
     who = who or "a different rank each time"
     return f"{slowdown.kind}: {who}, {why}, costs {share:.0%} of a step"

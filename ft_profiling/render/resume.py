@@ -28,7 +28,8 @@ def where_to_resume(report: Report) -> str:
 def _its_files(saved: Checkpoint) -> str:
     beside = len(set(map(os.path.dirname, saved.files))) == 1
     *others, last = [plain(os.path.basename(it) if beside else it) for it in saved.files] or [""]
-    return last and f". That step's files include {', '.join(others)} and {last}"
+    listed = " and ".join(filter(None, [", ".join(others), last]))
+    return listed and f". That step's files include {listed}"
 
 
 def _without_a_save(report: Report) -> str:
@@ -48,7 +49,7 @@ def _without_a_save(report: Report) -> str:
     ending = decisive_cycle(report).cause
     was_read = loaded and ending and "load_state_dict" in (ending.traceback or "")
     if failed_in_loading(ending) and not was_read:
-        return f"It failed as it loaded{loaded and f' {loaded}'}, and no save was seen."
+        return f"It failed in loading, and no save was seen.{loaded and f' It last read {loaded}'}"
     if loaded:
         return f"{loaded}, which it read at its start. No later save was seen."
     return "No checkpoint was seen."

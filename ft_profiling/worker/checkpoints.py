@@ -8,7 +8,7 @@ from time import monotonic
 
 from ft_profiling.worker import attachment, latest_saves, phases, recovery, slot
 from ft_profiling.worker.annotations import timed
-from ft_profiling.worker.contents import contents_of, has_diverged
+from ft_profiling.worker.contents import Contents, kinds_in
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
@@ -68,8 +68,7 @@ def saving(
                 if progress.trains_here:
                     progress.name_checkpoint(checkpoint_at(real_path(path)))
                 result = function(*args, **kwargs)
-                file = identify(path, contents_of(args, kwargs))
-                file.diverged = has_diverged(args, kwargs)
+                file = identify(path).holding(Contents(args, kwargs))
                 file.told = around is not None or not anything
                 if whole and around:
                     around.end_with(file, outcome)
@@ -134,15 +133,13 @@ def saving_asynchronously(function: Any) -> Any:
 def _follow(progress: Progress, response: Any, path: str, *saved: Any) -> None:
     """The checkpoint is whole once its future is done, and waiting for that is part of the save."""
     upload, number = getattr(response, "upload_completion", response), progress.number
-    holds, diverged, told = contents_of(*saved), has_diverged(*saved), False
+    contents, told = Contents(*saved), False
     begin_in_background(progress, path)
 
     def tell() -> None:
         nonlocal told
         if not upload.cancelled() and type(upload).exception(upload) is None:
-            files = identify(path, holds)
-            files.diverged = diverged
-            progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, files)
+            progress.saved(slot.SAVED_FOR_TORCH, 0.0, number, identify(path).holding(contents))
         else:
             progress.saved(slot.SAVE_CUT, 0.0, number, SavedFiles(identify(path).path))
         told = True
@@ -196,7 +193,7 @@ def loading(locate: Locate) -> Wrap:
                     whole.add_file(identify(path))
                 result = recovery.reloading(path, function, args, kwargs)
                 if whole and whole.files:
-                    whole.files.holds |= contents_of(result, args, kwargs)
+                    whole.files.holds |= kinds_in(result, args, kwargs)
                 return result
 
         return load

@@ -1,4 +1,4 @@
-"""Whether what is being saved holds a model's weights, an optimizer's state, and NaN."""
+"""Whether what is being saved holds networks' weights, an optimizer's state, and NaN."""
 
 from __future__ import annotations
 
@@ -15,41 +15,45 @@ WEIGHTS, OPTIMIZER = 1, 2
 BOTH = WEIGHTS | OPTIMIZER
 _MOST_LOOKED_AT = 500
 _MOST_OF_ONE = 50  # of a container's items, so that a long history leaves room for the rest
-_MODELS_READ, _TENSORS_READ = 4, 8
+_NETWORKS_READ, _TENSORS_READ = 4, 8
 
 
-def contents_of(*saved: Any) -> int:
+class Contents:
     """It runs none of the script's code. What it does not find may be there all the same."""
+
+    holds, diverged = 0, False
+    networks: frozenset[int] = frozenset()  # told apart by the sizes of their tensors
+
+    def __init__(self, *saved: Any) -> None:
+        with catching(AttributeError, RuntimeError):  # no torch, or a dict changes as we look
+            weights = []
+            for part, kind in _parts(saved):
+                self.holds |= kind
+                weights += [part] * (kind == WEIGHTS and issubclass(type(part), dict))
+            for network in weights[:_NETWORKS_READ]:
+                self._read(_first(reversed(dict.values(network))))
+
+    def _read(self, values: list[Any]) -> None:
+        """One NaN in a gradient soon fills all that is trained, so a few numbers are enough."""
+        torch = sys.modules["torch"]
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            plain = (it for it in values if type(it) in (torch.Tensor, torch.nn.Parameter))
+            dense = (it for it in plain if it.layout == torch.strided and not it.is_nested)
+            floats = [it for it in dense if it.is_floating_point() and it.dim() and it.numel()]
+            on_the_host = [it for it in floats if it.is_cpu][:_TENSORS_READ]
+            numbers = [it.detach()[(0,) * it.dim()].item() for it in on_the_host]
+            if floats:
+                self.networks |= {hash(tuple(it.numel() for it in floats))}
+        self.diverged |= sum(number != number for number in numbers) > max(1, len(numbers) / 2)
+
+
+def kinds_in(*loaded: Any) -> int:
+    """As `Contents.holds`, without reading from a file that is only mapped."""
     found = 0
-    with catching(AttributeError, RuntimeError):  # no torch, or a dict changes as we look
-        for _, kind in _parts(saved):
+    with catching(AttributeError, RuntimeError):
+        for _, kind in _parts(loaded):
             found |= kind
     return found
-
-
-def has_diverged(*saved: Any) -> bool:
-    """One NaN in a gradient soon fills all that is trained, so a few numbers are enough."""
-    with catching(AttributeError, RuntimeError):
-        weights = (
-            it for it, kind in _parts(saved) if kind == WEIGHTS and issubclass(type(it), dict)
-        )
-        for _, part in zip(range(_MODELS_READ), weights, strict=False):
-            numbers = _samples(_first(reversed(dict.values(part))))
-            if sum(number != number for number in numbers) > max(1, len(numbers) / 2):
-                return True
-    return False
-
-
-def _samples(values: list[Any]) -> list[float]:
-    """A number from each of some tensors. Those on a device are left alone."""
-    torch = sys.modules["torch"]
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        plain = (it for it in values if type(it) in (torch.Tensor, torch.nn.Parameter))
-        dense = (
-            it for it in plain if it.is_cpu and it.layout == torch.strided and not it.is_nested
-        )
-        floats = [it for it in dense if it.is_floating_point() and it.dim() and it.numel()]
-        return [it.detach()[(0,) * it.dim()].item() for it in floats[:_TENSORS_READ]]
 
 
 def _parts(saved: tuple[Any, ...]) -> Iterator[tuple[Any, int]]:

@@ -54,14 +54,10 @@ class SavesOfAStep:
                 self._tell(files, outcome, 0.0)
 
     def _tell(self, files: SavedFiles, outcome: int, start: float) -> None:
-        """A copy that is called the best may be partly of an earlier step, so it is not named."""
         whole = self._with_the_rest(files)
         rivals = [other for other in self.saves if other.holds == BOTH and other is not files]
         if rivals and whole.holds == BOTH:
-            largest = max(it.size for it in (whole, *rivals))
-            copies = [whole, *reversed(rivals)]
-            copies.sort(key=lambda it: (_is_the_best(it), it.size < largest / 2))
-            whole.path, whole.spare, whole.size = copies[0].path, copies[1].path, largest
+            _choose(whole, [whole, *reversed(rivals)])
         self.progress.saved(outcome, start, self.number, whole)
         self.progress.look_at_saves = self._tell_what_is_gone
 
@@ -85,7 +81,8 @@ class SavesOfAStep:
         whole.size = max(part.size for part in (files, *rest))
         whole.path = _common_folder([part.path for part in (files, *rest)]) or whole.path
         if whole.holds == OPTIMIZER and whole.path == files.path:
-            whole.path = folder  # the weights are saved by other means, or by another rank
+            # The weights are saved by other means, or by another rank.
+            whole.path, whole.parts = folder, (files.path,)
         return whole
 
     def _tell_what_is_gone(self) -> None:
@@ -116,6 +113,26 @@ class SavesOfAStep:
         for path in deleted:
             moved = path in last and self.progress.is_leaving
             self.progress.tell_of_path(slot.GONE if moved else slot.VACATED, path)
+
+
+def _choose(whole: SavedFiles, states: list[SavedFiles]) -> None:
+    """Of states with an optimizer's, one that holds all the networks, or else one for each.
+
+    A copy that is called the best may be partly of an earlier step, so it comes last.
+    """
+    largest = max(it.size for it in states)
+    states.sort(key=lambda it: (_is_the_best(it), it.size < largest / 2))
+    networks = whole.networks.union(*(it.networks for it in states))
+    if copies := [it for it in states if it.networks == networks or not it.networks]:
+        named, *spares = copies
+        whole.spare = spares[0].path if spares else ""
+        whole.path, whole.parts = named.path, named.parts
+        whole.copy, whole.diverged = named.copy, named.diverged
+    else:
+        parts = sorted({it.networks: it.path for it in reversed(states)}.values())
+        whole.path, whole.parts = _common_folder(parts) or whole.path, tuple(parts[:_MOST_PARTS])
+        whole.copy, whole.diverged = "", any(it.diverged for it in states)
+    whole.size, whole.networks = largest, networks
 
 
 def _is_the_best(files: SavedFiles) -> bool:

@@ -1,7 +1,8 @@
 """Counts optimizer steps, until a trainer or the script counts its own.
 
 One optimizer counts, and of that one the steps on its first parameter: ZeRO steps one optimizer
-once for each group. Another takes over when it steps several times and the counted one does not.
+once for each group. Another takes over when it steps several times and the counted one does not,
+or at once if the counted one turns out to step in an inner loop, as a GAN's critic does.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import sys
 from time import monotonic
 
 from ft_profiling.system.guard import catching
-from ft_profiling.worker import attachment, dynamo, resumed_count, slot
+from ft_profiling.worker import attachment, dynamo, loops, resumed_count, slot
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
 from ft_profiling.worker.slot import BY_NEXT_OPTIMIZER, BY_OPTIMIZER, BY_SCRIPT
@@ -42,6 +43,7 @@ _may_nest = True  # whether a step of the counted optimizer can call another ste
 _number = _began_after = 0.0
 _rivals: dict[tuple[int, int], list[float]] = {}  # when others stepped since the last counted step
 _patience = 3  # so many steps in a row make a rival take over
+_first_call: loops.Stack = []  # of the counted optimizer, until another has stepped
 _turns: list[float] = []  # the first steps after which a rival stepped
 
 
@@ -164,8 +166,10 @@ def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameTy
     if progress.before_step is not None:
         progress.before_step()  # whichever optimizer steps, that is no evaluation
     so_far = counted() if progress.source else None
-    if so_far is not None and len(times) < _patience:
+    if so_far is not None and len(times) < _patience and not _ends_an_iteration(progress, step):
         return
+    if not progress.source:
+        _first_call[:] = loops.stack_of(step)
     if _is_nested(step):
         times.clear()
         return
@@ -176,6 +180,18 @@ def _challenge(progress: Progress, optimizer: Any, parameter: int, step: FrameTy
     # Its classes have the base's step, which is never called, and at least one more.
     steps = (getattr(kind, "step", None) for kind in type(optimizer).__mro__)
     _may_nest = len({getattr(step, "__qualname__", id(step)) for step in steps if step}) > 2
+
+
+def _ends_an_iteration(progress: Progress, step: FrameType) -> bool:
+    """A script counts the turns of its outer loop."""
+    global _patience
+    first_call, _first_call[:] = _first_call[:], []
+    if not (first_call and 1 < progress.count <= TRIAL_STEPS and progress.source == BY_OPTIMIZER):
+        return False
+    if not loops.around(first_call) > loops.around(loops.stack_of(step)):
+        return False
+    _patience = 3 * progress.count
+    return True
 
 
 def _take_over(progress: Progress, times: list[float], replaces: bool) -> None:

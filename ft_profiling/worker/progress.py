@@ -203,7 +203,7 @@ class Progress:
                 self.tell_of_path(slot.PART, part)
             self.name_checkpoint(files.path)
             now, holds = monotonic(), files.holds | slot.GUESSED * files.guessed
-            holds |= slot.DIVERGED * files.diverged
+            holds |= slot.DIVERGED * files.diverged | slot.NETWORK * len(files.networks)
             self.event(kind, start or now, now, number, files.size, files.keys, holds)
 
     def tell_of_path(self, kind: int, path: str) -> None:

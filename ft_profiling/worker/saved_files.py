@@ -7,7 +7,7 @@ import stat
 
 from ft_profiling.system.guard import catching
 from ft_profiling.worker import slot
-from ft_profiling.worker.contents import BOTH
+from ft_profiling.worker.contents import BOTH, Contents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,10 +23,16 @@ class SavedFiles:
     spare = ""  # the path of another whole state of the same step
     copy = ""  # the path to which the script has copied it
     parts: tuple[str, ...] = ()  # the paths of a few files, if it goes by their folder
-    diverged = False  # its weights are NaN
+    holds, diverged, networks = Contents.holds, Contents.diverged, Contents.networks
 
-    def __init__(self, path: str = "", keys: str = "", size: int = 0, holds: int = 0) -> None:
-        self.path, self.keys, self.size, self.holds = path, keys, size, holds
+    def __init__(self, path: str = "", keys: str = "", size: int = 0) -> None:
+        self.path, self.keys, self.size = path, keys, size
+
+    def holding(self, more: Contents | SavedFiles) -> SavedFiles:
+        self.holds |= more.holds
+        self.diverged |= more.diverged
+        self.networks |= more.networks
+        return self
 
     @property
     def guessed(self) -> bool:
@@ -44,9 +50,8 @@ class SavedFiles:
             self.path = other.path
         self.keys = (self.keys + other.keys)[: _MOST_KEYS * slot.KEY_LENGTH]
         self.size += other.size
-        self.holds |= other.holds
         self.told &= other.told
-        self.diverged |= other.diverged
+        self.holding(other)
 
 
 def path_of(target: Any) -> str | None:
@@ -70,7 +75,7 @@ def key_of(kind: str, name: str) -> str:
     return (kind + sha256(os.fsencode(name)).hexdigest())[: slot.KEY_LENGTH]
 
 
-def identify(path: str, holds: int = 0) -> SavedFiles:
+def identify(path: str) -> SavedFiles:
     """The key of the size and the time of change outlasts a rename."""
     with catching(ValueError, ImportError):
         names, size = {"p": real_path(path)}, 0
@@ -79,7 +84,7 @@ def identify(path: str, holds: int = 0) -> SavedFiles:
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
                     names["f"], size = f"{status.st_size} {status.st_mtime_ns}", status.st_size
         keys = "".join(key_of(kind, name) for kind, name in names.items())
-        return SavedFiles(checkpoint_at(names["p"]), keys, size, holds) if path else SavedFiles()
+        return SavedFiles(checkpoint_at(names["p"]), keys, size) if path else SavedFiles()
     return SavedFiles()
 
 

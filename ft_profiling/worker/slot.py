@@ -20,7 +20,7 @@ SLOT, REQUESTS, REPLY, HANDLED, ALIVE = ".slot", ".requests", ".reply-", ".handl
 
 PLACES, PLACES_SO_FAR = ".places", ".places-so-far"
 
-LAYOUT_ID = 20274.0
+LAYOUT_ID = 20275.0
 (
     LAYOUT,
     STEPS,  # how many entries the ring of steps has had
@@ -70,7 +70,8 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
 ) = range(14)
 EVENT_FIELDS, EVENT_CELLS, TEXT_BYTES = 7, 23, 128
 KEY_LENGTH = 13
-GUESSED, DIVERGED = 4, 8  # added to a save's contents; the first is to be a checkpoint
+# Added to a save's contents: if it is guessed to be a checkpoint, for NaN, and for each network.
+GUESSED, DIVERGED, NETWORK = 4, 8, 16
 EVALUATION, EVAL_MODE = "evaluation", "eval mode"  # as a trainer says, and as we only see it
 
 PHASE_OFFSET = 24 * 8

@@ -232,10 +232,50 @@ def cleans_up():
 
 def takes_turns():
     critic, actor = (torch.optim.SGD(layer.parameters()) for layer in MODEL)
-    for _ in range(6):
+    for _ in range(30):
         for _ in range(int(sys.argv[3])):
             critic.step()
         actor.step()
+
+
+def delays_its_actor():
+    critic, actor = (torch.optim.SGD(layer.parameters()) for layer in MODEL)
+    for turn in range(1, 31):
+        critic.step()
+        if turn % 5 == 0:
+            actor.step()
+
+
+def several_files():
+    """It is killed at step 3, before or in the last of the files that it saves at each step."""
+    when, *names = sys.argv[3:]
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    state, other = optimizer.state_dict(), torch.nn.Linear(8, 8).state_dict()
+    contents = {
+        "model": WEIGHTS,
+        "optimizer": state,
+        "D": {"model": other, "optimizer": state},
+        "all": {"G": WEIGHTS, "D": other, "optimizers": [state, state]},
+    }
+    for step in (1, 2, 3):
+        optimizer.step()
+        for name in names:
+            content = contents.get(name.split("-")[0], {"model": WEIGHTS, "optimizer": state})
+            if step == 3 and name == names[-1]:
+                content = Fatal() if when == "in" else os.kill(os.getpid(), 9)
+            if step == 1 or not name.endswith("once"):
+                save(content, name.format(step))
+
+
+def falls_back():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for last in (None, threading.Lock()):
+        optimizer.step()
+        state = {"model": WEIGHTS, "optimizer": optimizer.state_dict()}
+        try:
+            save(state | {"last": last}, "shared/last.pt")
+        except TypeError:
+            save(state, "scratch/last.pt")
 
 
 def grows():
@@ -256,7 +296,10 @@ def shards():
     for step in range(1, 7):
         optimizer.step()
         if step % 2 == 0 and (rank, step) != ("2", 6):
-            save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, f"{step}/{rank}.pt")
+            save(
+                {"model": WEIGHTS, "optimizer": optimizer.state_dict()},
+                sys.argv[3].format(step, rank),
+            )
         torch.distributed.barrier()
     os._exit(1) if rank == "2" else time.sleep(60)
 

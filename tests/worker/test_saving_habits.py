@@ -124,11 +124,52 @@ def test_a_checkpoint_from_before_we_watched_is_named_by_its_load(cluster):
     assert f"Resume {cluster.state}/latest.pt, which it read at its start" in output
 
 
-@pytest.mark.parametrize(("each", "notes"), [("1", 0), ("5", 1)])
-def test_an_optimizer_that_steps_more_often_than_another_is_told_of(cluster, each, notes):
-    launch(cluster, "takes_turns", each)
+@pytest.mark.parametrize(
+    ("how", "steps", "each"),
+    [
+        (["takes_turns", "1"], 30, None),
+        (["takes_turns", "5"], 30, None),
+        (["takes_turns", "8"], 240, 8),
+        (["delays_its_actor"], 30, 5),
+    ],
+)
+def test_of_two_optimizers_the_outer_loops_counts_or_a_note_says_which(cluster, how, steps, each):
+    launch(cluster, *how)
 
-    assert sum(f"makes {each} for each" in note for note in cluster.report().warnings) == notes
+    report = cluster.report()
+    assert report.job.step == steps
+    assert [f"makes {each} for each" in note for note in report.warnings] == [True] * bool(each)
+
+
+@pytest.mark.parametrize(
+    ("how", "step", "files"),
+    [
+        ("before G-{} D-{}", 2, ["D-2", "G-2"]),
+        ("in G-{} D-{}", 2, ["D-2", "G-2"]),
+        ("before G all-once D", 1, ["all-once"]),
+        ("before model optimizer", None, None),
+        ("before optimizer-{} model-{}", 2, ["optimizer-2", "model-2"]),
+        ("before last best", 3, ["last"]),
+        ("in last best", 3, ["last"]),
+        ("in {}/state {}/rest", 2, ["2/rest"]),
+    ],
+)
+def test_a_kill_among_a_steps_files_leaves_the_last_set_that_is_whole(cluster, how, step, files):
+    launch(cluster, "several_files", *how.split())
+
+    saved = cluster.report().job.checkpoint
+    assert (saved and saved.step) == step
+    if files:
+        assert f"{cluster.state}/{files[0]}" in (saved.path, *saved.files)
+        assert len(files) == 1 or saved.files == [f"{cluster.state}/{it}" for it in files]
+
+
+def test_a_save_that_was_made_good_elsewhere_has_not_failed(cluster):
+    output = launch(cluster, "falls_back").output
+
+    saved = cluster.report().job.checkpoint
+    assert (saved.step, saved.path) == (2, f"{cluster.state}/scratch/last.pt")
+    assert "the job succeeded; no failure" in output
 
 
 def test_a_file_that_was_emptied_unseen_gives_way_to_its_copy_and_each_retry_counts(cluster):
@@ -258,8 +299,16 @@ def test_of_two_networks_that_are_saved_apart_both_files_are_named(cluster, widt
 
 
 def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):
-    cluster.run(HABITS, "shards", cluster.state, workers=3, restarts=0)
+    cluster.run(HABITS, "shards", cluster.state, "{}/{}.pt", workers=3, restarts=0)
 
     report = cluster.report()
     assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4", 2)
-    assert f"The save of {cluster.state}/6 was cut short" in report.job.verdict.why
+    assert f"a network's file, so move away {cluster.state}/6." in report.job.verdict.why
+
+
+def test_shards_that_only_some_ranks_have_overwritten_are_no_checkpoint(cluster):
+    cluster.run(HABITS, "shards", cluster.state, "{1}.pt", workers=3, restarts=0)
+
+    job = cluster.report().job
+    assert job.checkpoint is None
+    assert f"what there is of it, such as {cluster.state}/0.pt." in job.verdict.why

@@ -124,11 +124,19 @@ def failed_saves(facts: JobFacts) -> Suggestion:
 
 
 def left_incomplete(run: TrainingRun) -> str | None:
-    """The path of its last checkpoint, if the save was cut short or some ranks never began it."""
+    """The path of its last save, if that was cut short."""
     made = run.training.checkpoints
     step = max([*made.cut, *made.sizes], default=0)
-    path = made.paths.get(step) if run.lacks_a_shard(step) else made.cut.get(step)
-    return _with_its_parts(path, step, run)
+    return _with_its_parts(made.cut.get(step), step, run)
+
+
+def lacking_a_piece(run: TrainingRun) -> str | None:
+    made, step = run.training.checkpoints, run.progress.last
+    if not (run.lacks_a_piece(step) and step in made.paths):
+        return None
+    path = _with_its_parts(made.written_at(step)[0], step, run)
+    what = f"what there is of it, such as {path}" if path in made.written_at(step) else path
+    return f"Its last checkpoint lacks a rank's or a network's file, so move away {what}."
 
 
 def _with_its_parts(path: str | None, step: int, run: TrainingRun) -> str | None:
@@ -148,18 +156,20 @@ def _with_its_parts(path: str | None, step: int, run: TrainingRun) -> str | None
 
 
 def diverged_checkpoint(facts: JobFacts) -> Suggestion:
-    _, spoilt = _around_divergence(facts)
+    sound, spoilt = _around_divergence(facts)
     if spoilt is None:
         return None
     first = spoilt.number
     which = "latest checkpoints" if first is None else f"checkpoints from step {first:,} on"
-    return None, f"Its weights became NaN {when_it_diverged(facts)}. Do not use its {which}."
+    return None, f"Its weights became NaN {_between(sound, spoilt)}. Do not use its {which}."
 
 
 def when_it_diverged(facts: JobFacts) -> str | None:
     sound, spoilt = _around_divergence(facts)
-    if spoilt is None:
-        return None
+    return spoilt and _between(sound, spoilt)
+
+
+def _between(sound: Position | None, spoilt: Position) -> str:
     if spoilt.number is None:
         return "before its latest save"
     if sound is None or sound.number is None or sound.number >= spoilt.number:

@@ -2,7 +2,7 @@
 
 import re
 
-from ft_profiling.analysis.advice.repetition import may_pass
+from ft_profiling.analysis.advice.repetition import NOT_INSTALLED, NOT_RUNNABLE, may_pass
 from ft_profiling.analysis.blame.stacks import inside_a_library, waits_for_a_loader
 from ft_profiling.analysis.blame.stall_suspects import THREAD_DIED
 from ft_profiling.analysis.recurrence import ranks_differ
@@ -27,7 +27,7 @@ _BY_WORDS = {
         "the model inside it."
     ),
     "Error(s) in loading state_dict": (
-        "First make the model fit its checkpoint again, or start anew with an empty folder."
+        "First make the model fit its checkpoint again, unless you meant to train anew."
     ),
     "Weights only load failed": (
         "First allow the classes in the checkpoint with torch.serialization.add_safe_globals, or "
@@ -111,6 +111,12 @@ def _after_an_error(cause: Cause, place: str | None) -> str | None:
         return "First read that rank's last output, since it exited by itself and we saw no error."
     if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
         code = "the error" if not place or inside_a_library(cause.traceback) else place
+        if NOT_INSTALLED.search(cause.message or ""):
+            return (
+                f"First install what is missing, or mend the import{f' at {place}' * bool(place)}."
+            )
+        if NOT_RUNNABLE.search(cause.message or ""):
+            return f"First mend {code}."
         data = "" if cause.step is None else f", and at the data after step {cause.step:,}"
         if _EVALUATING.search(cause.traceback or ""):
             data = ", and at the evaluation's data"

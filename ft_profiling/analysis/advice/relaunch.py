@@ -6,6 +6,7 @@ from ft_profiling.analysis.advice.checkpoints import (
     diverged_checkpoint,
     failed_in_loading,
     failed_saves,
+    lacking_a_piece,
     left_incomplete,
     loading_the_latest,
     mending_a_checkpoint,
@@ -41,6 +42,8 @@ def _from(job: Job) -> str:
     if (saved := job.checkpoint) is None:
         return ""
     name = os.path.basename(saved.path or "") if not saved.files else ""
+    if name.startswith("checkpoint"):
+        return f" from {name}"
     return f" from the checkpoint {name}" if name and not name.isdigit() else " from its checkpoint"
 
 
@@ -94,6 +97,8 @@ def _cut_save(facts: JobFacts) -> str | None:
         return _FAILED_SAVES
     if path := left_incomplete(run):
         return f"The save of {path} was cut short, so move that away."
+    if cure := lacking_a_piece(run):
+        return cure
     path = max(run.unfinished.items(), default=(0, None))[1]
     return path and f"The save of {path} was not seen to finish, so move that away."
 

@@ -19,11 +19,11 @@ _NEAR_STEPS, _NEAR_SHARE = 2, 0.05  # of the steps since the resume: a loss dive
 _CHANCE_WITH_WORDS, _CHANCE_WITHOUT = 0.5, 0.1
 _LAUNCHES = 3  # restarts come within seconds on the same nodes, so they prove less
 
-_NOT_RUNNABLE = re.compile(
+NOT_RUNNABLE = re.compile(
     r"^(Syntax|Indentation|Tab|Name)Error\b"
     r"|: error: (unrecognized arguments|the following arguments|argument |ambiguous|one of the)"
 )
-_NOT_INSTALLED = re.compile(r"^(Import|ModuleNotFound)Error\b|No module named|can't open file")
+NOT_INSTALLED = re.compile(r"^(Import|ModuleNotFound)Error\b|No module named|can't open file")
 # One node can lack these, or have them broken, while the others are sound.
 _OF_A_MACHINE = re.compile(
     r"(?i)\b(cuda|gpus?|hip|nvidia|driver|nccl)\b|device ordinal|lib(cuda|nvidia)"
@@ -79,7 +79,7 @@ def cannot_run(facts: JobFacts, cause: Cause) -> bool:
     message, seen = cause.message or "", cause.certain or len(cause.ranks) > 1
     if not seen or cause.category != "user_code" or facts.breakdown.runs:
         return False
-    wrong = _NOT_RUNNABLE.search(message) or _NOT_INSTALLED.search(message)
+    wrong = NOT_RUNNABLE.search(message) or NOT_INSTALLED.search(message)
     return bool(wrong) and not _OF_A_MACHINE.search(message) and not may_pass(cause)
 
 
@@ -182,7 +182,7 @@ def _is_the_programs(facts: JobFacts, alike: list[_Failed]) -> bool:
     cause, message = alike[-1].cause, alike[-1].cause.message or ""
     if not message or cause.type not in ("exception", "exit"):
         return False
-    was_installed = facts.breakdown.runs and _NOT_INSTALLED.search(message)
+    was_installed = facts.breakdown.runs and NOT_INSTALLED.search(message)
     local = was_installed or _OF_A_MACHINE.search(message) or _OF_ITS_FILES.search(message)
     if cause.category == "user_code" and not local:
         return True

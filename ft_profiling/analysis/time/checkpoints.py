@@ -32,7 +32,7 @@ class Checkpoints:
     gone: set[str] = field(default_factory=set)  # paths at which nothing was left
     guessed: set[int] = field(default_factory=set)
     spares: dict[int, str] = field(default_factory=dict)  # the paths of second whole copies
-    writers: dict[int, int] = field(default_factory=dict)  # how many ranks saved
+    pieces: dict[int, int] = field(default_factory=dict)  # one for each network of each rank
     diverged: set[int] = field(default_factory=set)  # their weights are NaN
     shards: dict[int, list[str]] = field(default_factory=dict)  # the paths of the first few
     vacated: set[str] = field(default_factory=set)  # paths that were renamed or deleted later
@@ -59,7 +59,7 @@ class Checkpoints:
             self.gone.difference(later.paths.values()) | later.gone,
             self.guessed | later.guessed,
             self.spares | later.spares,
-            dict(Counter(self.writers) + Counter(later.writers)),
+            dict(Counter(self.pieces) + Counter(later.pieces)),
             self.diverged | later.diverged,
             self.shards | later.shards,
             self.vacated.difference(later.paths.values()) | later.vacated,
@@ -73,21 +73,26 @@ class Checkpoints:
         overwritten = set()
         for path in cut - self.vacated:
             step = self.saved.get(key_of("p", path))
-            whole = None if step is None or step in self.spares else self.paths.get(step)
-            if whole and path.startswith(f"{whole}/"):
+            if step is None or step in self.spares or path in self.written_at(step):
+                continue
+            if (whole := self.paths.get(step)) and path.startswith(f"{whole}/"):
                 overwritten.add(whole)
         return cut | overwritten
 
     def unusable(self, later: Iterable[str] = ()) -> set[str]:
         """The damaged paths, the vacated ones, and those at which NaN was saved last."""
-        latest = {path: step for step, path in sorted([*self.paths.items(), *self.spares.items()])}
+        written = ((step, path) for step in self.paths for path in self.written_at(step))
+        latest = {path: step for step, path in sorted([*written, *self.spares.items()])}
         diverged = (path for path, step in latest.items() if step in self.diverged)
         return self._damaged(later).union(diverged, self.vacated)
 
+    def written_at(self, step: int) -> list[str]:
+        return self.shards.get(step) or ([self.paths[step]] if step in self.paths else [])
+
     def files_of(self, step: int, certain: bool) -> list[str]:
-        """Where its folder holds other steps too, or either of two files may be needed."""
+        """Where its folder may hold other steps too, or either of two files may be needed."""
         if step in self.shards:
-            shared = Counter(self.paths.values())[self.paths[step]] > 1
+            shared = Counter(self.paths.values())[self.paths[step]] > 1 or len(self.paths) == 1
             return self.shards[step] if shared else []
         both = {self.paths.get(step, ""), self.spares.get(step, "")} - self.gone - self.unusable()
         return sorted(both) if len(both - {""}) == 2 and not certain else []
@@ -97,7 +102,7 @@ class Checkpoints:
         for step in sorted(set(steps) - self.diverged, reverse=True):
             if (path := self.path_of(step, damaged)) in self.vacated:
                 return
-            if path not in damaged:
+            if damaged.isdisjoint([path, *self.shards.get(step, ())]):
                 yield step
 
     @property
@@ -148,7 +153,11 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
         found.vacated |= _vacated_after(attempt.saves)
     for step, by_writer in made.items():
         _describe(found, step, by_writer)
-    whole = (step for step in found.sizes if step >= progress.first and step not in found.cut)
+    both = found.cut.keys() & found.with_optimizer
+    spared = {step for step in both if _only_an_extra_was_cut(found, step)}
+    found.guessed |= spared
+    spoilt = found.cut.keys() - spared
+    whole = (step for step in found.sizes if step >= progress.first and step not in spoilt)
     found.sizes = {step: found.sizes[step] for step in whole}
     loads = filter(None, (a.loaded for a in _lowest(a for a in attempts if a.loaded)))
     found.loaded = {key for load in loads for key in load.keys if not key.startswith(DAMAGED)}
@@ -157,8 +166,7 @@ def checkpoints_of(progress: StepProgress, source: str, attempts: Sequence[Attem
 
 
 def _describe(found: Checkpoints, step: int, by_writer: list[list[Save]]) -> None:
-    ranks = ({rank for save in saves for rank in save.ranks} for saves in by_writer)
-    found.writers[step] = sum(len(own) or 1 for own in ranks)
+    found.pieces[step] = sum(map(_pieces, by_writer))
     fullest = _fullest_of_each(by_writer)
     if shards := _shards(fullest):
         found.paths[step] = os.path.dirname(shards[0]) if shards[1:] else shards[0]
@@ -174,6 +182,23 @@ def _describe(found: Checkpoints, step: int, by_writer: list[list[Save]]) -> Non
         found.with_optimizer.add(step)
     if any(save.diverged for saves in fullest for save in saves):
         found.diverged.add(step)
+
+
+def _pieces(saves: list[Save]) -> int:
+    ranks = {rank for save in saves for rank in save.ranks}
+    return (len(ranks) or 1) * max(save.networks for save in _of_the_fullest_kind(saves))
+
+
+def _only_an_extra_was_cut(found: Checkpoints, step: int) -> bool:
+    """Such as a copy as the best, where the step has all that an earlier checkpoint had."""
+    cut, files = found.cut[step], found.written_at(step)
+    earlier = [it for it in found.with_optimizer - found.cut.keys() if it < step]
+    if not (cut and files and earlier):
+        return False
+    folders = {os.path.dirname(path) for it in earlier for path in found.written_at(it)}
+    its_own = {*files, *{os.path.dirname(path) for path in files} - folders}
+    has_all = found.pieces[step] >= min(found.pieces[it] for it in earlier)
+    return has_all and not any(f"{cut}/".startswith(f"{path}/") for path in its_own)
 
 
 def last_save_without_steps(attempts: Sequence[Attempt]) -> Checkpoint | None:
@@ -192,7 +217,7 @@ def _vacated_after(saves: Iterable[Save]) -> set[str]:
     vacated: set[str] = set()
     for save in saves:
         if save.completed:
-            vacated -= {save.path, save.spare}
+            vacated -= {save.path, save.spare, *save.parts}
         vacated.update(save.vacated)
     return vacated
 

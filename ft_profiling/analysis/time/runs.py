@@ -55,26 +55,33 @@ class TrainingRun:
 
     @property
     def resumable(self) -> list[int]:
-        return [step for step in self._of_full_size if not self.lacks_a_shard(step)]
+        return [step for step in self._of_full_size if not self.lacks_a_piece(step)]
 
     @property
     def _of_full_size(self) -> list[int]:
         full, sizes = self.training.checkpoints.with_optimizer, self.checkpoints.items()
         return [step for step, size in sizes if step in full or not 0 < size < self.least_size]
 
-    def lacks_a_shard(self, step: int) -> bool:
-        """The failure may have come before every rank had written its own."""
+    def lacks_a_piece(self, step: int) -> bool:
+        """The failure may have come before every rank, or every network, had its file."""
         if step != self.progress.last or not self.cut_short:
             return False
-        steps, writers = self._of_full_size, self.training.checkpoints.writers
-        usual = min((writers.get(earlier, 0) for earlier in steps if earlier < step), default=0)
-        return step in steps and writers.get(step, 0) < usual
+        steps, pieces = self._of_full_size, self.training.checkpoints.pieces
+        usual = min((pieces.get(earlier, 0) for earlier in steps if earlier < step), default=0)
+        return step in steps and pieces.get(step, 0) < usual
 
     @property
     def intact(self) -> list[int]:
         """Those of `resumable` that hold no NaN, and that were not overwritten or deleted."""
         made = self.training.checkpoints
-        return list(made.usable(self.resumable, made.unusable(self.unfinished.values())))
+        return list(made.usable(self.resumable, made.unusable(self.half_written)))
+
+    @property
+    def half_written(self) -> list[str]:
+        """Paths that it wrote after its last checkpoint, perhaps over a part of an earlier one."""
+        made, last = self.training.checkpoints, max(self.resumable, default=0)
+        since = (path for step in made.paths if step > last for path in made.written_at(step))
+        return [*since, *self.unfinished.values()]
 
     @property
     def unfinished(self) -> dict[int, str]:

@@ -41,7 +41,7 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
     damaged: set[str] = set()
     for run in reversed(runs):
         made = run.training.checkpoints
-        damaged = made.unusable([*damaged, *run.unfinished.values()])
+        damaged = made.unusable([*damaged, *run.half_written])
         for step in made.usable(run.resumable, damaged):
             path = made.path_of(step, damaged)
             number, at = Position(run, step).number, round(made.saved_at[step], 6)
