@@ -28,11 +28,10 @@ def test_without_a_path_it_reads_the_folder_that_a_job_here_would_write(folder, 
     assert "the job succeeded; 1 restart" in ft_profile("report").stdout
 
 
-def test_a_tilde_in_the_folders_variable_means_home_to_the_report_too(folder, monkeypatch):
-    monkeypatch.setenv("HOME", str(folder.parent))
-    monkeypatch.setenv("FT_PROFILING_DIR", f"~/{folder.name}")
+def test_a_tilde_in_the_folders_variable_means_home_to_the_report_too(folder):
+    variables = {"HOME": str(folder.parent), "FT_PROFILING_DIR": f"~/{folder.name}"}
 
-    assert "the job succeeded; 1 restart" in ft_profile("report").stdout
+    assert "the job succeeded; 1 restart" in ft_profile("report", env=variables).stdout
 
 
 def test_the_summary_gives_the_answer_first(folder):
