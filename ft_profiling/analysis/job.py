@@ -117,6 +117,7 @@ def _totals(
     untimed = next((node for node in job.launches[-1].nodes if node.untimed_step), None)
     checkpoint = (untimed and untimed.untimed_save) or last_checkpoint(rounds, breakdown.runs)
     categories = Counter(cause.category or "unknown" for cause in failures)
+    loading = next((summary for summary in reversed(rounds) if summary.loaded), rounds[0])
     return Job(
         id=job.id,
         outcome=outcome,
@@ -142,7 +143,8 @@ def _totals(
         step=untimed.untimed_step if untimed else last_step(breakdown.runs),
         checkpoint=checkpoint,
         weights=None if checkpoint else last_weights(breakdown.runs),
-        loaded=next((summary.loaded for summary in reversed(rounds) if summary.loaded), None),
+        loaded=loading.loaded,
+        before_loaded=loading.before_loaded,
         name=next((node.job_name for node in reversed(job.nodes) if node.job_name), None),
         user=next((node.user for node in reversed(job.nodes) if node.user), None),
         scheduler_ids=list(

@@ -120,9 +120,8 @@ def _load(node: NodeHistory, record: records.LoadRecord) -> None:
     attempt = running_attempt(node)
     earlier = attempt.loaded or history.Load((), False)
     keys = (*earlier.keys, *map(intern, record.keys))
-    attempt.loaded = history.Load(
-        keys, earlier.and_more or record.and_more, record.path or earlier.path
-    )
+    named, more = record if record.path else earlier, earlier.and_more or record.and_more
+    attempt.loaded = history.Load(keys, more, named.path, named.predecessor)
 
 
 def _side_work(node: NodeHistory, record: records.SideWorkRecord) -> None:

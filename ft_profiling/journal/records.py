@@ -165,6 +165,7 @@ class LoadRecord(NodeRecord, tag="load"):
     keys: list[str]
     and_more: bool = False
     path: str | None = None
+    predecessor: str | None = None
 
 
 class SideWorkRecord(NodeRecord, tag="side_work"):

@@ -136,6 +136,7 @@ class Load:
     keys: tuple[str, ...]
     and_more: bool  # than the keys identify
     path: str | None = None  # of weights, or of a file that could not be read
+    predecessor: str | None = None  # of that file, going by their names
 
 
 @dataclass(slots=True)

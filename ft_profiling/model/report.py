@@ -56,6 +56,7 @@ class Job:
     checkpoint: Checkpoint | None = None
     verdict: Verdict = field(default_factory=Verdict)
     loaded: str | None = None  # the path of the weights that it last loaded at a start
+    before_loaded: str | None = None  # by their names, if that could not be read
     weights: Checkpoint | None = None  # the last that were saved alone, if there is no checkpoint
 
 

@@ -128,8 +128,8 @@ def load_record(loads: list[Event]) -> LoadRecord:
     more = len(keys) > _MOST_LOADED_KEYS or not all(load.keys for load in loads)
     named = (load for load in largest_first if load.keys and load.path)
     fullest = max(named, key=lambda load: load.holds == contents.BOTH, default=None)
-    path = fullest.path if fullest else None
-    return LoadRecord(round(max(loads).end, 6), keys[:_MOST_LOADED_KEYS], more, path)
+    path, before = (fullest.path, fullest.spare or None) if fullest else (None, None)
+    return LoadRecord(round(max(loads).end, 6), keys[:_MOST_LOADED_KEYS], more, path, before)
 
 
 @dataclass

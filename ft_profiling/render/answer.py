@@ -31,6 +31,7 @@ _FLAWS = {
     "diverged_checkpoint": "in name only: its weights are NaN",
     "failed_saves": "but its last save failed",
 }
+_TOLD_AS_THE_ANSWER = ("repeated_failure", *_FLAWS)
 _OUTCOMES = {
     "running": "is running",
     "unknown": "has an unknown outcome",
@@ -62,6 +63,7 @@ class Answer(NamedTuple):
     resume: str | None
     next_step: str | None
     advice: list[Advice]
+    more_advice: int  # than the answer gives in any of its parts
 
 
 def answer_of(report: Report) -> Answer:
@@ -74,6 +76,8 @@ def answer_of(report: Report) -> Answer:
     next_words = next_step(job.verdict) if stands else None
     if unexplained and job.outcome == "unknown":
         next_words = "If it neither runs nor has finished, launch it again."
+    untold = [it for it in report.advice if not (stands and it.id in _TOLD_AS_THE_ANSWER)]
+    advice = _worth_reading(report, untold)
     return Answer(
         outcome=outcome_in_words(report),
         cost=cost_in_words(report),
@@ -81,7 +85,8 @@ def answer_of(report: Report) -> Answer:
         silent_cause=silent_cause,
         resume=where_to_resume(report) if stands else None,
         next_step=next_words,
-        advice=_worth_reading(report, stands),
+        advice=advice,
+        more_advice=len(untold) - len(advice),
     )
 
 
@@ -235,14 +240,13 @@ def _no_end(job: Job) -> str:
     return f"The records stop{at}{step}, and do not show why."
 
 
-def _worth_reading(report: Report, stands: bool) -> list[Advice]:
+def _worth_reading(report: Report, pieces: list[Advice]) -> list[Advice]:
     """Where a job would only fail again, no saving is worth its owner's time."""
     least, repeats = _LEAST_SAVING * report.unparked_s, report.job.verdict.action == "stop"
     worth = [
         advice
-        for advice in report.advice
+        for advice in pieces
         if advice.saves_s is None or advice.saves_s >= least
-        if not (stands and advice.id in ("repeated_failure", *_FLAWS))
         if advice.id in _REPAIRS or not (repeats and report.job.outcome == "failed")
     ]
     return sorted(worth, key=lambda advice: advice.id not in _REPAIRS)[:MOST_ADVICE]

@@ -39,6 +39,7 @@ def error_line(cause: Cause, limit: int = 240, longest: int | None = None) -> st
             if before.endswith(":") or line.startswith("Unexpected key(s)")
         ]
         lines[1:] = [_cut(line, limit // 2) for line in rest] if rest[1:] else rest
+        lines += ["..."] * lines[-1].endswith(",")
     if cause.type == "exception" and _BARE.fullmatch(said := " ".join(lines)):
         code = [it for it in _CODE.findall(cause.traceback or "") if it != f"raise {said}"]
         lines = [f"{said}, from: {it}" for it in code[-1:]] or lines

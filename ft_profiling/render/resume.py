@@ -40,16 +40,20 @@ def _without_a_save(report: Report) -> str:
         return f"No whole checkpoint is known to be left, {left}"
     if _has_diverged(report):
         return "Its latest save holds NaN, and no earlier one is known to be left."
+    ending = decisive_cycle(report).cause
+    damaged = failed_in_loading(ending) and ending and ending.category == "storage"
+    if damaged and (before := report.job.before_loaded):
+        return f"{plain(before)} (not checked), which by its name comes before the unreadable one."
     if goodput and goodput.seconds["checkpoint"]:
         return "None of its saves is known to be whole."
     if step := next(filter(None, (cycle.resumed_from for cycle in reversed(report.cycles))), None):
         to_redo = _to_redo(report, step) if goodput and goodput.redone_steps is not None else ""
         source = loaded and f" At its start it read {loaded}"
         return f"No save was seen since it resumed from step {step:,}{to_redo}.{source}"
-    ending = decisive_cycle(report).cause
-    was_read = loaded and ending and "load_state_dict" in (ending.traceback or "")
+    was_read = loaded and ending and ", in load_state_dict" in (ending.traceback or "")
     if failed_in_loading(ending) and not was_read:
-        return f"It failed in loading, and no save was seen.{loaded and f' It last read {loaded}'}"
+        tried = loaded and f" It last tried to read {loaded}"
+        return f"It failed in loading, and no save was seen.{tried}"
     if loaded:
         return f"{loaded}, which it read at its start. No later save was seen."
     return "No checkpoint was seen."

@@ -60,7 +60,7 @@ def render(report: Report, details: bool = False, all_jobs: Sequence[Report] = (
     ]
     if details:
         return _joined(sections, "\n\n")
-    unshown = ["piece of advice"] * (len(report.advice) - len(answer.advice))
+    unshown = ["piece of advice"] * (answer.more_advice)
     costly = any(slowdown.kind != "side_work" for slowdown in report.slowdowns)
     if answer.findings or answer.next_step or answer.advice or costly or all_jobs:
         return _joined(_fitted(sections, _MOST_LINES - len(sections) + 1, unshown), "\n\n")

@@ -6,6 +6,7 @@ import os
 from time import monotonic
 
 from ft_profiling.worker import latest_saves, slot, tracebacks
+from ft_profiling.worker.predecessor import predecessor_of
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
 from ft_profiling.worker.saved_files import DAMAGED, SavedFiles, key_of
 
@@ -111,6 +112,7 @@ class OpenPhase:
             self.progress.event(slot.LOADED, start, end, 0, files.size, files.keys, files.holds)
         elif files.path and os.access(files.path, os.F_OK):
             self.progress.share()
+            self.progress.tell_of_path(slot.SPARE, predecessor_of(files.path))
             self.progress.name_checkpoint(files.path)
             self.progress.event(slot.LOADED, start, end, 0, 0, key_of(DAMAGED, files.path))
 

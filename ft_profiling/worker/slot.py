@@ -64,7 +64,7 @@ BY_TRAINER, BY_TRAINERS_COUNT = 4.0, 5.0  # its own numbers, or ones that begin 
     PATH,  # a piece of the path that the next saves are about; its size is where it begins
     LONG_STEP,  # its size is the microseconds for which the training thread computed
     GONE,  # from where it was saved
-    SPARE,  # the path so far is that of another whole copy of the next save
+    SPARE,  # the path so far is that of another whole copy of the next save, or of an older one
     VACATED,  # the path of an earlier save, which has since been renamed or deleted
     PART,  # the path so far is that of one of the next save's files
 ) = range(14)

@@ -268,6 +268,14 @@ def test_a_rank_that_ended_before_its_peers_is_not_helped_by_restarts():
     assert "uneven batches" in report.job.verdict.why
 
 
+def test_restarts_are_not_advised_for_an_error_that_often_comes_again():
+    raised = death(10, type="exception", message="IndexError: Target 11 is out of bounds.")
+    report = failed(*raised, settings={"max_restarts": 0})
+
+    assert "often comes again" in report.job.verdict.why
+    assert "no_restarts_allowed" not in advice_of(report)
+
+
 @pytest.mark.parametrize("shares", [True, False])
 def test_a_store_of_its_own_is_advised_only_where_it_is_shared(shares):
     killed = death(10, type="signal", signal="SIGKILL")

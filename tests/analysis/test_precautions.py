@@ -11,7 +11,7 @@ from ft_profiling.model.report import Cause
     [
         ("ModuleNotFoundError: No module named 'umap'", "First install what is missing, or mend"),
         ("NameError: name 'lr' is not defined", "First mend train.py:7 in train."),
-        ("IndexError: Target 11 is out of bounds.", "and at the data after step 40"),
+        ("IndexError: Target 11 is out of bounds.", "check what follows step 40"),
     ],
 )
 def test_the_data_is_suspected_only_where_the_code_alone_does_not_explain_it(message, care):

@@ -267,6 +267,14 @@ def several_files():
                 save(content, name.format(step))
 
 
+def reads_a_stub():
+    """Its checkpoints are from before we watched, and the last is cut short."""
+    for step in (80, 90, 100):
+        (file := STATE / sys.argv[3].format(step)).parent.mkdir(exist_ok=True)
+        file.write_bytes(b"PK\x03\x04" + bytes(100))
+    MODEL.load_state_dict(torch.load(file))
+
+
 def falls_back():
     optimizer = torch.optim.SGD(MODEL.parameters())
     for last in (None, threading.Lock()):

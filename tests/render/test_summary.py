@@ -67,8 +67,8 @@ Cause    08:03:50, after step 16: rank 1 on a raised an exception at data.py:58 
          KeyError: 'label'
          It happened 2 times, and cost at least 1m 3s in all.
 Resume   /ckpt/step-12 (step 12, saved at 08:03:10); 4 steps (about 40s) will be redone
-Next     First look at data.py:58 in read_shard, and at the data after step 16: such an error often
-         comes again. Then launch it again.
+Next     First look at data.py:58 in read_shard: such an error often comes again. If data can cause
+         it, check what follows step 16. Then launch it again.
 
 Job      train.py (job), 1 node, 2 ranks, 10s a step
 Goodput  at most 69%: training 2m 40s, redone steps 40s, restarts and shutting down 23s, startup 10s
@@ -191,7 +191,7 @@ def test_an_error_inside_a_trainer_is_placed_there_too(tmp_path):
     told = text.render(report_of(tmp_path))
 
     assert "It came from gpt2.py:7 in forward, which called embedding()" in told
-    assert "Next     First look at the error, and at the data after step 2" in told
+    assert "Next     First look at the error: such an error often comes again" in told
 
 
 def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
@@ -203,13 +203,13 @@ def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
 @pytest.mark.parametrize(
     ("message", "care"),
     [
-        ("AssertionError", "First look at data.py:58 in read_shard, and at the data after step 10"),
+        ("AssertionError", "First look at data.py:58 in read_shard: such an error"),
         ("OSError: [Errno 24] Too many open files", "First see that it closes"),
         ("RuntimeError: pass `find_unused_parameters=True`", "First make every parameter"),
         ("UnpicklingError: Weights only load failed.", "First allow the classes"),
         ("ValueError: see https://pytorch.org/docs", "First look at data.py:58"),
         ("DistNetworkError: message: address already in use", "First end what holds that port"),
-        ("RuntimeError: CUDA out of memory.", "First use less memory"),
+        ("RuntimeError: CUDA out of memory.", "First look for a leak or an oversized sample"),
         ("RuntimeError: unable to allocate shared memory", "First enlarge /dev/shm"),
         ("OSError: [Errno 28] No space left on device", "First check the storage"),
         ("ValueError: loss is NaN", "First find the last checkpoint at which the loss was sound"),

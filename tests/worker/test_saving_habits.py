@@ -164,6 +164,20 @@ def test_a_kill_among_a_steps_files_leaves_the_last_set_that_is_whole(cluster, h
         assert len(files) == 1 or saved.files == [f"{cluster.state}/{it}" for it in files]
 
 
+@pytest.mark.parametrize(
+    ("name", "resume"),
+    [
+        ("{}.pt", "{}/90.pt (not checked)"),
+        ("step-{}/rank1.pt", "{}/step-90 (not checked)"),
+        ("last.pt", "It failed in loading"),
+    ],
+)
+def test_a_file_that_could_not_be_read_gives_way_to_the_one_before_it(cluster, name, resume):
+    told = " ".join(launch(cluster, "reads_a_stub", name).output.split())
+
+    assert f"Resume {resume.format(cluster.state)}" in told
+
+
 def test_a_save_that_was_made_good_elsewhere_has_not_failed(cluster):
     output = launch(cluster, "falls_back").output
 

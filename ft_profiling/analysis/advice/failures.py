@@ -2,9 +2,13 @@
 
 from collections import Counter, defaultdict
 
-from ft_profiling.analysis.advice.checkpoints import diverged_checkpoint, left_incomplete
+from ft_profiling.analysis.advice.checkpoints import (
+    diverged_checkpoint,
+    lacking_a_piece,
+    left_incomplete,
+)
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
-from ft_profiling.analysis.advice.repetition import OF_WORKERS, repetition
+from ft_profiling.analysis.advice.repetition import OF_WORKERS, may_pass, repetition
 from ft_profiling.analysis.machines import is_only_a_pod
 from ft_profiling.analysis.recurrence import machines_faults, ranks_differ
 from ft_profiling.analysis.signatures import recognise
@@ -77,7 +81,8 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps
     hopeless |= ranks_differ(last.cause) or facts.report.job.verdict.action != "restart"
-    spoilt = any(left_incomplete(run) for run in facts.breakdown.runs[-1:])
+    hopeless |= last.cause.category == "user_code" and not may_pass(last.cause)
+    spoilt = any(left_incomplete(run) or lacking_a_piece(run) for run in facts.breakdown.runs[-1:])
     hopeless |= spoilt or diverged_checkpoint(facts) is not None
     if last.cause.type not in OF_WORKERS or hopeless or facts.report.job.outcome != "failed":
         return None
@@ -86,5 +91,5 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
         "resumes from its checkpoint, pass --max-restarts 3."
     )
     if facts.settings.get("shares_store") and facts.report.job.world_size != 1:
-        text += f" Restarts need one more setting. {facts.for_a_fresh_store}"
+        text += f" A restart can hang on old keys in torch's store. {facts.for_a_fresh_store}"
     return None, text

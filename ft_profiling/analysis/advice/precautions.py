@@ -14,7 +14,10 @@ _RANKS_DIFFER = (
     "again. The usual reasons are a call that only some ranks make, and uneven batches."
 )
 _EVALUATING = re.compile(r", in _?(run_)?(validat|evaluat)")
-_FITTED_BEFORE = "Earlier steps fitted, so look for an oversized sample or a leak too."
+_FITTED_BEFORE = (
+    "First look for a leak or an oversized sample, since earlier steps fitted. Failing that, use a "
+    "smaller batch, or ask for more memory."
+)
 _CRASHES = ("SIGSEGV", "SIGILL", "SIGFPE")
 _LOADER_DIED = "DataLoader worker (pid"
 _BY_WORDS = {
@@ -74,7 +77,7 @@ def precaution(cause: Cause) -> str | None:
         if words.lower() in said:
             return care
     if cause.category == "out_of_memory" and (cause.step or 0) > 1:
-        return f"{_BY_CATEGORY[cause.category]} {_FITTED_BEFORE}"
+        return _FITTED_BEFORE
     if cause.category in _BY_CATEGORY:
         return _BY_CATEGORY[cause.category]
     return _after_a_death(cause, place) or _after_an_error(cause, place)
@@ -95,8 +98,8 @@ def _after_a_death(cause: Cause, place: str | None) -> str | None:
         if place:
             return f"First look at the native code that is called at {place}."
         return (
-            "First set PYTHONFAULTHANDLER=1, so that another crash prints its line. If it is after "
-            "the same step, suspect the data."
+            "First look for the crash's line in the log, or set PYTHONFAULTHANDLER=1 so that the "
+            "next prints it. If that is after the same step, suspect the data."
         )
     return None
 
@@ -110,15 +113,18 @@ def _after_an_error(cause: Cause, place: str | None) -> str | None:
     if cause.type == "exit" and not cause.message:
         return "First read that rank's last output, since it exited by itself and we saw no error."
     if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
-        code = "the error" if not place or inside_a_library(cause.traceback) else place
-        if NOT_INSTALLED.search(cause.message or ""):
-            return (
-                f"First install what is missing, or mend the import{f' at {place}' * bool(place)}."
-            )
-        if NOT_RUNNABLE.search(cause.message or ""):
-            return f"First mend {code}."
-        data = "" if cause.step is None else f", and at the data after step {cause.step:,}"
-        if _EVALUATING.search(cause.traceback or ""):
-            data = ", and at the evaluation's data"
-        return f"First look at {code}{data}: such an error often comes again."
+        return _after_the_programs_error(cause, place)
     return None
+
+
+def _after_the_programs_error(cause: Cause, place: str | None) -> str:
+    code = "the error" if not place or inside_a_library(cause.traceback) else place
+    if NOT_INSTALLED.search(cause.message or ""):
+        return f"First install what is missing, or mend the import{f' at {place}' * bool(place)}."
+    if NOT_RUNNABLE.search(cause.message or ""):
+        return f"First mend {code}."
+    data = "" if cause.step is None else f"what follows step {cause.step:,}"
+    if _EVALUATING.search(cause.traceback or ""):
+        data = "the evaluation's"
+    if_the_data = data and f" If data can cause it, check {data}."
+    return f"First look at {code}: such an error often comes again.{if_the_data}"

@@ -1,6 +1,7 @@
 """What to see to before a job is launched again, from how it failed and what it left."""
 
 import os
+import re
 
 from ft_profiling.analysis.advice.checkpoints import (
     diverged_checkpoint,
@@ -18,6 +19,7 @@ from ft_profiling.analysis.decisive import decisive_cycle
 from ft_profiling.analysis.recurrence import error_of
 from ft_profiling.model.report import Cause, Job
 
+_NUMBER = re.compile(r"\d")
 _FAILED_SAVES = "Check the storage's space and quota, and move away what the failed saves left."
 _UNREADABLE = (
     "First check the checkpoint that it could not load, and move it away if it is damaged."
@@ -41,7 +43,9 @@ def _from(job: Job) -> str:
         return f" from a copy of the weights in {os.path.basename(job.weights.path)}"
     if (saved := job.checkpoint) is None:
         return ""
-    name = os.path.basename(saved.path or "") if not saved.files else ""
+    folder, name = os.path.split(saved.path or "") if not saved.files else ("", "")
+    if name and (folder := os.path.basename(folder))[-1:].isdigit() and not _NUMBER.search(name):
+        name = f"{folder}/{name}"
     if name.startswith("checkpoint"):
         return f" from {name}"
     return f" from the checkpoint {name}" if name and not name.isdigit() else " from its checkpoint"

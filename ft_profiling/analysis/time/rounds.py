@@ -77,6 +77,7 @@ class Round:
     may_have_trained: bool  # although no step shows it
     stepless_save: Checkpoint | None  # the last, where no step was seen
     loaded: str | None  # the path of weights
+    before_loaded: str | None
     stalls: list[PassedStall]
     missing_events: set[str]
     nodes_seen: tuple[int, int] | None  # how many of how many, if not all
@@ -135,6 +136,7 @@ def sum_up(
     stalls: list[PassedStall],
 ) -> Round:
     transition, used = downtime.transition, cycle.resources
+    load = next((a.loaded for a in transition.begun if a.loaded and a.loaded.path), None)
     return Round(
         cycle=replace(cycle, resources=[]),
         start=downtime.start,
@@ -155,7 +157,8 @@ def sum_up(
         same_run=same_run,
         may_have_trained=_may_have_trained(downtime),
         stepless_save=None if training else last_save_without_steps(transition.begun),
-        loaded=next((a.loaded.path for a in transition.begun if a.loaded and a.loaded.path), None),
+        loaded=load.path if load else None,
+        before_loaded=load.predecessor if load else None,
         stalls=stalls,
         missing_events=downtime.missing,
         nodes_seen=_nodes_seen(transition),
