@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.blame.evidence import on_stale_keys
-from ft_profiling.analysis.signatures import gist
+from ft_profiling.analysis.signatures import RANKS_DISAGREE, gist
 from ft_profiling.analysis.time.rounds import Round
 from ft_profiling.analysis.time.runs import TrainingRun
 from ft_profiling.model.fleet import MachinesFault
@@ -24,6 +24,8 @@ def ranks_differ(cause: Cause) -> bool:
     """One left with no error while the others needed it, or they called different collectives."""
     if cause.type == "hang":
         return cause.category == "user_code"
+    if any(words in (cause.message or "") for words in RANKS_DISAGREE):
+        return True
     return (
         cause.type == "exit" and not cause.exit_code and bool(cause.message) and not cause.category
     )

@@ -47,6 +47,10 @@ def _group(category: Category, *fragments: str, **traits: Any) -> list[Signature
     return [Signature(fragment, category, **traits) for fragment in fragments]
 
 
+RANKS_DISAGREE = (
+    "Detected mismatch between collectives on ranks",
+    "op.preamble.length <= op.nbytes",  # gloo got more than it waited for
+)
 SIGNATURES = (
     *_group(
         "hardware",
@@ -132,7 +136,7 @@ SIGNATURES = (
         "device-side assert triggered",
         "No module named",
         "undefined symbol:",
-        "Detected mismatch between collectives on ranks",
+        *RANKS_DISAGREE,
         "ncclInvalidUsage",
         "Communication with the workers is no longer possible",
         "Expected to have finished reduction in the prior iteration",

@@ -1,4 +1,4 @@
-"""Which workers failed by themselves, and their last words. Those that were stopped did not."""
+"""Which workers failed by themselves, and how. Those that were stopped did not."""
 
 import json
 import os
@@ -7,31 +7,30 @@ import signal
 
 from msgspec.structs import replace
 
-from ft_profiling.analysis.signatures import CRASH_SIGNALS, is_a_victims, recognise
+from ft_profiling.analysis.signatures import is_a_victims
 from ft_profiling.journal.records import FailureRecord
-from ft_profiling.model.events import signal_name
+from ft_profiling.monitor.last_words import last_words
 from ft_profiling.monitor.notes import RaisedError
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.resources import ResourceMonitor
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.recording.recording import Recording
+from ft_profiling.system.sidecar import Executor
 
 _ERROR_FILE_RECENT_S = 30.0
-_TRACEBACK_RECENT_S = 5.0
-_FILE_TIME_LAGS_S = 0.01
 _EXIT_FOLLOWS_S = 2.0
 _TEARDOWN_TAKES_S = 10.0
 _CONFIRMED_WITHIN_S = 15.0  # each look at a pause confirms an error that is still in flight
 _CHILD_KILLED = re.compile(r"is killed by signal: (\w+)|\) exited unexpectedly")
 _ERROR_FILE_LIMIT = 64 << 20
-_TAIL_BYTES = 16_000
-_RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
-_NATIVE_ERROR = re.compile(r"what\(\):\s*(.+)|(Fatal Python error: .+|.*Assertion .+ failed.*)")
-_TRACEBACK = "Traceback (most recent call last):"
 
 
 def failure_of(
-    worker: WorkerProcess, exit_code: int | None, now: float, resources: ResourceMonitor
+    worker: WorkerProcess,
+    exit_code: int | None,
+    now: float,
+    resources: ResourceMonitor,
+    executor: Executor,
 ) -> FailureRecord | None:
     """`exit_code` is None for a worker that still runs at `now`, when the agent came."""
     died_at = None if exit_code is None else min(worker.died_at or now, now)
@@ -59,7 +58,7 @@ def failure_of(
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return replace(failure, at=died_at, oom_killed=resources.oom_killed(died_at))
     at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
-    message, traceback = _last_words(worker, exit_code, at)
+    message, traceback = last_words(worker, exit_code, at, executor)
     return replace(failure, at=at, message=message, traceback=traceback)
 
 
@@ -96,17 +95,6 @@ def record_reported(
     recording.write(FailureRecord(now, type="unknown", rank=rank, exit_code=exit_code, **facts))
 
 
-def _last_words(worker: WorkerProcess, exit_code: int, at: float) -> tuple[str | None, str | None]:
-    """What was written before the last step was no reason to die."""
-    stepped_at = (worker.python and worker.python.last_step_at) or 0.0
-    if signal_name(-exit_code if exit_code < 0 else exit_code - 128) in CRASH_SIGNALS:
-        return read_stderr(worker.stderr_file, stepped_at - _FILE_TIME_LAGS_S, aborted=True)
-    if exit_code == 1:
-        since = max(stepped_at - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
-        return read_stderr(worker.stderr_file, since, aborted=False)
-    return None, None
-
-
 def _exception(worker: WorkerProcess, exit_code: int | None, now: float) -> RaisedError | None:
     python = worker.python
     if python and python.raised:
@@ -133,31 +121,3 @@ def read_error_file(path: str | None) -> RaisedError | None:
         return RaisedError(status.st_mtime, str(error["message"]), traceback and str(traceback))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
-
-
-def read_stderr(path: str | None, since: float, aborted: bool) -> tuple[str | None, str | None]:
-    """A message and the text around it. Older lines may tell of errors that were handled."""
-    tail = _RANK_PREFIX.sub("", _tail(path, since))
-    if aborted:
-        lines = tail.splitlines()[::-1]
-        known = next((line for line in lines if recognise(line)), None)
-        native = next((found for line in lines if (found := _NATIVE_ERROR.search(line))), None)
-        said = native and (native[1] or native[2])
-        message = said if said and (recognise(said) or not known) else known
-        return (message.strip(), tail) if message else (None, None)
-    _, marker, rest = tail.rpartition(_TRACEBACK)
-    after_frames = [line for line in rest.splitlines() if line and not line.startswith(" ")]
-    if marker and 0 < len(after_frames) <= 10:
-        return after_frames[0], _TRACEBACK + rest
-    return None, None
-
-
-def _tail(path: str | None, since: float) -> str:
-    try:
-        if not path or not os.path.isfile(path) or os.path.getmtime(path) < since:
-            return ""
-        with open(path, "rb") as file:
-            file.seek(max(0, os.path.getsize(path) - _TAIL_BYTES))
-            return file.read(_TAIL_BYTES).decode(errors="replace")
-    except OSError:
-        return ""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from ft_profiling.monitor.notes import RaisedError
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.system import processes
+from ft_profiling.system.tails import stderr_of
 
 
 def last_error(python: ProbedProcess) -> RaisedError | None:
@@ -26,6 +27,10 @@ class WorkerProcess:
     stderr_file: str | None = None
     died_at: float | None = None
     pythons: list[ProbedProcess] = field(default_factory=list)
+    log: tuple[str, int] | None = field(init=False)  # its standard error, and where its part begins
+
+    def __post_init__(self) -> None:
+        self.log = stderr_of(self.pid)
 
     @property
     def python(self) -> ProbedProcess | None:

@@ -77,7 +77,7 @@ class WorkerMonitor(Observer):
         self._recording.guarded(self._stalls.end_attempt, self.workers, at)
         for worker in self.workers:
             exit_code = exit_codes.get(worker.rank)
-            failure = failure_of(worker, exit_code, at, self._resources)
+            failure = self._failure_of(worker, exit_code, at)
             raised = failure is not None and failure.type == "exception"
             if exit_code is None and worker.rank in dying and not raised:
                 self._dying.append(worker)
@@ -88,11 +88,16 @@ class WorkerMonitor(Observer):
         self._recording.guarded(self._machine.inspect, self._started_at, at)
         self._recording.write(records.FailureDetected(at, nodes_waiting=nodes_waiting))
 
+    def _failure_of(
+        self, worker: WorkerProcess, exit_code: int | None, at: float
+    ) -> records.FailureRecord | None:
+        return failure_of(worker, exit_code, at, self._resources, self._recording.executor)
+
     def also_failed(self, at: float, worker: WorkerProcess, exit_code: int | None) -> None:
         if worker.rank not in self._failed:
             self._failed.add(worker.rank)
             self._recording.guarded(self._refresh)
-            if failure := failure_of(worker, exit_code, at, self._resources):
+            if failure := self._failure_of(worker, exit_code, at):
                 self._recording.write(failure)
 
     def recovered(
@@ -111,7 +116,7 @@ class WorkerMonitor(Observer):
     def stopped(self, at: float, exit_codes: ExitCodes, grace_s: float) -> None:
         began = self.stopping_at or at
         for worker in self._dying:
-            if failure := failure_of(worker, exit_codes.get(worker.rank), began, self._resources):
+            if failure := self._failure_of(worker, exit_codes.get(worker.rank), began):
                 failure.died_slowly = True
                 self._recording.write(failure)
         for worker in self._lingering:

@@ -37,6 +37,13 @@ CASES = {
         traceback("ValueError: x", "[default1]:[rank3]: ") + STOP + failed(6, 1),
         ("exception", 3, "ValueError: x", True),
     ),
+    "an abort without a rank, and its victim": (
+        "  what():  op.preamble.length <= op.nbytes\n"
+        + traceback(PEER_LOST, "[rank4]: ")
+        + STOP
+        + failed(6, -6),
+        ("signal", None, "op.preamble.length <= op.nbytes", False),
+    ),
     "only a victim is seen": (
         traceback(PEER_LOST, "[rank4]: ") + failed(6, 1, 0),
         ("exception", 4, PEER_LOST, False),

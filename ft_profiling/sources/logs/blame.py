@@ -124,7 +124,13 @@ def _telling(errors: list[LoggedError], deaths: list[WorkerExit]) -> list[Logged
     named = [error for key, error in chosen.items() if key is not error]
     # A worker may print its error twice, and native code adds its own last words.
     told = {gist(error.message) for error in named}
-    nameless = [e for e in nameless if gist(e.message) not in told and not (e.native and named)]
+    victims_only = all(error.blames_a_peer for error in named)
+    nameless = [
+        error
+        for error in nameless
+        if gist(error.message) not in told
+        if not (error.native and named) or (victims_only and not error.blames_a_peer)
+    ]
     # Once workers have ranks, an error without one from long before was some other program's.
     since = min((e.seen_at for e in named if e.uncaught and not e.blames_a_peer), default=0)
     nameless = [error for error in nameless if error.seen_at >= since - _LONG_BEFORE]
