@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from ft_profiling.analysis.advice.checkpoints import failed_in_loading
 from ft_profiling.analysis.fold import JobFold
 from ft_profiling.analysis.thresholds import SKIPPED_STEPS
 from ft_profiling.analysis.time.goodput import TimeBreakdown
@@ -205,9 +206,11 @@ def _about_steps(
         if over and rounds[0].began:
             yield "No worker ever started."
     elif breakdown.never_trained:
+        cure = " If it did train, without a torch optimizer, call ft_profiling.step()."
+        may_have = not failed_in_loading(rounds[-1].cause)
         yield (
-            "No attempt reached a step or a save, so all the job's time counts as lost. If it did "
-            "train, without a torch optimizer, call ft_profiling.step()."
+            "No attempt reached a step or a save, so all the job's time counts as lost."
+            + cure * may_have
         )
     elif observable:
         yield (

@@ -120,6 +120,8 @@ def outcome_in_words(report: Report) -> str:
         return f"the job {outcome} after step {last.step:,}"
     if outcome == "failed" and job.restarts and job.step is not None and _never_got_going(report):
         return f"the job failed as it restarted after step {job.step:,}"
+    if outcome == "failed" and job.step is None and job.loaded and failed_in_loading(last):
+        return "the job failed in loading, before any step"
     if flaw := _flaw_of_a_success(report):
         return f"the job succeeded {_FLAWS[flaw.id]}"
     return f"the job {outcome}"
@@ -179,7 +181,7 @@ def _findings(report: Report) -> list[Finding]:
         if stands:
             evidence[:0] = (plain(flaw.text) for flaw in _flaws(report))
         if stands and cycle is not latest:
-            evidence.append("Its restart then came to nothing, as below.")
+            evidence.append("Its restart then failed for another reason, as below.")
         error = error_line(cause, longest=_LONGEST_DECISIVE_ERROR if stands else None)
         found.append(Finding(cycle, cause, what, error, evidence, len(group), lost))
     return sorted(

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from ft_profiling.analysis.blame.stacks import inside_a_library
+from ft_profiling.analysis.blame.stacks import inside_a_library, places
 from ft_profiling.model.events import shorten
 from ft_profiling.model.redaction import redact
 from ft_profiling.model.report import Cause
@@ -17,6 +17,7 @@ _SOURCES = {
     "kubernetes": "Kubernetes",
     "cgroup": "Why",
 }
+_IN_A_LOADER = " in DataLoader worker process "
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _BARE = re.compile(r"[\w.]+")
 _CHAINED = re.compile(r"^(?:During handling of the|The) above exception", re.MULTILINE)
@@ -72,6 +73,8 @@ def reasons(cause: Cause) -> list[str]:
     ]
     if cause.type == "exception" and (inside := inside_a_library(cause.traceback)):
         lines.insert(0, f"It came from {inside}")
+    if (frames := places(cause.message)) and _IN_A_LOADER in (cause.message or ""):
+        lines.insert(0, f"A DataLoader's worker raised it, at {frames[-1]}")
     if first := _first_of_the_chain(cause):
         lines.insert(0, f"It followed {first}")
     return [shorten(plain(line), 300) for line in lines]

@@ -56,7 +56,11 @@ def _without_a_save(report: Report) -> str:
         return f"It failed in loading, and no save was seen.{tried}"
     if loaded:
         return f"{loaded}, which it read at its start. No later save was seen."
-    return "No checkpoint was seen."
+    unseen = goodput and goodput.redone_steps is None
+    return (
+        "No checkpoint was seen."
+        + " It may have saved by means that we cannot see, so look." * bool(unseen)
+    )
 
 
 def _has_diverged(report: Report) -> bool:

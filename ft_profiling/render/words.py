@@ -11,7 +11,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 _WORKER_SIGNALS = {
     "SIGKILL": "usually the out-of-memory killer",
     "SIGSEGV": "a crash in native code",
-    "SIGABRT": "native code aborted, often NCCL's watchdog",
+    "SIGABRT": "an abort in native code",
     "SIGBUS": "usually a full /dev/shm",
     "SIGILL": "a library built for another processor",
     "SIGFPE": "an arithmetic fault in native code",

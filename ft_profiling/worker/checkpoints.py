@@ -81,6 +81,18 @@ def saving(
     return wrap
 
 
+def pickling(function: Any) -> Any:
+    """Most pickles hold no weights, and those within a save are that save's business."""
+    keep_eager(save := saving(argument(1, "file"), slot.SAVED, anything=True)(function))
+
+    def dump(*args: Any, **kwargs: Any) -> Any:
+        progress = attachment.progress
+        alone = progress and progress.trains_here and not phases.innermost(progress, SAVE)
+        return (save if alone and kinds_in(args, kwargs) else function)(*args, **kwargs)
+
+    return dump
+
+
 def _saved(progress: Progress, file: SavedFiles, outcome: int, number: float) -> None:
     whole = phases.innermost(progress, SAVE) if progress.trains_here else None
     if whole is None:

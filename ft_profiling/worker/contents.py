@@ -47,11 +47,11 @@ class Contents:
         self.diverged |= sum(number != number for number in numbers) > max(1, len(numbers) / 2)
 
 
-def kinds_in(*loaded: Any) -> int:
-    """As `Contents.holds`, without reading from a file that is only mapped."""
+def kinds_in(*objects: Any) -> int:
+    """As `Contents.holds`, without reading a tensor, whose file may be only mapped."""
     found = 0
     with catching(AttributeError, RuntimeError):
-        for _, kind in _parts(loaded):
+        for _, kind in _parts(objects):
             found |= kind
     return found
 

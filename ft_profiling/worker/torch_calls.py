@@ -140,6 +140,7 @@ def _torch_imported(torch: Any) -> None:
     wrap_functions(torch.nn, {"Module.eval": evaluation.watching}, traceable=True)
     wrap_functions(torch.nn, {"Module.load_state_dict": checkpoints.restoring})
     wrap_functions(torch.utils.data, {"DataLoader.__iter__": evaluation.passing})
+    wrap_functions(sys.modules["pickle"], {"dump": checkpoints.pickling}, ["_pickle"])
     attachment.when_enlisted(_time_the_parts_of_steps)
 
 

@@ -267,6 +267,16 @@ def several_files():
                 save(content, name.format(step))
 
 
+def dumps():
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for content in ({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, [0.1] * 10_000):
+        optimizer.step()
+        with open(STATE / f"{type(content).__name__}.pkl", "wb") as file:
+            pickle.dump(content, file)
+    assert pickle.loads(pickle.dumps(pickle.dump)) is pickle.dump
+    os._exit(3)
+
+
 def reads_a_stub():
     """Its checkpoints are from before we watched, and the last is cut short."""
     for step in (80, 90, 100):

@@ -178,6 +178,15 @@ def test_a_file_that_could_not_be_read_gives_way_to_the_one_before_it(cluster, n
     assert f"Resume {resume.format(cluster.state)}" in told
 
 
+def test_a_pickle_is_a_save_if_it_holds_weights(cluster):
+    assert launch(cluster, "dumps").process.returncode == 3
+
+    analysis = load_analysis([cluster.profile])
+    saved, [run] = analysis.report.job.checkpoint, analysis.breakdown.runs
+    assert (saved.step, saved.path, saved.certain) == (1, f"{cluster.state}/dict.pkl", True)
+    assert list(run.checkpoints) == [1]
+
+
 def test_a_save_that_was_made_good_elsewhere_has_not_failed(cluster):
     output = launch(cluster, "falls_back").output
 
@@ -317,7 +326,7 @@ def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):
 
     report = cluster.report()
     assert (report.job.checkpoint.path, report.goodput.redone_steps) == (f"{cluster.state}/4", 2)
-    assert f"a network's file, so move away {cluster.state}/6." in report.job.verdict.why
+    assert f"were written, so move away {cluster.state}/6." in report.job.verdict.why
 
 
 def test_shards_that_only_some_ranks_have_overwritten_are_no_checkpoint(cluster):

@@ -136,7 +136,7 @@ def lacking_a_piece(run: TrainingRun) -> str | None:
         return None
     path = _with_its_parts(made.written_at(step)[0], step, run)
     what = f"what there is of it, such as {path}" if path in made.written_at(step) else path
-    return f"Its last checkpoint lacks a rank's or a network's file, so move away {what}."
+    return f"Not all files of its last checkpoint were written, so move away {what}."
 
 
 def _with_its_parts(path: str | None, step: int, run: TrainingRun) -> str | None:

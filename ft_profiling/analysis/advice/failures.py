@@ -81,7 +81,8 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps
     hopeless |= ranks_differ(last.cause) or facts.report.job.verdict.action != "restart"
-    hopeless |= last.cause.category == "user_code" and not may_pass(last.cause)
+    raised = last.cause.type == "exception" and last.cause.category is None
+    hopeless |= (raised or last.cause.category == "user_code") and not may_pass(last.cause)
     spoilt = any(left_incomplete(run) or lacking_a_piece(run) for run in facts.breakdown.runs[-1:])
     hopeless |= spoilt or diverged_checkpoint(facts) is not None
     if last.cause.type not in OF_WORKERS or hopeless or facts.report.job.outcome != "failed":

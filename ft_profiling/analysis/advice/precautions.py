@@ -98,8 +98,8 @@ def _after_a_death(cause: Cause, place: str | None) -> str | None:
         if place:
             return f"First look at the native code that is called at {place}."
         return (
-            "First look for the crash's line in the log, or set PYTHONFAULTHANDLER=1 so that the "
-            "next prints it. If that is after the same step, suspect the data."
+            "First set PYTHONFAULTHANDLER=1, if it is not set, so that a crash prints its line. If "
+            "it crashes after the same step again, suspect the data."
         )
     return None
 
