@@ -308,6 +308,8 @@ _MISTAKE_PATTERNS = [re.compile(pattern, re.MULTILINE) for pattern in _MISTAKES]
 _A_MISTAKE = Signature("a mistake", "user_code")
 _NAN_PATTERN = re.compile(r"(?i)\bnans?\b|^FloatingPointError")
 _ASSERTS_A_NUMBER = re.compile(r"assert .*\bis(nan|finite|inf)\b.*\n([ ~^]+\n)?AssertionError\s*$")
+_CUT_SHORT = re.compile(r"\[Errno 22\]|^EOFError|invalid load key|pickle data was truncated")
+_UNREADABLE = Signature("", "storage")
 _NOT_A_NUMBER = Signature("NaN", "numerical", restart_helps=True)
 _FIGURES = re.compile(r"0x[0-9a-f]+|[\d.]+(?: (?:[KMG]iB|bytes))?")
 _GIST = 120
@@ -327,6 +329,8 @@ def recognise(message: str | None, traceback: str | None = None) -> Signature | 
         for signature in SIGNATURES:
             if signature.fragment in text and re.search(signature.only_with, said):
                 return signature
+    if _CUT_SHORT.search(message) and "torch/serialization.py" in traceback[-800:]:
+        return _UNREADABLE
     if _NAN_PATTERN.search(message) or _ASSERTS_A_NUMBER.search(traceback[-500:]):
         return _NOT_A_NUMBER
     # An error that was handled says nothing of the next, unless that was raised from it.

@@ -52,6 +52,8 @@ def _failure(node: NodeHistory, record: records.FailureRecord) -> None:
         step=record.step,
         pid=record.pid,
     )
+    if record.printed:
+        failure.observations += (Observation(f"the last error in the log: {record.printed}"),)
     running_attempt(node).failures += (failure,)
 
 

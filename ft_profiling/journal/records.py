@@ -94,6 +94,7 @@ class FailureRecord(NodeRecord, tag="failure", kw_only=True):
     carried_on: bool = False
     step: Whole | None = None
     pid: Whole | None = None
+    printed: str | None = None
 
 
 class ExitedRecord(NodeRecord, tag="exited"):

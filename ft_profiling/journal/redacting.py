@@ -8,12 +8,12 @@ from ft_profiling.journal import records
 from ft_profiling.model.redaction import redact
 
 _FREE_TEXT: dict[type, tuple[str, ...]] = {
-    records.FailureRecord: ("message", "traceback"),
+    records.FailureRecord: ("message", "traceback", "printed"),
     records.StallRecord: ("stacks", "ranks"),
     records.StalledRank: ("error", "where", "phase"),
     records.InitializationRecord: ("names",),
     records.SaveRecord: ("path", "spare", "gone", "vacated", "parts", "weights"),
-    records.LoadRecord: ("path",),
+    records.LoadRecord: ("path", "predecessor"),
     records.LastToExitRecord: ("where",),
     records.SideWorkRecord: ("name",),
     records.SpanStarted: ("name",),

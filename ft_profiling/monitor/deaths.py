@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ft_profiling.analysis.signatures import is_a_victims
 from ft_profiling.journal.records import FailureRecord
-from ft_profiling.monitor.last_words import last_words
+from ft_profiling.monitor.last_words import last_printed, last_words
 from ft_profiling.monitor.notes import RaisedError
 from ft_profiling.monitor.probed_process import ProbedProcess
 from ft_profiling.monitor.resources import ResourceMonitor
@@ -59,6 +59,8 @@ def failure_of(
         return replace(failure, at=died_at, oom_killed=resources.oom_killed(died_at))
     at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
     message, traceback = last_words(worker, exit_code, at, executor)
+    if 0 < exit_code < 128 and not message:
+        failure.printed = last_printed(worker, executor)
     return replace(failure, at=at, message=message, traceback=traceback)
 
 

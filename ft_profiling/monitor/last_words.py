@@ -4,7 +4,8 @@ import re
 import time
 
 from ft_profiling.analysis.signatures import CRASH_SIGNALS, is_a_victims, recognise
-from ft_profiling.model.events import signal_name
+from ft_profiling.model.events import shorten, signal_name
+from ft_profiling.model.redaction import redact
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.system.sidecar import Executor, result_of
 from ft_profiling.system.tails import tail_of
@@ -15,6 +16,11 @@ _ANSWERS_WITHIN_S = 2.0  # or the log's file system hangs
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _NATIVE_ERROR = re.compile(r"what\(\):\s*(.+)|(Fatal Python error: .+|.*Assertion .+ failed.*)")
 _TRACEBACK = "Traceback (most recent call last):"
+_OF_THE_LAUNCHER = re.compile(
+    r"[WE]\d{4} .*(Sending process|failed \(exitcode|Terminating process)"
+)
+_OF_OTHERS = re.compile(r"\[ft_profiling\] |\[rank\d+\]:|\[?[IWE]\d{3,4} ")
+_TROUBLE = re.compile(r"(?i)error\b(?![ _]?(rate|[=:]? ?[\d.]+))|exception|fail|abort|fatal")
 _ABORT = re.compile(r"what\(\): +(.+)")
 _FAULT = re.compile(
     r"(Fatal Python error: (?!Aborted).+)\n(?:(?:Thread 0x|  File ).*\n|\n)*"
@@ -29,15 +35,34 @@ def last_words(
     stepped_at = (worker.python and worker.python.last_step_at) or 0.0
     if (name := signal_name(-exit_code if exit_code < 0 else exit_code - 128)) in CRASH_SIGNALS:
         since = stepped_at - _FILE_TIME_LAGS_S
-        if worker.log and not worker.stderr_file:
-            asked = executor.submit(tail_of, worker.log[0], since, worker.log[1])
-            tail = result_of(asked, time.monotonic() + _ANSWERS_WITHIN_S) or ""
-            return _in_a_shared_log(tail, name == "SIGABRT")
+        if not worker.stderr_file:
+            return _in_a_shared_log(_log_since(worker, since, executor), name == "SIGABRT")
         return _read_stderr(worker.stderr_file, since, aborted=True)
+    if exit_code == 1 and worker.python and (words := worker.python.exit_words):
+        return words, None
     if exit_code == 1:
         since = max(stepped_at - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
         return _read_stderr(worker.stderr_file, since, aborted=False)
     return None, None
+
+
+def last_printed(worker: WorkerProcess, executor: Executor) -> str | None:
+    """For a script that prints its error and exits. Another rank may have printed this one."""
+    since = ((worker.python and worker.python.last_step_at) or 0.0) - _FILE_TIME_LAGS_S
+    last = ""
+    for line in _log_since(worker, since, executor).replace("\0", "").splitlines():
+        if _OF_THE_LAUNCHER.match(line):
+            break
+        if line.strip() and not _OF_OTHERS.match(line):
+            last = line.strip()
+    return shorten(redact(last), 300) if _TROUBLE.search(last) and not is_a_victims(last) else None
+
+
+def _log_since(worker: WorkerProcess, since: float, executor: Executor) -> str:
+    if worker.log is None:
+        return ""
+    asked = executor.submit(tail_of, worker.log[0], since, worker.log[1])
+    return result_of(asked, time.monotonic() + _ANSWERS_WITHIN_S) or ""
 
 
 def _in_a_shared_log(tail: str, aborted: bool) -> tuple[str | None, str | None]:

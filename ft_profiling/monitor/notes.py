@@ -35,6 +35,7 @@ class Notes:
         self.unseen: str | None = None  # why it has no slot, though it should
         self.replica: tuple[str, str] | None = None  # its group's lighthouse, and its name there
         self.steps_to_a_turn = 0  # of the counted optimizer, for each of another's, if not 1
+        self.exit_words: tuple[int, str] | None = None  # its count of steps, and sys.exit()'s text
         self.moments: dict[str, float | None] = {}
         self.parts: dict[int, list[Any]] = {}  # of initialization: a name, a start and an end
         self.recoveries: list[Recovery] = []  # that have yet to begin an attempt
@@ -84,6 +85,8 @@ class Notes:
             self.parts[note["part"]][2] = note["end"] + self._epoch
         elif "steps_to_a_turn" in note:
             self.steps_to_a_turn = note["steps_to_a_turn"]
+        elif "exits" in note:
+            self.exit_words = note["steps"], note["exits"]
         elif "unseen" in note:
             self.unseen = note["unseen"]
         else:

@@ -113,6 +113,12 @@ class ProbedProcess:
         return self.notes.raised
 
     @property
+    def exit_words(self) -> str | None:
+        """What it gave to sys.exit(), unless it has stepped since."""
+        steps, words = self.notes.exit_words or (None, None)
+        return words if steps == self.cells[slot.STEPS] else None
+
+    @property
     def listens(self) -> bool:
         return bool(self.cells[slot.LISTENS])
 

@@ -222,7 +222,8 @@ def hung_for(cycle: Cycle, cause: Cause, job: Job) -> str | None:
 def _evidence(cycle: Cycle, cause: Cause, report: Report) -> Iterator[str]:
     job, says_its_size = report.job, cause.type == "membership_change"
     if cycle.kind == "final" and cause.step is None and job.loaded and failed_in_loading(cause):
-        yield f"The last file that we saw it load is {plain(job.loaded)}"
+        unreadable = "It could not read a checkpoint. " * (cause.category == "storage")
+        yield f"{unreadable}The last file that we saw it load is {plain(job.loaded)}"
     yield from reasons(cause)
     if cycle.kind == "final" and job.end_cause not in (None, cause) and job.end_cause:
         yield f"Then {with_message(job.end_cause)}"

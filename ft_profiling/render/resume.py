@@ -9,6 +9,8 @@ from ft_profiling.model.report import Checkpoint, Report
 from ft_profiling.render import figures
 from ft_profiling.render.words import plain
 
+_IF_ROTATED = " If the script keeps only its last few, see that this one is still there."
+
 
 def where_to_resume(report: Report) -> str:
     job, saved = report.job, report.job.checkpoint
@@ -71,7 +73,7 @@ def _of_nan(report: Report) -> str:
     ending = report.job.end_cause
     if _has_diverged(report):
         looked = ending is None or ending.type == "exception"  # as the worker left
-        return ". The later ones hold NaN." + ("" if looked else " This one may be deleted.")
+        return ". The later ones hold NaN." + ("" if looked else _IF_ROTATED)
     if ending and ending.category == "numerical":
         return ". It may already hold the NaN, and so may earlier ones."
     return ""

@@ -96,7 +96,8 @@ def _what_happened(cause: Cause, hung: str) -> str:
             if cause.rank is None and cause.ranks:
                 return f"{ranks_in_words(cause.ranks)}{where} {hung}"
             named = cause.node or cause.rank is not None
-            if named or cause.category == "user_code":  # its evidence has the ranks that differ
+            # Its evidence has the ranks that differ, or the line at which all stood.
+            if named or cause.category == "user_code" or cause.where:
                 return f"{who if named else 'the job'} {hung}"
             return f"the job {hung}; no rank can be named"
         case "node_lost" if cause.reason and not cause.node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from ft_profiling.system.guard import catching
+from ft_profiling.system.guard import catching, frames_of
 from ft_profiling.worker import handled, slot, tracebacks
 from ft_profiling.worker.complaints import debug
 from ft_profiling.worker.progress import Progress
@@ -37,8 +37,9 @@ def look(
 
 def look_at_exit_call(progress: Progress, *code: object) -> None:
     """An exit outside any handler that gives its own reason is not for an earlier error."""
-    if sys.exc_info()[1] is None and any(isinstance(it, str) for it in code):
+    if sys.exc_info()[1] is None and code and type(code[0]) is str:
         handled.withdraw(progress)
+        progress.note({"exits": tracebacks.to_pass_on(str(code[0])), "steps": progress.count})
     look(progress, leaving=True)
 
 
@@ -53,7 +54,12 @@ def look_at_dead_thread(progress: Progress, *printed: object) -> None:
     with catching(Exception, then=debug):
         error = getattr(printed[0], "exc_value", None)
         if error is not None and handled.is_an_error(error):
-            dead_thread = tracebacks.message_of(error)
+            dead_thread = tracebacks.message_of(error) + _raised_at(error)
+
+
+def _raised_at(error: BaseException) -> str:
+    places = [(it.f_code.co_filename.rpartition("/")[2], line) for it, line in frames_of(error)]
+    return ", at {}:{}".format(*places[-1]) if places else ""
 
 
 def _left_the_script() -> bool:

@@ -67,6 +67,15 @@ def test_a_hang_that_is_cancelled_costs_all_its_time():
     assert "no_restarts_allowed" not in [advice.id for advice in report.advice]
 
 
+def test_the_cure_is_the_hangs_and_not_that_of_the_signal_which_ended_it():
+    killed = {"type": "signal", "at": 32, "rank": 0, "exit_code": -15, "signal": "SIGTERM"}
+    ended = [(32, "failure", killed), (32, "end", {"outcome": "failed"})]
+
+    why = play(hanging(32) + ended).job.verdict.why
+
+    assert why.startswith("First look at what it waited for at data.py:58")
+
+
 @pytest.mark.parametrize(
     ("ending", "kind"),
     [

@@ -1,4 +1,4 @@
-"""What native code prints into a log that all ranks share."""
+"""What a worker prints as it dies, into a log that all ranks share."""
 
 import sys
 
@@ -62,3 +62,15 @@ def test_a_crash_has_the_line_that_faulthandler_printed(cluster, script):
 
     cause = cluster.report().job.end_cause
     assert (cause.signal, cause.where) == ("SIGSEGV", "train.py:3 in decode")
+
+
+@pytest.mark.parametrize(
+    ("printed", "quoted"),
+    [("training failed: password=hunter2hunter2", True), ("step 7 error 0.25", False)],
+)
+def test_an_exit_is_given_the_logs_last_line_if_that_is_an_error(cluster, script, printed, quoted):
+    script.write_text(SCRIPT.replace("os.abort()", "os._exit(3)"))
+    cluster.run(script, printed, workers=1, restarts=0)
+
+    said = "the last error in the log: training failed: password=[redacted]"
+    assert cluster.report().job.end_cause.message == (said if quoted else None)

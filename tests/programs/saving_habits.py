@@ -267,6 +267,19 @@ def several_files():
                 save(content, name.format(step))
 
 
+def loses_its_tail():
+    """Its second checkpoint is damaged only after its launch, as by a loss of power."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    if (file := STATE / "2.pt").exists():
+        os.truncate(file, int(sys.argv[3]))
+        torch.load(file)
+    for step in (1, 2):
+        optimizer.step()
+        save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, f"{step}.pt")
+    optimizer.step()
+    sys.exit("the evaluation failed")
+
+
 def dumps():
     optimizer = torch.optim.SGD(MODEL.parameters())
     for content in ({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, [0.1] * 10_000):

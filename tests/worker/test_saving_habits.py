@@ -178,6 +178,17 @@ def test_a_file_that_could_not_be_read_gives_way_to_the_one_before_it(cluster, n
     assert f"Resume {resume.format(cluster.state)}" in told
 
 
+@pytest.mark.parametrize("size", ["0", "10000"])
+def test_a_checkpoint_that_was_whole_but_cannot_be_read_is_passed_over(cluster, size):
+    first = launch(cluster, "loses_its_tail", size)
+    launch(cluster, "loses_its_tail", size)
+
+    job = cluster.report().job
+    assert "exited with code 1: the evaluation failed" in " ".join(first.output.split())
+    assert (job.restarts, job.checkpoint.path) == (1, f"{cluster.state}/1.pt")
+    assert "move it away if it is damaged" in job.verdict.why
+
+
 def test_a_pickle_is_a_save_if_it_holds_weights(cluster):
     assert launch(cluster, "dumps").process.returncode == 3
 

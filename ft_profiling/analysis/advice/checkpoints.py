@@ -72,7 +72,9 @@ def _passed_over(earlier: TrainingRun, run: TrainingRun) -> Iterator[tuple[int, 
 
 
 def failed_in_loading(cause: Cause | None) -> bool:
-    return cause is not None and bool(_LOADING.search(cause.traceback or ""))
+    """Not a sample, which a data set may read with the same calls."""
+    traceback = (cause and cause.traceback) or ""
+    return bool(_LOADING.search(traceback)) and ", in __getitem__" not in traceback
 
 
 def damaged_checkpoint(facts: JobFacts) -> Suggestion:

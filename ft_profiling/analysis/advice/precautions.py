@@ -112,6 +112,8 @@ def _after_an_error(cause: Cause, place: str | None) -> str | None:
         )
     if cause.type == "exit" and not cause.message:
         return "First read that rank's last output, since it exited by itself and we saw no error."
+    if cause.type == "exit" and cause.exit_code and not cause.category:
+        return "First look at why the script gave up."
     if cause.type == "exception" and not may_pass(cause) and cause.category != "crash":
         return _after_the_programs_error(cause, place)
     return None

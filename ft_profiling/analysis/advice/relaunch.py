@@ -122,8 +122,10 @@ def _first(facts: JobFacts, ending: Cause | None) -> str | None:
         return None
     if facts.rounds[-1].of_restarting and (own := decisive_cycle(facts.report).cause):
         return precaution(own)
+    if last and last.type == "hang" and (care := precaution(last)):
+        return care  # and not whatever put an end to the hang
     if ending is None or not ending.is_failure:
-        return precaution(last) if last and last.type == "hang" else None
+        return None
     if failed_in_loading(ending) and (cure := _with_what_cut_it(facts)):
         return cure
     if failed_in_loading(ending) and ending.category == "storage":

@@ -211,4 +211,4 @@ def _doing(suspects: Suspects) -> str:
         return f"Stuck{at}"
     if suspects.ranks and not at:
         return "The job stood still"
-    return f"No step completed; all ranks stood{at}" if at else "No step completed"
+    return f"All ranks stood{at}" if at else "No step completed"

@@ -24,6 +24,7 @@ from ft_profiling.analysis.timeline.progress import lead_attempt
 from ft_profiling.analysis.timeline.transitions import Transition, world_size
 from ft_profiling.model.history import Attempt, Stall
 from ft_profiling.model.report import Cause, Checkpoint, Cycle, Place, Resources
+from ft_profiling.worker.saved_files import DAMAGED, key_of
 
 _LONG_TO_JOIN_S = 10.0
 _resource_fields = attrgetter(*Resources.__dataclass_fields__)
@@ -78,6 +79,7 @@ class Round:
     stepless_save: Checkpoint | None  # the last, where no step was seen
     loaded: str | None  # the path of weights
     before_loaded: str | None
+    load_failed: bool
     stalls: list[PassedStall]
     missing_events: set[str]
     nodes_seen: tuple[int, int] | None  # how many of how many, if not all
@@ -159,6 +161,7 @@ def sum_up(
         stepless_save=None if training else last_save_without_steps(transition.begun),
         loaded=load.path if load else None,
         before_loaded=load.predecessor if load else None,
+        load_failed=load is not None and key_of(DAMAGED, load.path or "") in load.keys,
         stalls=stalls,
         missing_events=downtime.missing,
         nodes_seen=_nodes_seen(transition),

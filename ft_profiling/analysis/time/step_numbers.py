@@ -38,7 +38,7 @@ def last_step(runs: Sequence[TrainingRun]) -> int | None:
 def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Checkpoint | None:
     if not runs:
         return next(filter(None, (summary.stepless_save for summary in reversed(rounds))), None)
-    damaged: set[str] = set()
+    damaged = _unreadable(rounds)
     for run in reversed(runs):
         made = run.training.checkpoints
         damaged = made.unusable([*damaged, *run.half_written])
@@ -52,6 +52,15 @@ def last_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) -> Che
         if made.has_deleted:
             break
     return None
+
+
+def _unreadable(rounds: Sequence[Round]) -> set[str]:
+    """A file that we saw saved whole may be damaged later, as when its node loses power."""
+    cause = rounds[-1].cause
+    if not (cause and cause.category == "storage"):
+        return set()
+    failed = (it for it in rounds[-2:-1] if it.load_failed and not it.training)
+    return {summary.loaded for summary in failed if summary.loaded}
 
 
 def last_weights(runs: Sequence[TrainingRun]) -> Checkpoint | None:

@@ -18,7 +18,10 @@ def sought_by_steps(node: NodeHistory) -> tuple[str, ...]:
 def saved_by(node: NodeHistory) -> Iterator[str]:
     """The keys of its checkpoints, the damaged ones too."""
     yield from node.forgotten_saves
-    for save in (save for attempt in node.attempts for save in attempt.saves):
+    saves = [save for attempt in node.attempts for save in attempt.saves]
+    last = next((save.keys for save in reversed(saves) if save.keys), ())
+    yield from (DAMAGED + key[1:] for key in last if key.startswith("p"))  # it may be so later
+    for save in saves:
         yield from save.keys
         if save.path and not save.completed:
             yield key_of(DAMAGED, save.path)
