@@ -59,7 +59,8 @@ def failure_of(
         return replace(failure, at=died_at, oom_killed=resources.oom_killed(died_at))
     at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
     message, traceback = last_words(worker, exit_code, at, executor)
-    if 0 < exit_code < 128 and not message:
+    # A script that has reported an error, and carried on, would have reported this one too.
+    if 0 < exit_code < 128 and not message and not (python and python.has_reported_an_error):
         failure.printed = last_printed(worker, executor)
     return replace(failure, at=at, message=message, traceback=traceback)
 

@@ -382,6 +382,10 @@ class ProbedProcess:
                     ]
         return []
 
+    @property
+    def has_reported_an_error(self) -> bool:
+        return Path(self.stem + slot.HANDLED).exists()
+
     def handled_error(self) -> HandledError | None:
         """Return the last error that the script was seen to handle, unless it has stepped since."""
         try:

@@ -22,16 +22,18 @@ def where_to_resume(report: Report) -> str:
         "" if saved.certain else "not certain",
     ]
     about = ", ".join(filter(None, facts))
-    words = plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
-    words += f" ({about})" if about else ""
-    return words + _to_redo(report, saved.step) + _its_files(saved) + _of_nan(report)
+    words = _named(saved) + (f" ({about})" if about else "")
+    return words + _to_redo(report, saved.step) + _of_nan(report)
 
 
-def _its_files(saved: Checkpoint) -> str:
-    beside = len(set(map(os.path.dirname, saved.files))) == 1
-    *others, last = [plain(os.path.basename(it) if beside else it) for it in saved.files] or [""]
-    listed = " and ".join(filter(None, [", ".join(others), last]))
-    return listed and f". That step's files include {listed}"
+def _named(saved: Checkpoint) -> str:
+    """By its files, where their folder may hold other steps too."""
+    if not saved.files:
+        return plain(saved.path) if saved.path else "The last checkpoint, whose path was not seen"
+    first, *rest = saved.files
+    beside = f"{os.path.dirname(first)}/"
+    names = ", ".join([first, *(path.removeprefix(beside) for path in rest)])
+    return f"{plain(names)} and any other file of that step"
 
 
 def _without_a_save(report: Report) -> str:

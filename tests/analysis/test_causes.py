@@ -8,6 +8,7 @@ import pytest
 from ft_profiling import FaultToleranceProfiler, load
 from ft_profiling import ProfilingEvent as Event
 from ft_profiling.analysis.signatures import recognise
+from tests.blame import journals
 from tests.replay import EPOCH, Node, play, report_of
 
 PEER_LOST = "RuntimeError: [gloo] Connection closed by peer"
@@ -193,6 +194,23 @@ def test_of_two_exits_without_words_neither_is_certainly_the_first_failure(tmp_p
     report = report_of(tmp_path)
     assert (report.cycles[1].cause.rank, report.cycles[1].cause.certain) == (0, False)
     assert "any of them may have failed first" in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "death", [{"type": "signal", "signal": "SIGABRT"}, {"type": "exit", "message": "It failed."}]
+)
+def test_a_death_just_after_a_peer_began_to_leave_is_not_certainly_the_first_failure(death):
+    left = journals.failure(9, "exit", rank=1, only_left=True)
+    records = [
+        *journals.started(),
+        *journals.steps(8),
+        *left,
+        *journals.failure(10, rank=0, **death),
+    ]
+
+    cause = play(records + journals.stopped(10) + journals.ended(10)).job.end_cause
+
+    assert (cause.rank, cause.certain) == (0, False)
 
 
 @pytest.mark.parametrize(("skew", "certain"), [(0, True), (1.5, True), (120, False)])

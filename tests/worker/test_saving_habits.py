@@ -189,6 +189,13 @@ def test_a_checkpoint_that_was_whole_but_cannot_be_read_is_passed_over(cluster, 
     assert "move it away if it is damaged" in job.verdict.why
 
 
+def test_the_finished_files_of_a_set_that_was_cut_are_to_be_moved_away_too(cluster):
+    launch(cluster, "several_files", "in", "G-{}", "D-{}")
+
+    cure = f"what it left, and {cluster.state}/G-3. Then launch it again from the files of step 2."
+    assert cluster.report().job.verdict.why.endswith(cure)
+
+
 def test_a_pickle_is_a_save_if_it_holds_weights(cluster):
     assert launch(cluster, "dumps").process.returncode == 3
 
@@ -329,7 +336,7 @@ def test_a_save_that_a_kill_overtook_in_the_background_is_to_be_moved_away(clust
 def test_of_two_networks_that_are_saved_apart_both_files_are_named(cluster, width):
     output = launch(cluster, "two_networks", width).output
 
-    assert "That step's files include D.pt and G.pt" in " ".join(output.split())
+    assert f"Resume {cluster.state}/D.pt, G.pt and any other file" in " ".join(output.split())
 
 
 def test_a_checkpoint_that_lacks_one_ranks_shard_is_not_named(cluster):

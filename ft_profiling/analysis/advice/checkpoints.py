@@ -132,6 +132,14 @@ def left_incomplete(run: TrainingRun) -> str | None:
     return _with_its_parts(made.cut.get(step), step, run)
 
 
+def saved_with_it(run: TrainingRun) -> list[str]:
+    """The finished files of a set whose save was cut short, if an earlier set is whole."""
+    made = run.training.checkpoints
+    step = max(made.cut, default=0)
+    is_a_set = any(it in made.shards for it in run.intact)
+    return made.written_at(step) if is_a_set and step not in made.sizes else []
+
+
 def lacking_a_piece(run: TrainingRun) -> str | None:
     made, step = run.training.checkpoints, run.progress.last
     if not (run.lacks_a_piece(step) and step in made.paths):

@@ -39,6 +39,7 @@ _BY_WORDS = {
     "Address already in use": (
         "First end what holds that port, such as an earlier launch, or choose another."
     ),
+    "File too large": "First raise the limit on a file's size: `ulimit -f`, or the file system's.",
     "Too many open files": "First see that it closes what it opens, or raise `ulimit -n`.",
     "find_unused_parameters=True`": (
         "First make every parameter take part in the loss, or let DDP find the unused ones."
@@ -108,7 +109,7 @@ def _after_an_error(cause: Cause, place: str | None) -> str | None:
     if cause.category == "crash" and _LOADER_DIED in (cause.message or ""):
         return (
             "First look at the data set's code, and at the samples after that step: what ends a "
-            "DataLoader's worker often comes again."
+            "DataLoader's worker often comes again. With num_workers=0 it shows in the rank itself."
         )
     if cause.type == "exit" and not cause.message:
         return "First read that rank's last output, since it exited by itself and we saw no error."
@@ -128,5 +129,6 @@ def _after_the_programs_error(cause: Cause, place: str | None) -> str:
     data = "" if cause.step is None else f"what follows step {cause.step:,}"
     if _EVALUATING.search(cause.traceback or ""):
         data = "the evaluation's"
-    if_the_data = data and f" If data can cause it, check {data}."
+    alone = len(cause.ranks) <= 1  # each rank has other data
+    if_the_data = f" If data can cause it, check {data}." if data and alone else ""
     return f"First look at {code}: such an error often comes again.{if_the_data}"

@@ -11,6 +11,7 @@ from ft_profiling.analysis.advice.checkpoints import (
     left_incomplete,
     loading_the_latest,
     mending_a_checkpoint,
+    saved_with_it,
     when_it_diverged,
 )
 from ft_profiling.analysis.advice.facts import JobFacts
@@ -43,6 +44,8 @@ def _from(job: Job) -> str:
         return f" from a copy of the weights in {os.path.basename(job.weights.path)}"
     if (saved := job.checkpoint) is None:
         return ""
+    if saved.files and saved.step is not None:
+        return f" from the files of step {saved.step:,}"
     folder, name = os.path.split(saved.path or "") if not saved.files else ("", "")
     if name and (folder := os.path.basename(folder))[-1:].isdigit() and not _NUMBER.search(name):
         name = f"{folder}/{name}"
@@ -83,6 +86,8 @@ def _of_nan(facts: JobFacts) -> str | None:
 def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     if ending is None:
         return "Nothing shows why the job ended, or that it would fail again."
+    if ending.is_failure and not ending.certain and facts.rounds[-1].nodes_seen:
+        return "Only some nodes' records were read, so look at the whole job's before you go on."
     if not ending.is_failure:
         return "The scheduler interrupted it."
     if repeated:
@@ -100,7 +105,9 @@ def _cut_save(facts: JobFacts) -> str | None:
     if failed_saves(facts):
         return _FAILED_SAVES
     if path := left_incomplete(run):
-        return f"The save of {path} was cut short, so move that away."
+        others = ", ".join(it for it in saved_with_it(run) if not f"{it}/".startswith(f"{path}/"))
+        too = others and f", and {others}"
+        return f"The save of {path} was cut short, so move away what it left{too}."
     if cure := lacking_a_piece(run):
         return cure
     path = max(run.unfinished.items(), default=(0, None))[1]

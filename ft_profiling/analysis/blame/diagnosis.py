@@ -102,15 +102,22 @@ def _first_failure(
 
 
 def _may_hide_a_peers_error(root: Evidence, transition: Transition) -> bool:
-    """A script that catches its error and only prints it exits in the same way as its victims."""
+    """A script that catches its error and only prints it exits in the same way as its victims.
+
+    gloo may also abort in one that is on its way out.
+    """
     first = root.failure
-    if first.type != "exit" or first.message or root.attempt.node.unobserved:
+    exited = first.type == "exit" and not first.traceback
+    aborted = first.signal == "SIGABRT" and not first.message
+    if not (exited or aborted) or root.attempt.node.unobserved:
         return False
     return any(
-        other.type == "exit" and other.rank != first.rank and not other.message
+        0 <= first.at - other.at < thresholds.SLOW_TO_LEAVE_S
+        if other.only_left
+        else exited and other.message == first.message
         for attempt in transition.ended
         for other in attempt.failures
-        if not other.only_left or 0 <= first.at - other.at < thresholds.SLOW_TO_LEAVE_S
+        if other.type == "exit" and other.rank != first.rank
     )
 
 
