@@ -195,6 +195,9 @@ def _about_steps(
     observable: bool,
     journalled: bool,
 ) -> Iterator[str]:
+    first = breakdown.run_after.get(rounds[0])
+    if first and rounds[0].resumed and not (first.training.numbered or first.offset):
+        yield "Steps count from the checkpoint that the job began with, whose own step is unknown."
     if goodput := breakdown.goodput:
         if goodput.redone_steps is None:
             cure = ' Mark saves with ft_profiling.phase("checkpoint_save").'

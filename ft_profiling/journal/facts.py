@@ -123,7 +123,8 @@ def _load(node: NodeHistory, record: records.LoadRecord) -> None:
     earlier = attempt.loaded or history.Load((), False)
     keys = (*earlier.keys, *map(intern, record.keys))
     named, more = record if record.path else earlier, earlier.and_more or record.and_more
-    attempt.loaded = history.Load(keys, more, named.path, named.predecessor)
+    whole = earlier.with_optimizer or record.with_optimizer
+    attempt.loaded = history.Load(keys, more, named.path, named.predecessor, whole)
 
 
 def _side_work(node: NodeHistory, record: records.SideWorkRecord) -> None:

@@ -167,6 +167,7 @@ class LoadRecord(NodeRecord, tag="load"):
     and_more: bool = False
     path: str | None = None
     predecessor: str | None = None
+    with_optimizer: bool = False
 
 
 class SideWorkRecord(NodeRecord, tag="side_work"):

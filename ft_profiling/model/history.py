@@ -137,6 +137,7 @@ class Load:
     and_more: bool  # than the keys identify
     path: str | None = None  # of weights, or of a file that could not be read
     predecessor: str | None = None  # of that file, going by their names
+    with_optimizer: bool = False  # weights and an optimizer's state, as in a resume
 
 
 @dataclass(slots=True)

@@ -129,7 +129,8 @@ def load_record(loads: list[Event]) -> LoadRecord:
     named = (load for load in largest_first if load.keys and load.path)
     fullest = max(named, key=lambda load: load.holds == contents.BOTH, default=None)
     path, before = (fullest.path, fullest.spare or None) if fullest else (None, None)
-    return LoadRecord(round(max(loads).end, 6), keys[:_MOST_LOADED_KEYS], more, path, before)
+    whole = any(load.holds == contents.BOTH for load in loads)
+    return LoadRecord(round(max(loads).end, 6), keys[:_MOST_LOADED_KEYS], more, path, before, whole)
 
 
 @dataclass

@@ -71,10 +71,10 @@ def reasons(cause: Cause) -> list[str]:
         for item in beside[:_MOST_REASONS]
         if item.text not in (cause.message or "")
     ]
-    if cause.type == "exception" and (inside := inside_a_library(cause.traceback)):
-        lines.insert(0, f"It came from {inside}")
     if (frames := places(cause.message)) and _IN_A_LOADER in (cause.message or ""):
         lines.insert(0, f"A DataLoader's worker raised it, at {frames[-1]}")
+    elif cause.type == "exception" and (inside := inside_a_library(cause.traceback)):
+        lines.insert(0, f"It came from {inside}")
     if first := _first_of_the_chain(cause):
         lines.insert(0, f"It followed {first}")
     return [shorten(plain(line), 300) for line in lines]

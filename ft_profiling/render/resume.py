@@ -23,7 +23,7 @@ def where_to_resume(report: Report) -> str:
     ]
     about = ", ".join(filter(None, facts))
     words = _named(saved) + (f" ({about})" if about else "")
-    return words + _to_redo(report, saved.step) + _of_nan(report)
+    return words + _to_redo(report, saved.step) + (_of_nan(report) or _of_storage(report))
 
 
 def _named(saved: Checkpoint) -> str:
@@ -78,6 +78,14 @@ def _of_nan(report: Report) -> str:
         return ". The later ones hold NaN." + ("" if looked else _IF_ROTATED)
     if ending and ending.category == "numerical":
         return ". It may already hold the NaN, and so may earlier ones."
+    return ""
+
+
+def _of_storage(report: Report) -> str:
+    ending, saved = report.job.end_cause, report.job.checkpoint
+    at_its_step = ending and saved and ending.step is not None and ending.step == saved.step
+    if at_its_step and ending and ending.category == "storage":
+        return ". The storage failed at that very step, so check that it is complete."
     return ""
 
 

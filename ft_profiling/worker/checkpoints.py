@@ -6,9 +6,9 @@ import os
 import sys
 from time import monotonic
 
-from ft_profiling.worker import attachment, latest_saves, phases, recovery, slot
+from ft_profiling.worker import attachment, latest_saves, phases, recovery, resumed_count, slot
 from ft_profiling.worker.annotations import timed
-from ft_profiling.worker.contents import Contents, kinds_in
+from ft_profiling.worker.contents import BOTH, Contents, kinds_in
 from ft_profiling.worker.dynamo import keep_eager
 from ft_profiling.worker.phases import LOAD, SAVE
 from ft_profiling.worker.progress import TRIAL_STEPS, Progress
@@ -82,13 +82,15 @@ def saving(
 
 
 def pickling(function: Any) -> Any:
-    """Most pickles hold no weights, and those within a save are that save's business."""
+    """A pickle counts if it holds weights, or follows a save of the same step."""
     keep_eager(save := saving(argument(1, "file"), slot.SAVED, anything=True)(function))
 
     def dump(*args: Any, **kwargs: Any) -> Any:
         progress = attachment.progress
-        alone = progress and progress.trains_here and not phases.innermost(progress, SAVE)
-        return (save if alone and kinds_in(args, kwargs) else function)(*args, **kwargs)
+        if not (progress and progress.trains_here) or phases.innermost(progress, SAVE):
+            return function(*args, **kwargs)
+        counts = latest_saves.at_this_step(progress) or kinds_in(args, kwargs)
+        return (save if counts else function)(*args, **kwargs)
 
     return dump
 
@@ -205,7 +207,9 @@ def loading(locate: Locate) -> Wrap:
                     whole.add_file(identify(path))
                 result = recovery.reloading(path, function, args, kwargs)
                 if whole and whole.files:
-                    whole.files.holds |= kinds_in(result, args, kwargs)
+                    whole.files.holds |= (holds := kinds_in(result, args, kwargs))
+                    if holds == BOTH:
+                        resumed_count.read(result)
                 return result
 
         return load

@@ -175,6 +175,10 @@ def tell(progress: Progress, outcome: int, start: float, number: float, files: S
     latest.add(files, outcome, start)
 
 
+def at_this_step(progress: Progress) -> bool:
+    return bool(progress.source) and _latest is not None and _latest.number == progress.number
+
+
 def before_a_save(progress: Progress) -> None:
     if _latest and _latest.number != progress.number:
         progress.check_saves()

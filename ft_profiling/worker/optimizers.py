@@ -81,6 +81,7 @@ def restoring(function: Any) -> Any:
     def load_state_dict(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         global _made_only_its_state
         progress, handling = attachment.progress, sys.exc_info()[1]
+        resumed_count.was_restored = True
         if progress and progress.count == 1 and progress.source == BY_OPTIMIZER and not handling:
             _made_only_its_state |= _first_parameter(optimizer) == counted_parameter
             if _made_only_its_state:
@@ -121,6 +122,7 @@ def count_anew(progress: Progress) -> None:
     """Our numbers go on through a restart, but the optimizer's own may have gone back."""
     global _began_after, _plain
     _began_after, _plain, progress.cells[slot.RESUMED_AT] = progress.number, _no_optimizer, 0
+    resumed_count.in_the_checkpoint = 0
 
 
 def count_steps(torch: Any) -> None:

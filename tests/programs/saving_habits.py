@@ -280,6 +280,29 @@ def loses_its_tail():
     sys.exit("the evaluation failed")
 
 
+def goes_on():
+    """From a checkpoint of plain SGD that we did not see saved."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    state = {"model": WEIGHTS, "optimizer": optimizer.state_dict(), sys.argv[3]: 45}
+    with open(STATE / "last.pt", "wb") as file:
+        torch.serialization._legacy_save(state, file, pickle, 2)
+    saved = torch.load(STATE / "last.pt")
+    if "anew" not in sys.argv:
+        optimizer.load_state_dict(saved["optimizer"])
+    for _ in range(10):
+        optimizer.step()
+
+
+def with_a_buffer():
+    """It is killed in the pickle that completes its second checkpoint."""
+    optimizer = torch.optim.SGD(MODEL.parameters())
+    for step, buffer in enumerate(([1], Fatal()), 1):
+        optimizer.step()
+        path = save({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, f"{step}/agent.pt")
+        with open(path.with_name("replay.pkl"), "wb") as file:
+            pickle.dump(buffer, file)
+
+
 def dumps():
     optimizer = torch.optim.SGD(MODEL.parameters())
     for content in ({"model": WEIGHTS, "optimizer": optimizer.state_dict()}, [0.1] * 10_000):

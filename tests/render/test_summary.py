@@ -209,7 +209,10 @@ def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
         ("UnpicklingError: Weights only load failed.", "First allow the classes"),
         ("ValueError: see https://pytorch.org/docs", "First look at data.py:58"),
         ("DistNetworkError: message: address already in use", "First end what holds that port"),
-        ("RuntimeError: CUDA out of memory.", "First look for a leak or an oversized sample"),
+        (
+            "RuntimeError: CUDA out of memory.",
+            "First look at what data.py:58 in read_shard asks for",
+        ),
         ("RuntimeError: unable to allocate shared memory", "First enlarge /dev/shm"),
         ("OSError: [Errno 28] No space left on device", "First check the storage"),
         ("ValueError: loss is NaN", "First find the last checkpoint at which the loss was sound"),

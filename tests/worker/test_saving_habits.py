@@ -196,6 +196,21 @@ def test_the_finished_files_of_a_set_that_was_cut_are_to_be_moved_away_too(clust
     assert cluster.report().job.verdict.why.endswith(cure)
 
 
+@pytest.mark.parametrize(("entry", "step"), [("global_step", 55), ("epoch", 10), ("step anew", 10)])
+def test_steps_go_on_from_the_checkpoints_own_count_or_a_note_says_not(cluster, entry, step):
+    launch(cluster, "goes_on", *entry.split())
+
+    report = cluster.report()
+    assert report.job.step == step
+    assert any("whose own step is unknown" in note for note in report.warnings) == (step == 10)
+
+
+def test_a_pickle_that_follows_a_save_is_a_part_of_its_checkpoint(cluster):
+    launch(cluster, "with_a_buffer")
+
+    assert cluster.report().job.checkpoint.path == f"{cluster.state}/1/agent.pt"
+
+
 def test_a_pickle_is_a_save_if_it_holds_weights(cluster):
     assert launch(cluster, "dumps").process.returncode == 3
 

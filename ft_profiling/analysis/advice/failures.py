@@ -9,6 +9,7 @@ from ft_profiling.analysis.advice.checkpoints import (
 )
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
 from ft_profiling.analysis.advice.repetition import OF_WORKERS, may_pass, repetition
+from ft_profiling.analysis.blame.stall_suspects import THREAD_DIED
 from ft_profiling.analysis.machines import is_only_a_pod
 from ft_profiling.analysis.recurrence import machines_faults, ranks_differ
 from ft_profiling.analysis.signatures import recognise
@@ -83,6 +84,7 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
     hopeless |= ranks_differ(last.cause) or facts.report.job.verdict.action != "restart"
     raised = last.cause.type == "exception" and last.cause.category is None
     hopeless |= (raised or last.cause.category == "user_code") and not may_pass(last.cause)
+    hopeless |= any(THREAD_DIED in item.text for item in last.cause.evidence)
     spoilt = any(left_incomplete(run) or lacking_a_piece(run) for run in facts.breakdown.runs[-1:])
     hopeless |= spoilt or diverged_checkpoint(facts) is not None
     if last.cause.type not in OF_WORKERS or hopeless or facts.report.job.outcome != "failed":

@@ -15,8 +15,8 @@ _RANKS_DIFFER = (
 )
 _EVALUATING = re.compile(r", in _?(run_)?(validat|evaluat)")
 _FITTED_BEFORE = (
-    "First look for a leak or an oversized sample, since earlier steps fitted. Failing that, use a "
-    "smaller batch, or ask for more memory."
+    "for a leak or an oversized sample, since earlier steps fitted. Failing that, use a smaller "
+    "batch, or ask for more memory."
 )
 _CRASHES = ("SIGSEGV", "SIGILL", "SIGFPE")
 _LOADER_DIED = "DataLoader worker (pid"
@@ -78,7 +78,8 @@ def precaution(cause: Cause) -> str | None:
         if words.lower() in said:
             return care
     if cause.category == "out_of_memory" and (cause.step or 0) > 1:
-        return _FITTED_BEFORE
+        there = f"at what {place} asks for, and " if place else ""
+        return f"First look {there}{_FITTED_BEFORE}"
     if cause.category in _BY_CATEGORY:
         return _BY_CATEGORY[cause.category]
     return _after_a_death(cause, place) or _after_an_error(cause, place)

@@ -80,6 +80,7 @@ class Round:
     loaded: str | None  # the path of weights
     before_loaded: str | None
     load_failed: bool
+    resumed: bool  # it loaded an optimizer's state too
     stalls: list[PassedStall]
     missing_events: set[str]
     nodes_seen: tuple[int, int] | None  # how many of how many, if not all
@@ -161,6 +162,7 @@ def sum_up(
         stepless_save=None if training else last_save_without_steps(transition.begun),
         loaded=load.path if load else None,
         before_loaded=load.predecessor if load else None,
+        resumed=load is not None and load.with_optimizer,
         load_failed=load is not None and key_of(DAMAGED, load.path or "") in load.keys,
         stalls=stalls,
         missing_events=downtime.missing,

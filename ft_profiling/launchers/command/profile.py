@@ -238,8 +238,8 @@ class CommandProfile:
             f"{rank} (pid {it.python.pid})" for rank, it in ranks.items() if not it.died_at
         ]:
             self.recorder.warn(
-                f"The launcher did not stop rank {', '.join(left)}, which ran on. End it before "
-                "you launch again."
+                f"The launcher did not stop rank {', '.join(left)}, which ran on. If it still "
+                "runs, end it before you launch again."
             )
         self._supervisor.stopped(math.inf, at)
 
