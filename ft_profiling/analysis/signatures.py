@@ -200,6 +200,7 @@ SIGNATURES = (
         STUCK_WATCHDOG,
         "ms for recv operation to complete",
         "ms for send operation to complete",
+        "Application timeout caused pair closure",  # gloo's, for a call behind the one that did
         "wait timeout after",
         "Timed out initializing process group",
         "failed to pass monitoredBarrier",

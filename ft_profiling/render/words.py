@@ -2,6 +2,7 @@
 
 import re
 
+from ft_profiling.analysis.blame.blocking_ranks import DISAGREE
 from ft_profiling.model.events import signal_name
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.ranks import ranks_in_words
@@ -96,8 +97,8 @@ def _what_happened(cause: Cause, hung: str) -> str:
             if cause.rank is None and cause.ranks:
                 return f"{ranks_in_words(cause.ranks)}{where} {hung}"
             named = cause.node or cause.rank is not None
-            # Its evidence has the ranks that differ, or the line at which all stood.
-            if named or cause.category == "user_code" or cause.where:
+            disagree = any(item.text.startswith(DISAGREE) for item in cause.evidence)
+            if named or disagree or cause.where:  # the lines below it then say more
                 return f"{who if named else 'the job'} {hung}"
             return f"the job {hung}; no rank can be named"
         case "node_lost" if cause.reason and not cause.node:

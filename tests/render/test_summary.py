@@ -194,6 +194,12 @@ def test_an_error_inside_a_trainer_is_placed_there_too(tmp_path):
     assert "Next     First look at the error: such an error often comes again" in told
 
 
+def test_gloos_closing_of_a_pair_after_a_timeout_is_a_timeout():
+    found = recognise("RuntimeError: Application timeout caused pair closure")
+
+    assert (found.category, found.victim) == ("collective_timeout", True)
+
+
 def test_a_bare_assertion_on_a_number_is_a_numerical_failure():
     traceback = '  File "a.py", line 1, in f\n    assert loss.isfinite()\nAssertionError\n'
 

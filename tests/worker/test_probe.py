@@ -279,9 +279,10 @@ def test_unedited_frameworks(cluster, framework):
 
 @pytest.mark.heavy
 def test_lightnings_checkpoint_is_whole_though_its_rank_then_waits_alone(cluster):
-    cluster.run(TORCH_SCRIPTS, "lightning", cluster.state, "saves_alone", restarts=0)
+    agent = cluster.run(TORCH_SCRIPTS, "lightning", cluster.state, "saves_alone", restarts=0)
 
     job = cluster.report().job
     assert (job.checkpoint.step, job.checkpoint.path) == (6, f"{cluster.state}/alone.ckpt")
     assert "cut short" not in job.verdict.why
     assert "as it saved a checkpoint at torch_scripts.py:" in job.end_cause.evidence[0].text
+    assert "no rank can be named" not in agent.output.rpartition("tolerance summary")[2]
