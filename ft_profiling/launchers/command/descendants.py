@@ -183,7 +183,8 @@ class Descendants:
         """On a busy host a death may be noticed only after the rank's next process has begun."""
         self.refresh()
         for old in self.pool:
-            may_precede = old.trains and new.rank in (None, old.rank) and old not in new.ancestors()
+            as_its_rank = new.rank in (None, old.rank) and old not in new.ancestors()
+            may_precede = as_its_rank and (old.trains or old.follows)
             if may_precede and old.last_seen_at < new.started_at and not is_running(old.python.pid):
                 old.died_at = min(new.started_at, old.died_at or new.started_at)
 

@@ -7,7 +7,7 @@ at which it happened. There is no rendezvous.
 import math
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
@@ -67,6 +67,7 @@ class CommandProfile:
         self._survivors: list[Descendant] = []  # of those that stepped, at the stop
         self.stopping_at: float | None = None
         self._failed = False
+        self.next_began = math.inf
         group_rank = layout_of({}, os.environ).group_rank if self._launch else None
         self.recorder.record(records.WorkerStartStarted(at, group_rank=group_rank))
         self._supervisor.started([], at)
@@ -157,10 +158,19 @@ class CommandProfile:
         tasks = self._descendants.tasks.values()
         return [task for task in tasks if task.ended_at is None or task.ended_at >= self._began]
 
+    def _ended_tasks(self) -> list[Task]:
+        return [task for task in self._tasks() if task.ended_at and self._is_ours(task.ended_at)]
+
+    def _signals(self, numbers: Container[int]) -> list[tuple[int, float]]:
+        sent = (item for task in self._tasks() for item in task.signals.items())
+        return [(number, at) for number, at in sent if number in numbers and self._is_ours(at)]
+
+    def _is_ours(self, at: float) -> bool:
+        """On a busy host we may hear at once of this attempt, and of what befell the next."""
+        return self._began <= at < self.next_began
+
     def _last_signal(self, numbers: tuple[int, ...]) -> tuple[int, float] | None:
-        sent = [(n, at) for task in self._tasks() for n, at in task.signals.items() if n in numbers]
-        recent = ((number, at) for number, at in sent if at >= self._began)
-        return min(recent, key=itemgetter(1), default=None)
+        return min(self._signals(numbers), key=itemgetter(1), default=None)
 
     def _interrupt(self, number: int, at: float) -> None:
         if self._interrupted_at is None:
@@ -181,7 +191,7 @@ class CommandProfile:
         excused = self.another_failed and all(_left_well(process) for process in ranks.values())
         ends = [
             task.ended_at
-            for task in self._tasks()
+            for task in self._ended_tasks()
             if task.ended_at and ((task.exit_code and not excused) or self._interrupted_at)
         ]
         return min([*deaths, *ends], default=None)
@@ -189,7 +199,7 @@ class CommandProfile:
     def stop(self, ranks: Ranks, at: float) -> None:
         """`at` is when the first worker, or else the first task, was gone."""
         self._describe(ranks)
-        codes = [ended.exit_code for own in (self._tasks(), ranks.values()) for ended in own]
+        codes = [ended.exit_code for own in (self._ended_tasks(), ranks.values()) for ended in own]
         fatal = tuple(-code for code in codes if code and code < 0)
         sent = self._last_signal(_ASKS_TO_END + fatal)
         if sent and _obeyed(sent[1], at):
@@ -216,7 +226,7 @@ class CommandProfile:
                     at, type="exit", at=process.died_at, rank=rank, message=message
                 )
             )
-        failed = [task for task in self._tasks() if task.exit_code]
+        failed = [task for task in self._ended_tasks() if task.exit_code]
         if failed and not vanished and not any_failed(ranks.values()):
             task = min(failed, key=lambda task: task.ended_at or at)
             self.recorder.record(
@@ -227,9 +237,8 @@ class CommandProfile:
 
     def end_attempt(self, ranks: Ranks, at: float) -> None:
         self._describe(ranks)
-        for number, sent_at in (sent for task in self._tasks() for sent in task.signals.items()):
-            if number in ASK_TO_STOP and sent_at >= self._began:
-                self._supervisor.signalled(number, sent_at)
+        for sent in self._signals(ASK_TO_STOP):
+            self._supervisor.signalled(*sent)
         if self.stopping_at is None:
             deaths = (process.died_at or at for process in ranks.values())
             self._supervisor.finished(max(deaths, default=at))
@@ -254,7 +263,7 @@ class CommandProfile:
         sent = self._last_signal(_ASKS_TO_END)
         if self._failed and sent and sent[1] - _SAME_SIGNAL_S < (self.stopping_at or 0.0):
             codes = [process.exit_code for process in self._workers if process.failed]
-            codes = codes or [task.exit_code for task in self._tasks() if task.exit_code]
+            codes = codes or [task.exit_code for task in self._ended_tasks() if task.exit_code]
             self._failed = not all(_is_death_by(code, sent[0]) for code in codes)
             if not self._failed:
                 self._interrupt(*sent)

@@ -72,13 +72,14 @@ class Programs:
         if (profile := self._profile) is None:
             return
         self._followed = ranks
-        self._follow(profile, ranks)
         trainers = {rank: process for rank, process in ranks.items() if process.trains}
         all_gone = all(process.died_at for process in trainers.values())
         if following and (all_gone or any(new.joined or new.stepped for new in following)):
             self._move_on(profile, ranks, following)
             self.update(now)
-        elif self._beside and (at := _over_at(trainers, now)):
+            return
+        self._follow(profile, ranks)
+        if self._beside and (at := _over_at(trainers, now)):
             self._trainers_only = True
             self._finish(profile, ranks, at)
 
@@ -140,7 +141,9 @@ class Programs:
         """The ranks of the present attempt, and those that train already for the next."""
         pool = self._pool()
         following = successors(pool)
-        return ranks_among([process for process in pool if process not in following]), following
+        ranks = ranks_among([process for process in pool if process not in following])
+        # A successor whose first step came between the two looks would pass for the old rank.
+        return (ranks, following) if successors(pool) == following else self._ranks()
 
     def _last_python(self) -> Ranks:
         """Where nothing trained and all went well."""
@@ -178,7 +181,8 @@ class Programs:
         profile.follow(ranks)
 
     def _move_on(self, profile: CommandProfile, ranks: Ranks, following: list[Descendant]) -> None:
-        at = _first_start(following)
+        at = profile.next_began = _first_start(following)
+        self._follow(profile, ranks)
         _stop_if_vanished(profile, ranks)
         invocations = {old.invocation for old in ranks.values()}
         run_again = any(new.invocation in invocations for new in following)

@@ -1,14 +1,24 @@
 """Commands in which several Pythons train: helpers, sweeps, and notebooks."""
 
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
 
 import pytest
 
 import ft_profiling
-from tests.launchers.command.jobs import SUMMARY, WITH_OUR_COMMANDS, exec_words, run
+from tests.cluster import wait_until
+from tests.launchers.command.jobs import (
+    SUMMARY,
+    WITH_OUR_COMMANDS,
+    exec_words,
+    monitors,
+    run,
+    start,
+)
 
 PYTHON = shlex.quote(sys.executable)
 TRAIN = """
@@ -90,6 +100,32 @@ def test_a_sweeps_failed_trial_is_a_job_of_its_own(cluster, trial, fails_at, ste
 
     good = ("succeeded", 0, 8, None)
     assert jobs(cluster) == [good, ("failed", 0, step, "ValueError: trial"), good]
+
+
+@pytest.mark.parametrize("trials", ["0 4 9", "0 1 9", "1 0 9", "0 1 1 9", "0 9 1", "4 4 9"])
+def test_a_sweep_is_divided_alike_if_its_monitor_hears_of_it_late(cluster, trials):
+    sweep = f"for n in {trials}; do {PYTHON} train.py trial $n || code=1; done"
+    gate = "touch begun; until [ -e go ]; do sleep 0.01; done"
+    job = start(cluster, "sh", "-c", f"{gate}; {sweep}; touch over; exit $code")
+    wait_until(lambda: (cluster.root / "begun").exists() and monitors(cluster))
+    [monitor] = monitors(cluster)
+    os.kill(monitor, signal.SIGSTOP)
+    (cluster.root / "go").touch()
+    wait_until((cluster.root / "over").exists)
+    os.kill(monitor, signal.SIGCONT)
+    job.wait()
+
+    good = ("succeeded", 0, 8, None)
+    early, late = (("failed", 0, step, "ValueError: trial") for step in (None, 3))
+    expected = {
+        "0 4 9": [good, late, good],
+        "0 1 9": [good, early, good],
+        "1 0 9": [early, good, good],
+        "0 1 1 9": [good, ("failed", 1, *early[2:]), good],
+        "0 9 1": [good, good, early],
+        "4 4 9": [("failed", 1, *late[2:]), good],
+    }
+    assert jobs(cluster) == expected[trials]
 
 
 def execute(cluster, cells, *options):
