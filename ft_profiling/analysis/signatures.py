@@ -18,6 +18,8 @@ _NCCL_ABORTED = "Software caused connection abort"
 _NCCL_REFUSED = "Connection refused, exceeded error retry count"
 # Every rank of a distributed save or load raises this.
 _FAILED_ON = re.compile(r"CheckpointException:? ranks:dict_keys\(\[([\d, ]+)\]")
+LOADER_DIED = "DataLoader worker (pid"
+OUT_OF_TIME = "so its time to stop had probably run out"
 SHARED_MEMORY_IS_FULL = (  # as a DataLoader and NCCL put it
     "Unexpected bus error encountered in worker",
     "is killed by signal: Bus error",

@@ -7,8 +7,9 @@ import signal
 
 from msgspec.structs import replace
 
-from ft_profiling.analysis.signatures import is_a_victims
+from ft_profiling.analysis.signatures import OUT_OF_TIME, is_a_victims
 from ft_profiling.journal.records import FailureRecord
+from ft_profiling.model.quantities import duration
 from ft_profiling.monitor.last_words import last_printed, last_words
 from ft_profiling.monitor.notes import RaisedError
 from ft_profiling.monitor.probed_process import ProbedProcess
@@ -21,6 +22,7 @@ _ERROR_FILE_RECENT_S = 30.0
 _EXIT_FOLLOWS_S = 2.0
 _TEARDOWN_TAKES_S = 10.0
 _CONFIRMED_WITHIN_S = 15.0  # each look at a pause confirms an error that is still in flight
+_LONGEST_GRACE_S = 600.0
 _CHILD_KILLED = re.compile(r"is killed by signal: (\w+)|\) exited unexpectedly")
 _ERROR_FILE_LIMIT = 64 << 20
 
@@ -56,13 +58,24 @@ def failure_of(
             return None
         return replace(failure, type="exit", at=left, only_left=True)
     if exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL):
-        return replace(failure, at=died_at, oom_killed=resources.oom_killed(died_at))
+        oom_killed = resources.oom_killed(died_at)
+        if not oom_killed and (warned := _warning_before(python, died_at)):
+            return replace(failure, at=died_at, message=warned)
+        return replace(failure, at=died_at, oom_killed=oom_killed)
     at = min(leaving or died_at, died_at) if exit_code > 0 else died_at
     message, traceback = last_words(worker, exit_code, at, executor)
     # A script that has reported an error, and carried on, would have reported this one too.
     if 0 < exit_code < 128 and not message and not (python and python.has_reported_an_error):
         failure.printed = last_printed(worker, executor)
     return replace(failure, at=at, message=message, traceback=traceback)
+
+
+def _warning_before(python: ProbedProcess | None, killed_at: float) -> str | None:
+    handled = python.notes.signals if python else ()
+    ago = [killed_at - at for at, number in handled if number == signal.SIGTERM]
+    if not ago or ago[-1] > _LONGEST_GRACE_S:
+        return None
+    return f"it had got SIGTERM {duration(ago[-1])} before, {OUT_OF_TIME}"
 
 
 def _unsurfaced(

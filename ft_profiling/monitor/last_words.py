@@ -22,6 +22,7 @@ _OF_THE_LAUNCHER = re.compile(
 _OF_OTHERS = re.compile(r"\[ft_profiling\] |\[rank\d+\]:|\[?[IWE]\d{3,4} ")
 _TROUBLE = re.compile(r"(?i)error\b(?![ _]?(rate|[=:]? ?[\d.]+))|exception|fail|abort|fatal")
 _ABORT = re.compile(r"what\(\): +(.+)")
+_WORDLESS_ABORT = "terminate called without an active exception"
 _FAULT = re.compile(
     r"(Fatal Python error: (?!Aborted).+)\n(?:(?:Thread 0x|  File ).*\n|\n)*"
     r"(?:Current thread .*\n((?:  File .*\n)+))?"
@@ -31,24 +32,22 @@ _FAULT = re.compile(
 def last_words(
     worker: WorkerProcess, exit_code: int, at: float, executor: Executor
 ) -> tuple[str | None, str | None]:
-    """What was written before the last step was no reason to die."""
-    stepped_at = (worker.python and worker.python.last_step_at) or 0.0
+    since = _since_its_last_step(worker)
     if (name := signal_name(-exit_code if exit_code < 0 else exit_code - 128)) in CRASH_SIGNALS:
-        since = stepped_at - _FILE_TIME_LAGS_S
         if not worker.stderr_file:
             return _in_a_shared_log(_log_since(worker, since, executor), name == "SIGABRT")
         return _read_stderr(worker.stderr_file, since, aborted=True)
     if exit_code == 1 and worker.python and (words := worker.python.exit_words):
         return words, None
     if exit_code == 1:
-        since = max(stepped_at - _FILE_TIME_LAGS_S, at - _TRACEBACK_RECENT_S)
+        since = max(since, at - _TRACEBACK_RECENT_S)
         return _read_stderr(worker.stderr_file, since, aborted=False)
     return None, None
 
 
 def last_printed(worker: WorkerProcess, executor: Executor) -> str | None:
     """For a script that prints its error and exits. Another rank may have printed this one."""
-    since = ((worker.python and worker.python.last_step_at) or 0.0) - _FILE_TIME_LAGS_S
+    since = _since_its_last_step(worker)
     last = ""
     for line in _log_since(worker, since, executor).replace("\0", "").splitlines():
         if _OF_THE_LAUNCHER.match(line):
@@ -56,6 +55,11 @@ def last_printed(worker: WorkerProcess, executor: Executor) -> str | None:
         if line.strip() and not _OF_OTHERS.match(line):
             last = line.strip()
     return shorten(redact(last), 300) if _TROUBLE.search(last) and not is_a_victims(last) else None
+
+
+def _since_its_last_step(worker: WorkerProcess) -> float:
+    """What was written before it was no reason to die."""
+    return ((worker.python and worker.python.last_step_at) or 0.0) - _FILE_TIME_LAGS_S
 
 
 def _log_since(worker: WorkerProcess, since: float, executor: Executor) -> str:
@@ -68,7 +72,7 @@ def _log_since(worker: WorkerProcess, since: float, executor: Executor) -> str:
 def _in_a_shared_log(tail: str, aborted: bool) -> tuple[str | None, str | None]:
     """Native code does not say which rank it is, so its words count only if none rivals them."""
     found = [*(_ABORT if aborted else _FAULT).finditer(tail)]
-    if len(found) != 1 or is_a_victims(found[0][1]):
+    if len(found) != 1 or _WORDLESS_ABORT in tail or is_a_victims(found[0][1]):
         return None, None
     innermost_first = [] if aborted else (found[0][2] or "").splitlines()
     return found[0][1].strip(), "\n".join(reversed(innermost_first)) or None

@@ -239,11 +239,11 @@ class Recording:
             self.say(status.summary)
         elif self.node.launcher.has_agents:
             report = self.analysis().overview
-            causes = (c.cause for c in report.cycles if c.cause and c.cause.is_failure)
-            saw_one = any(c.certain or (c.type == "hang" and c.rank is not None) for c in causes)
-            whole = saw_one or len(report.nodes) > 1
-            self.verdict = log_lines.verdict(report) if whole else None
-            self.say(text.render(report) if whole else log_lines.one_line(report, self.node.id))
+            sure = any(c.cause and c.cause.is_failure and c.cause.certain for c in report.cycles)
+            several = len(report.nodes) > 1
+            self.verdict = log_lines.verdict(report) if sure or several else None
+            part = text.part_of_a_node(report, self.node.id, with_cause=sure)
+            self.say(text.render(report) if several else part)
 
     def _tell_kubernetes(self, deadline: float) -> None:
         leads = self._leads()

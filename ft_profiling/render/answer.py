@@ -5,7 +5,6 @@ The summary and the page both begin with it.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from ft_profiling.analysis.advice.checkpoints import failed_in_loading
@@ -121,7 +120,7 @@ def outcome_in_words(report: Report) -> str:
     if outcome == "failed" and job.restarts and job.step is not None and _never_got_going(report):
         return f"the job failed as it restarted after step {job.step:,}"
     if outcome == "failed" and job.step is None and job.loaded and failed_in_loading(last):
-        return "the job failed in loading, before any step"
+        return "the job failed in loading, before any step was seen"
     if flaw := _flaw_of_a_success(report):
         return f"the job succeeded {_FLAWS[flaw.id]}"
     return f"the job {outcome}"
@@ -199,8 +198,8 @@ def _what(cycle: Cycle, cause: Cause, job: Job) -> str:
         figures.time_of_day(cycle.started_at, job) if figures.is_timed(job) else "",
         "" if cause.step is None else f"after step {cause.step:,}",
     ]
-    told = cause if _needs_its_category(cause) else replace(cause, category=None)
-    words = cause_in_words(told, hung_for(cycle, cause, job), with_place=True)
+    length = hung_for(cycle, cause, job)
+    words = cause_in_words(cause, length, with_place=True, with_category=_needs_its_category(cause))
     return f"{', '.join(filter(None, when))}: {words}" if any(when) else sentence(words)
 
 

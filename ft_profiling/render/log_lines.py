@@ -6,7 +6,6 @@ from ft_profiling.model.report import Cause, Cycle, Job, Report
 from ft_profiling.render import figures
 from ft_profiling.render.answer import next_step
 from ft_profiling.render.causes import reasons, with_message
-from ft_profiling.render.text import headline
 from ft_profiling.render.words import cause_in_words, plain
 
 
@@ -30,10 +29,6 @@ def _as_one_node_saw_it(cause: Cause) -> str:
     if cause.category == "peer_lost" and not cause.certain:
         return "its ranks lost a peer, whose own failure this node did not see"
     return cause_in_words(cause)
-
-
-def one_line(report: Report, node: str) -> str:
-    return f"{headline(report)}, as {plain(node)} saw it. Group rank 0 logs the whole job's."
 
 
 def verdict(report: Report) -> str | None:

@@ -31,6 +31,7 @@ _MOST_LINES, _MOST_WHEN_HEALTHY = 30, 5
 _MOST_OF_A_KIND = 3
 _PLACES = 3
 _MOST_EVIDENCE = 4
+_THE_WHOLE = "Group rank 0 logs the whole job's, as does `ft-profile report`."
 
 
 class _Entry(NamedTuple):
@@ -65,6 +66,14 @@ def render(report: Report, details: bool = False, all_jobs: Sequence[Report] = (
     if answer.findings or answer.next_step or answer.advice or costly or all_jobs:
         return _joined(_fitted(sections, _MOST_LINES - len(sections) + 1, unshown), "\n\n")
     return _joined(_fitted(sections, _MOST_WHEN_HEALTHY, []), "\n")
+
+
+def part_of_a_node(report: Report, node: str, with_cause: bool) -> str:
+    """Where to resume and what to do depend on the other nodes too."""
+    lines = [f"{headline(report)}, as {plain(node)} saw it. {_THE_WHOLE}"]
+    for finding in answer_of(report).findings[:1] if with_cause else ():
+        lines += _entry("Cause", *_told(finding)).lines
+    return "\n".join(lines)
 
 
 def _fitted(sections: list[list[_Entry]], room: int, unshown: list[str]) -> list[list[_Entry]]:
@@ -105,8 +114,8 @@ def _answer(answer: Answer) -> Iterator[_Entry]:
     ):
         if words:
             yield _entry(label, words)
-    for rank, finding in enumerate(answer.findings[len(first) :], 1):
-        yield _entry("Also", *_told(finding), rank=rank, counts_as="cause")
+    for rank, finding in enumerate(answer.findings[len(first) :]):
+        yield _entry("Also", *_told(finding), rank=1.5 * rank + 0.12, counts_as="cause")
 
 
 def _told(finding: Finding) -> Iterator[str]:
@@ -161,7 +170,7 @@ def _about_the_job(report: Report) -> Iterator[str]:
     if job.step is not None and (ending is None or ending.step != job.step):
         yield f"last step {job.step:,}"
     if job.step_s is not None:
-        yield f"{duration(job.step_s)} a step"
+        yield f"median step {duration(job.step_s)}"
     if (between := figures.time_between_failures(job)).known:
         yield f"a failure every {between}"
     if (job.device_hours_lost or 0) >= 0.1:

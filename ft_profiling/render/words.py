@@ -2,7 +2,6 @@
 
 import re
 
-from ft_profiling.analysis.blame.blocking_ranks import DISAGREE
 from ft_profiling.model.events import signal_name
 from ft_profiling.model.quantities import duration
 from ft_profiling.model.ranks import ranks_in_words
@@ -64,12 +63,14 @@ def kind_in_words(kind: str) -> str:
     return _KINDS.get(kind) or kind.replace("_", " ")
 
 
-def cause_in_words(cause: Cause, hung_for: str | None = None, with_place: bool = False) -> str:
+def cause_in_words(
+    cause: Cause, hung_for: str | None = None, with_place: bool = False, with_category: bool = True
+) -> str:
     """Who did what, without the message."""
     words = _what_happened(cause, f"hung for {hung_for}" if hung_for else "hung")
     if with_place and cause.where and cause.where not in (cause.message or ""):
         words += f" at {cause.where.removesuffix(' in <module>')}"
-    if cause.category and cause.type != "hang":
+    if with_category and cause.category and cause.type != "hang":
         words += f" [{cause.category.replace('_', ' ')}]"
     if cause.type != "hang" and (others := [rank for rank in cause.ranks if rank != cause.rank]):
         words += f", like {ranks_in_words(others)}"
@@ -97,7 +98,7 @@ def _what_happened(cause: Cause, hung: str) -> str:
             if cause.rank is None and cause.ranks:
                 return f"{ranks_in_words(cause.ranks)}{where} {hung}"
             named = cause.node or cause.rank is not None
-            disagree = any(item.text.startswith(DISAGREE) for item in cause.evidence)
+            disagree = cause.category == "user_code"
             if named or disagree or cause.where:  # the lines below it then say more
                 return f"{who if named else 'the job'} {hung}"
             return f"the job {hung}; no rank can be named"

@@ -78,7 +78,9 @@ def _kind_of(part: Any, torch: Any) -> int:
         return OPTIMIZER if is_optimizer else WEIGHTS * issubclass(kind, torch.nn.Module)
     if dict.__contains__(part, "param_groups"):
         return OPTIMIZER
+    of_a_module = kind.__name__ == "OrderedDict" and "_metadata" in vars(part)
     tensors = (
         key for key, value in _first(dict.items(part)) if issubclass(type(value), torch.Tensor)
     )
-    return WEIGHTS * any(type(key) is str and ("." in key or key == "weight") for key in tensors)
+    names = (key for key in tensors if type(key) is str)
+    return WEIGHTS * any(of_a_module or "." in name or name == "weight" for name in names)

@@ -276,6 +276,13 @@ def test_restarts_are_not_advised_for_an_error_that_often_comes_again():
     assert "no_restarts_allowed" not in advice_of(report)
 
 
+@pytest.mark.parametrize("completed", [True, False])
+def test_a_save_that_never_ended_does_not_show_that_saves_are_slow(completed):
+    save = 100, "save", {"start": 5, "by_lead": True, "completed": completed, "step": 5}
+
+    assert ("slow_checkpoints" in advice_of(failed(save, *death(100)))) == completed
+
+
 @pytest.mark.parametrize("shares", [True, False])
 def test_a_store_of_its_own_is_advised_only_where_it_is_shared(shares):
     killed = death(10, type="signal", signal="SIGKILL")

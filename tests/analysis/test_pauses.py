@@ -196,7 +196,7 @@ def test_eval_mode_gives_an_estimate_with_no_count_and_leaves_the_rest_firm():
     assert "about 33%: evaluation and other work about 10s, training about 5s" in told
     assert "taken for evaluation (about 10s in all)" in told
     assert "no failure in 15s" in told
-    assert "last step 5, 1s a step" in told
+    assert "last step 5, median step 1s" in told
 
 
 def test_what_the_trainer_or_the_script_says_goes_before_a_longer_sign():

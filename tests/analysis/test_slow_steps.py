@@ -1,11 +1,17 @@
 """Stragglers, imbalance, missing data and drops in pace, on a fake clock."""
 
 import random
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
 
+from ft_profiling.analysis.advice.slow_steps import slow_input
+from ft_profiling.analysis.signatures import category_of
 from ft_profiling.journal.writer import as_lines
+from ft_profiling.model.history import Failure
+from ft_profiling.model.report import Cause
 from ft_profiling.render import text
 from tests.analysis.splits import FIRST_STEP_AT, Spent, Worker, records_of, report_on
 
@@ -163,6 +169,22 @@ def test_what_a_host_waited_is_the_most_that_its_accelerator_lost(extra, kind, r
     assert (slowdown.at_most, slowdown.step_share, slowdown.seconds) == (True, 0.3, approx(60))
     assert report.goodput.seconds["slow"] == 0
     assert "(at most 1m in all)" in " ".join(text.render(report).split())
+
+
+@pytest.mark.parametrize(
+    ("message", "advised"),
+    [
+        ("KeyError: 'a'", True),
+        ("RuntimeError: DataLoader worker (pid 5) is killed by signal: Aborted.", False),
+        ("MemoryError", False),
+    ],
+)
+def test_more_loader_workers_are_not_advised_where_they_could_do_harm(message, advised):
+    report = report_on(job(lambda step, rank: Spent(1, data=0.3)))
+    cause = Cause(type="exception", message=message)
+    cause = replace(cause, category=category_of(Failure("exception", 0.0, message=message)))
+
+    assert bool(slow_input(SimpleNamespace(report=report, failures=[(None, cause)]))) == advised
 
 
 def test_a_host_without_a_cpu_and_a_drop_in_pace_are_told_of_an_untimed_accelerator():

@@ -55,6 +55,15 @@ def test_a_rank_that_is_a_collective_ahead_in_the_same_call_made_an_extra_one(gr
     assert not (named and cause.certain)
 
 
+def test_restarts_are_not_advised_for_a_hang_at_a_line_of_the_script():
+    timeout = "RuntimeError: Timed out waiting 12000ms for recv operation to complete"
+    gave_up = failure(32, "exception", rank=0, message=timeout)
+    report = play(hanging(32) + gave_up + stopped(33) + ended(33), settings={"max_restarts": 0})
+
+    assert report.job.end_cause.message.endswith("read_shard; rank 0 gave up waiting.")
+    assert "no_restarts_allowed" not in [advice.id for advice in report.advice]
+
+
 def test_a_hang_that_is_cancelled_costs_all_its_time():
     report = play(hanging(32) + cancelled(32))
 

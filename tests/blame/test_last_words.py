@@ -33,6 +33,7 @@ def script(cluster):
     [
         ([ECC], "hardware"),
         ([ECC, MISMATCH], "crash"),
+        ([ECC, "terminate called without an active exception"], "crash"),
         ([LOST_PEER], "crash"),
     ],
 )

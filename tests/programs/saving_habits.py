@@ -188,6 +188,20 @@ def leaves_on_sigterm():
     signal.raise_signal(signal.SIGTERM)
 
 
+def outlasts_its_grace():
+    signal.signal(signal.SIGTERM, lambda *_: save(Fatal(), "last.pt"))
+    torch.optim.SGD(MODEL.parameters()).step()
+    signal.raise_signal(signal.SIGTERM)
+
+
+def bare_recurrent_network():
+    model = torch.nn.GRU(4, 4)
+    optimizer = torch.optim.SGD(model.parameters())
+    optimizer.step()
+    save({"m": model.state_dict(), "o": optimizer.state_dict()}, "last.pt")
+    os._exit(1)
+
+
 def best_and_last():
     optimizer = torch.optim.SGD(MODEL.parameters())
     for step, last in enumerate((None, None, Fatal()), 1):

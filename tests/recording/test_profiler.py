@@ -67,7 +67,7 @@ def test_the_summary_is_logged_once_at_info(tmp_path, caplog):
     assert (report_of(tmp_path).job.wall_s, node.profiler.report().job.outcome) == (3, "succeeded")
 
 
-def test_only_group_rank_0_and_nodes_that_saw_a_cause_log_a_whole_summary(tmp_path, caplog):
+def test_only_group_rank_0_says_where_to_resume_and_what_to_do(tmp_path, caplog):
     nodes = [
         Node(tmp_path, f"n{rank}", group_rank=rank).start(0, 1, 2, round=0) for rank in range(3)
     ]
@@ -77,7 +77,8 @@ def test_only_group_rank_0_and_nodes_that_saw_a_cause_log_a_whole_summary(tmp_pa
 
     bystander, witness, leader = (m for m in caplog.messages if "Fault tolerance summary" in m)
     assert "\n" not in bystander
-    assert ("1 node" in witness, "rank 9 on n1" in witness) == (True, True)
+    assert ("as n1 saw it" in witness, "rank 9 on n1" in witness) == (True, True)
+    assert ["\nNext " in summary for summary in (witness, leader)] == [False, True]
     assert ("3 nodes" in leader, "rank 9 on n1" in leader) == (True, True)
 
 

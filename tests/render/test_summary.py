@@ -11,8 +11,9 @@ from ft_profiling.model.report import Advice, Cause, Checkpoint
 from ft_profiling.render import figures, text
 from ft_profiling.render.causes import error_line, reasons
 from ft_profiling.system import notices
+from tests.analysis.test_advice import attempt, death, end
 from tests.render import jobs
-from tests.replay import EPOCH, Node, report_of
+from tests.replay import EPOCH, Node, play, report_of
 from tests.sources import samples
 
 TRACEBACK = """Traceback (most recent call last):
@@ -36,12 +37,12 @@ def in_utc(monkeypatch):
 def failing(folder, message="KeyError: 'label'", restarts=1):
     """Each attempt makes ten steps of 10 s, of which it keeps six."""
     node, at = Node(folder).start(0, 1, 2, world_size=2), 0
-    for attempt in range(restarts + 1):
-        node.steps(range(6 * attempt + 1, 6 * attempt + 11), at + 20, 10)
-        said = message.format(attempt)
+    for index in range(restarts + 1):
+        node.steps(range(6 * index + 1, 6 * index + 11), at + 20, 10)
+        said = message.format(index)
         node.fail(at + 111, at + 113, at + 110, failed_rank=1, message=said, traceback=TRACEBACK)
         at += 120
-        if attempt < restarts:
+        if index < restarts:
             node.start(at - 7, at + 1, at + 2, world_size=2)
     node.close(at - 7, "failed")
     return report_of(folder)
@@ -70,7 +71,7 @@ Resume   /ckpt/step-12 (step 12, saved at 08:03:10); 4 steps (about 40s) will be
 Next     First look at data.py:58 in read_shard: such an error often comes again. If data can cause
          it, check what follows step 16. Then launch it again.
 
-Job      train.py (job), 1 node, 2 ranks, 10s a step
+Job      train.py (job), 1 node, 2 ranks, median step 10s
 Goodput  at most 69%: training 2m 40s, redone steps 40s, restarts and shutting down 23s, startup 10s
 
 restart        at  step  total  detect  stop  rendezvous  spawn  init  cause
@@ -83,7 +84,7 @@ def test_a_healthy_job_takes_five_lines_at_most_whatever_its_notes(tmp_path):
     report = healthy(tmp_path)
     assert text.render(report).splitlines() == [
         "Fault tolerance summary: the job succeeded; no failure in 16m 50s",
-        "Job      job, 1 node, 2 ranks, last step 100, 10s a step",
+        "Job      job, 1 node, 2 ranks, last step 100, median step 10s",
         "Goodput  99.0%: training 16m 40s, startup 10s",
     ]
 
@@ -190,8 +191,37 @@ def test_an_error_inside_a_trainer_is_placed_there_too(tmp_path):
 
     told = text.render(report_of(tmp_path))
 
-    assert "It came from gpt2.py:7 in forward, which called embedding()" in told
+    assert "It came from transformers's gpt2.py:7 in forward, which called embedding()" in told
     assert "Next     First look at the error: such an error often comes again" in told
+
+
+def test_an_error_in_a_loaders_worker_is_placed_in_that_worker():
+    message = f"KeyError: Caught KeyError in DataLoader worker process 0.\n{TRACEBACK}KeyError: 'a'"
+
+    said = reasons(Cause(type="exception", message=message))
+    assert said == ["A DataLoader's worker raised it, at data.py:58 in read_shard"]
+
+
+def test_the_death_of_a_loaders_worker_is_not_placed_where_the_rank_heard_of_it(tmp_path):
+    report = failing(tmp_path, "RuntimeError: DataLoader worker (pid(s) 5) exited unexpectedly", 0)
+
+    assert report.job.end_cause.where is None
+
+
+@pytest.mark.parametrize(("step", "doubted"), [(10, True), (8, False)])
+def test_a_checkpoint_is_doubted_if_the_storage_failed_at_its_step(tmp_path, step, doubted):
+    report = failing(tmp_path, "OSError: [Errno 28] No space left on device", 0)
+    saved = Checkpoint(step=step, path="/c/last.pt", saved_at=None, certain=True)
+
+    told = text.render(replace(report, job=replace(report.job, checkpoint=saved)))
+    assert ("The storage failed at that very step" in " ".join(told.split())) == doubted
+
+
+def test_a_doubtful_cause_on_some_nodes_sends_the_reader_to_all():
+    lost_a_peer = death(5, type="exception", message="RuntimeError: Connection closed by peer")
+    report = play(attempt(0, 0, *lost_a_peer, steps=[1, 2], nodes=2) + end(6, "failed"))
+
+    assert report.job.verdict.why.startswith("Only some nodes' records were read")
 
 
 def test_gloos_closing_of_a_pair_after_a_timeout_is_a_timeout():

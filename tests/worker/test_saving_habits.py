@@ -248,6 +248,21 @@ def test_a_script_that_leaves_on_sigterm_with_code_0_has_not_succeeded(cluster):
     assert (job.outcome, job.end_cause.signal) == ("interrupted", "SIGTERM")
 
 
+def test_a_kill_after_a_sigterm_is_not_put_down_to_memory(cluster):
+    launch(cluster, "outlasts_its_grace")
+
+    job = cluster.report().job
+    assert job.end_cause.signal == "SIGKILL"
+    assert job.end_cause.message.startswith("it had got SIGTERM ")
+    assert job.verdict.why.startswith("First find out what sent the SIGTERM")
+
+
+def test_weights_are_known_by_being_a_modules_state_whatever_their_names(cluster):
+    launch(cluster, "bare_recurrent_network")
+
+    assert cluster.report().job.checkpoint.certain
+
+
 def test_a_later_stage_that_fails_as_it_loads_has_the_last_word(cluster):
     script = sys.executable, HABITS, "grows", cluster.state
     stages = "sh", "-c", 'for width in 8 16 16; do "$@" $width; done', "sh", *script

@@ -8,8 +8,8 @@ from ft_profiling.analysis.advice.checkpoints import (
     left_incomplete,
 )
 from ft_profiling.analysis.advice.facts import JobFacts, Suggestion
+from ft_profiling.analysis.advice.precautions import precaution
 from ft_profiling.analysis.advice.repetition import OF_WORKERS, may_pass, repetition
-from ft_profiling.analysis.blame.stall_suspects import THREAD_DIED
 from ft_profiling.analysis.machines import is_only_a_pod
 from ft_profiling.analysis.recurrence import machines_faults, ranks_differ
 from ft_profiling.analysis.signatures import recognise
@@ -82,9 +82,8 @@ def no_restarts_allowed(facts: JobFacts) -> Suggestion:
     signature = recognise(last.cause.message, last.cause.traceback)
     hopeless = signature is not None and not signature.restart_helps
     hopeless |= ranks_differ(last.cause) or facts.report.job.verdict.action != "restart"
-    raised = last.cause.type == "exception" and last.cause.category is None
-    hopeless |= (raised or last.cause.category == "user_code") and not may_pass(last.cause)
-    hopeless |= any(THREAD_DIED in item.text for item in last.cause.evidence)
+    has_a_place = last.cause.type in ("exception", "hang") or last.cause.category == "user_code"
+    hopeless |= has_a_place and precaution(last.cause) is not None and not may_pass(last.cause)
     spoilt = any(left_incomplete(run) or lacking_a_piece(run) for run in facts.breakdown.runs[-1:])
     hopeless |= spoilt or diverged_checkpoint(facts) is not None
     if last.cause.type not in OF_WORKERS or hopeless or facts.report.job.outcome != "failed":

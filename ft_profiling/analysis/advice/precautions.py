@@ -6,7 +6,7 @@ from ft_profiling.analysis.advice.repetition import NOT_INSTALLED, NOT_RUNNABLE,
 from ft_profiling.analysis.blame.stacks import inside_a_library, waits_for_a_loader
 from ft_profiling.analysis.blame.stall_suspects import THREAD_DIED
 from ft_profiling.analysis.recurrence import ranks_differ
-from ft_profiling.analysis.signatures import SHARED_MEMORY_IS_FULL
+from ft_profiling.analysis.signatures import LOADER_DIED, OUT_OF_TIME, SHARED_MEMORY_IS_FULL
 from ft_profiling.model.report import Cause
 
 _RANKS_DIFFER = (
@@ -19,7 +19,6 @@ _FITTED_BEFORE = (
     "batch, or ask for more memory."
 )
 _CRASHES = ("SIGSEGV", "SIGILL", "SIGFPE")
-_LOADER_DIED = "DataLoader worker (pid"
 _BY_WORDS = {
     **dict.fromkeys(
         SHARED_MEMORY_IS_FULL,
@@ -86,6 +85,11 @@ def precaution(cause: Cause) -> str | None:
 
 
 def _after_a_death(cause: Cause, place: str | None) -> str | None:
+    if OUT_OF_TIME in (cause.message or ""):
+        return (
+            "First find out what sent the SIGTERM, such as a time limit, and let the script stop "
+            "sooner or give it longer."
+        )
     if cause.signal == "SIGKILL":
         ask = f"First find out what killed {'it' if cause.rank is None else f'rank {cause.rank}'}"
         denied = any(item.source == "cgroup" for item in cause.evidence)
@@ -107,7 +111,7 @@ def _after_a_death(cause: Cause, place: str | None) -> str | None:
 
 
 def _after_an_error(cause: Cause, place: str | None) -> str | None:
-    if cause.category == "crash" and _LOADER_DIED in (cause.message or ""):
+    if cause.category == "crash" and LOADER_DIED in (cause.message or ""):
         return (
             "First look at the data set's code, and at the samples after that step: what ends a "
             "DataLoader's worker often comes again. With num_workers=0 it shows in the rank itself."
@@ -129,7 +133,7 @@ def _after_the_programs_error(cause: Cause, place: str | None) -> str:
         return f"First mend {code}."
     data = "" if cause.step is None else f"what follows step {cause.step:,}"
     if _EVALUATING.search(cause.traceback or ""):
-        data = "the evaluation's"
+        data = "what is evaluated"
     alone = len(cause.ranks) <= 1  # each rank has other data
     if_the_data = f" If data can cause it, check {data}." if data and alone else ""
     return f"First look at {code}: such an error often comes again.{if_the_data}"

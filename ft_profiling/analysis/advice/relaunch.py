@@ -86,7 +86,7 @@ def _of_nan(facts: JobFacts) -> str | None:
 def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str:
     if ending is None:
         return "Nothing shows why the job ended, or that it would fail again."
-    if ending.is_failure and not ending.certain and facts.rounds[-1].nodes_seen:
+    if ending.is_failure and not ending.certain and _lacks_nodes(facts):
         return "Only some nodes' records were read, so look at the whole job's before you go on."
     if not ending.is_failure:
         return "The scheduler interrupted it."
@@ -95,6 +95,11 @@ def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str
     if sum(error_of(cause) == error_of(ending) for _, cause in facts.failures) > 1:
         return "It may come again, but nothing shows that the job cannot get past it."
     return "Nothing shows that this failure would come again."
+
+
+def _lacks_nodes(facts: JobFacts) -> bool:
+    """The last cycle of a failed job has no nodes that run."""
+    return any(summary.nodes_seen for summary in facts.rounds[-2:])
 
 
 def _cut_save(facts: JobFacts) -> str | None:

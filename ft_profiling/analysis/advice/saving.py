@@ -47,7 +47,7 @@ def checkpoint_interval(facts: JobFacts) -> Suggestion:
 
 def slow_checkpoints(facts: JobFacts) -> Suggestion:
     job, goodput = facts.report.job, facts.report.goodput
-    spent = goodput.seconds["checkpoint"] if goodput else 0.0
+    spent = goodput.seconds["checkpoint"] - _in_cut_saves(facts) if goodput else 0.0
     running = facts.report.unparked_s - (goodput.seconds["rescheduling"] if goodput else 0.0)
     if spent < max(WORTH_SAYING_S, _SLOW_SHARE * running):
         return None
@@ -63,6 +63,12 @@ def slow_checkpoints(facts: JobFacts) -> Suggestion:
     return spent * (1 - cadence / steps), (
         f"{text} Or save {_every(steps, step)}, not {_every(cadence, step)}."
     )
+
+
+def _in_cut_saves(facts: JobFacts) -> float:
+    """One that ended its attempt says nothing of how long the others take."""
+    cut = (it for it in facts.breakdown.runs if it.progress.last in it.training.checkpoints.cut)
+    return sum(run.progress.saving.within(run.progress.times[-1], math.inf) for run in cut)
 
 
 def _every(steps: int, step_s: float) -> str:

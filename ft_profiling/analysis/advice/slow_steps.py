@@ -3,15 +3,19 @@
 from collections.abc import Callable
 
 from ft_profiling.analysis.advice.facts import WORTH_SAYING_S, JobFacts, Suggestion
+from ft_profiling.analysis.blame.stacks import waits_for_a_loader
+from ft_profiling.analysis.signatures import LOADER_DIED, SHARED_MEMORY_IS_FULL
 from ft_profiling.analysis.thresholds import STARVED_SHARE
 from ft_profiling.model.ranks import ranks_in_words
-from ft_profiling.model.report import Slowdown
+from ft_profiling.model.report import Cause, Slowdown
 
 _LAGS = ("straggler", "imbalance", "input")
 _STARVED_S = 10.0
 
 
 def slow_input(facts: JobFacts) -> Suggestion:
+    if any(_worse_with_more_workers(cause) for _, cause in facts.failures):
+        return None
     found = _lags(facts, lambda it: it.reason == "data")
     return _saving(
         found,
@@ -19,6 +23,12 @@ def slow_input(facts: JobFacts) -> Suggestion:
         "(num_workers, with persistent_workers=True), or move the data to faster storage. An "
         "IterableDataset must then split its data among them.",
     )
+
+
+def _worse_with_more_workers(cause: Cause) -> bool:
+    said = cause.message or ""
+    short = cause.category == "out_of_memory" or any(it in said for it in SHARED_MEMORY_IS_FULL)
+    return short or LOADER_DIED in said or waits_for_a_loader(cause.traceback)
 
 
 def garbage_collection(facts: JobFacts) -> Suggestion:

@@ -16,7 +16,6 @@ from ft_profiling.model.quantities import counted
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.vocabulary import EvidenceSource
 
-DISAGREE = "ranks disagree about"
 # The root of one of these can finish before the others begin.
 _ROOTED = ("broadcast", "reduce", "gather", "scatter", "coalesced")
 _FEW = 2
@@ -68,7 +67,7 @@ def _mismatches(graph: WaitGraph) -> Iterator[Finding]:
             + _at(graph, ranks)
             for (kind, size), ranks in sorted(sides.items(), key=lambda side: len(side[1]))[:4]
         )
-        text = f"{DISAGREE} {graph.describe(wait.operation._replace(kind=None))}: {calls}"
+        text = f"ranks disagree about {graph.describe(wait.operation._replace(kind=None))}: {calls}"
         sure = len(most) > len(odd) + len(wait.absent) + len(wait.unseen)
         yield Finding(odd, sure, text, disagreement=True)
         return

@@ -7,7 +7,7 @@ from ft_profiling.analysis import thresholds
 from ft_profiling.analysis.blame import stacks
 from ft_profiling.analysis.blame.evidence import Evidence, culprits
 from ft_profiling.analysis.blame.hang_detection import open_stall
-from ft_profiling.analysis.signatures import category_of
+from ft_profiling.analysis.signatures import LOADER_DIED, category_of
 from ft_profiling.model.history import Failure
 from ft_profiling.model.ranks import ranks_in_words
 from ft_profiling.model.report import Cause, EvidenceItem
@@ -39,7 +39,7 @@ def cause_of(root: Evidence, evidence: list[Evidence], certain: bool) -> Cause:
         reason=failure.reason,
         message=failure.message or "; ".join(seen.text for seen in failure.observations) or None,
         traceback=failure.traceback,
-        where=stacks.where(failure.traceback) if failure.type in WORKER_FAILURES else None,
+        where=_place_of(failure),
         evidence=list(_evidence_for(root, evidence)),
     )
 
@@ -48,6 +48,12 @@ def with_plain_evidence(cause: Cause) -> Cause:
     """Give a cause that follows from the launcher's records alone the evidence that it has."""
     text = _SEEN.get(cause.type, "no record here shows a worker's failure")
     return replace(cause, evidence=cause.evidence or [EvidenceItem(source="agent", text=text)])
+
+
+def _place_of(failure: Failure) -> str | None:
+    """torch raises the death of a loader's worker wherever the rank happens to be."""
+    its_own = failure.type in WORKER_FAILURES and LOADER_DIED not in (failure.message or "")
+    return stacks.where(failure.traceback) if its_own else None
 
 
 def _struck_others(root: Evidence, evidence: list[Evidence]) -> bool:
@@ -87,7 +93,7 @@ def _evidence_for(root: Evidence, evidence: list[Evidence]) -> Iterator[Evidence
 def _what_was_seen(failure: Failure) -> str | None:
     who = "a worker" if failure.rank is None else f"rank {failure.rank}"
     if failure.type == "exception":
-        place = stacks.where(failure.traceback)
+        place = _place_of(failure)
         return f"{who} raised first" + (f", at {place}" if place else "")
     if failure.type == "signal" and failure.rank is None and failure.signal == "SIGKILL":
         return "a process died of SIGKILL"

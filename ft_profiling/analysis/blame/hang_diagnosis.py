@@ -101,7 +101,7 @@ def _timed_out(
         return None
     who = "a rank" if ending.rank is None else f"rank {ending.rank}"
     how = "was aborted" if aborted_without_words(ending) else "gave up waiting"
-    when = "" if ending.type == "hang" else f", until {who} {how}"
+    when = "" if ending.type == "hang" else f"; {who} {how}"
     cause = _as_cause(suspects, when, stepped or "steps" in attempts[0].node.unobserved)
     if ending.type != "hang":
         told = EvidenceItem(source="agent", text=f"{who} {how}")

@@ -13,6 +13,7 @@ _PYTHONS_OR_TORCHS = re.compile(
     r"|(^|/)torch/|/ft_profiling/worker/|/torchinductor_|/bin/[^/.]+$"
 )
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
+_PACKAGE = re.compile(r"-packages/([^/]+)/")
 _IN_TORCH_DISTRIBUTED = re.compile(
     r"torch/distributed/(distributed_c10d|c10d_logger|rendezvous|utils)\.py"
     r"|torch/nn/parallel/distributed\.py|in _wait_batch_p2p$"
@@ -40,7 +41,8 @@ def inside_a_library(stack: str | None) -> str | None:
         return None
     called = frames[-1][2].strip()
     telling = outside[-1] != frames[-1] and not called.startswith(("_", "<"))
-    return _place(*outside[-1]) + (f", which called {called}()" if telling else "")
+    whose = f"{package[1]}'s " if (package := _PACKAGE.search(outside[-1][0])) else ""
+    return whose + _place(*outside[-1]) + (f", which called {called}()" if telling else "")
 
 
 def places(stack: str | None) -> list[str]:
