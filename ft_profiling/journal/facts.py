@@ -24,7 +24,7 @@ _OOM_COUNT = {
     True: (Observation("the cgroup counted an OOM kill", "out_of_memory", "cgroup"),),
     False: (
         Observation(
-            "that usually means a lack of memory, but the cgroup counted no such kill",
+            "the cgroup counted no kill for lack of memory, so something else probably sent it",
             None,
             "cgroup",
         ),

@@ -18,6 +18,7 @@ from ft_profiling.monitor.notes import Recovery
 from ft_profiling.monitor.planned_stops import Signal, planned_stop
 from ft_profiling.monitor.scratch import ScratchFolder
 from ft_profiling.monitor.slow_steps import SlowStepWatch
+from ft_profiling.monitor.slow_stops import SlowStopWatch
 from ft_profiling.monitor.totals import TotalsServer
 from ft_profiling.monitor.worker_process import WorkerProcess
 from ft_profiling.monitor.workers import WorkerMonitor
@@ -151,6 +152,7 @@ class Supervisor:
         self._monitor = WorkerMonitor(recording, at)
         recording.observe(self._monitor)
         recording.observe(SlowStepWatch(recording))
+        recording.observe(SlowStopWatch(recording))
         recording.observe(CaptureServer(recording, self._monitor))
 
     def _new_folder(self) -> Path:

@@ -180,7 +180,7 @@ def _findings(report: Report) -> list[Finding]:
         if stands:
             evidence[:0] = (plain(flaw.text) for flaw in _flaws(report))
         if stands and cycle is not latest:
-            evidence.append("Its restart then failed for another reason, as below.")
+            evidence.append("Its restart then never got going, for another reason.")
         error = error_line(cause, longest=_LONGEST_DECISIVE_ERROR if stands else None)
         found.append(Finding(cycle, cause, what, error, evidence, len(group), lost))
     return sorted(

@@ -14,7 +14,7 @@ _SHARES = {
     "productive": "training",
     "redone": "redone steps",
     "restart": "restarts",
-    "rescheduling": "in the queue",
+    "rescheduling": "between launches",
     "checkpoint": "saving",
     "stalled": "stalls",
     "side_work": "evaluation and other work",
@@ -51,6 +51,8 @@ def share_in_words(share: Share, report: Report) -> str:
     failed = (cycle for cycle in report.cycles if cycle.cause and cycle.cause.is_failure)
     if share == "redone" and any(cycle.phases_s["detection"] is None for cycle in failed):
         return "redone steps and detection"  # nothing shows when the steps stopped
+    if share == "slow" and report.job.world_size == 1:
+        return "slow steps and waiting for data"
     return _SHARES.get(share, share)
 
 

@@ -31,7 +31,7 @@ _MOST_LINES, _MOST_WHEN_HEALTHY = 30, 5
 _MOST_OF_A_KIND = 3
 _PLACES = 3
 _MOST_EVIDENCE = 4
-_THE_WHOLE = "Group rank 0 logs the whole job's, as does `ft-profile report`."
+_THE_WHOLE = "The node of rank 0 logs the whole job's, as does `ft-profile report`."
 
 
 class _Entry(NamedTuple):

@@ -27,6 +27,7 @@ _AGENT_SIGNALS = {
     "SIGQUIT": "usually Ctrl-\\",
 }
 _KINDS = {
+    "exception": "error",
     "signal": "killed by a signal",
     "exit": "early exit",
     "stall": "stall that passed",

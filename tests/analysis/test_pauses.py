@@ -187,6 +187,14 @@ def test_an_evaluation_is_side_work_and_not_lost(evaluated_until):
     assert (report.job.lost_s, found(report)) == (0, [("side_work", "evaluation", [], 1, 10)])
 
 
+def test_what_may_be_redone_holds_the_work_between_the_steps():
+    failed = 15, "end", {"outcome": "failed"}
+    stepped = steps([1, 2, 3], 1, "optimizer"), steps([4, 5], 14, "optimizer")
+    report = play([STARTED, stepped[0], side_work(3, 13, "evaluation"), stepped[1], failed])
+
+    assert (report.goodput.seconds["productive"], report.goodput.maybe_redone_s) == (5, 15)
+
+
 def test_eval_mode_gives_an_estimate_with_no_count_and_leaves_the_rest_firm():
     report = play([STARTED, timed(1, 2, 3, 14, 15), side_work(3, 13, "eval mode"), end(15)])
 

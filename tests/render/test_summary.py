@@ -169,7 +169,7 @@ def test_keys_that_do_not_fit_are_shown_from_both_sides(tmp_path):
     told = " ".join(text.render(failing(tmp_path, message, 0)).split())
 
     assert 'Unexpected key(s) in state_dict: "module.0.weight"' in told
-    assert "Next First save and load the same thing" in told
+    assert "Next First make the keys fit" in told
 
 
 def test_an_errors_colours_are_left_out(tmp_path):

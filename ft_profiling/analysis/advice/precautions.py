@@ -25,8 +25,8 @@ _BY_WORDS = {
         "First enlarge /dev/shm, as with docker's --shm-size, or use fewer loader workers.",
     ),
     'key(s) in state_dict: "module.': (
-        "First save and load the same thing: DDP's wrapper, whose keys begin with `module.`, or "
-        "the model inside it."
+        "First make the keys fit as you load it: those of DDP's wrapper begin with `module.`, and "
+        "those of the model inside do not. The checkpoint itself can be used."
     ),
     "Error(s) in loading state_dict": (
         "First make the model fit its checkpoint again, unless you meant to train anew."
@@ -131,6 +131,8 @@ def _after_the_programs_error(cause: Cause, place: str | None) -> str:
         return f"First install what is missing, or mend the import{f' at {place}' * bool(place)}."
     if NOT_RUNNABLE.search(cause.message or ""):
         return f"First mend {code}."
+    if (cause.message or "").startswith("FileNotFoundError"):
+        return "First restore the file that it could not find, or mend its path."
     data = "" if cause.step is None else f"what follows step {cause.step:,}"
     if _EVALUATING.search(cause.traceback or ""):
         data = "what is evaluated"

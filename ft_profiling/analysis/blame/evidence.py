@@ -229,7 +229,7 @@ def _lost_nodes(transition: Transition, failures: list[Evidence]) -> list[Eviden
         last_seen = attempt.node.last_seen
         # The others' steps were not possible without its workers.
         at = max([last_seen, *steps])
-        failure = Failure("node_lost", at, message=_how_it_vanished(attempt.node))
+        failure = Failure("node_lost", at, message=_how_it_vanished(attempt))
         # A scheduler kills the other nodes as soon as one has failed for good.
         killed_for_it = first_error < last_seen + thresholds.PULSE_GAP_S
         # Without a next round to miss, only its journal may have stopped.
@@ -240,10 +240,11 @@ def _lost_nodes(transition: Transition, failures: list[Evidence]) -> list[Eviden
     return lost
 
 
-def _how_it_vanished(node: NodeHistory) -> str:
-    if "liveness" in node.unobserved:
-        return f"Its {node.source_kind} stops, and it missed the next rendezvous."
-    return "The node fell silent and left no end record."
+def _how_it_vanished(attempt: Attempt) -> str:
+    if "liveness" in attempt.node.unobserved:
+        return f"Its {attempt.node.source_kind} stops, and it missed the next rendezvous."
+    which = "" if attempt.group_rank is None else f" (node rank {attempt.group_rank})"
+    return f"The node{which} fell silent and left no end record."
 
 
 def _gone(silent: list[Attempt], transition: Transition) -> list[Attempt]:

@@ -85,6 +85,7 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
             shares.update({name: shares[name] + spent for name, spent in booked.items()})
             run.redone_s += booked["redone"]
             run.kept_s += booked["productive"]
+            run.to_redo_s += booked["productive"] + booked["slow"] + booked["side_work"]
             breakdown.lost[run.ended_by or summary] += booked["redone"]
             breakdown.stalled[summary] = booked["stalled"]
     wall = seconds(rounds[-1].until - rounds[0].start)
@@ -97,7 +98,7 @@ def _book_all(breakdown: TimeBreakdown, rounds: Sequence[Round], failed: bool) -
         ratio=round(min(1.0, rounded["productive"] / base), 6) if base > 0 else 0.0,
         redone_steps=None if unknown else sum(run.redone_steps for run in runs),
         redone_steps_at_most=sum(run.redone_steps_at_most for run in runs) + unsaved_steps,
-        maybe_redone_s=seconds(sum(run.kept_s for run in unknown) + unsaved_s),
+        maybe_redone_s=seconds(sum(run.to_redo_s for run in unknown) + unsaved_s),
         guessed_s=seconds(_guessed_s(runs)),
         estimated=any(run.estimated for run in runs),
         seconds={**rounded, "other": seconds(wall - sum(rounded.values()))},
@@ -118,7 +119,7 @@ def _unsaved(run: TrainingRun) -> tuple[int, float]:
     if saved is None:
         return 0, 0.0
     steps = progress.last - saved
-    return steps, run.kept_s * steps / (progress.last - run.beginning.step)
+    return steps, run.to_redo_s * steps / (progress.last - run.beginning.step)
 
 
 def _book_missing(

@@ -43,6 +43,7 @@ class TrainingRun:
     least_size: float = 0.0  # of a checkpoint to resume from, unless it has an optimizer's state
     redone_s: float = 0.0
     kept_s: float = 0.0
+    to_redo_s: float = 0.0  # for its kept steps, with their waits and the work between them
 
     @property
     def progress(self) -> StepProgress:

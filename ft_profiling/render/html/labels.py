@@ -32,7 +32,7 @@ MEANINGS = {
 _LABELS = {
     "cycle": "startup or restart",
     "running": "workers up",
-    "rescheduling": "in the queue",
+    "rescheduling": "between launches",
     "side_work": "evaluation and other work",
 }
 

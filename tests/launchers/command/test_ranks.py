@@ -145,6 +145,19 @@ def test_a_signal_from_outside_is_an_interruption(cluster, number):
     assert (report.cycles[-1].cause.signal, report.cycles[-1].victims) == (number.name, [])
 
 
+def test_a_job_that_outlasts_a_sigterm_says_where_its_summary_is_to_be_had(cluster):
+    deaf = f"trap : TERM; RANK=0 {shell(*trainer(cluster, '--until=stop'))}"
+    job = start(cluster, "sh", "-c", deaf)
+    cluster.wait_for_training(1)
+
+    job.process.send_signal(signal.SIGTERM)
+
+    job.wait_for_output(f"with where to resume: ft-profile report {cluster.profile}\n")
+    assert SUMMARY not in job.output
+    cluster.release()
+    job.wait()
+
+
 def test_a_stall_is_logged_with_its_rank(cluster):
     jobs = tasks(cluster, *trainer(cluster, "--until=stop"), FT_PROFILING_HANG_S=1)
     cluster.wait_for_training(2)
