@@ -71,11 +71,13 @@ def _log_since(worker: WorkerProcess, since: float, executor: Executor) -> str:
 
 def _in_a_shared_log(tail: str, aborted: bool) -> tuple[str | None, str | None]:
     """Native code does not say which rank it is, so its words count only if none rivals them."""
-    found = [*(_ABORT if aborted else _FAULT).finditer(tail)]
-    if len(found) != 1 or _WORDLESS_ABORT in tail or is_a_victims(found[0][1]):
+    found = {it.groups("") for it in (_ABORT if aborted else _FAULT).finditer(tail)}
+    if len(found) != 1 or _WORDLESS_ABORT in tail:
         return None, None
-    innermost_first = [] if aborted else (found[0][2] or "").splitlines()
-    return found[0][1].strip(), "\n".join(reversed(innermost_first)) or None
+    message, *stack = found.pop()
+    if is_a_victims(message):
+        return None, None
+    return message.strip(), "\n".join(reversed("".join(stack).splitlines())) or None
 
 
 def _read_stderr(path: str | None, since: float, aborted: bool) -> tuple[str | None, str | None]:

@@ -143,7 +143,7 @@ def remarks(cycle: Cycle, world_size_before: int | None) -> list[str]:
     if cycle.recovery == "replica":
         cost = f", so the job lost {duration(cycle.lost_s)}" if cycle.lost_s else ""
         found.append(f"the other replicas went on without it{cost}")
-    if cycle.victims:
+    if cycle.victims and len(cycle.victims) != (world_size_before or cycle.world_size):
         found.append(f"{ranks_in_words(cycle.victims)} failed as a result")
     if cycle.force_killed:
         found.append(

@@ -11,7 +11,7 @@ from ft_profiling.model.report import Cause
     [
         ("ModuleNotFoundError: No module named 'umap'", "First install what is missing, or mend"),
         ("NameError: name 'lr' is not defined", "First mend train.py:7 in train."),
-        ("FileNotFoundError: [Errno 2] No such file: '7.tar'", "First restore the file"),
+        ("FileNotFoundError: [Errno 2] No such file: '7.tar'", "First put the missing file"),
         ("IndexError: Target 11 is out of bounds.", "check what follows step 40"),
     ],
 )

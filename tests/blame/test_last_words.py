@@ -32,6 +32,7 @@ def script(cluster):
     ("printed", "category"),
     [
         ([ECC], "hardware"),
+        ([ECC, ECC], "hardware"),
         ([ECC, MISMATCH], "crash"),
         ([ECC, "terminate called without an active exception"], "crash"),
         ([LOST_PEER], "crash"),

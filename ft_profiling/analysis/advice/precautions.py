@@ -56,7 +56,9 @@ _BY_CATEGORY: dict[str | None, str] = {
         "First find the last checkpoint at which the loss was sound, and look at the data and the "
         "learning rate after it."
     ),
-    "storage": "First check the storage: its space, its quota, and that it can be reached.",
+    "storage": (
+        "First check the storage: its space, its limits and quota, and that it can be reached."
+    ),
     "hardware": "First have the machine checked, if you can tell which it was.",
 }
 
@@ -132,7 +134,7 @@ def _after_the_programs_error(cause: Cause, place: str | None) -> str:
     if NOT_RUNNABLE.search(cause.message or ""):
         return f"First mend {code}."
     if (cause.message or "").startswith("FileNotFoundError"):
-        return "First restore the file that it could not find, or mend its path."
+        return "First put the missing file or folder in place, or mend its path."
     data = "" if cause.step is None else f"what follows step {cause.step:,}"
     if _EVALUATING.search(cause.traceback or ""):
         data = "what is evaluated"

@@ -49,9 +49,7 @@ def _from(job: Job) -> str:
     folder, name = os.path.split(saved.path or "") if not saved.files else ("", "")
     if name and (folder := os.path.basename(folder))[-1:].isdigit() and not _NUMBER.search(name):
         name = f"{folder}/{name}"
-    if name.startswith("checkpoint"):
-        return f" from {name}"
-    return f" from the checkpoint {name}" if name and not name.isdigit() else " from its checkpoint"
+    return f" from `{name}`" if name and not name.isdigit() else " from its checkpoint"
 
 
 def before_a_relaunch(facts: JobFacts, ending: Cause | None) -> list[str]:

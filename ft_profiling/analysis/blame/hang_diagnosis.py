@@ -196,7 +196,7 @@ def _doing(suspects: Suspects) -> str:
     first = suspects.states[0] if suspects.states else None
     at = f" at {suspects.where}" if suspects.where else ""
     if suspects.disagreement:
-        return f"The ranks called different collectives{at}"
+        return "The ranks called different collectives"
     if first and first.absence == "stopped":
         return "Its process was stopped"
     if suspects.phase == "checkpoint_save":
