@@ -145,7 +145,8 @@ def cost_in_words(report: Report) -> str:
     else:
         words = f"{restarts}, {lost} lost" + f" of {wall}" * (base >= job.lost_s)
         words += f" ({figures.percent(share.value)})" if share.known and share.value else ""
-    if report.goodput and report.goodput.maybe_redone_s and job.lost_is_lower_bound:
+    bounded = job.lost_is_lower_bound and not job.wall_is_lower_bound
+    if report.goodput and report.goodput.maybe_redone_s and bounded:
         most = f"up to {duration(job.lost_s + report.goodput.maybe_redone_s)}"
         words = f"{restarts}, {f'{lost} and ' * lost.known}{most} lost of {wall}"
     return words + (f"; parked for {duration(report.parked_s)}" if report.parked_s else "")

@@ -18,6 +18,7 @@ _SOURCES = {
     "cgroup": "Why",
 }
 _IN_A_LOADER = " in DataLoader worker process "
+_SAVING = re.compile(r"/torch/.*, in (save|write_data)$", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _BARE = re.compile(r"[\w.]+")
 _CHAINED = re.compile(r"^(?:During handling of the|The) above exception", re.MULTILINE)
@@ -77,6 +78,8 @@ def reasons(cause: Cause) -> list[str]:
         lines.insert(0, f"It came from {inside}")
     if first := _first_of_the_chain(cause):
         lines.insert(0, f"It followed {first}")
+    if cause.category == "storage" and _SAVING.search(cause.traceback or ""):
+        lines.insert(0, "It could not write what it was saving.")
     return [shorten(plain(line), 300) for line in lines]
 
 

@@ -15,7 +15,7 @@ _OTHER_WORTH_A_COLUMN = 0.05  # of a cycle
 _HEADINGS = {
     "detection": "detect",
     "termination": "stop",
-    "rescheduling": "queue",
+    "rescheduling": "gap",
     "worker_start": "spawn",
     "initialization": "init",
 }

@@ -281,7 +281,7 @@ def test_a_failed_save_over_the_only_checkpoint_costs_all_steps_and_its_cause_st
 
     assert (report.job.checkpoint, report.goodput.redone_steps) == (None, 45)
     assert "Resume   None of its saves is known to be whole." in render(report)
-    assert "look for a copy. Also check the storage" in report.job.verdict.why
+    assert "look for a copy. For the earlier failure, check the storage" in report.job.verdict.why
 
 
 @pytest.mark.parametrize("message", ["ValueError: loss is NaN", "KeyError: 1"])

@@ -224,6 +224,23 @@ def test_a_doubtful_cause_on_some_nodes_sends_the_reader_to_all():
     assert report.job.verdict.why.startswith("Only some nodes' records were read")
 
 
+@pytest.mark.parametrize(("call", "told"), [("save", True), ("load", False)])
+def test_a_storage_error_in_a_save_is_said_to_be_in_one(call, told):
+    traceback = f'  File "/v/torch/serialization.py", line 9, in {call}\n'
+
+    said = reasons(Cause(type="exception", category="storage", traceback=traceback))
+    assert said == ["It could not write what it was saving."] * told
+
+
+@pytest.mark.parametrize("partly_timed", [True, False])
+def test_the_loss_has_an_upper_bound_only_if_the_whole_job_was_timed(tmp_path, partly_timed):
+    report = failing(tmp_path, restarts=0)
+    job = replace(report.job, lost_is_lower_bound=True, wall_is_lower_bound=partly_timed)
+    report = replace(report, job=job, goodput=replace(report.goodput, maybe_redone_s=50))
+
+    assert ("up to" in text.headline(report)) != partly_timed
+
+
 def test_gloos_closing_of_a_pair_after_a_timeout_is_a_timeout():
     found = recognise("RuntimeError: Application timeout caused pair closure")
 

@@ -104,7 +104,7 @@ def test_a_launch_that_cannot_load_what_a_kill_damaged_belongs_to_that_job(clust
 
     job = cluster.report().job
     assert (job.restarts, job.checkpoint, "; 1 restart, " in second.output) == (1, None, True)
-    assert "latest.pt cannot be read, because a failure cut its save" in job.verdict.why
+    assert "latest.pt cannot be read, because a failure left it" in job.verdict.why
 
 
 def test_a_launch_whose_model_does_not_fit_the_checkpoint_belongs_to_its_job(cluster):
@@ -114,6 +114,7 @@ def test_a_launch_whose_model_does_not_fit_the_checkpoint_belongs_to_its_job(clu
     job = cluster.report().job
     assert (job.restarts, job.checkpoint.path) == (1, f"{cluster.state}/latest.pt")
     assert job.verdict.why.startswith("First make the model fit its checkpoint")
+    assert "For the earlier failure, read that rank's last output" in job.verdict.why
 
 
 def test_a_checkpoint_from_before_we_watched_is_named_by_its_load(cluster):
@@ -237,7 +238,7 @@ def test_a_file_that_was_emptied_unseen_gives_way_to_its_copy_and_each_retry_cou
     job = cluster.report().job
     assert (job.checkpoint.step, job.checkpoint.path) == (1, f"{cluster.state}/backup.pt")
     assert (job.restarts, job.checkpoint.certain, job.verdict.action) == (2, True, "stop")
-    assert "last.pt cannot be read, because a failure cut its save" in job.verdict.why
+    assert "last.pt cannot be read, because a failure left it" in job.verdict.why
     assert "the job failed as it restarted after step 3;" in agent.output
 
 

@@ -95,7 +95,7 @@ def test_a_checkpoint_that_a_kill_damaged_is_linked_to_it_and_the_one_before_is_
     _, report = run(cluster, "killed_while_saving", restarts=2)
 
     text = report.job.verdict.why
-    assert f"{cluster.state}/20.pt cannot be read, because a failure cut its save" in text
+    assert f"{cluster.state}/20.pt cannot be read, because a failure left it" in text
     assert f"resume from {cluster.state}/10.pt (step 10)" in text
     assert report.job.verdict.action == "stop"
     assert "damaged_checkpoint" in [advice.id for advice in report.advice]

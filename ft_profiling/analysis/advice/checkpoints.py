@@ -102,8 +102,8 @@ def mending_a_checkpoint(facts: JobFacts) -> str | None:
     if weights := facts.report.job.weights:
         before = f"the weights in {weights.path}"
     return (
-        f"The checkpoint {path + ' ' if path else ''}cannot be read, because a failure cut its "
-        "save short. Move it away"
+        f"The checkpoint {path + ' ' if path else ''}cannot be read, because a failure left it "
+        "incomplete. Move it away"
         + (f", and resume from {before}." if before else ". We saw no other, so look for a copy.")
     )
 

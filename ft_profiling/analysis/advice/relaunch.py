@@ -136,15 +136,17 @@ def _first(facts: JobFacts, ending: Cause | None) -> str | None:
         return care  # and not whatever put an end to the hang
     if ending is None or not ending.is_failure:
         return None
-    if failed_in_loading(ending) and (cure := _with_what_cut_it(facts)):
-        return cure
-    if failed_in_loading(ending) and ending.category == "storage":
-        return _UNREADABLE
-    return precaution(ending)
+    if not failed_in_loading(ending):
+        return precaution(ending)
+    care = _UNREADABLE if ending.category == "storage" else precaution(ending)
+    return " ".join(filter(None, [mending_a_checkpoint(facts) or care, _for_the_one_before(facts)]))
 
 
-def _with_what_cut_it(facts: JobFacts) -> str | None:
-    cure = mending_a_checkpoint(facts)
-    ended_by = facts.breakdown.runs[-1].ended_by if cure else None
-    care = precaution(ended_by.cause) if ended_by and ended_by.cause else None
-    return " ".join(filter(None, [cure, _as_a_second(care)]))
+def _for_the_one_before(facts: JobFacts) -> str | None:
+    """What ended the last training still waits, once the job can load again."""
+    ended_by = facts.breakdown.runs[-1].ended_by if facts.breakdown.runs else None
+    if ended_by is None or ended_by is facts.rounds[-1]:
+        return None
+    cause = facts.report.cycles[ended_by.cycle.index].cause
+    care = precaution(cause) if cause and cause.is_failure else None
+    return care and care.replace("First ", "For the earlier failure, ", 1)
