@@ -17,6 +17,7 @@ from ft_profiling.model.quantities import counted, duration
 
 _MOST_STALLS = 5
 _WORTH_A_DOUBT, _WORTH_A_DOUBT_S = 0.05, 60.0  # a share of the time in steps, or so long
+_LEAVING_TAKES_S = 5.0  # in which ranks compute too, on a busy host
 _MOMENTS = {
     "FAILURE_DETECTED": "when the failure was noticed",
     "WORKER_TERMINATED": "when the workers had stopped",
@@ -181,7 +182,7 @@ def _about_progress(runs: Sequence[TrainingRun]) -> Iterator[str]:
             yield f"A resume will redo the {counted(unsaved, 'step')} since the last checkpoint."
         pauses = (pause for pause in run.training.pauses if pause.after == run.progress.times[-1])
         unseen = (b - a for p in pauses if p.slowdown.reason == COMPUTING for a, b in p.intervals)
-        if (spent := sum(unseen)) > run.kept_s / 2:
+        if (spent := sum(unseen)) > max(run.kept_s / 2, _LEAVING_TAKES_S):
             yield (
                 f"The ranks worked for {duration(spent)} after the last step that we saw. If that "
                 "was training, the goodput is too low: call ft_profiling.step(n)."
