@@ -73,7 +73,9 @@ def _last_to_exit(node: NodeHistory, record: records.LastToExitRecord) -> None:
 
 
 def _finished(node: NodeHistory, record: records.FinishedRecord) -> None:
-    running_attempt(node).finished_at = record.t
+    attempt = running_attempt(node)
+    attempt.finished_at, attempt.first_left_at = record.t, record.left_at
+    attempt.first_to_leave = record.rank
 
 
 def _recovery(node: NodeHistory, record: records.RecoveryRecord) -> None:

@@ -112,7 +112,8 @@ class LastToExitRecord(NodeRecord, tag="last_to_exit"):
 
 
 class FinishedRecord(NodeRecord, tag="finished"):
-    pass
+    rank: Whole | None = None  # the first to leave
+    left_at: Number | None = None
 
 
 class RecoveryRecord(NodeRecord, tag="recovery"):

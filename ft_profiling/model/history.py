@@ -250,6 +250,8 @@ class Attempt(_OfANode):
     unfinished: tuple[Initialization, ...] = ()
     stalls: tuple[Stall, ...] = ()
     finished_at: float | None = None
+    first_to_leave: int | None = None  # of its ranks, if it finished
+    first_left_at: float | None = None
     stops: tuple[Stop, ...] = ()
     failures: tuple[Failure, ...] = ()
     last_to_exit: LastToExit | None = None  # of its workers, if that took long

@@ -32,7 +32,7 @@ def convert_times(
     of_a_way = "first_step", "times", "until"
     for attempt in node.attempts:
         move(attempt, "rendezvous_started", "rendezvous_completed")
-        move(attempt, "start_started", "start_completed", "finished_at")
+        move(attempt, "start_started", "start_completed", "finished_at", "first_left_at")
         attempt.stops = moved(attempt.stops, "detected", "terminated")
         attempt.failures = moved(attempt.failures, "at", "died_at")
         for name in ("saves", "side_work", "collections"):

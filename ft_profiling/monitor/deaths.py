@@ -47,11 +47,7 @@ def failure_of(
         if "Killed" in signals or signals == {""}:
             failure.oom_killed = resources.oom_killed(raised.at)
         return failure
-    # sys.exit() raises nothing that we see, and the interpreter can take long to leave.
-    leaving = python.leaving_at if python and python.pid == worker.pid else None
-    # Its peers notice as soon as it leaves their group, and may then be gone before it is.
-    if python and (left := python.left_group_at) and (died_at or now) - left < _TEARDOWN_TAKES_S:
-        leaving = min(left, leaving or left)
+    leaving = began_to_leave(worker, died_at or now)
     if not exit_code or died_at is None:
         left = leaving or died_at
         if left is None or left > now:
@@ -68,6 +64,16 @@ def failure_of(
     if 0 < exit_code < 128 and not message and not (python and python.has_reported_an_error):
         failure.printed = last_printed(worker, executor)
     return replace(failure, at=at, message=message, traceback=traceback)
+
+
+def began_to_leave(worker: WorkerProcess, until: float) -> float | None:
+    """sys.exit() raises nothing that we see, and the interpreter can take long to leave."""
+    python = worker.python
+    leaving = python.leaving_at if python and python.pid == worker.pid else None
+    # Its peers notice as soon as it leaves their group, and may then be gone before it is.
+    if python and (left := python.left_group_at) and until - left < _TEARDOWN_TAKES_S:
+        return min(left, leaving or left)
+    return leaving
 
 
 def _warning_before(python: ProbedProcess | None, killed_at: float) -> str | None:

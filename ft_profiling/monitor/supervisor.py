@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ft_profiling.journal.lifecycle import running_attempt
-from ft_profiling.journal.records import FinishedRecord
 from ft_profiling.model.vocabulary import Ending
 from ft_profiling.monitor.capture_server import CaptureServer
 from ft_profiling.monitor.notes import Recovery
@@ -111,8 +110,7 @@ class Supervisor:
     def finished(self, at: float | None = None) -> None:
         """All workers have succeeded."""
         if self._state == "running":
-            self._tell(WorkerMonitor.finish)
-            self._recorder.record(FinishedRecord(at or self._recorder.now()))
+            self._tell(WorkerMonitor.succeeded, at=at)
             self._end_attempt(at)
 
     def end(self, outcome: Ending, at: float | None = None) -> None:

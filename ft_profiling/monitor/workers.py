@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ft_profiling.journal import records
-from ft_profiling.monitor.deaths import failure_of
+from ft_profiling.monitor.deaths import began_to_leave, failure_of
 from ft_profiling.monitor.event_logs import load_record
 from ft_profiling.monitor.machine import MachineMonitor
 from ft_profiling.monitor.notes import Recovery
@@ -140,6 +140,14 @@ class WorkerMonitor(Observer):
             self._recording.write(last)
         self.finish(at)
         self._recording.write(records.WorkerTerminated(gone))
+
+    def succeeded(self, at: float) -> None:
+        """Another node's ranks may still have needed them."""
+        workers = self.workers
+        self.finish(at)
+        ends = ((began_to_leave(it, it.died_at or at) or it.died_at, it.rank) for it in workers)
+        left_at, rank = min((end for end in ends if end[0]), default=(None, None))
+        self._recording.write(records.FinishedRecord(at, rank, left_at))
 
     def finish(self, at: float) -> None:
         if self.workers:

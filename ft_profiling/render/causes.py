@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from ft_profiling.analysis.blame.stacks import inside_a_library, places
+from ft_profiling.analysis.blame.stacks import inside_a_library, where
 from ft_profiling.model.events import shorten
 from ft_profiling.model.redaction import redact
 from ft_profiling.model.report import Cause
@@ -72,8 +72,10 @@ def reasons(cause: Cause) -> list[str]:
         for item in beside[:_MOST_REASONS]
         if item.text not in (cause.message or "")
     ]
-    if (frames := places(cause.message)) and _IN_A_LOADER in (cause.message or ""):
-        lines.insert(0, f"A DataLoader's worker raised it, at {frames[-1]}")
+    if _IN_A_LOADER in (cause.message or ""):
+        place = where(cause.message)
+        at = "." if place in (None, cause.where) else f", at {place}"
+        lines.insert(0, f"A DataLoader's worker raised it{at}")
     elif cause.type == "exception" and (inside := inside_a_library(cause.traceback)):
         lines.insert(0, f"It came from {inside}")
     if first := _first_of_the_chain(cause):

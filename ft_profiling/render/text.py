@@ -70,7 +70,8 @@ def render(report: Report, details: bool = False, all_jobs: Sequence[Report] = (
 
 def part_of_a_node(report: Report, node: str, with_cause: bool) -> str:
     """Where to resume and what to do depend on the other nodes too."""
-    lines = [f"{headline(report)}, as {plain(node)} saw it. {_THE_WHOLE}"]
+    told = headline(report).replace("the job succeeded", "the job's part here succeeded")
+    lines = [f"{told}, as {plain(node)} saw it. {_THE_WHOLE}"]
     for finding in answer_of(report).findings[:1] if with_cause else ():
         lines += _entry("Cause", *_told(finding)).lines
     return "\n".join(lines)

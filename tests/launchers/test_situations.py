@@ -42,6 +42,31 @@ def test_a_script_that_can_never_start(cluster):
     assert "restarting will not help" in advice_of(report)["repeated_failure"].text
 
 
+SHORT_OF_DATA = """
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+for _ in range(8 - 3 * dist.get_rank()):
+    dist.all_reduce(torch.ones(1))
+    optimizer.step()
+dist.destroy_process_group()
+os._exit(0)  # gloo's threads can abort an interpreter that is leaving
+"""
+
+
+def test_a_node_whose_ranks_all_leave_too_early_is_blamed_though_it_succeeded(cluster):
+    (script := cluster.state / "train.py").write_text(SHORT_OF_DATA)
+    a, b = (cluster.node(name, script, restarts=0) for name in "AB")
+
+    assert a.wait() == 1
+    b.wait()
+
+    job = cluster.report().job
+    assert (job.outcome, job.end_cause.node, job.end_cause.rank) == ("failed", "B", 1)
+    assert "uneven batches" in job.verdict.why
+    assert "the job succeeded" not in b.output
+
+
 def test_one_restart_has_one_number_though_only_one_node_counts_it(cluster):
     program = cluster.trainer("--until=stop", "--annotate")
     a, b = (cluster.node(name, *program) for name in "AB")

@@ -86,6 +86,8 @@ def _why_not(facts: JobFacts, ending: Cause | None, repeated: str | None) -> str
         return "Nothing shows why the job ended, or that it would fail again."
     if ending.is_failure and not ending.certain and _lacks_nodes(facts):
         return "Only some nodes' records were read, so look at the whole job's before you go on."
+    if ending.category == "peer_lost":
+        return "It only lost a peer, whose own failure we did not see. Read the others' output."
     if not ending.is_failure:
         return "The scheduler interrupted it."
     if repeated:

@@ -34,6 +34,8 @@ def gather_evidence(transition: Transition) -> list[Evidence]:
     ]
     left = [entry for entry in found if entry.failure.only_left]
     found = [entry for entry in found if not entry.failure.only_left]
+    if any(entry.secondary for entry in found):
+        left += _finished_nodes(transition)
     found += _killed_for_memory(transition)
     found += _lost_nodes(transition, found)
     found += _ended_nodes(transition, bool(found))
@@ -113,6 +115,17 @@ def _early_exits(left: list[Evidence], others: list[Evidence]) -> list[Evidence]
         return []
     message = first.failure.message or "It left while its peers still needed it."
     return [first._replace(failure=replace(first.failure, message=message))]
+
+
+def _finished_nodes(transition: Transition) -> list[Evidence]:
+    """To its own launcher, a node whose ranks all leave too early has succeeded."""
+    return [
+        Evidence(
+            Failure("exit", at, rank=it.first_to_leave, exit_code=0, only_left=True), it, False
+        )
+        for it in transition.ended
+        if (at := it.first_left_at) is not None
+    ]
 
 
 def _is_of_no_rank(failure: Failure) -> bool:

@@ -13,6 +13,7 @@ _TERM = r"(\d{1,6}(?:\.\d{1,2})?) ?(ms|s|min|m|h|d)\b"
 _TIME = rf"({_TERM}(?: {_TERM})?)"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _OUTCOME = "(succeeded|failed|was interrupted)"
+_PART = "(?:'s part here)?"
 _HOST = r"(\S{1,200})"
 _CAUSE = re.compile(
     rf"rank (\d{{1,5}}) on {_HOST} (raised an exception|was killed by (SIG\w+)|exited with code "
@@ -128,7 +129,7 @@ RULES = [
         {
             rf"\] Startup on {_HOST} took": _started,
             rf"\] (?:Restart|Shutdown).{{0,30}} on {_HOST} took [^:]*:? ?(.*)": _cycle_ended,
-            rf"summary: (the job {_OUTCOME}[ ;][^(]{{0,130}}?)(?: \(|, as |$)": _summary,
+            rf"summary: (the job{_PART} {_OUTCOME}[ ;][^(]{{0,130}}?)(?: \(|, as |$)": _summary,
             rf"Stall.{{0,200}}?: no step for {_TIME}": _stalled,
             r"\] Steps resumed after": _resumed,
             r"\[ft_profiling\] ": ignore,
