@@ -149,7 +149,8 @@ class _Agent:
         for round_, following in zip_longest(rounds, rounds[1:]):
             self._start(round_, ready)
             if round_.fault is None:
-                self._record(round_.failed, "finished")
+                first = {"rank": self._ranks[0], "left_at": round(round_.failed - 0.5, 6)}
+                self._record(round_.failed, "finished", **first)
                 self._record(round_.failed + self._chance.uniform(1, 2), "end", outcome="succeeded")
                 self._write()
             elif round_.fault == "lost" and round_.rank in self._ranks:
