@@ -151,7 +151,7 @@ def _guessed_checkpoint(rounds: Sequence[Round], runs: Sequence[TrainingRun]) ->
         return (
             "Where to resume is our guess. That step saved several files with weights and an "
             "optimizer's state. They may be copies, or parts that a resume needs together."
-        ) + " Only this one is left." * (not checkpoint.files)
+        )
     return (
         "Where to resume is our guess, since no one save was seen to hold both weights and an "
         'optimizer\'s state. Mark checkpoints with ft_profiling.phase("checkpoint_save").'
